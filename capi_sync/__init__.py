@@ -1,0 +1,1 @@
+"""Keeps Node labels, annotations and taints right across a Cluster API fleet."""
