@@ -138,7 +138,9 @@ class Environment:
     ) -> subprocess.CompletedProcess[str]:
         """Run kubectl as the administrator, and capture its output."""
         plane = self._plane
-        binary = find_binary("kubectl", Version.search(plane.version), self._binary_directory)
+        # By minor version, since a supplied server's patch release may have no build to fetch.
+        minor = Version.parse(".".join(plane.version.split(".")[:2]))
+        binary = find_binary("kubectl", minor, self._binary_directory)
         own = {
             "KUBECONFIG": str(plane.kubeconfig),
             "KUBECACHEDIR": str(plane.directory / "kubectl-cache"),

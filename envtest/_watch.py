@@ -9,6 +9,7 @@ from typing import Self
 
 from envtest._errors import ApiError, EnvtestError
 from envtest._transport import HEADERS, Object, Transport, decode
+from envtest._wait import wait_for
 
 _CATCH_UP_TIMEOUT = 30.0
 _RETRY_PAUSE = 0.05
@@ -30,6 +31,7 @@ class Watch:
         self._live: set[str] = set()
 
     def __enter__(self) -> Self:
+        wait_for(self._cache_is_ready, message=f"{self._path} must accept a watch")
         self._revision, objects = self._list()
         self._live = set(objects)
         self._thread.start()
@@ -48,6 +50,15 @@ class Watch:
                     with contextlib.suppress(OSError):
                         socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
             self._thread.join()
+
+    def _cache_is_ready(self) -> bool:
+        # A CRD's watch cache fills on first use, and refuses to resume from a list older than that.
+        with contextlib.closing(self._transport.connection()) as connection:
+            connection.request("GET", f"{self._path}?watch=true&resourceVersion=0", headers=HEADERS)
+            with connection.getresponse() as response:
+                if response.status not in (200, 429):
+                    decode(response, response.read(), f"watch {self._path}")
+                return response.status == 200
 
     def _list(self) -> tuple[int, dict[str, int]]:
         # Resource versions can be compared here: they are revisions of our own etcd.
@@ -81,7 +92,7 @@ class Watch:
                 try:
                     self._stream()
                 except ApiError as error:
-                    if error.status != 429:  # A new kind's watch cache is still filling.
+                    if error.status != 429:  # The watch cache is refilling.
                         raise
                 self._stopping.wait(_RETRY_PAUSE)
         except (EnvtestError, OSError, ValueError, http.client.HTTPException) as error:
