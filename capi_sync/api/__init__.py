@@ -1,0 +1,1 @@
+"""Pydantic models of the Kubernetes objects that capi-sync reads. No I/O."""

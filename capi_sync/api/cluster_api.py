@@ -1,0 +1,140 @@
+"""Cluster API's kinds. The fields read here have the same paths in v1beta1 and v1beta2."""
+
+import base64
+from collections.abc import Mapping
+from typing import ClassVar
+
+from pydantic import Field
+
+from capi_sync.api.core import Taint
+from capi_sync.api.meta import Model, Object, ObjectKey, ObjectMeta, OwnerReference, Resource
+from capi_sync.api.validation import label_value_error
+
+GROUP = "cluster.x-k8s.io"
+VERSIONS = ("v1beta2", "v1beta1")
+
+CLUSTER_NAME_LABEL = f"{GROUP}/cluster-name"
+DEPLOYMENT_NAME_LABEL = f"{GROUP}/deployment-name"
+POOL_NAME_LABEL = f"{GROUP}/pool-name"
+WATCH_FILTER_LABEL = f"{GROUP}/watch-filter"
+PAUSED_ANNOTATION = f"{GROUP}/paused"
+DELETE_FOR_MOVE_ANNOTATION = f"clusterctl.{GROUP}/delete-for-move"
+
+
+class ClusterApiObject(Object):
+    metadata: ObjectMeta
+
+    @property
+    def paused(self) -> bool:
+        # `clusterctl move` replaces every annotation, the pause included, with its own.
+        annotations = self.metadata.annotations
+        return PAUSED_ANNOTATION in annotations or DELETE_FOR_MOVE_ANNOTATION in annotations
+
+
+class Topology(Model):
+    version: str = ""
+
+
+class ClusterSpec(Model):
+    paused: bool = False
+    topology: Topology | None = None
+
+
+class Cluster(ClusterApiObject):
+    resource: ClassVar = Resource(GROUP, VERSIONS, "Cluster", "clusters")
+
+    spec: ClusterSpec = ClusterSpec()
+
+    @property
+    def paused(self) -> bool:
+        return self.spec.paused or super().paused
+
+
+class MachineTaint(Taint):
+    propagation: str = ""
+
+
+class MachineMeta(ObjectMeta):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class MachineSpec(Model):
+    cluster_name: str
+    provider_id: str = Field(default="", alias="providerID")
+    failure_domain: str = ""
+    version: str = ""
+    taints: tuple[MachineTaint, ...] = ()
+
+
+class NodeReference(Model):
+    name: str = ""
+
+
+class MachineStatus(Model):
+    node_ref: NodeReference = NodeReference()
+
+
+class Machine(ClusterApiObject):
+    resource: ClassVar = Resource(GROUP, VERSIONS, "Machine", "machines")
+
+    metadata: MachineMeta
+    spec: MachineSpec
+    status: MachineStatus = MachineStatus()
+
+    @property
+    def cluster(self) -> ObjectKey:
+        return ObjectKey(self.metadata.namespace, self.spec.cluster_name)
+
+
+class TemplateMeta(Model):
+    labels: Mapping[str, str] = Field(default_factory=dict)
+    annotations: Mapping[str, str] = Field(default_factory=dict)
+
+
+class TemplateSpec(Model):
+    failure_domain: str = ""
+    version: str = ""
+
+
+class MachineTemplate(Model):
+    metadata: TemplateMeta = TemplateMeta()
+    spec: TemplateSpec = TemplateSpec()
+
+
+class MachineGroupSpec(Model):
+    cluster_name: str
+    template: MachineTemplate = MachineTemplate()
+
+
+class MachineGroup(ClusterApiObject):
+    """What a MachineDeployment and a MachinePool share: a template for their Machines."""
+
+    spec: MachineGroupSpec
+
+    @property
+    def cluster(self) -> ObjectKey:
+        return ObjectKey(self.metadata.namespace, self.spec.cluster_name)
+
+
+class MachineDeployment(MachineGroup):
+    resource: ClassVar = Resource(GROUP, VERSIONS, "MachineDeployment", "machinedeployments")
+
+
+class MachinePoolSpec(MachineGroupSpec):
+    provider_id_list: tuple[str, ...] = Field(default=(), alias="providerIDList")
+
+
+class MachinePool(MachineGroup):
+    resource: ClassVar = Resource(GROUP, VERSIONS, "MachinePool", "machinepools")
+
+    spec: MachinePoolSpec
+
+
+def name_as_label_value(name: str) -> str:
+    """Return a name as Cluster API puts it in a label: hashed (FNV-1a) if it does not fit."""
+    if label_value_error(name) is None:
+        return name
+    digest = 0x811C9DC5
+    for byte in name.encode():
+        digest = (digest ^ byte) * 0x01000193 % 2**32
+    return f"hash_{base64.urlsafe_b64encode(digest.to_bytes(4)).decode().rstrip('=')}_z"

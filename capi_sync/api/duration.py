@@ -1,0 +1,19 @@
+"""Go's durations (`90s`, `1h30m`), which Kubernetes users expect everywhere."""
+
+import re
+
+import durationpy
+
+_NUMBER = r"([0-9]{1,12}(\.[0-9]{0,12})?|\.[0-9]{1,12})"
+# durationpy also takes days, weeks and stray text, which Go and the API server refuse.
+_DURATION = re.compile(rf"[-+]?(0|({_NUMBER}(ns|us|µs|ms|s|m|h)){{1,8}})")
+
+
+def parse_duration(text: str) -> float:
+    """Return the seconds in a duration, or raise ValueError."""
+    if not _DURATION.fullmatch(text):
+        raise ValueError(f"{text!r} is not a duration: write it like 90s, 10m or 1h30m")
+    try:
+        return float(durationpy.from_str(text).total_seconds())
+    except (durationpy.DurationError, OverflowError):
+        raise ValueError(f"the duration {text!r} is too long") from None

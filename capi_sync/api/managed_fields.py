@@ -1,0 +1,61 @@
+"""Who owns an object's labels, annotations and taints, reduced from `managedFields`."""
+
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import ValidateAs
+from typing_extensions import TypedDict
+
+UNKNOWN_MANAGERS = frozenset({"before-first-apply", "ancient-changes"})
+"""The API server's names for fields whose real writer it does not know."""
+
+
+class FieldOwner(NamedTuple):
+    manager: str
+    applied: bool
+    """True for a server-side apply, false for any other write."""
+    labels: frozenset[str]
+    annotations: frozenset[str]
+    taints: bool
+
+
+_Metadata = TypedDict(
+    "_Metadata", {"f:labels": dict[str, Any], "f:annotations": dict[str, Any]}, total=False
+)
+_Spec = TypedDict("_Spec", {"f:taints": Any}, total=False)
+_Fields = TypedDict("_Fields", {"f:metadata": _Metadata, "f:spec": _Spec}, total=False)
+
+
+class _Entry(TypedDict, total=False):
+    manager: str
+    operation: str
+    fieldsV1: _Fields
+
+
+# Most Nodes of a cluster have the same owners, so they share one object.
+@lru_cache(maxsize=4096)
+def _owner(
+    manager: str, applied: bool, labels: tuple[str, ...], annotations: tuple[str, ...], taints: bool
+) -> FieldOwner:
+    def keys(fields: tuple[str, ...]) -> frozenset[str]:
+        return frozenset(field[2:] for field in fields if field.startswith("f:"))
+
+    return FieldOwner(manager, applied, keys(labels), keys(annotations), taints)
+
+
+def _owners(entries: list[_Entry]) -> tuple[FieldOwner, ...]:
+    owners = []
+    for entry in entries:
+        fields = entry.get("fieldsV1", {})
+        metadata = fields.get("f:metadata", {})
+        labels = tuple(metadata.get("f:labels", ()))
+        annotations = tuple(metadata.get("f:annotations", ()))
+        taints = "f:taints" in fields.get("f:spec", ())
+        if labels or annotations or taints:
+            applied = entry.get("operation") == "Apply"
+            owners.append(_owner(entry.get("manager", ""), applied, labels, annotations, taints))
+    # The server orders entries by time, so a heartbeat reorders them and changes nothing.
+    return tuple(sorted(owners, key=lambda owner: (owner.manager, owner.applied)))
+
+
+FieldOwners = Annotated[tuple[FieldOwner, ...], ValidateAs(list[_Entry], _owners)]

@@ -1,0 +1,93 @@
+"""What every Kubernetes object shares: metadata, and the resource that serves it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+
+class Model(BaseModel):
+    """A frozen, narrow view of JSON. Fields that nothing reads are dropped while parsing."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="ignore",
+        frozen=True,
+        validate_by_name=True,
+        defer_build=True,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """Where the API server serves a kind."""
+
+    group: str
+    versions: tuple[str, ...]
+    """The versions that the model can read. With several, discovery chooses."""
+    kind: str
+    plural: str
+    namespaced: bool = True
+
+    def api_version(self, version: str | None = None) -> str:
+        version = version or self.versions[0]
+        return f"{self.group}/{version}" if self.group else version
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+class ObjectKey(NamedTuple):
+    """Names an object within its resource. The namespace is empty if it has none."""
+
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class OwnerReference(Model):
+    kind: str = ""
+    name: str = ""
+
+
+class Identity(Model):
+    """The least metadata that tells one version of an object from another."""
+
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class ObjectMeta(Identity):
+    labels: Mapping[str, str] = Field(default_factory=dict)
+    annotations: Mapping[str, str] = Field(default_factory=dict)
+    deletion_timestamp: datetime | None = None
+
+
+class Object(Model):
+    """A Kubernetes object. Subclasses name their `resource` and add what they read."""
+
+    resource: ClassVar[Resource]
+
+    metadata: Identity
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.metadata.namespace, self.metadata.name)
+
+    def reads_same(self, other: "Object") -> bool:
+        """Whether two versions differ only in fields that the model does not read."""
+        return _content(self) == _content(other)
+
+
+ObjectT = TypeVar("ObjectT", bound=Object)
+
+
+def _content(obj: Object) -> dict[str, Any]:
+    return obj.__dict__ | {"metadata": obj.metadata.__dict__ | {"resource_version": ""}}

@@ -1,0 +1,1 @@
+"""Talking to one API server: credentials, requests, watches, apply and errors."""

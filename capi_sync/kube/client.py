@@ -1,0 +1,234 @@
+"""Typed reads and writes on one API server."""
+
+import json
+import random
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import aiohttp
+
+from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.kube.decoding import (
+    Page,
+    WatchEvent,
+    decode_event,
+    decode_object,
+    decode_page,
+    split_lines,
+)
+from capi_sync.kube.discovery import discover_version, not_served
+from capi_sync.kube.errors import NotFound
+from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.kube.transport import ClientOptions, Request, Transport
+
+PAGE_SIZE = 500
+LIST_TIMEOUT = 60.0
+WATCH_TIMEOUT = 290.0
+WATCH_GRACE = 5.0
+"""How long past its timeout a watch may stay open before it counts as dead."""
+
+_JSON = "application/json"
+_METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
+_METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which objects of a resource to list or watch."""
+
+    namespace: str = ""
+    label_selector: str = ""
+    metadata_only: bool = False
+
+
+EVERYTHING = Selection()
+
+
+class Client:
+    """With `metadata_only`, a reply leaves out spec and status, which is much cheaper."""
+
+    def __init__(self, config: Kubeconfig, options: ClientOptions | None = None) -> None:
+        self._transport = Transport(config, options or ClientOptions())
+        self._versions: dict[Resource, str] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._transport.close()
+
+    @property
+    def config(self) -> Kubeconfig:
+        return self._transport.config
+
+    @property
+    def options(self) -> ClientOptions:
+        return self._transport.options
+
+    def authenticate(self, config: Kubeconfig) -> None:
+        """Go on with other credentials for the same server."""
+        self._transport.authenticate(config)
+
+    async def probe(self, timeout: float) -> None:
+        """Raise unless the server answers and accepts the credentials."""
+        request = Request("reach the API server", "GET", "/version")
+        await self._transport.send(request, timeout=timeout, attempts=1)
+
+    async def api_version(self, resource: Resource) -> str:
+        if len(resource.versions) > 1 and resource not in self._versions:
+            self._versions[resource] = await discover_version(self._transport, resource)
+        return resource.api_version(self._versions.get(resource))
+
+    async def get(
+        self, model: type[ObjectT], key: ObjectKey, *, metadata_only: bool = False
+    ) -> ObjectT:
+        operation = f"get {model.resource.kind} {key}"
+        path = await self._path(model.resource, key)
+        request = Request(operation, "GET", path, accept=_METADATA if metadata_only else _JSON)
+        return decode_object(model, await self._transport.send(request), operation)
+
+    async def pages(
+        self, model: type[ObjectT], selection: Selection = EVERYTHING, *, size: int = PAGE_SIZE
+    ) -> AsyncIterator[Page[ObjectT]]:
+        """List in pages. They are one snapshot only if the last one arrives."""
+        resource = model.resource
+        operation = f"list {resource}"
+        accept = _METADATA_LIST if selection.metadata_only else _JSON
+        token = ""
+        while True:
+            query = {"limit": size, "continue": token, "labelSelector": selection.label_selector}
+            path = await self._path(resource, ObjectKey(selection.namespace, ""), query)
+            request = Request(operation, "GET", path, accept=accept)
+            try:
+                body = await self._transport.send(request, timeout=LIST_TIMEOUT)
+            except NotFound:
+                # An upgrade may have retired this version and added another.
+                self._versions.pop(resource, None)
+                raise not_served(self._transport, resource) from None
+            page = decode_page(model, body, operation)
+            del body
+            yield page
+            if not (token := page.continue_token):
+                return
+
+    async def watch(
+        self,
+        model: type[ObjectT],
+        resource_version: str,
+        selection: Selection = EVERYTHING,
+        *,
+        timeout: float = WATCH_TIMEOUT,
+        on_open: Callable[[], None] = lambda: None,
+    ) -> AsyncGenerator[WatchEvent[ObjectT], None]:
+        """Yield the events after `resource_version`, until the server ends the stream."""
+        operation = f"watch {model.resource}"
+        # Jitter keeps the watches of many clusters from reconnecting together.
+        seconds = max(1, int(timeout * random.uniform(0.8, 1)))
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": seconds,
+            "labelSelector": selection.label_selector,
+        }
+        path = await self._path(model.resource, ObjectKey(selection.namespace, ""), query)
+        accept = _METADATA if selection.metadata_only else _JSON
+        # A watch can stay open and deliver nothing, not even its end.
+        limit = aiohttp.ClientTimeout(total=seconds + WATCH_GRACE, connect=self.options.timeout)
+        request = Request(operation, "GET", path, accept=accept)
+        async with self._transport.open(request, limit) as response:
+            on_open()
+            async for line in split_lines(response.content.iter_any(), operation):
+                yield decode_event(model, line, operation)
+
+    async def create(self, model: type[ObjectT], body: Mapping[str, Any]) -> ObjectT:
+        resource = model.resource
+        key = ObjectKey(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        operation = f"create {resource.kind} {key}"
+        path = await self._path(resource, ObjectKey(key.namespace, ""))
+        document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
+        reply = await self._transport.send(Request(operation, "POST", path, document))
+        return decode_object(model, reply, operation)
+
+    async def apply(
+        self,
+        model: type[ObjectT],
+        body: Mapping[str, Any],
+        *,
+        manager: str,
+        force: bool = False,
+        subresource: str = "",
+        metadata_only: bool = False,
+    ) -> ObjectT:
+        """Apply the manager's whole intent: a field that it owned and leaves out is deleted.
+
+        A missing object is created, unless `body` has a `metadata.uid`.
+        """
+        resource = model.resource
+        key = ObjectKey(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
+        query = {"fieldManager": _checked(manager), "force": "true" if force else ""}
+        request = Request(
+            f"apply {resource.kind} {key}",
+            "PATCH",
+            await self._path(resource, key, query, subresource),
+            _as_yaml(document),
+            # With the charset, the official client passes the body through unchanged.
+            "application/apply-patch+yaml; charset=utf-8",
+            _METADATA if metadata_only else _JSON,
+        )
+        return decode_object(model, await self._transport.send(request), request.operation)
+
+    async def patch(
+        self,
+        model: type[ObjectT],
+        key: ObjectKey,
+        patch: Sequence[Mapping[str, Any]] | Mapping[str, Any],
+        *,
+        manager: str,
+        subresource: str = "",
+        metadata_only: bool = False,
+    ) -> ObjectT:
+        """Send a JSON Patch if `patch` is a list of operations, else a merge patch."""
+        merge = isinstance(patch, Mapping)
+        request = Request(
+            f"patch {model.resource.kind} {key}",
+            "PATCH",
+            await self._path(model.resource, key, {"fieldManager": _checked(manager)}, subresource),
+            patch if merge else list(patch),
+            "application/merge-patch+json" if merge else "application/json-patch+json",
+            _METADATA if metadata_only else _JSON,
+        )
+        return decode_object(model, await self._transport.send(request), request.operation)
+
+    async def _path(
+        self,
+        resource: Resource,
+        key: ObjectKey,
+        query: Mapping[str, object] | None = None,
+        subresource: str = "",
+    ) -> str:
+        parts = ["/apis" if resource.group else "/api", await self.api_version(resource)]
+        if resource.namespaced and key.namespace:
+            parts += ["namespaces", quote(key.namespace, safe="")]
+        parts += [resource.plural, quote(key.name, safe=""), subresource]
+        parameters = urlencode({name: value for name, value in (query or {}).items() if value})
+        return "/".join(filter(None, parts)) + (f"?{parameters}" if parameters else "")
+
+
+def _checked(manager: str) -> str:
+    if not 0 < len(manager.encode()) <= 128 or not manager.isprintable():
+        raise ValueError(f"a field manager's name is 1 to 128 printable bytes, not {manager!r}")
+    return manager
+
+
+def _as_yaml(document: Mapping[str, Any]) -> bytes:
+    """Return JSON that is also YAML, which is how the server reads an apply.
+
+    YAML refuses JSON's escaped surrogate pairs (emoji), and also some characters unescaped.
+    """
+    text = json.dumps(document, ensure_ascii=False)
+    return re.sub("[\x7f-\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text).encode()

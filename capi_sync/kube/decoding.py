@@ -1,0 +1,143 @@
+"""Turning the API server's JSON into models, so that one bad object spoils only itself."""
+
+import json
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import Field, ValidationError
+
+from capi_sync.api.meta import Identity, Model, Object, ObjectKey, ObjectT
+from capi_sync.kube.errors import Unreadable, describe, status_error
+
+MAX_LINE_BYTES = 64 * 2**20
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Unparsable:
+    """An object that exists but does not fit its model."""
+
+    metadata: Identity
+    reason: str
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.metadata.namespace, self.metadata.name)
+
+
+@dataclass(frozen=True)
+class Page(Generic[ObjectT]):
+    items: list[ObjectT | Unparsable]
+    resource_version: str
+    continue_token: str
+
+
+@dataclass(frozen=True, slots=True)
+class WatchEvent(Generic[ObjectT]):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
+    resource_version: str
+    object: ObjectT | Unparsable | None
+    """None for a bookmark."""
+
+
+class _ListMeta(Model):
+    resource_version: str
+    continue_token: str = Field(default="", alias="continue")
+
+
+class _List(Model, Generic[_T]):
+    metadata: _ListMeta
+    items: list[_T] | None = None
+
+
+class _Event(Model, Generic[_T]):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: _T
+
+
+class _Notice(Model):
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
+    object: dict[str, Any]
+
+
+@cache
+def _of(container: Any, item: object) -> Any:
+    return container[item]
+
+
+def decode_object(model: type[ObjectT], body: bytes, operation: str) -> ObjectT:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        raise _unreadable(operation, error) from None
+
+
+def decode_page(model: type[ObjectT], body: bytes, operation: str) -> Page[ObjectT]:
+    try:
+        page = _of(_List, model).model_validate_json(body)
+        items = page.items or []
+    except ValidationError:
+        try:
+            page = _List[Any].model_validate(_loads(body, operation))
+            items = [_item(model, item) for item in page.items or ()]
+        except ValidationError as error:
+            raise _unreadable(operation, error) from None
+    return Page(items, page.metadata.resource_version, page.metadata.continue_token)
+
+
+def decode_event(model: type[ObjectT], line: bytes, operation: str) -> WatchEvent[ObjectT]:
+    """Return a watch line's event. An `ERROR` event raises its Status."""
+    try:
+        event = _of(_Event, model).model_validate_json(line)
+    except ValidationError:
+        pass
+    else:
+        return WatchEvent(event.type, event.object.metadata.resource_version, event.object)
+
+    try:
+        notice = _Notice.model_validate(_loads(line, operation))
+        if notice.type == "ERROR":
+            code = notice.object.get("code")
+            raise status_error(operation, code if isinstance(code, int) else 500, notice.object)
+        version = _ListMeta.model_validate(notice.object.get("metadata")).resource_version
+        item = None if notice.type == "BOOKMARK" else _item(model, notice.object)
+    except ValidationError as error:
+        raise _unreadable(operation, error) from None
+    return WatchEvent(notice.type, version, item)
+
+
+async def split_lines(chunks: AsyncIterable[bytes], operation: str) -> AsyncIterator[bytes]:
+    """Yield whole lines. aiohttp's own splitting refuses lines as long as a large object."""
+    pending = bytearray()
+    async for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line = bytes(pending) + end
+            pending.clear()
+            if line.strip():
+                yield line
+        pending += rest
+        if len(pending) > MAX_LINE_BYTES:
+            raise Unreadable(f"cannot {operation}: an event is over {MAX_LINE_BYTES >> 20} MiB")
+
+
+def _item(model: type[ObjectT], item: object) -> ObjectT | Unparsable:
+    try:
+        return model.model_validate(item)
+    except ValidationError as error:
+        return Unparsable(Object.model_validate(item).metadata, describe(error))
+
+
+def _loads(body: bytes, operation: str) -> object:
+    # Unlike pydantic's parser, this one copes with a deeply nested field that nothing reads.
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        raise Unreadable(f"cannot {operation}: the answer is not readable JSON") from None
+
+
+def _unreadable(operation: str, error: ValidationError) -> Unreadable:
+    return Unreadable(f"cannot {operation}: unexpected answer ({describe(error)})")
