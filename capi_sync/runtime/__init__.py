@@ -1,0 +1,1 @@
+"""The controller framework. It knows nothing of labels or policies."""

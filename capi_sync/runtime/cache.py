@@ -1,0 +1,59 @@
+"""One cluster as controllers see it: a client, shared informers and an Event recorder."""
+
+import asyncio
+from typing import Any, NoReturn
+
+from capi_sync.api.meta import ObjectT
+from capi_sync.kube.client import Client
+from capi_sync.kube.decoding import Unparsable
+from capi_sync.kube.errors import Unreachable
+from capi_sync.runtime.events import EventRecorder
+from capi_sync.runtime.informer import Informer, Watch
+
+
+class ClusterCache:
+    def __init__(self, client: Client, reporter: str, **log_context: str) -> None:
+        self.client = client
+        self.events = EventRecorder(client, reporter)
+        self._log_context = log_context
+        self._informers: dict[Watch[Any], Informer[Any]] = {}
+        self._started = False
+
+    def informer(self, watch: Watch[ObjectT]) -> Informer[ObjectT]:
+        """Return the one informer for `watch`. The first call must come before `run`."""
+        if watch not in self._informers:
+            if self._started:
+                raise RuntimeError(f"watch {watch.model.resource} before the manager starts")
+
+            def report(item: Unparsable) -> None:
+                note = f"This object is ignored until it can be parsed: {item.reason}"
+                self.events.record(
+                    watch.model.resource, item.metadata, "Warning", "Unparsable", note
+                )
+
+            self._informers[watch] = informer = Informer(self.client, watch, **self._log_context)
+            informer.on_unparsable(report)
+        return self._informers[watch]
+
+    def unsynced(self) -> list[Informer[Any]]:
+        return [informer for informer in self._informers.values() if not informer.synced.is_set()]
+
+    async def run(self) -> NoReturn:
+        self._started = True
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers.values():
+                tasks.create_task(informer.run())
+            await self.events.run()
+        raise AssertionError("unreachable")
+
+    async def wait_for_sync(self, timeout: float) -> None:
+        try:
+            async with asyncio.timeout(timeout):
+                for informer in self._informers.values():
+                    await informer.synced.wait()
+        except TimeoutError:
+            causes = "; ".join(
+                str(informer.failure or f"no answer about {informer.watch.model.resource}")
+                for informer in self.unsynced()
+            )
+            raise Unreachable(f"the caches did not sync in {timeout:g}s: {causes}") from None

@@ -1,0 +1,151 @@
+"""Connections to the workload clusters of a Cluster API management cluster."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import structlog
+
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.core import SecretVersion
+from capi_sync.api.meta import ObjectKey, ObjectT
+from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.cluster_secret import SUFFIX, NoKubeconfig, read_cluster_kubeconfig
+from capi_sync.kube.errors import KubeError
+from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.runtime.cache import ClusterCache
+from capi_sync.runtime.connection import Connection, ConnectionOptions
+from capi_sync.runtime.informer import Change, Informer, Watch
+from capi_sync.runtime.manager import Manager
+
+_Handler = Callable[[ObjectKey, Change[ObjectT]], None]
+
+
+def _is_kubeconfig(secret: ObjectKey) -> bool:
+    return secret.name.endswith(SUFFIX)
+
+
+class WorkloadClusters:
+    """Keeps a cache of each Cluster that `clusters` holds, as long as it is not being deleted."""
+
+    def __init__(
+        self,
+        manager: Manager,
+        clusters: Informer[Cluster],
+        *,
+        allow_exec: bool = False,
+        options: ConnectionOptions | None = None,
+    ) -> None:
+        self._manager = manager
+        self._clusters = clusters.store
+        self._allow_exec = allow_exec
+        self._options = options or ConnectionOptions()
+        self._watches: list[tuple[Watch[Any], _Handler[Any]]] = []
+        self._subscribers: list[Callable[[ObjectKey], None]] = []
+        self._connections: dict[ObjectKey, tuple[Connection, asyncio.Task[NoReturn]]] = {}
+        self._reported: dict[ObjectKey, str] = {}
+        self._changed: asyncio.Queue[ObjectKey] = asyncio.Queue()
+        self._reachable = manager.metrics.gauge(
+            "capi_sync_cluster_connected", "1 if the cluster is connected and synced", "cluster"
+        )
+
+        # By name, not label: a Secret that a user supplies often lacks Cluster API's label.
+        selection = Selection(clusters.watch.selection.namespace, metadata_only=True)
+        secrets = manager.cache.informer(Watch(SecretVersion, selection, keep=_is_kubeconfig))
+        secrets.subscribe(self._secret_changed)
+        clusters.subscribe(lambda change: self._changed.put_nowait(change.versions[0].key))
+        manager.add_task(self._run)
+        manager.add_flush(self._flush)
+
+    def watch(self, watch: Watch[ObjectT], handler: _Handler[ObjectT]) -> None:
+        """Follow a resource in every cluster. `handler` hears only of connected ones."""
+        self._watches.append((watch, handler))
+
+    def subscribe(self, handler: Callable[[ObjectKey], None]) -> None:
+        """Call `handler` when a cluster connects, fails or goes."""
+        self._subscribers.append(handler)
+
+    def connected(self, cluster: ObjectKey) -> ClusterCache | None:
+        return self._connections[cluster][0].cache if cluster in self._connections else None
+
+    def failure(self, cluster: ObjectKey) -> BaseException | None:
+        return self._connections[cluster][0].failure if cluster in self._connections else None
+
+    async def _run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                key = await self._changed.get()
+                cluster = self._clusters.get(key)
+                wanted = cluster is not None and cluster.metadata.deletion_timestamp is None
+                if wanted and key not in self._connections:
+                    connection = self._connection(key)
+                    self._connections[key] = connection, tasks.create_task(connection.run())
+                    self._reachable.labels(str(key)).set(0)
+                elif not wanted and key in self._connections:
+                    self._connections.pop(key)[1].cancel()
+                    self._state_changed(key)
+        raise AssertionError("unreachable")
+
+    def _connection(self, key: ObjectKey) -> Connection:
+        return Connection(
+            partial(
+                read_cluster_kubeconfig, self._manager.client, key, allow_exec=self._allow_exec
+            ),
+            partial(self._open_cache, key),
+            partial(self._state_changed, key),
+            self._options,
+        )
+
+    def _open_cache(self, key: ObjectKey, config: Kubeconfig) -> ClusterCache:
+        client = Client(config, self._manager.client.options)
+        cache = ClusterCache(client, self._manager.name, cluster=str(key))
+
+        def forward(handler: _Handler[Any], change: Change[Any]) -> None:
+            if self.connected(key) is cache:
+                handler(key, change)
+
+        for watch, handler in self._watches:
+            cache.informer(watch).subscribe(partial(forward, handler))
+        return cache
+
+    def _secret_changed(self, change: Change[SecretVersion]) -> None:
+        namespace, name = change.versions[0].key
+        if entry := self._connections.get(ObjectKey(namespace, name.removesuffix(SUFFIX))):
+            entry[0].kubeconfig_changed.set()
+
+    def _state_changed(self, key: ObjectKey) -> None:
+        log = structlog.get_logger().bind(cluster=str(key))
+        failure = self.failure(key)
+        previous = self._reported.pop(key, None)
+        if key not in self._connections:
+            self._reachable.remove(str(key))
+            log.info("cluster is no longer served")
+        elif self.connected(key):
+            self._reachable.labels(str(key)).set(1)
+            log.info("cluster connected")
+        else:
+            self._reachable.labels(str(key)).set(0)
+            if failure is not None:
+                self._reported[key] = str(failure)
+                if str(failure) != previous:
+                    self._report(key, failure)
+        for handler in self._subscribers:
+            handler(key)
+
+    def _report(self, key: ObjectKey, failure: BaseException) -> None:
+        log = structlog.get_logger().bind(cluster=str(key))
+        if isinstance(failure, KubeError):
+            message = str(failure)
+            log.warning("cluster is not connected, and will be retried", error=message)
+        else:
+            message = f"unexpected {type(failure).__name__}: see the manager's log"
+            log.error("cluster connection crashed, and will be retried", exc_info=failure)
+        if cluster := self._clusters.get(key):
+            reason = "KubeconfigMissing" if isinstance(failure, NoKubeconfig) else "Unreachable"
+            self._manager.cache.events.warning(cluster, reason, message)
+
+    async def _flush(self) -> None:
+        for key in list(self._connections):
+            if cache := self.connected(key):
+                await cache.events.flush()

@@ -1,0 +1,66 @@
+"""The plain HTTP endpoints: metrics and health probes."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import structlog
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+
+from capi_sync.runtime.failures import StartupError
+
+Check = Callable[[], str | None]
+"""Returns what is wrong, or None."""
+
+
+class Address(NamedTuple):
+    host: str
+    """Empty for every interface."""
+    port: int
+
+
+def metrics_routes(registry: CollectorRegistry) -> list[web.RouteDef]:
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+        return web.Response(body=generate_latest(registry), headers=headers)
+
+    return [web.get("/metrics", metrics)]
+
+
+def probe_routes(name: str, checks: Mapping[str, Check]) -> list[web.RouteDef]:
+    async def probe(request: web.Request) -> web.Response:
+        excluded = request.query.getall("exclude", [])
+        results = {check: run() for check, run in checks.items() if check not in excluded}
+        failed = any(results.values())
+        if not failed and "verbose" not in request.query:
+            return web.Response(text="ok")
+        lines = [
+            f"[-]{check} failed: {problem}" if problem else f"[+]{check} ok"
+            for check, problem in results.items()
+        ]
+        lines.append(f"{name} check {'failed' if failed else 'passed'}\n")
+        return web.Response(status=500 if failed else 200, text="\n".join(lines))
+
+    return [web.get(f"/{name}", probe)]
+
+
+@asynccontextmanager
+async def serving(what: str, address: Address, routes: list[web.RouteDef]) -> AsyncIterator[None]:
+    application = web.Application()
+    application.add_routes(routes)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host or None, address.port).start()
+        except OSError as error:
+            raise StartupError(
+                f"cannot serve {what} on {address.host}:{address.port}: {error.strerror}. "
+                "Choose another bind address for it, or 0 to turn it off"
+            ) from None
+        host, port = runner.addresses[0][:2]
+        structlog.get_logger().info(f"serving {what}", address=f"{host}:{port}")
+        yield
+    finally:
+        await runner.cleanup()

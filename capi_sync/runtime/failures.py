@@ -1,0 +1,12 @@
+"""Finding the cause in what a task group raises."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """Return the first error of nested task groups: the others follow from it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+class StartupError(Exception):
+    """The manager cannot start. The message names the cause and the remedy."""

@@ -1,0 +1,262 @@
+"""Keeps a store equal to the server's objects by list and watch, and announces each change."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NoReturn
+
+import structlog
+
+from capi_sync.api.meta import ObjectKey, ObjectT
+from capi_sync.kube.client import EVERYTHING, WATCH_TIMEOUT, Client, Selection
+from capi_sync.kube.decoding import Unparsable, WatchEvent
+from capi_sync.kube.errors import (
+    ApiError,
+    Forbidden,
+    Gone,
+    KubeconfigError,
+    KubeError,
+    NotFound,
+    NotServed,
+    Unauthorized,
+    Unreadable,
+    Untrusted,
+)
+from capi_sync.runtime.backoff import Backoff
+from capi_sync.runtime.queue import BACKGROUND, FRESH
+from capi_sync.runtime.store import Store
+
+RECONNECT_DELAY = 0.1
+
+_NEEDS_A_PERSON = (Forbidden, KubeconfigError, NotServed, Unauthorized, Untrusted)
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[ObjectT]):
+    """`old` is None for an addition and `new` for a deletion. A resync passes one object twice."""
+
+    old: ObjectT | None
+    new: ObjectT | None
+    priority: int = FRESH
+
+    @property
+    def versions(self) -> list[ObjectT]:
+        return [obj for obj in (self.old, self.new) if obj is not None]
+
+
+@dataclass(frozen=True)
+class Watch(Generic[ObjectT]):
+    """What an informer follows."""
+
+    model: type[ObjectT]
+    selection: Selection = EVERYTHING
+    optional: bool = False
+    """A resource that is not served counts as synced, and is picked up if it appears."""
+    keep: Callable[[ObjectKey], bool] | None = None
+    """Drops, by name, objects that no selector can exclude."""
+    resync: float = 0
+    """Seconds between replays of the store. 0 is never."""
+    timeout: float = WATCH_TIMEOUT
+
+
+class Informer(Generic[ObjectT]):
+    """Subscribers hear only of changes to fields that the model reads."""
+
+    def __init__(self, client: Client, watch: Watch[ObjectT], **log_context: str) -> None:
+        self.watch = watch
+        self.store: Store[ObjectT] = Store()
+        self.synced = asyncio.Event()
+        """Until this is set, an empty store says nothing about the server."""
+        self.served = True
+        self.failure: KubeError | None = None
+        """Why the store is not following the server now."""
+        self._client = client
+        self._log = structlog.get_logger().bind(resource=str(watch.model.resource), **log_context)
+        self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
+        self._unparsable_subscribers: list[Callable[[Unparsable], None]] = []
+        self._version = ""
+        self._ahead: dict[ObjectKey, int] = {}
+        """The versions from replies that the watch has not delivered yet."""
+        self._watching: asyncio.Timeout | None = None
+
+    def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
+        self._subscribers.append(handler)
+
+    def on_unparsable(self, handler: Callable[[Unparsable], None]) -> None:
+        self._unparsable_subscribers.append(handler)
+
+    def remember(self, obj: ObjectT) -> None:
+        """Take the reply to a write, so that no decision rests on what the write replaced."""
+        cached = self.store.get(obj.key)
+        version = _number(obj.metadata.resource_version)
+        if (
+            cached is not None
+            and cached.metadata.uid == obj.metadata.uid
+            and version > _number(cached.metadata.resource_version)
+        ):
+            self._ahead[obj.key] = version
+            self._announce(self._put(obj))
+
+    async def refresh(self, key: ObjectKey) -> None:
+        """Read an object live, after a conflict showed the cached one to be stale."""
+        cached = self.store.get(key)
+        try:
+            live = await self._client.get(
+                self.watch.model, key, metadata_only=self.watch.selection.metadata_only
+            )
+        except NotFound:
+            return
+        if cached and _number(live.metadata.resource_version) < _number(
+            cached.metadata.resource_version
+        ):
+            # Versions go back when etcd is restored, and a watch may never notice.
+            self._list_again()
+        else:
+            self.remember(live)
+
+    async def run(self) -> NoReturn:
+        """Run until cancelled. Before the first sync, an error that needs a person is raised."""
+        async with asyncio.TaskGroup() as tasks:
+            if self.watch.resync:
+                tasks.create_task(self._resync())
+            await self._follow()
+        raise AssertionError("unreachable")
+
+    async def _follow(self) -> None:
+        backoff = Backoff()
+        loop = asyncio.get_running_loop()
+        while True:
+            started = loop.time()
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch()
+                # A server that ends every watch at once must not be hammered.
+                delay = RECONNECT_DELAY if loop.time() - started > 1 else backoff.next()
+            except KubeError as error:
+                self._failed(error)
+                asked = error.retry_after if isinstance(error, ApiError) else None
+                delay = max(backoff.next(), min(asked or 0, 300))
+            await asyncio.sleep(delay)
+
+    def _failed(self, error: KubeError) -> None:
+        if isinstance(error, NotServed) and self.watch.optional:
+            if self.served:
+                self._log.info("the resource is not served, and is picked up if it appears")
+            self.served, self.failure = False, None
+            self.synced.set()
+            return
+        if isinstance(error, _NEEDS_A_PERSON) and not self.synced.is_set():
+            raise error
+        too_new = isinstance(error, ApiError) and any(
+            cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes
+        )
+        if too_new or isinstance(error, Gone | NotFound | Unreadable):
+            self._version = ""
+        self.failure = error
+        report = self._log.info if isinstance(error, Gone) else self._log.warning
+        report("list and watch failed, and will be retried", error=str(error))
+
+    async def _list(self) -> None:
+        self._ahead.clear()
+        listed: dict[ObjectKey, ObjectT | Unparsable] = {}
+        version = ""
+        async for page in self._client.pages(self.watch.model, self.watch.selection):
+            listed.update((item.key, item) for item in page.items if self._kept(item.key))
+            version = page.resource_version
+
+        # No await from here on: nothing may see a store that is half old and half new.
+        changes = [
+            change for key in self.store.keys() - listed.keys() for change in self._remove(key)
+        ]
+        for item in listed.values():
+            if not self._behind(item):
+                changes += self._put(item)
+        if not self.synced.is_set():
+            changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
+        self._version, self.served, self.failure = version, True, None
+        self.synced.set()
+        self._announce(changes)
+
+    async def _watch(self) -> None:
+        watch = self.watch
+        events = self._client.watch(
+            watch.model,
+            self._version,
+            watch.selection,
+            timeout=watch.timeout,
+            on_open=lambda: setattr(self, "failure", None),
+        )
+        try:
+            async with asyncio.timeout(None) as self._watching:
+                async for event in events:
+                    self._receive(event)
+        except TimeoutError:
+            self._version = ""
+        finally:
+            self._watching = None
+            await events.aclose()
+
+    def _list_again(self) -> None:
+        if self._watching is None:
+            self._version = ""
+        elif not self._watching.expired():
+            self._watching.reschedule(0)
+
+    def _receive(self, event: WatchEvent[ObjectT]) -> None:
+        self._version = event.resource_version
+        item = event.object
+        if item is None or not self._kept(item.key):
+            return
+        if event.type == "DELETED":
+            self._announce(self._remove(item.key))
+        elif not self._behind(item):
+            self._announce(self._put(item))
+
+    def _kept(self, key: ObjectKey) -> bool:
+        return self.watch.keep is None or self.watch.keep(key)
+
+    def _behind(self, item: ObjectT | Unparsable) -> bool:
+        if _number(item.metadata.resource_version) < self._ahead.get(item.key, 0):
+            return True
+        self._ahead.pop(item.key, None)
+        return False
+
+    def _put(self, item: ObjectT | Unparsable) -> list[Change[ObjectT]]:
+        old = self.store.get(item.key)
+        flaw = self.store.quarantined.get(item.key)
+        changes = []
+        if old is not None and old.metadata.uid != item.metadata.uid:
+            changes, old = self._remove(item.key), None
+        self.store.put(item)
+        if isinstance(item, Unparsable):
+            if flaw is None or flaw.reason != item.reason:
+                self._log.error("cannot parse an object", object=str(item.key), error=item.reason)
+                for handler in self._unparsable_subscribers:
+                    handler(item)
+                changes += [Change(old, old)] if old else []
+        elif old is None or flaw is not None or not old.reads_same(item):
+            changes.append(Change(old, item))
+        return changes
+
+    def _remove(self, key: ObjectKey) -> list[Change[ObjectT]]:
+        old = self.store.get(key)
+        self.store.remove(key)
+        self._ahead.pop(key, None)
+        return [] if old is None else [Change(old, None)]
+
+    def _announce(self, changes: list[Change[ObjectT]]) -> None:
+        for change in changes:
+            for handler in self._subscribers:
+                handler(change)
+
+    async def _resync(self) -> None:
+        while True:
+            await asyncio.sleep(self.watch.resync * random.uniform(0.9, 1.1))
+            self._announce([Change(obj, obj, BACKGROUND) for obj in self.store])
+
+
+def _number(resource_version: str) -> int:
+    """Versions of one resource on one server are ordered as integers."""
+    return int(resource_version) if resource_version.isdecimal() else 0
