@@ -1,0 +1,46 @@
+"""Exit codes, and turning a user's mistake into one message."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+CHANGES_OR_INVALID = 1
+COULD_NOT_TELL = 2
+
+
+class CommandError(Exception):
+    """A mistake that the user can mend. The message names the cause and the remedy."""
+
+    def __init__(self, message: str, exit_code: int = COULD_NOT_TELL) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey, since text from a cluster or a file is only text."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+@contextmanager
+def one_message() -> Iterator[None]:
+    from capi_sync.kube.errors import KubeError, NotServed
+    from capi_sync.runtime.failures import StartupError, root_cause
+
+    try:
+        yield
+    except Exception as raised:
+        error = root_cause(raised)
+        if not isinstance(error, CommandError | KubeError | StartupError):
+            raise
+        message = str(error)
+        if isinstance(error, NotServed):
+            message += (
+                ". Point --kubeconfig at a management cluster, "
+                "or install Cluster API with `clusterctl init`"
+            )
+        print(f"error: {printable(message)}", file=sys.stderr)
+        raise typer.Exit(getattr(error, "exit_code", COULD_NOT_TELL)) from None

@@ -1,0 +1,41 @@
+"""Log output: text for a person at a terminal, JSON lines for anything else."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from capi_sync.cli.errors import printable
+
+
+def configure_logs(log_format: str | None, level: str) -> None:
+    terminal = sys.stderr.isatty()
+    processors: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+    ]
+    if (log_format or ("text" if terminal else "json")) == "json":
+        processors += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    else:
+        renderer = structlog.dev.ConsoleRenderer(
+            colors=terminal and not os.environ.get("NO_COLOR"),
+            sort_keys=False,
+            # The rich traceback prints local variables, and those may hold credentials.
+            exception_formatter=structlog.dev.plain_traceback,
+        )
+        processors += [_escaped, renderer]
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+
+
+def _escaped(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    return {
+        name: printable(value) if isinstance(value, str) else value for name, value in event.items()
+    }

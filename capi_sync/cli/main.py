@@ -1,0 +1,41 @@
+"""The `capi-sync` command."""
+
+from typing import Annotated
+
+import typer
+
+from capi_sync.cli.run import run
+
+app = typer.Typer(
+    name="capi-sync",
+    no_args_is_help=True,
+    # Rich tracebacks print local variables, and those may hold credentials.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run,):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"capi-sync {version('capi-sync')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _capi_sync(
+    _version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Keep Node labels, annotations and taints right across a Cluster API fleet."""
+
+
+def main() -> None:
+    app(prog_name="capi-sync")

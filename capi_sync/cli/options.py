@@ -1,0 +1,59 @@
+"""Options that several commands share. A setting's default is None, meaning "not given"."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(about: str, metavar: str | None = None, default: str = "", panel: str = "") -> Any:
+    return typer.Option(
+        help=about, metavar=metavar, show_default=default or False, rich_help_panel=panel or None
+    )
+
+
+def setting(about: str, metavar: str | None = None, default: str = "") -> Any:
+    return option(about, metavar, default, "Settings (also CAPI_SYNC_* variables, then --config)")
+
+
+KubeconfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        help="The management cluster's kubeconfig. Otherwise found as kubectl finds it.",
+        metavar="FILE",
+        envvar="CAPI_SYNC_KUBECONFIG",
+        readable=False,
+    ),
+]
+Context = Annotated[
+    str | None,
+    typer.Option(help="The kubeconfig context to use.", metavar="NAME", envvar="CAPI_SYNC_CONTEXT"),
+]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        help="A YAML file of settings, named like the flags.",
+        metavar="FILE",
+        envvar="CAPI_SYNC_CONFIG",
+        readable=False,
+    ),
+]
+
+Workers = Annotated[str | None, setting("Node writes in flight per cluster.", "N", "16")]
+Namespace = Annotated[
+    str | None, setting("Serve only the Clusters in this namespace.", "NAME", "all")
+]
+WatchFilter = Annotated[
+    str | None,
+    setting(
+        "Serve only the Clusters labelled cluster.x-k8s.io/watch-filter=VALUE.", "VALUE", "all"
+    ),
+]
+MachineLabels = Annotated[
+    list[str] | None,
+    setting("Also sync Machine labels whose key matches. Repeatable, or comma-separated.", "REGEX"),
+]
+MachineAnnotations = Annotated[list[str] | None, setting("The same for annotations.", "REGEX")]
+AllowExec = Annotated[
+    bool | None, setting("Let a kubeconfig Secret run a plugin or name a file.", default="off")
+]

@@ -1,0 +1,1 @@
+"""The controllers that `capi-sync run` starts."""

@@ -1,0 +1,1 @@
+"""Keeps each Node equal to what its sources want."""

@@ -1,0 +1,85 @@
+"""Logging each change, and telling people of each problem once."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import structlog
+
+from capi_sync.api.core import Node
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.controllers.nodes.inventory import Inventory
+from capi_sync.planning.decision import Outcome
+from capi_sync.planning.problems import Problem
+from capi_sync.runtime.events import EventRecorder
+
+_ROUTINE = frozenset({"Stale", "Overridden", "Unparsable"})
+"""Logged without an Event: these happen in every rollout, or have an Event already."""
+
+
+class NodeKey(NamedTuple):
+    cluster: ObjectKey
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.cluster}/{self.name}"
+
+
+class Reporter:
+    def __init__(self, inventory: Inventory, management: EventRecorder) -> None:
+        self._inventory = inventory
+        self._management = management
+        self._reported: dict[ObjectKey, dict[str, frozenset[Problem]]] = {}
+        self._log = structlog.get_logger().bind()
+
+    def changed(self, key: NodeKey, outcomes: Iterable[Outcome], event: str = "changed") -> None:
+        for outcome in outcomes:
+            self._log.info(
+                event,
+                cluster=str(key.cluster),
+                node=key.name,
+                type=outcome.key.type,
+                key=outcome.key.name,
+                old=outcome.old,
+                new=outcome.new,
+                source=outcome.source,
+            )
+
+    def problems(
+        self,
+        key: NodeKey,
+        node: Node,
+        problems: Sequence[Problem],
+        involved: Sequence[Object],
+        workload: EventRecorder,
+    ) -> None:
+        """Report those of a Node's current problems that are new."""
+        reported = self._reported.setdefault(key.cluster, {})
+        known = reported.pop(key.name, frozenset())
+        if problems:
+            reported[key.name] = frozenset(problems)
+        for problem in problems:
+            if problem in known:
+                continue
+            routine = problem.reason in _ROUTINE
+            (self._log.info if routine else self._log.warning)(
+                problem.message,
+                reason=problem.reason,
+                cluster=str(key.cluster),
+                node=key.name,
+                **({"source": problem.source} if problem.source else {}),
+            )
+            if routine:
+                continue
+            source = self._inventory.source(problem.source)
+            for obj in [source] if source else involved:
+                note = f"Node {key.name}: {problem.message}"
+                self._management.warning(obj, problem.reason, note)
+            # One bad value in a template would otherwise be an Event on each of its Nodes.
+            if problem.reason not in ("InvalidValue", "Conflict"):
+                workload.warning(node, problem.reason, problem.message)
+
+    def forget(self, key: NodeKey) -> None:
+        self._reported.get(key.cluster, {}).pop(key.name, None)
+
+    def forget_cluster(self, cluster: ObjectKey) -> None:
+        self._reported.pop(cluster, None)

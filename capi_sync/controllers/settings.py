@@ -1,0 +1,99 @@
+"""The manager's settings. Each is a flag, a `CAPI_SYNC_*` variable and a config file key."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from capi_sync.api.duration import parse_duration
+from capi_sync.api.validation import label_value_error, namespace_error
+from capi_sync.planning.stock import compile_pattern
+from capi_sync.runtime.endpoints import Address
+
+ENV_PREFIX = "CAPI_SYNC_"
+
+# Commas separate patterns, as in Cluster API, but not inside {1,3}, [a,b] or after a backslash.
+_PATTERN = re.compile(r"(?:\\.|\{\d+,\d*\}|\[\^?\]?(?:\\.|[^\]\\])*\]|[^,])+", re.DOTALL)
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("give a pattern or a list of patterns, each in quotes")
+    # An empty pattern would match every key, so a stray comma must not make one.
+    patterns = tuple(filter(None, (p.strip() for item in items for p in _PATTERN.findall(item))))
+    for pattern in patterns:
+        compile_pattern(pattern)
+    return patterns
+
+
+def _period(value: object) -> float:
+    seconds = parse_duration(str(value))
+    if seconds <= 0:
+        raise ValueError("must be longer than zero, such as 10m")
+    return seconds
+
+
+def _address(value: object) -> Address | None:
+    if str(value) == "0":
+        return None
+    host, colon, port = str(value).rpartition(":")
+    if not colon or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise ValueError(f"{value!r} is not an address: write HOST:PORT, :PORT, or 0 for off")
+    return Address(host.strip("[]"), int(port))
+
+
+def _namespace(name: str) -> str:
+    if name and (error := namespace_error(name)):
+        raise ValueError(error)
+    return name
+
+
+def _label_value(value: str) -> str:
+    if error := label_value_error(value):
+        raise ValueError(error)
+    return value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _workers(count: int) -> int:
+    if count < 1:
+        raise ValueError(f"must be at least 1, not {count}. Leave it out for the default of 16")
+    return count
+
+
+Patterns = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_patterns)]
+Period = Annotated[float, BeforeValidator(_period)]
+BindAddress = Annotated[Address | None, NoDecode, BeforeValidator(_address)]
+Namespace = Annotated[str, AfterValidator(_namespace)]
+_Number = BeforeValidator(_not_boolean)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX,
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        validate_default=False,
+    )
+
+    workers: Annotated[int, _Number, AfterValidator(_workers)] = 16
+    kube_api_qps: Annotated[float, Field(ge=0, allow_inf_nan=False), _Number] = 0
+    kube_api_burst: Annotated[int, Field(ge=0), _Number] = 0
+    namespace: Namespace = ""
+    watch_filter: Annotated[str, AfterValidator(_label_value)] = ""
+    additional_sync_machine_labels: Patterns = ()
+    additional_sync_machine_annotations: Patterns = ()
+    sync_period: Period = 600.0
+    metrics_bind_address: BindAddress = Address("127.0.0.1", 8080)
+    health_probe_bind_address: BindAddress = Address("127.0.0.1", 9440)
+    allow_kubeconfig_exec: bool = False
+    log_format: Literal["text", "json"] | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"

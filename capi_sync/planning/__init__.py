@@ -1,0 +1,1 @@
+"""Pure decisions about what goes on a Node. No I/O, no clock."""

@@ -1,0 +1,199 @@
+"""The one decision: given a Node and its sources in order, what becomes of each key."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from capi_sync.api.core import Node
+from capi_sync.api.validation import MAX_ANNOTATION_BYTES
+from capi_sync.planning.keys import GATE, OUR_MANAGERS, Key, other_writers, owners_of, value_on
+from capi_sync.planning.ledger import ANNOTATIONS, APPLIED, Entries, Ledger, render_claims
+from capi_sync.planning.source import Keep, Source, State, is_policy, tier
+from capi_sync.planning.stock import synced_by_stock
+
+
+class Outcome(NamedTuple):
+    key: Key
+    state: State
+    source: str
+    """The source that won the key, or else the one that held it."""
+    old: str | None
+    new: str | None
+    old_claim: str | None
+    new_claim: str | None
+    """The source under which the ledger is to list the key."""
+    reason: str = ""
+    losers: tuple[tuple[str, str], ...] = ()
+    """The later sources that want the key, each with its value."""
+    repair: bool = False
+    """The change undoes another writer's."""
+
+    @property
+    def changed(self) -> bool:
+        return self.old != self.new
+
+    def kept(self, state: State, reason: str) -> "Outcome":
+        """Return this outcome with the key, and its place in the ledger, left as they are."""
+        return self._replace(
+            state=state, reason=reason, new=self.old, new_claim=self.old_claim, repair=False
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    node: Node
+    ledger: Ledger
+    outcomes: tuple[Outcome, ...]
+    once: Entries
+    """The set-once part of the ledger, as it is to be."""
+
+    @property
+    def changes(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.changed]
+
+    @property
+    def claims(self) -> dict[Key, str]:
+        return {each.key: each.new_claim for each in self.outcomes if each.new_claim is not None}
+
+
+def decide(
+    node: Node,
+    ledger: Ledger,
+    sources: Sequence[Source],
+    *,
+    lift_gate: str | None = None,
+    contested: Collection[tuple[Key, str]] = (),
+) -> Decision:
+    """Decide every key that a source wants or the ledger lists.
+
+    A source that the ledger names and `sources` lacks is gone, and its keys stay.
+    `lift_gate` names the source whose presence lifts the gate taint.
+    `contested` holds the keys, each with our value, that are not to be repaired for now.
+    """
+    present = {source.name: source for source in sources}
+    wanted: dict[Key, list[Source]] = {}
+    for source in sources:
+        for key in source.wants:
+            wanted.setdefault(key, []).append(source)
+
+    outcomes = []
+    for key in sorted(wanted.keys() | ledger.claims.keys()):
+        if key in wanted:
+            outcome = _wanted(node, ledger, key, wanted[key], present)
+        else:
+            outcome = _unwanted(node, key, ledger.claims[key], present)
+        if outcome.repair and (key, outcome.new) in contested:
+            writer = " and ".join(other_writers(node, key)) or "another writer"
+            verb = "removing" if outcome.old is None else "changing"
+            outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
+        outcomes.append(outcome)
+    outcomes = _within_size_limit(node, outcomes)
+
+    if lift_gate and (gate := value_on(node, GATE)) is not None:
+        outcomes = [outcome for outcome in outcomes if outcome.key != GATE]
+        outcomes.append(Outcome(GATE, State.REMOVED, lift_gate, gate, None, None, None))
+
+    once = dict(ledger.once)
+    for source in sources:
+        if source.forgets:
+            once.pop(source.name, None)
+        elif source.once:
+            once[source.name] = frozenset(
+                each.key for each in outcomes if (each.source, each.state) == (source.name, "once")
+            )
+    return Decision(node, ledger, tuple(outcomes), once)
+
+
+def _wanted(
+    node: Node, ledger: Ledger, key: Key, bidders: list[Source], present: Mapping[str, Source]
+) -> Outcome:
+    winner, old, claim = bidders[0], value_on(node, key), ledger.claims.get(key)
+    value = winner.wants[key]
+    losers = tuple(
+        (source.name, bid) for source in bidders[1:] if isinstance(bid := source.wants[key], str)
+    )
+    untouched = Outcome(key, State.SYNCED, winner.name, old, old, claim, claim, losers=losers)
+    if isinstance(value, Keep):
+        kept = untouched.kept(value.state, value.reason)
+        # Nothing repairs a set-once key, so it has no place among the claims.
+        return kept._replace(new_claim=None) if value.state == State.ONCE else kept
+
+    if claim and claim not in present and old is not None:
+        # A source that is gone may be back in a moment, so its absence promotes no loser.
+        precedes = tier(winner.name) - tier(claim)
+        if precedes > 0 or (precedes == 0 and old != value and not winner.overwrites):
+            state = State.SHARED if old == value else State.CONFLICT
+            return untouched.kept(state, f"belongs to {claim}, which is gone")
+
+    if old is not None and (holder := _holder(node, ledger, key, winner)):
+        state = State.SHARED if old == value else State.CONFLICT
+        return untouched._replace(state=state, new_claim=None, reason=f"belongs to {holder}")
+
+    if winner.once:
+        return untouched._replace(state=State.ONCE, new=value, new_claim=None)
+    repair = claim is not None and old != value and (old is None or _overwritten(node, key))
+    return untouched._replace(new=value, new_claim=winner.name, repair=repair)
+
+
+def _holder(node: Node, ledger: Ledger, key: Key, winner: Source) -> str | None:
+    """Return the other writer from whom `winner` may not take a key that is on the Node."""
+    if is_policy(winner.name) and synced_by_stock(node, key):
+        return "Cluster API"
+    claim = ledger.claims.get(key)
+    if winner.overwrites or claim == winner.name:
+        return None
+    if key.type == "taint":
+        ours = claim is not None or any(key in keys for keys in ledger.once.values())
+        return None if ours else "another writer"
+    if writers := other_writers(node, key):
+        return " and ".join(writers)
+    ours = claim is not None or any(each.manager in OUR_MANAGERS for each in owners_of(node, key))
+    return None if ours else "an unknown writer"
+
+
+def _overwritten(node: Node, key: Key) -> bool:
+    """Whether the value on the Node is not one that we wrote."""
+    managers = {owner.manager for owner in owners_of(node, key)}
+    return managers.isdisjoint(OUR_MANAGERS) and bool(other_writers(node, key))
+
+
+def _unwanted(node: Node, key: Key, claim: str, present: Mapping[str, Source]) -> Outcome:
+    old = value_on(node, key)
+    source = present.get(claim)
+    if source is None:
+        return Outcome(key, State.STALE, claim, old, old, claim, claim, "its source is gone")
+
+    released = Outcome(key, State.RELEASED, claim, old, old, claim, None)
+    if key in source.releases:
+        return released
+    if is_policy(claim) and synced_by_stock(node, key):
+        return released._replace(reason="belongs to Cluster API")
+    if key.type != "taint" and not source.removes_shared and (writers := other_writers(node, key)):
+        return released._replace(reason=f"belongs to {' and '.join(writers)}")
+    return released._replace(state=State.REMOVED, new=None)
+
+
+def _within_size_limit(node: Node, outcomes: list[Outcome]) -> list[Outcome]:
+    """Reject the largest new annotations until the rest fit, or the server refuses them all."""
+
+    def size(name: str, value: str | None) -> int:
+        return 0 if value is None else len(name) + len(value.encode(errors="replace"))
+
+    growth = {
+        index: size(each.key.name, each.new) - size(each.key.name, each.old)
+        for index, each in enumerate(outcomes)
+        if each.key.type == "annotation" and each.changed and each.new is not None
+    }
+    if not growth:
+        return outcomes
+    claims = {each.key: each.source for each in outcomes}
+    total = sum(growth.values()) + sum(size(*item) for item in node.metadata.annotations.items())
+    # Room for the ledger, which a patch may write before another removes anything.
+    total += len(ANNOTATIONS) * size(APPLIED.name, render_claims(claims, APPLIED))
+    for index in sorted(growth, key=growth.__getitem__, reverse=True):
+        if total <= MAX_ANNOTATION_BYTES or growth[index] <= 0:
+            break
+        total -= growth[index]
+        reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
+        outcomes[index] = outcomes[index].kept(State.REJECTED, reason)
+    return outcomes

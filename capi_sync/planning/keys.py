@@ -1,0 +1,77 @@
+"""One name for a Node's labels, annotations and taints: keys, each with a value and owners."""
+
+from typing import Literal, NamedTuple
+
+from capi_sync.api.core import Node
+from capi_sync.api.managed_fields import UNKNOWN_MANAGERS, FieldOwner
+from capi_sync.api.validation import (
+    annotation_key_error,
+    label_key_error,
+    label_value_error,
+    taint_error,
+)
+
+DOMAIN = "capi-sync.io"
+MANAGER = "capi-sync"
+ONCE_MANAGER = "capi-sync-once"
+"""Owns set-once and orphaned keys, which no apply of ours may remove."""
+OUR_MANAGERS = frozenset({MANAGER, ONCE_MANAGER})
+PAUSED_ANNOTATION = f"{DOMAIN}/paused"
+
+KeyType = Literal["label", "annotation", "taint"]
+
+
+class Key(NamedTuple):
+    type: KeyType
+    name: str
+    """For a taint, `key:Effect`."""
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+GATE = Key("taint", f"{DOMAIN}/uninitialized:NoSchedule")
+
+
+def value_on(node: Node, key: Key) -> str | None:
+    if key.type == "label":
+        return node.metadata.labels.get(key.name)
+    if key.type == "annotation":
+        return node.metadata.annotations.get(key.name)
+    return next((taint.value for taint in node.spec.taints if taint.id == key.name), None)
+
+
+def owners_of(node: Node, key: Key) -> list[FieldOwner]:
+    """Return a key's owners. Taints have one between them: whoever last changed the list."""
+    owners = node.metadata.managed_fields
+    if key.type == "label":
+        return [owner for owner in owners if key.name in owner.labels]
+    if key.type == "annotation":
+        return [owner for owner in owners if key.name in owner.annotations]
+    return [owner for owner in owners if owner.taints]
+
+
+def other_writers(node: Node, key: Key) -> list[str]:
+    """Return the named managers, not ours, that own a key."""
+    managers = {owner.manager for owner in owners_of(node, key)}
+    return sorted(managers - OUR_MANAGERS - UNKNOWN_MANAGERS)
+
+
+def applied_keys(node: Node) -> set[Key]:
+    """Return the keys that our next apply deletes if it leaves them out."""
+    keys: set[Key] = set()
+    for owner in node.metadata.managed_fields:
+        if owner.applied and owner.manager == MANAGER:
+            keys.update(Key("label", name) for name in owner.labels)
+            keys.update(Key("annotation", name) for name in owner.annotations)
+    return keys
+
+
+def invalid(key: Key, value: str) -> str | None:
+    """Return why the API server would refuse this key, and with it the whole request."""
+    if key.type == "label":
+        return label_key_error(key.name) or label_value_error(value)
+    if key.type == "annotation":
+        return annotation_key_error(key.name)
+    name, _, effect = key.name.rpartition(":")
+    return taint_error(name, value, effect)

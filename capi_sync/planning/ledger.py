@@ -1,0 +1,118 @@
+"""The record on each Node of which keys are ours, and for which source.
+
+This is a stored format: see docs/ownership.md before changing it.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from capi_sync.api.core import Node
+from capi_sync.planning.keys import DOMAIN, Key, KeyType, applied_keys, value_on
+
+VERSION = 1
+
+# One annotation for each kind of request, so that it changes with the keys that it covers.
+APPLIED = Key("annotation", f"{DOMAIN}/applied")
+TAINTS = Key("annotation", f"{DOMAIN}/taints")
+ONCE = Key("annotation", f"{DOMAIN}/once")
+ANNOTATIONS = (APPLIED, TAINTS, ONCE)
+
+UNKNOWN_SOURCE = "Unknown"
+"""Holds the keys that `managedFields` shows to be ours when the ledger has lost them."""
+
+_FIELDS: dict[str, KeyType] = {"labels": "label", "annotations": "annotation", "taints": "taint"}
+_COVERS = {APPLIED: ("label", "annotation"), TAINTS: ("taint",), ONCE: tuple(_FIELDS.values())}
+
+Entries = Mapping[str, frozenset[Key]]
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    claims: Mapping[Key, str]
+    """Each key that we keep right, and its source."""
+    once: Entries
+    """Each source that has initialised this Node, and the keys that it set."""
+    damaged: tuple[Key, ...] = ()
+    too_new: bool = False
+    """A later release wrote it. Rewriting it would lose what that release recorded."""
+
+    def keys_of(self, source: str) -> list[Key]:
+        return [key for key, holder in self.claims.items() if holder == source]
+
+    def names(self, source: str) -> bool:
+        return source in self.once or source in self.claims.values()
+
+
+class _TooNew(Exception):
+    pass
+
+
+def read_ledger(node: Node) -> Ledger:
+    claims: dict[Key, str] = {}
+    once: Entries = {}
+    damaged = []
+    for annotation in ANNOTATIONS:
+        if (text := value_on(node, annotation)) is None:
+            continue
+        try:
+            entries = _parse(text, annotation)
+        except _TooNew:
+            return Ledger({}, {}, too_new=True)
+        except (ValueError, RecursionError):
+            damaged.append(annotation)
+            continue
+        if annotation == ONCE:
+            once = entries
+        else:
+            claims.update((key, source) for source, keys in entries.items() for key in keys)
+    for key in applied_keys(node).difference(claims, ANNOTATIONS):
+        claims[key] = UNKNOWN_SOURCE
+    return Ledger(claims, once, tuple(damaged))
+
+
+def render_claims(claims: Mapping[Key, str], annotation: Key) -> str | None:
+    """Return the text of `APPLIED` or `TAINTS`, or None if it has nothing to list."""
+    entries: dict[str, list[Key]] = {}
+    for key, source in claims.items():
+        if key.type in _COVERS[annotation]:
+            entries.setdefault(source, []).append(key)
+    return render(entries)
+
+
+def render(entries: Mapping[str, Iterable[Key]]) -> str | None:
+    if not entries:
+        return None
+    sources: dict[str, dict[str, list[str]]] = {}
+    for source in sorted(entries):
+        fields = sources[source] = {}
+        for key in sorted(entries[source]):
+            fields.setdefault(f"{key.type}s", []).append(key.name)
+    return json.dumps({"version": VERSION, "sources": sources}, separators=(",", ":"))
+
+
+def _parse(text: str, annotation: Key) -> Entries:
+    document = _expect(json.loads(text), dict)
+    version = _expect(document.get("version"), int)
+    if version > VERSION:
+        raise _TooNew
+    if version != VERSION:
+        raise ValueError("no such version")
+    entries = {}
+    for source, fields in _expect(document.get("sources"), dict).items():
+        keys: set[Key] = set()
+        for field, names in _expect(fields, dict).items():
+            if _FIELDS.get(field) not in _COVERS[annotation]:
+                raise ValueError("no such field")
+            keys.update(Key(_FIELDS[field], _expect(name, str)) for name in _expect(names, list))
+        if not source or not keys.isdisjoint(ANNOTATIONS):
+            raise ValueError("not written by us")
+        entries[source] = frozenset(keys)
+    return entries
+
+
+def _expect(value: object, kind: type) -> Any:
+    if type(value) is not kind:
+        raise ValueError(f"expected {kind.__name__}")
+    return value

@@ -1,0 +1,37 @@
+"""What a decision could not do, in words for a person."""
+
+from typing import NamedTuple
+
+from capi_sync.planning.decision import Decision
+from capi_sync.planning.source import State
+
+_REASONS = {
+    State.CONFLICT: "Conflict",
+    State.CONTESTED: "Contested",
+    State.REJECTED: "InvalidValue",
+    State.STALE: "Stale",
+}
+
+
+class Problem(NamedTuple):
+    reason: str
+    message: str
+    source: str = ""
+    """The source whose wish is not met, if it is one source's problem."""
+
+
+def problems_of(decision: Decision) -> list[Problem]:
+    problems = [
+        Problem("LedgerDamaged", f"{key} was unreadable, so the keys that it listed stay in place")
+        for key in decision.ledger.damaged
+    ]
+    for outcome in decision.outcomes:
+        reason = _REASONS.get(outcome.state)
+        if reason and not (outcome.state == State.STALE and outcome.old is None):
+            problems.append(Problem(reason, f"{outcome.key}: {outcome.reason}", outcome.source))
+        problems += [
+            Problem("Overridden", f"{outcome.key}: {outcome.source} comes first", source)
+            for source, value in outcome.losers
+            if value != outcome.new
+        ]
+    return problems

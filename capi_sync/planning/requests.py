@@ -1,0 +1,142 @@
+"""The fewest requests that carry out a decision, in a safe order.
+
+Taints go on first and are lifted last, so a Node never attracts Pods while it is half done.
+Each request moves its keys and their ledger entries together, so any of them may be the last.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from capi_sync.api.core import Node
+from capi_sync.planning.decision import Decision, Outcome
+from capi_sync.planning.keys import (
+    MANAGER,
+    ONCE_MANAGER,
+    Key,
+    applied_keys,
+    other_writers,
+    owners_of,
+    value_on,
+)
+from capi_sync.planning.ledger import APPLIED, ONCE, TAINTS, render, render_claims
+from capi_sync.planning.source import State
+
+Values = Mapping[Key, str | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    owned: Mapping[Key, str]
+    """Every label and annotation to own. The server deletes ours that are left out."""
+    values: Values
+    """What this changes: the same request as a patch, for a Node that refuses applies."""
+
+
+@dataclass(frozen=True, slots=True)
+class Patch:
+    values: Values
+    """None removes a key."""
+    manager: str = MANAGER
+    disown: frozenset[Key] = frozenset()
+    """Keys that stay on the Node and leave our apply entry in `managedFields`."""
+
+
+def requests_for(decision: Decision) -> list[Apply | Patch]:
+    node = decision.node
+    requests: list[Apply | Patch] = []
+    if decision.once != decision.ledger.once or ONCE in decision.ledger.damaged:
+        once = {each.key: each.new for each in decision.changes if each.state == State.ONCE}
+        if values := _differing(node, {**once, ONCE: render(decision.once)}):
+            requests.append(Patch(values, ONCE_MANAGER))
+
+    taints_on, taints_off = _taints(decision)
+    apply, last = _metadata(decision)
+    if apply is None:
+        taints_off = {**taints_on, **taints_off}
+    else:
+        requests += [Patch(taints_on), apply] if taints_on else [apply]
+    if taints_off or last.values or last.disown:
+        requests.append(Patch({**last.values, **taints_off}, disown=last.disown))
+    return requests
+
+
+def _taints(decision: Decision) -> tuple[Values, Values]:
+    node = decision.node
+    taints = [each for each in decision.outcomes if each.key.type == "taint"]
+    claims = {each.key: each.new_claim for each in taints if each.new_claim}
+    leaving = {each.key: each.old_claim for each in taints if each.old_claim and not each.new_claim}
+    final = render_claims(claims, TAINTS)
+
+    on: dict[Key, str | None] = {
+        each.key: each.new for each in taints if each.changed and each.new_claim
+    }
+    listed = value_on(node, TAINTS)
+    if on:
+        on[TAINTS] = listed = render_claims(claims | leaving, TAINTS)
+    off: dict[Key, str | None] = {
+        each.key: None for each in taints if each.changed and each.new is None
+    }
+    if final != listed:
+        off[TAINTS] = final
+    return on, off
+
+
+def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
+    node = decision.node
+    outcomes = [each for each in decision.outcomes if each.key.type != "taint"]
+    claims = {each.key: each.new_claim for each in outcomes if each.new_claim}
+    ledger = render_claims(claims, APPLIED)
+    applied = applied_keys(node)
+    leaving = [each for each in outcomes if each.old_claim and not each.new_claim]
+    removed: dict[Key, str | None] = {
+        each.key: None for each in leaving if each.changed and each.new is None
+    }
+
+    last = Patch({})
+    ledger_goes = ledger is None and value_on(node, APPLIED) is not None
+    if (ledger_goes and not _deleted_if_omitted(node, APPLIED)) or not all(
+        _omission_suffices(node, each, applied) for each in leaving
+    ):
+        # These keys go by patch. Until then the apply must keep and list them.
+        disown = frozenset(each.key for each in leaving if each.key in applied) - removed.keys()
+        last = Patch({**removed, APPLIED: ledger}, disown=frozenset(disown))
+        if not any(each.changed for each in outcomes if each.new_claim):
+            return None, last
+        claims |= {each.key: each.source for each in leaving}
+        ledger, removed, leaving = render_claims(claims, APPLIED), {}, []
+
+    owned = {}
+    for each in outcomes:
+        value = each.old if each.new is None else each.new
+        # A key that merely stays is sent again only because leaving it out would delete it.
+        sent = each.state == State.SYNCED or each.key in applied
+        if sent and each.key in claims and value is not None:
+            owned[each.key] = value
+    if ledger is not None:
+        owned[APPLIED] = ledger
+    values = _differing(node, {APPLIED: None, **removed, **owned})
+    return (Apply(owned, values) if values or leaving else None), last
+
+
+def _omission_suffices(node: Node, outcome: Outcome, applied: set[Key]) -> bool:
+    """Whether leaving a key out of the apply has the effect that the outcome asks for."""
+    if outcome.old is None:
+        return True
+    if outcome.new is None:
+        return _deleted_if_omitted(node, outcome.key)
+    return outcome.key not in applied or bool(other_writers(node, outcome.key))
+
+
+def _deleted_if_omitted(node: Node, key: Key) -> bool:
+    if [(each.manager, each.applied) for each in owners_of(node, key)] != [(MANAGER, True)]:
+        return False
+    # When the last owned key of a map goes, the server deletes the map, unowned keys included.
+    (ours,) = owners_of(node, key)
+    field = f"{key.type}s"
+    return getattr(node.metadata, field).keys() <= getattr(ours, field) or any(
+        getattr(owner, field) for owner in node.metadata.managed_fields if owner != ours
+    )
+
+
+def _differing(node: Node, values: Values) -> dict[Key, str | None]:
+    return {key: value for key, value in values.items() if value != value_on(node, key)}

@@ -1,0 +1,84 @@
+"""What one source asks of one Node."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.planning.keys import Key, invalid
+
+
+class State(StrEnum):
+    SYNCED = "synced"
+    """Ours, and to have the value that its source wants."""
+    ONCE = "once"
+    """Set once, then left alone."""
+    SHARED = "shared"
+    """Another writer's, with the value that the source wants."""
+    CONFLICT = "conflict"
+    """Another writer's, with another value."""
+    CONTESTED = "contested"
+    """Ours, but another writer keeps changing it, so repairs are backing off."""
+    REJECTED = "rejected"
+    """The source's value is invalid or missing, so the last good one stays."""
+    STALE = "stale"
+    """Ours, but its source is gone."""
+    PAUSED = "paused"
+    HELD = "held"
+    """A change to it waits for approval or for its batch."""
+    REMOVED = "removed"
+    RELEASED = "released"
+    """No longer ours, and left in place."""
+
+
+class Keep(NamedTuple):
+    """Leave a key as it is, even if a later source wants it."""
+
+    state: State
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A source that is there and fully read: it gives up its keys that it does not name here."""
+
+    name: str
+    wants: Mapping[Key, str | Keep] = field(default_factory=dict)
+    releases: frozenset[Key] = frozenset()
+    """Keys to leave in place rather than remove."""
+    overwrites: bool = False
+    """Takes a key that another writer holds."""
+    removes_shared: bool = False
+    """Removes its key even if another writer holds it too."""
+    once: bool = False
+    """Sets its keys now and never again."""
+    forgets: bool = False
+    """Is going for good, so the record that it initialised the Node goes too."""
+
+
+def source_name(obj: Object) -> str:
+    return f"{obj.resource.kind}/{obj.key}"
+
+
+def split_source_name(name: str) -> tuple[str, ObjectKey]:
+    kind, _, rest = name.partition("/")
+    namespace, _, name = rest.rpartition("/")
+    return kind, ObjectKey(namespace, name)
+
+
+_TIERS = {"Machine": 0, "MachineDeployment": 1, "MachinePool": 1, "NodeLabelPolicy": 2}
+
+
+def tier(name: str) -> int:
+    """Return a source's place in the order, as far as its name tells. Lower comes first."""
+    return _TIERS.get(name.partition("/")[0], len(_TIERS))
+
+
+def is_policy(name: str) -> bool:
+    return name.startswith("NodeLabelPolicy/")
+
+
+def checked(key: Key, value: str) -> str | Keep:
+    error = invalid(key, value)
+    return value if error is None else Keep(State.REJECTED, error)

@@ -1,0 +1,75 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.fleet import Fleet
+from tests.support.planes import Planes
+from tests.support.process import ManagerProcess
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_planes():
+    planes = Planes()
+    yield planes
+    planes.stop()
+
+
+@pytest.fixture
+def planes(shared_planes):
+    yield shared_planes
+    shared_planes.reset()
+
+
+@pytest.fixture
+def management(planes):
+    """A control plane with Cluster API's v1beta2 CRDs."""
+    return planes.management()
+
+
+@pytest.fixture
+def workload(planes):
+    """A control plane with no CRDs."""
+    return planes.get("workload")
+
+
+@pytest.fixture
+def other_workload(planes):
+    return planes.get("other-workload")
+
+
+@pytest.fixture
+def fleet(request, planes, workload):
+    """Cluster fleet/orchard, with no Machines or Nodes yet. The parameter is the CAPI version."""
+    capi = getattr(request, "param", "v1beta2")
+    return Fleet(planes.management(capi), workload, capi).create()
+
+
+@pytest.fixture
+def launch(planes):
+    """Start `capi-sync run`. It stops before the planes are reset, and must not have crashed."""
+    managers = []
+
+    def launch(kubeconfig, *flags, env=None):
+        managers.append(ManagerProcess(kubeconfig, *flags, env=env))
+        return managers[-1]
+
+    yield launch
+    for manager in managers:
+        manager.stop()
+        print(*manager.log, sep="\n")  # Shown if the test failed.
+    crashes = [line for each in managers for line in each.log if {"exception", "text"} & set(line)]
+    assert crashes == []
+
+
+@pytest.fixture
+def run(fleet, launch):
+    """Start the manager on `fleet`, and wait until its Cluster is connected."""
+
+    def run(*flags, env=None):
+        manager = launch(fleet.management.kubeconfig, *flags, env=env)
+        manager.wait_for_log("cluster connected", cluster=fleet.key)
+        return manager
+
+    return run

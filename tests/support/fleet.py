@@ -1,0 +1,205 @@
+"""A Cluster in a management plane, with its Nodes in a workload plane."""
+
+import base64
+import json
+from contextlib import contextmanager, suppress
+
+from envtest import ApiError, wait_for
+
+POOL = "node.cluster.x-k8s.io/pool"
+RACK = "node.cluster.x-k8s.io/rack"
+GATE = {"key": "capi-sync.io/uninitialized", "effect": "NoSchedule"}
+_WRITES = ("create", "update", "patch", "delete")
+
+
+class Fleet:
+    def __init__(self, management, workload, capi="v1beta2", name="orchard", namespace="fleet"):
+        self.management, self.workload = management, workload
+        self.capi, self.name, self.namespace = capi, name, namespace
+        self.key = f"{namespace}/{name}"
+
+    def create(self, *, labels=None, secret=True):
+        with suppress(ApiError):
+            self.management.api.create(
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
+            )
+        self.add("Cluster", self.name, {"paused": False}, labels=labels)
+        if secret:
+            self.set_kubeconfig(self.workload.kubeconfig.read_text())
+        return self
+
+    def set_kubeconfig(self, text, key="value"):
+        self.management.api.apply(
+            {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": f"{self.name}-kubeconfig", "namespace": self.namespace},
+                "data": {key: base64.b64encode(text.encode()).decode()},
+            }
+        )
+
+    def add(self, kind, name, spec, labels=None, annotations=None, **metadata):
+        metadata |= {"labels": labels or {}, "annotations": annotations or {}}
+        return self.management.api.create(
+            {
+                "apiVersion": f"cluster.x-k8s.io/{self.capi}",
+                "kind": kind,
+                "metadata": {"name": name, "namespace": self.namespace, **metadata},
+                "spec": spec,
+            }
+        )
+
+    def edit(self, kind, name, patch, **options):
+        return self.management.api.patch(kind, name, patch, self.namespace, **options)
+
+    def label(self, kind, name, labels):
+        return self.edit(kind, name, {"metadata": {"labels": labels}})
+
+    def annotate(self, kind, name, annotations):
+        return self.edit(kind, name, {"metadata": {"annotations": annotations}})
+
+    def delete(self, kind, name):
+        self.management.api.delete(kind, name, self.namespace)
+
+    def provider_id(self, name):
+        return f"example://{self.name}/{name}"
+
+    def _machine_spec(self):
+        reference = {"kind": "ExampleMachine", "name": "example"}
+        if self.capi == "v1beta1":
+            reference["apiVersion"] = "infrastructure.example.com/v1"
+        else:
+            reference["apiGroup"] = "infrastructure.example.com"
+        return {
+            "clusterName": self.name,
+            "bootstrap": {"dataSecretName": "bootstrap"},
+            "infrastructureRef": reference,
+        }
+
+    def add_machine(self, name, labels=None, annotations=None, *, deployment=None, **spec):
+        """Add a Machine that matches the Node of the same name."""
+        if deployment:
+            labels = {"cluster.x-k8s.io/deployment-name": deployment, **(labels or {})}
+        spec = self._machine_spec() | {"providerID": self.provider_id(name)} | spec
+        spec = {field: value for field, value in spec.items() if value is not None}
+        return self.add("Machine", name, spec, labels, annotations)
+
+    def _template(self, labels, annotations, **spec):
+        metadata = {"labels": {"group": "any", **(labels or {})}, "annotations": annotations or {}}
+        return {"metadata": metadata, "spec": self._machine_spec() | spec}
+
+    def add_deployment(self, name, labels=None, annotations=None, **machine_spec):
+        spec = {
+            "clusterName": self.name,
+            "replicas": 0,
+            "selector": {"matchLabels": {"group": "any"}},
+            "template": self._template(labels, annotations, **machine_spec),
+        }
+        return self.add("MachineDeployment", name, spec)
+
+    def add_pool(self, name, labels, nodes=()):
+        spec = {
+            "clusterName": self.name,
+            "providerIDList": [self.provider_id(node) for node in nodes],
+            "template": self._template(labels, None),
+        }
+        return self.add("MachinePool", name, spec)
+
+    def label_template(self, name, labels, kind="MachineDeployment"):
+        self.edit(kind, name, {"spec": {"template": {"metadata": {"labels": labels}}}})
+
+    def add_node(self, name, labels=None, annotations=None, *, status=None, **spec):
+        spec = {"providerID": self.provider_id(name)} | spec
+        metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec}
+        return self.workload.api.create(node | {"status": status or {}}, manager="kubelet")
+
+    def add_pair(self, name, labels=None, **machine):
+        self.add_node(name, {"kubernetes.io/hostname": name})
+        self.add_machine(name, labels, **machine)
+
+    def node(self, name):
+        return self.workload.api.get("Node", name)
+
+    def edit_node(self, name, patch, manager="kubectl-label", **options):
+        return self.workload.api.patch("Node", name, patch, manager=manager, **options)
+
+    def label_node(self, name, labels, manager="kubectl-label"):
+        return self.edit_node(name, {"metadata": {"labels": labels}}, manager)
+
+    def annotate_node(self, name, annotations):
+        return self.edit_node(name, {"metadata": {"annotations": annotations}}, "kubectl-annotate")
+
+    def labels(self, name):
+        return labels_of(self.node(name))
+
+    def annotations(self, name):
+        return self.node(name)["metadata"].get("annotations", {})
+
+    def taints(self, name):
+        return taints_of(self.node(name))
+
+    def ledger(self, name, annotation="applied"):
+        text = self.annotations(name).get(f"capi-sync.io/{annotation}")
+        return json.loads(text)["sources"] if text else {}
+
+    def owners(self, name, label):
+        return {
+            (entry["manager"], entry["operation"])
+            for entry in self.node(name)["metadata"].get("managedFields", [])
+            if f"f:{label}" in entry["fieldsV1"].get("f:metadata", {}).get("f:labels", {})
+        }
+
+    def wait_for_labels(self, name, wanted):
+        """Wait until each label has its value, or is absent for None."""
+        wait_until_equal(lambda: {key: self.labels(name).get(key) for key in wanted}, wanted)
+
+    def wait_for_taints(self, name, wanted):
+        wait_until_equal(lambda: self.taints(name), wanted)
+
+    def node_writes(self):
+        return [
+            event
+            for event in self.workload.audit_log()
+            if event.resource == "nodes"
+            and event.verb in _WRITES
+            and event.user_agent.startswith("capi-sync")
+        ]
+
+    @contextmanager
+    def no_writes(self, name=None):
+        def writes():
+            return [write for write in self.node_writes() if name in (None, write.name)]
+
+        before = writes()
+        yield
+        assert writes() == before
+
+    def wait_for_event(self, reason, plane=None):
+        def found():
+            events = (plane or self.management).api.list("events.k8s.io/v1/Event")
+            return [event for event in events if event["reason"] == reason]
+
+        return wait_for(found, message=f"an Event with reason {reason}")[0]
+
+
+def labels_of(node):
+    return node["metadata"].get("labels", {})
+
+
+def taints_of(node):
+    """A Node's taints as {"key:Effect": value}, without the one that admission adds."""
+    return {
+        f"{taint['key']}:{taint['effect']}": taint.get("value", "")
+        for taint in node["spec"].get("taints", [])
+        if taint["key"] != "node.kubernetes.io/not-ready"
+    }
+
+
+def wait_until_equal(read, wanted, timeout=30):
+    def equal():
+        found = read()
+        assert found == wanted, f"wanted {wanted}, found {found}"
+        return True
+
+    wait_for(equal, timeout=timeout)

@@ -1,0 +1,115 @@
+"""capi-sync as a user runs it: a process, seen through its log and its metrics."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import urllib.request
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from envtest import wait_for
+
+COMMAND = [sys.executable, "-m", "capi_sync"]
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def environment(**variables):
+    """The caller's variables, without any that could point at a cluster or change a setting."""
+    ambient = ("CAPI_SYNC_", "KUBE", "FORCE_COLOR", "NO_COLOR", "GITHUB_ACTIONS")
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(ambient)}
+    return clean | {"KUBECONFIG": "/nonexistent/kubeconfig", "COLUMNS": "200"} | variables
+
+
+def capi_sync(*args, input="", env=None, timeout=120):
+    return subprocess.run(
+        [*COMMAND, *map(str, args)],
+        input=input,
+        capture_output=True,
+        text=True,
+        env=environment(**env or {}),
+        timeout=timeout,
+    )
+
+
+def http_get(url):
+    with _DIRECT.open(url, timeout=10) as response:
+        return response.read().decode()
+
+
+class ManagerProcess:
+    def __init__(self, kubeconfig, *flags, env=None):
+        self.log = []
+        self.process = subprocess.Popen(
+            [
+                *COMMAND,
+                "run",
+                f"--kubeconfig={kubeconfig}",
+                "--metrics-bind-address=127.0.0.1:0",
+                "--health-probe-bind-address=0",
+                *map(str, flags),
+            ],
+            stderr=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
+            text=True,
+            env=environment(**env or {}),
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with self.process.stderr as lines:
+            for line in lines:
+                self.log.append(json.loads(line) if line[0] == "{" else {"text": line})
+
+    def logged(self, event=None, **fields):
+        wanted = (fields | {"event": event} if event else fields).items()
+        return [line for line in list(self.log) if wanted <= line.items()]
+
+    def wait_for_log(self, event=None, **fields):
+        def found():
+            if not (lines := self.logged(event, **fields)) and not self._reader.is_alive():
+                raise RuntimeError(f"the manager exited: {self.log[-3:]}")
+            return lines
+
+        return wait_for(found, message=f"the log line {event or ''} {fields}")[-1]
+
+    def samples(self):
+        text = http_get(f"http://{self.wait_for_log('serving metrics')['address']}/metrics")
+        return [each for family in text_string_to_metric_families(text) for each in family.samples]
+
+    def metric(self, name, samples=None, **labels):
+        return sum(
+            sample.value
+            for sample in samples or self.samples()
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    def reconciles(self):
+        return self.metric("controller_runtime_reconcile_total", controller="nodes")
+
+    def wait_until_idle(self, after=0):
+        """Wait until more than `after` Nodes have been reconciled and no key is queued."""
+
+        def idle():
+            samples = self.samples()
+
+            def value(name):
+                return self.metric(name, samples, controller="nodes")
+
+            assert value("controller_runtime_reconcile_total") > after
+            assert value("workqueue_adds_total") == value("controller_runtime_reconcile_total")
+            return True
+
+        wait_for(idle, message="an idle manager")
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process.poll() is None:
+            self.process.send_signal(how)
+        try:
+            return self.process.wait(timeout=40)
+        finally:
+            self.process.kill()
+            self._reader.join()
