@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -11,8 +11,9 @@ from structlog.typing import EventDict, Processor
 from capi_sync.cli.errors import printable
 
 
-def configure_logs(log_format: str | None, level: str) -> None:
-    terminal = sys.stderr.isatty()
+def configure_logs(log_format: str | None, level: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stderr
+    terminal = stream.isatty()
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
@@ -30,7 +31,7 @@ def configure_logs(log_format: str | None, level: str) -> None:
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(stream),
         cache_logger_on_first_use=True,
     )
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from capi_sync.cli.demo.command import demo
 from capi_sync.cli.run import run
 
 app = typer.Typer(
@@ -13,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run,):
+for command in (demo, run):
     app.command()(command)
 
 

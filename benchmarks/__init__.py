@@ -1,0 +1,1 @@
+"""Benchmarks on real control planes. Run one with `python -m benchmarks.NAME`."""

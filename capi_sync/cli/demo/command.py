@@ -1,0 +1,23 @@
+"""The demo's command line."""
+
+from typing import Annotated
+
+import typer
+
+from capi_sync.cli.errors import CommandError, one_message
+
+
+def demo(
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Stay up afterwards, and print kubeconfigs to play with.")
+    ] = False,
+) -> None:
+    """Start real control planes, build a small fleet, and show capi-sync at work."""
+    with one_message():
+        try:
+            from capi_sync.cli.demo.show import show
+        except ModuleNotFoundError as error:
+            raise CommandError(
+                f"the demo needs {error.name}. Install it with: pip install 'capi-sync[envtest]'"
+            ) from None
+        show(keep=keep)

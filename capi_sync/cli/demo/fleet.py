@@ -1,0 +1,82 @@
+"""The demo's fleet: one management and two workload control planes."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
+from capi_sync.api.stand_ins import cluster_api_crds
+from envtest import Environment
+
+NAMESPACE = "fleet"
+POOL = f"node.{GROUP}/pool"
+
+NODES = {"eu-gpu-1": ("eu", "gpu"), "eu-gpu-2": ("eu", "gpu"), "us-web-1": ("us", "web")}
+"""Each Node's Cluster and pool. Its Machine has the same name."""
+
+
+@dataclass(frozen=True)
+class Fleet:
+    management: Environment
+    workloads: Mapping[str, Environment]
+
+    def node(self, name: str) -> dict[str, Any]:
+        return self.workloads[NODES[name][0]].api.get("Node", name)
+
+    def label_node(self, name: str, labels: Mapping[str, str | None]) -> None:
+        patch = {"metadata": {"labels": labels}}
+        self.workloads[NODES[name][0]].api.patch("Node", name, patch, manager="kubectl-label")
+
+    def edit(self, kind: str, name: str, patch: dict[str, Any]) -> None:
+        self.management.api.patch(kind, name, patch, NAMESPACE)
+
+    def add(
+        self,
+        kind: str,
+        name: str,
+        labels: Mapping[str, str] | None = None,
+        api_version: str = f"{GROUP}/v1beta2",
+        **fields: Any,
+    ) -> None:
+        metadata = {"name": name, "namespace": NAMESPACE, "labels": labels or {}}
+        self.management.api.apply(
+            {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+        )
+
+
+@contextmanager
+def running_fleet() -> Iterator[Fleet]:
+    fleet = Fleet(Environment(), {"eu": Environment(), "us": Environment()})
+    planes = [fleet.management, *fleet.workloads.values()]
+    with ExitStack() as stack:
+        for plane in planes:
+            stack.callback(plane.stop)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Environment.start, planes))
+        _populate(fleet)
+        yield fleet
+
+
+def _populate(fleet: Fleet) -> None:
+    management = fleet.management
+    management.install_crds(*cluster_api_crds())
+    management.api.create(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
+    )
+    for cluster, plane in fleet.workloads.items():
+        fleet.add("Cluster", cluster, {"region": cluster}, spec={"paused": False})
+        kubeconfig = base64.b64encode(plane.kubeconfig.read_bytes()).decode()
+        fleet.add("Secret", f"{cluster}-kubeconfig", api_version="v1", data={"value": kubeconfig})
+
+    for name, (cluster, pool) in NODES.items():
+        deployment, provider_id = f"{cluster}-{pool}", f"demo://{name}"
+        fleet.add("MachineDeployment", deployment, spec={"clusterName": cluster})
+        spec = {"clusterName": cluster, "providerID": provider_id, "failureDomain": f"{cluster}-a"}
+        fleet.add("Machine", name, {DEPLOYMENT_NAME_LABEL: deployment, POOL: pool}, spec=spec)
+        node = {"metadata": {"name": name}, "spec": {"providerID": provider_id}}
+        fleet.workloads[cluster].api.create(
+            {"apiVersion": "v1", "kind": "Node", **node}, manager="kubelet"
+        )

@@ -1,0 +1,131 @@
+"""Runs the real manager on the demo's fleet, and shows and checks each step."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.table import Table
+from rich.text import Text
+
+from capi_sync.api.core import Node
+from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, Fleet, running_fleet
+from capi_sync.cli.demo.story import STEPS, Step
+from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
+from capi_sync.cli.logs import configure_logs
+from capi_sync.cli.terminal import console, table, text
+from capi_sync.controllers.settings import Settings
+from capi_sync.controllers.setup import build_manager
+from capi_sync.kube.kubeconfig import find_kubeconfig
+from capi_sync.planning.keys import Key, owners_of
+from envtest import EnvtestError, wait_for
+
+_Expected = dict[str, dict[str, str]]
+
+
+def show(*, keep: bool) -> None:
+    out = console()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    out.print("Starting three real control planes: one for management, two for workloads.\n")
+    try:
+        with running_fleet() as fleet:
+            log = fleet.management.kubeconfig.with_name("capi-sync.log")
+            with _running_manager(fleet, log) as manager:
+                expected: _Expected = {name: {} for name in NODES}
+                for number, step in enumerate(STEPS, 1):
+                    out.print(text(f"{number}. {step.title}", "bold"))
+                    out.print(step.action, end="\n\n")
+                    step.act(fleet)
+                    nodes = _check(fleet, step, expected, manager, log)
+                    out.print(_table(nodes, step))
+                    out.print()
+                out.print(text(f"All {len(STEPS)} steps passed.", "bold green"))
+                if keep:
+                    _stay_up(fleet, log, manager)
+    except EnvtestError as error:
+        raise CommandError(" ".join(str(error).split())) from None
+
+
+@contextmanager
+def _running_manager(fleet: Fleet, log: Path) -> Iterator[Future[None]]:
+    """Run the manager in a thread, so that it cannot outlive the demo."""
+    # Built without validation, which would read the user's CAPI_SYNC_* variables.
+    settings = Settings.model_construct(metrics_bind_address=None, health_probe_bind_address=None)
+    done = threading.Event()
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        manager = build_manager(find_kubeconfig(fleet.management.kubeconfig), settings)
+        asyncio.get_running_loop().run_in_executor(None, done.wait).add_done_callback(
+            lambda _: stop.set()
+        )
+        try:
+            await manager.run(stop)
+        finally:
+            done.set()
+
+    with log.open("w") as stream, ThreadPoolExecutor(1) as thread:
+        configure_logs("text", "info", stream)
+        try:
+            yield thread.submit(asyncio.run, run())
+        finally:
+            done.set()
+
+
+def _check(
+    fleet: Fleet, step: Step, expected: _Expected, manager: Future[None], log: Path
+) -> list[Node]:
+    for name, changes in step.expect.items():
+        merged = {**expected[name], **changes}
+        expected[name] = {key: value for key, value in merged.items() if value is not None}
+    found: _Expected = {}
+
+    def converged() -> list[Node]:
+        if manager.done():
+            manager.result()
+        nodes = [Node.model_validate(fleet.node(name)) for name in NODES]
+        found.update({node.metadata.name: dict(node.metadata.labels) for node in nodes})
+        return nodes if found == expected else []
+
+    try:
+        return wait_for(converged)
+    except TimeoutError:
+        console(stderr=True).print(log.read_text())
+        raise CommandError(
+            f"step {step.title!r} failed: expected {expected}, found {found}", CHANGES_OR_INVALID
+        ) from None
+
+
+def _table(nodes: list[Node], step: Step) -> Table:
+    grid = table("Cluster", "Node", "Label", "Written by", "")
+    for node in nodes:
+        name, labels = node.metadata.name, node.metadata.labels
+        touched = step.expect.get(name, {})
+        where = [NODES[name][0], name]
+        for key in sorted(labels.keys() | touched.keys()):
+            style = "dim" if key not in touched else "green" if key in labels else "red strike"
+            label = text(f"{key}={labels[key]}" if key in labels else key, style)
+            managers = ", ".join(owner.manager for owner in owners_of(node, Key("label", key)))
+            mark = "" if key not in touched else "<-" if key in labels else "gone"
+            grid.add_row(*where, label, managers, Text(mark, "bold"))
+            where = ["", ""]
+    return grid
+
+
+def _stay_up(fleet: Fleet, log: Path, manager: Future[None]) -> None:
+    lines = [
+        "",
+        "The fleet and the manager stay up until Ctrl-C. In another terminal:",
+        "",
+        f"  export KUBECONFIG={fleet.management.kubeconfig}",
+        *(f"  {name.upper()}={plane.kubeconfig}" for name, plane in fleet.workloads.items()),
+        f"  kubectl -n {NAMESPACE} label machine eu-gpu-1 --overwrite {POOL}=mine",
+        "  kubectl --kubeconfig $EU get nodes --show-labels",
+        f"  tail -f {log}",
+    ]
+    with suppress(KeyboardInterrupt):
+        console().print("\n".join(lines), soft_wrap=True)
+        manager.result()
