@@ -6,7 +6,7 @@ import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from capi_sync.kube.errors import KubeconfigError
 from capi_sync.kube.exec_plugin import run_plugin
@@ -49,6 +49,9 @@ class Credentials:
 
     async def _load(self) -> tuple[Credential, float]:
         origin, user = self._config.origin, self._config.user
+        if urlsplit(self._config.cluster.server).scheme != "https":
+            # As with kubectl: plain HTTP suits `kubectl proxy`, and would expose a credential.
+            user = User(**{name: value for name, value in user if name.startswith("as_")})
         certificate = read_pem(
             origin, "client-certificate", user.client_certificate_data, user.client_certificate
         )
@@ -74,8 +77,8 @@ class Credentials:
                 lifetime = 0.9 * (status.expiration_timestamp.timestamp() - time.time())
 
         headers = _impersonation(user)
-        if token:
-            headers.append(("Authorization", f"Bearer {token.strip()}"))
+        if token := token.strip():
+            headers.append(("Authorization", f"Bearer {token}"))
         elif user.username:
             basic = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
             headers.append(("Authorization", f"Basic {basic}"))

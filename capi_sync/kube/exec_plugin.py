@@ -58,7 +58,9 @@ async def run_plugin(plugin: Exec, config: Kubeconfig) -> ExecStatus:
     try:
         output, complaint = await asyncio.wait_for(process.communicate(), timeout)
     except TimeoutError:
-        raise KubeconfigError(f"{failed} gave no answer in {timeout:.0f}s") from None
+        raise KubeconfigError(
+            f"{failed} gave no answer in {timeout:.0f}s. Run it by hand to see why"
+        ) from None
     finally:
         if process.returncode is None:
             with suppress(ProcessLookupError):
@@ -72,9 +74,12 @@ async def run_plugin(plugin: Exec, config: Kubeconfig) -> ExecStatus:
         )
     with suppress(ValidationError):
         status = _ExecCredential.model_validate_json(output).status
-        if status.token or (status.client_certificate_data and status.client_key_data):
+        if status.token.strip() or (status.client_certificate_data and status.client_key_data):
             return status
-    raise KubeconfigError(f"{failed} printed no ExecCredential with a token or a certificate")
+    raise KubeconfigError(
+        f"{failed} printed no ExecCredential with a token or a certificate. "
+        "Run it by hand to see what it prints"
+    )
 
 
 def _request(plugin: Exec, config: Kubeconfig, interactive: bool) -> dict[str, Any]:

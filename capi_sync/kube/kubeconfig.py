@@ -5,6 +5,7 @@ in its errors and leaves keys on disk, so only its transport is used.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +16,17 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from capi_sync.kube.errors import KubeconfigError, describe
+from capi_sync.kube.safe_yaml import TooManyValues, first_document
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 MAX_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000
+MAX_SECRET_VALUES = 5000
+"""Parsing blocks the event loop, so one cluster's Secret may take only a moment."""
 
 _T = TypeVar("_T")
 _Hidden = Annotated[_T, Field(repr=False)]
+_Path = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
 class _Section(BaseModel):
@@ -43,7 +49,7 @@ class _Section(BaseModel):
 
 class Server(_Section):
     server: str = ""
-    certificate_authority: str = ""
+    certificate_authority: _Path = ""
     certificate_authority_data: _Hidden[str] = ""
     insecure_skip_tls_verify: bool = False
     tls_server_name: str = ""
@@ -72,12 +78,12 @@ class AuthProvider(_Section):
 
 
 class User(_Section):
-    client_certificate: str = ""
+    client_certificate: _Path = ""
     client_certificate_data: _Hidden[str] = ""
-    client_key: str = ""
+    client_key: _Path = ""
     client_key_data: _Hidden[str] = ""
     token: _Hidden[str] = ""
-    token_file: str = Field(default="", alias="tokenFile")
+    token_file: _Path = Field(default="", alias="tokenFile")
     username: str = ""
     password: _Hidden[str] = ""
     exec: Exec | None = None
@@ -127,10 +133,10 @@ def find_kubeconfig(
 ) -> Kubeconfig:
     """Read `path`, else the files in KUBECONFIG, else ~/.kube/config, else the Pod's account."""
     if path is not None:
-        paths = [path.expanduser()]
+        paths = [_expanded(path)]
     else:
         listed = [Path(item) for item in environ.get("KUBECONFIG", "").split(os.pathsep) if item]
-        candidates = listed or [Path(environ.get("HOME") or Path.home(), ".kube", "config")]
+        candidates = listed or [_expanded(Path(environ.get("HOME") or "~", ".kube", "config"))]
         paths = [candidate for candidate in candidates if os.path.exists(candidate)]  # noqa: PTH110
         if not paths:
             if not listed and not context and environ.get("KUBERNETES_SERVICE_HOST"):
@@ -149,7 +155,7 @@ def parse_kubeconfig(content: bytes, origin: str, *, trusted: bool) -> Kubeconfi
     Unless it is trusted it may not run a plugin or name a file: whoever can write the Secret
     could otherwise run commands here, or have our own token sent to their server.
     """
-    config = _select([(_parse(content, origin), Path.cwd())], None, origin)
+    config = _select([(_parse(content, origin, MAX_SECRET_VALUES), Path.cwd())], None, origin)
     user = config.user
     local = {
         "exec": user.exec,
@@ -167,6 +173,27 @@ def parse_kubeconfig(content: bytes, origin: str, *, trusted: bool) -> Kubeconfi
     return config
 
 
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        reachable = parts.scheme in ("http", "https") and parts.port != 0
+    except ValueError:
+        return False
+    return reachable and url.isprintable() and _is_host(parts.hostname or "")
+
+
+def _is_host(name: str) -> bool:
+    try:
+        return bool(re.fullmatch(rb"[\w.:%-]+", name.encode("idna")))
+    except UnicodeError:
+        return False
+
+
+def _expanded(path: Path) -> Path:
+    # Path.expanduser raises for a user with no home, as in many containers.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
@@ -178,15 +205,15 @@ def _read(path: Path) -> bytes:
         ) from None
 
 
-def _parse(content: bytes, origin: str) -> _File:
+def _parse(content: bytes, origin: str, max_values: int = MAX_VALUES) -> _File:
     remedy = "Fix it, or get a new one from the cluster's provider"
     if len(content) > MAX_BYTES:
         raise KubeconfigError(f"{origin} is larger than {MAX_BYTES // 2**20} MiB. {remedy}")
     try:
-        document: object = next(
-            (item for item in yaml.safe_load_all(content) if item is not None), {}
-        )
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        document = first_document(content, max_values=max_values) or {}
+    except TooManyValues:
+        raise KubeconfigError(f"{origin} holds more than {max_values} values. {remedy}") from None
+    except (yaml.YAMLError, RecursionError, LookupError, TypeError, ValueError) as error:
         # The parser's own message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
@@ -229,7 +256,18 @@ def _select(files: Sequence[tuple[_File, Path]], name: str | None, origin: str) 
         if user.exec and os.sep in user.exec.command:
             user = user.model_copy(update={"exec": _absolute(user.exec, base, "command")})
     cluster = cluster.model_copy(update={"server": _url(cluster.server, origin)})
+    _check_tls(cluster, origin)
     return Kubeconfig(origin, cluster, user, context.namespace)
+
+
+def _check_tls(cluster: Server, origin: str) -> None:
+    if cluster.tls_server_name and not _is_host(cluster.tls_server_name):
+        raise KubeconfigError(f"{origin}: tls-server-name is not a host name. Fix it, or remove it")
+    authority = cluster.certificate_authority or cluster.certificate_authority_data
+    if authority and cluster.insecure_skip_tls_verify:
+        raise KubeconfigError(
+            f"{origin} has both a certificate-authority and insecure-skip-tls-verify. Remove one"
+        )
 
 
 _SectionT = TypeVar("_SectionT", bound=_Section)
@@ -241,13 +279,10 @@ def _absolute(section: _SectionT, base: Path, *fields: str) -> _SectionT:
 
 
 def _url(server: str, origin: str) -> str:
+    server = server.strip()
     url = server if "://" in server else f"https://{server}"
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or "@" in parts.netloc:
+    # After ? or #, the path of every request would be ignored.
+    if not is_http_url(url) or "@" in urlsplit(url).netloc or "?" in url or "#" in url:
         raise KubeconfigError(f"{origin} has no usable server. Write it as https://HOST:PORT")
     return url.rstrip("/")
 
