@@ -1,6 +1,7 @@
 """Turning the API server's JSON into models, so that one bad object spoils only itself."""
 
 import json
+import re
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,9 @@ from capi_sync.api.meta import Identity, Model, Object, ObjectKey, ObjectT
 from capi_sync.kube.errors import Unreadable, describe, status_error
 
 MAX_LINE_BYTES = 64 * 2**20
+MAX_DEPTH = 100
+
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 
 _T = TypeVar("_T")
 
@@ -132,11 +136,31 @@ def _item(model: type[ObjectT], item: object) -> ObjectT | Unparsable:
 
 
 def _loads(body: bytes, operation: str) -> object:
-    # Unlike pydantic's parser, this one copes with a deeply nested field that nothing reads.
     try:
-        return json.loads(body)
+        try:
+            return json.loads(body)
+        except RecursionError:
+            return json.loads(_shallow(body))
     except (ValueError, RecursionError):
         raise Unreadable(f"cannot {operation}: the answer is not readable JSON") from None
+
+
+def _shallow(body: bytes) -> bytes:
+    """Replace with null whatever is nested too deep for any model to read.
+
+    The server stores free-form fields ten times deeper than Python parses.
+    """
+    kept, start, depth = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(body):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == MAX_DEPTH:
+                kept += [body[start : token.start()], b"null"]
+        elif token[0] in (b"]", b"}"):
+            if depth == MAX_DEPTH:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, body[start:]])
 
 
 def _unreadable(operation: str, error: ValidationError) -> Unreadable:

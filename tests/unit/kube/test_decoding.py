@@ -1,0 +1,33 @@
+import json
+
+import pytest
+
+from capi_sync.api.core import Node
+from capi_sync.kube.decoding import decode_event, decode_page, split_lines
+from capi_sync.kube.errors import Unreadable
+
+
+@pytest.mark.parametrize("depth", [300, 9000])
+def test_a_deeply_nested_field_spoils_nothing(depth):
+    labels = {"text": '\\"[[{'}
+    metadata = json.dumps({"name": "a", "resourceVersion": "1", "labels": labels})
+    item = f'{{"status": {"[" * depth}"]"{"]" * depth}, "metadata": {metadata}}}'
+    body = f'{{"metadata": {metadata}, "items": [{item}, {item}]}}'.encode()
+    line = f'{{"type": "ADDED", "object": {item}}}'.encode()
+    nodes = [*decode_page(Node, body, "list").items, decode_event(Node, line, "watch").object]
+    assert [node.metadata.labels for node in nodes] == [labels] * 3
+
+
+@pytest.mark.parametrize("body", [b"", b"<html>", b"[]", b"{}", b"\xff", b"[" * 5000])
+def test_an_answer_from_something_else_is_unreadable(body):
+    for decode in (decode_page, decode_event):
+        with pytest.raises(Unreadable, match="cannot read: "):
+            decode(Node, body, "read")
+
+
+async def test_lines_are_whole_and_an_unfinished_one_is_dropped():
+    async def chunks():
+        for chunk in (b"on", b"e\n\ntwo\nth", b"ree", b"\nfo"):
+            yield chunk
+
+    assert [line async for line in split_lines(chunks(), "watch")] == [b"one", b"two", b"three"]
