@@ -116,6 +116,11 @@ def response_error(operation: str, code: int, body: bytes, retry_after: str | No
     return status_error(operation, code, status, _seconds(retry_after))
 
 
+def retry_after(error: BaseException | None) -> float:
+    """Return the seconds that the server asked for, but never so many that nothing retries."""
+    return min(error.retry_after or 0, 1000.0) if isinstance(error, ApiError) else 0
+
+
 def describe(error: ValidationError) -> str:
     """Say where a document is wrong without quoting it, since it may hold a credential."""
     first = error.errors(include_input=False, include_url=False)[0]

@@ -1,43 +1,42 @@
 """HTTP to one API server: authentication, rate limits, bounded retries and typed errors."""
 
 import asyncio
-import ipaddress
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, cast
 from urllib.parse import urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
-from kubernetes.aio.client import ApiClient, Configuration
 from multidict import CIMultiDict
 from tenacity import (
     AsyncRetrying,
     RetryCallState,
     retry_if_exception,
     stop_after_attempt,
-    wait_exponential_jitter,
+    wait_exponential,
+    wait_random,
 )
 
-from capi_sync.kube.credentials import Credential, Credentials
+from capi_sync.kube.credentials import Credentials
 from capi_sync.kube.errors import (
     ApiError,
     KubeconfigError,
     Unreachable,
     Untrusted,
     response_error,
+    retry_after,
 )
-from capi_sync.kube.kubeconfig import Kubeconfig, Server
-from capi_sync.kube.tls import ssl_context
+from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.kube.sessions import Redirected, Sessions
 
 USER_AGENT = f"capi-sync/{version('capi-sync')}"
 MAX_RETRY_AFTER = 30.0
+"""A longer Retry-After is raised, for the caller to honour without holding a worker."""
 
-_backoff = wait_exponential_jitter(0.1, max=2, jitter=0.1)
+_backoff = wait_exponential(multiplier=0.1, max=2) + wait_random(0, 0.1)
 
 
 @dataclass(frozen=True)
@@ -62,17 +61,20 @@ class Request:
     content_type: str = "application/json"
     accept: str = "application/json"
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether it does no harm to send this again after it may have taken effect."""
+        return self.method != "POST" and self.content_type != "application/json-patch+json"
+
 
 class Transport:
     def __init__(self, config: Kubeconfig, options: ClientOptions) -> None:
         self.config = config
         self.options = options
         self._host = urlsplit(config.cluster.server).netloc
-        self._proxy = _proxy(config)
         self._credentials = Credentials(config)
-        self._api: ApiClient | None = None
-        self._certificate = b""
-        self._closed = False
+        self._sessions = Sessions(config)
+        self._responses: set[aiohttp.ClientResponse] = set()
         self._next_slot = 0.0
 
     async def send(
@@ -88,7 +90,9 @@ class Transport:
                 return await response.read()
 
         retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda error: _transient(error, request.method)),
+            retry=retry_if_exception(
+                lambda error: not self._sessions.closed and _transient(error, request)
+            ),
             stop=stop_after_attempt(attempts or self.options.attempts),
             wait=_wait,
             reraise=True,
@@ -101,15 +105,17 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Make one attempt, and yield a successful response with its body unread."""
         with self._typed_errors(request):
-            response = await self._start(request, timeout)
-            if response.status == 401 and self._credentials.renewable:
-                response.close()
-                response = await self._start(request, timeout)
-            async with response:
+            async with AsyncExitStack() as stack:
+                sent_with = self._credentials
+                response = await self._start(request, timeout, stack)
+                renewed = sent_with.renewable or sent_with is not self._credentials
+                if response.status == 401 and renewed:
+                    await stack.aclose()
+                    response = await self._start(request, timeout, stack)
                 if response.status >= 300:
                     body = await response.read()
-                    retry_after = response.headers.get("Retry-After")
-                    raise response_error(request.operation, response.status, body, retry_after)
+                    asked = response.headers.get("Retry-After")
+                    raise response_error(request.operation, response.status, body, asked)
                 yield response
 
     def authenticate(self, config: Kubeconfig) -> None:
@@ -117,16 +123,26 @@ class Transport:
         self.config, self._credentials = config, Credentials(config)
 
     async def close(self) -> None:
-        self._closed = True
-        if self._api is not None:
-            await self._api.rest_client.close()
+        """Close every connection. The requests in flight fail at once."""
+        # Closing a pool does not wake those that are reading a body.
+        for response in self._responses:
+            response.close()
+        await self._sessions.close()
 
     async def _start(
-        self, request: Request, timeout: aiohttp.ClientTimeout
+        self, request: Request, timeout: aiohttp.ClientTimeout, stack: AsyncExitStack
     ) -> aiohttp.ClientResponse:
         await self._throttle()
-        credential = await self._credentials.get()
-        api = await self._session(credential)
+        credentials = self._credentials
+        credential = await credentials.get()
+        try:
+            api = await stack.enter_async_context(
+                self._sessions.use(self.config, credential.certificate_and_key)
+            )
+        except KubeconfigError:
+            # The files may have been read between the rotation of the certificate and of its key.
+            credentials.reject(credential)
+            raise
         headers = CIMultiDict(credential.headers)
         headers.update(
             {
@@ -142,25 +158,22 @@ class Transport:
                 request.method, url, headers, request.body, _request_timeout=timeout
             )
             code = str(reply.status)
+        except Redirected as redirect:
+            code = str(redirect.status)
+            message = (
+                f"{self.config.cluster.server} answers with a redirect, which is not followed. "
+                f"Put the API server's own address in {self.config.origin}"
+            )
+            raise ApiError(request.operation, redirect.status, {"message": message}) from None
         finally:
             if self.options.observe:
                 self.options.observe(code, request.method, self._host)
         if reply.status == 401:
-            self._credentials.reject(credential)
-        return cast(aiohttp.ClientResponse, reply.response)
-
-    async def _session(self, credential: Credential) -> ApiClient:
-        if self._closed:
-            raise aiohttp.ClientConnectionError("the client is closed")
-        if self._api is not None and self._certificate == credential.certificate_and_key:
-            return self._api
-        context = ssl_context(self.config, credential.certificate_and_key)
-        previous, self._certificate = self._api, credential.certificate_and_key
-        self._api = api = _api_client(self.config.cluster, self._proxy, context)
-        if previous is not None:
-            # Open connections would go on presenting the old certificate.
-            await previous.rest_client.close()
-        return api
+            credentials.reject(credential)
+        response = await stack.enter_async_context(cast(aiohttp.ClientResponse, reply.response))
+        self._responses.add(response)
+        stack.callback(self._responses.discard, response)
+        return response
 
     async def _throttle(self) -> None:
         if qps := self.options.qps:
@@ -187,37 +200,6 @@ class Transport:
             ) from None
 
 
-def _api_client(server: Server, proxy: str | None, context: ssl.SSLContext) -> ApiClient:
-    configuration = Configuration(host=server.server)
-    # trust_env looks up netrc and proxies in a thread on every request, doubling its cost.
-    configuration.client_session_kwargs = {"trust_env": False, "read_bufsize": 2**16}
-    # Workers bound the requests. A pool limit would only let watches starve them.
-    configuration.connection_pool_maxsize = 0
-    configuration.tls_server_name = server.tls_server_name or None
-    configuration.proxy = proxy
-    # Any authority keeps the client from loading the system's, for a context that is replaced.
-    configuration.ca_cert_data = next(iter(context.get_ca_certs(binary_form=True)), None)
-    api = ApiClient(configuration)
-    api.rest_client.ssl_context = context
-    return api
-
-
-def _proxy(config: Kubeconfig) -> str | None:
-    url = urlsplit(config.cluster.server)
-    proxy = config.cluster.proxy_url
-    if not proxy and not _loopback(url.hostname or "") and not proxy_bypass(url.netloc):
-        proxy = getproxies_environment().get(url.scheme, "")
-    if proxy.startswith("socks"):
-        raise KubeconfigError(f"{config.origin}: a SOCKS proxy is not supported. Use an HTTP proxy")
-    return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-
-
-def _loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
 def _cause(error: BaseException) -> str:
     # Never str(error): aiohttp quotes URLs, and a proxy's may hold a password.
     if isinstance(error, TimeoutError):
@@ -231,14 +213,14 @@ def _cause(error: BaseException) -> str:
     return getattr(error, "strerror", None) or "connection lost"
 
 
-def _transient(error: BaseException, method: str) -> bool:
-    if isinstance(error, ApiError):
-        return error.retry_after is not None or error.code in (429, 502, 503, 504)
-    # A create whose answer was lost may have happened.
-    return type(error) is Unreachable and method != "POST"
+def _transient(error: BaseException, request: Request) -> bool:
+    if not isinstance(error, ApiError):
+        return type(error) is Unreachable and request.repeatable
+    if error.retry_after is not None:
+        return error.retry_after <= MAX_RETRY_AFTER
+    # A gateway that fails may have passed the request on.
+    return error.code == 429 or (error.code in (502, 503, 504) and request.repeatable)
 
 
 def _wait(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    asked = error.retry_after if isinstance(error, ApiError) else None
-    return min(asked or 0, MAX_RETRY_AFTER) + _backoff(state)
+    return retry_after(state.outcome.exception() if state.outcome else None) + _backoff(state)
