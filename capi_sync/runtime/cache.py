@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from capi_sync.api.meta import ObjectT
 from capi_sync.kube.client import Client
 from capi_sync.kube.decoding import Unparsable
-from capi_sync.kube.errors import Unreachable
+from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Informer, Watch
 
@@ -37,6 +37,12 @@ class ClusterCache:
 
     def unsynced(self) -> list[Informer[Any]]:
         return [informer for informer in self._informers.values() if not informer.synced.is_set()]
+
+    def check_access(self) -> None:
+        """Raise if the server refuses an informer, whose store then falls behind."""
+        for informer in self._informers.values():
+            if isinstance(informer.failure, Forbidden):
+                raise informer.failure
 
     async def run(self) -> NoReturn:
         self._started = True

@@ -2,15 +2,26 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
+import structlog
+
 from capi_sync.kube.client import Client
-from capi_sync.kube.errors import KubeError, Unauthorized
+from capi_sync.kube.errors import (
+    KubeconfigError,
+    KubeError,
+    ServerError,
+    TooManyRequests,
+    Unauthorized,
+    Unreachable,
+    retry_after,
+)
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.runtime.backoff import Backoff, wait_at_most
 from capi_sync.runtime.cache import ClusterCache
-from capi_sync.runtime.failures import root_cause
+from capi_sync.runtime.failures import being_cancelled, root_cause
 
 
 @dataclass(frozen=True)
@@ -53,14 +64,15 @@ class Connection:
                 await self._session()
             except Exception as error:
                 # A task group that fails while it is being cancelled drops the cancellation.
-                if (task := asyncio.current_task()) and task.cancelling():
+                if being_cancelled():
                     raise asyncio.CancelledError from None
                 # Whatever one cluster does must not reach the task group that holds the others.
                 cause = root_cause(error)
                 self.failure = None if isinstance(cause, _Moved) else cause
             self._notify()
             if self.failure is not None:
-                await wait_at_most(self.kubeconfig_changed, backoff.next())
+                delay = max(backoff.next(), retry_after(self.failure))
+                await wait_at_most(self.kubeconfig_changed, delay)
 
     async def _session(self) -> None:
         self.kubeconfig_changed.clear()
@@ -68,7 +80,7 @@ class Connection:
         async with cache.client, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow_kubeconfig(cache.client))
             await cache.client.probe(self._options.probe_timeout)
-            tasks.create_task(self._probe(cache.client))
+            tasks.create_task(self._probe(cache))
             tasks.create_task(cache.run())
             await cache.wait_for_sync(self._options.sync_timeout)
             self.cache, self.failure = cache, None
@@ -81,21 +93,39 @@ class Connection:
     async def _follow_kubeconfig(self, client: Client) -> NoReturn:
         while True:
             await self.kubeconfig_changed.wait()
-            self.kubeconfig_changed.clear()
-            config = await self._read_kubeconfig()
+            config = await self._reread_kubeconfig()
+            if config == client.config:
+                continue
             if config.cluster != client.config.cluster or self.cache is None:
                 raise _Moved
-            if config.user != client.config.user:
-                # Some providers rotate a token every few minutes: too often to list again.
-                client.authenticate(config)
+            # Some providers rotate a token every few minutes: too often to list again.
+            client.authenticate(config)
+            # This asks only about the credentials. Whether the server is up takes several probes.
+            with suppress(Unreachable, ServerError, TooManyRequests):
                 await client.probe(self._options.probe_timeout)
 
-    async def _probe(self, client: Client) -> NoReturn:
+    async def _reread_kubeconfig(self) -> Kubeconfig:
+        """Outlast trouble in the management cluster, which says nothing about this one."""
+        backoff = Backoff(limit=self._options.retry)
+        while True:
+            self.kubeconfig_changed.clear()
+            try:
+                return await self._read_kubeconfig()
+            except KubeconfigError:
+                raise
+            except KubeError as error:
+                structlog.get_logger().warning(
+                    "cannot read a changed kubeconfig, and will retry", error=str(error)
+                )
+                await asyncio.sleep(max(backoff.next(), retry_after(error)))
+
+    async def _probe(self, cache: ClusterCache) -> NoReturn:
         failures = 0
         while True:
             await asyncio.sleep(self._options.probe_interval)
             try:
-                await client.probe(self._options.probe_timeout)
+                await cache.client.probe(self._options.probe_timeout)
+                cache.check_access()
                 failures = 0
             except KubeError as error:
                 failures += 1

@@ -7,7 +7,8 @@ from typing import Generic
 
 import structlog
 
-from capi_sync.kube.errors import ApiError, KubeError
+from capi_sync.kube.errors import KubeError, retry_after
+from capi_sync.runtime.failures import being_cancelled, root_cause
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import KeyT, WorkQueue
 
@@ -76,8 +77,11 @@ class Controller(Generic[KeyT]):
         try:
             async with deadline:
                 requeue = await self._reconcile(key)
-        except Exception as error:
-            self._failed(key, priority, error, timed_out=deadline.expired())
+        except (Exception, asyncio.CancelledError) as error:
+            # A reconciler that awaits a cancelled task raises this too, and has merely failed.
+            if isinstance(error, asyncio.CancelledError) and being_cancelled():
+                raise
+            self._failed(key, priority, root_cause(error), timed_out=deadline.expired())
             return "error"
 
         if requeue is not None and requeue.after is None:
@@ -89,7 +93,7 @@ class Controller(Generic[KeyT]):
         self.queue.add(key, priority=priority, after=requeue.after)
         return "requeue_after"
 
-    def _failed(self, key: KeyT, priority: int, error: Exception, *, timed_out: bool) -> None:
+    def _failed(self, key: KeyT, priority: int, error: BaseException, *, timed_out: bool) -> None:
         metrics = self._metrics
         metrics.errors.inc()
         log = self._log.bind(object=str(key), failures=self.queue.failures(key) + 1)
@@ -106,5 +110,4 @@ class Controller(Generic[KeyT]):
         else:
             metrics.panics.inc()
             log.error("reconcile crashed", exc_info=error)
-        asked = error.retry_after if isinstance(error, ApiError) else None
-        self.queue.retry(key, priority=priority, at_least=asked or 0)
+        self.queue.retry(key, priority=priority, at_least=retry_after(error))

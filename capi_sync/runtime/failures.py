@@ -1,11 +1,18 @@
 """Finding the cause in what a task group raises."""
 
+import asyncio
+
 
 def root_cause(error: BaseException) -> BaseException:
     """Return the first error of nested task groups: the others follow from it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+def being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
 
 
 class StartupError(Exception):

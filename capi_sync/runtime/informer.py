@@ -22,12 +22,15 @@ from capi_sync.kube.errors import (
     Unauthorized,
     Unreadable,
     Untrusted,
+    retry_after,
 )
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.queue import BACKGROUND, FRESH
 from capi_sync.runtime.store import Store
 
 RECONNECT_DELAY = 0.1
+WATCH_PATIENCE = 5.0
+"""Seconds for the watch to deliver a deletion that a live read has shown."""
 
 _NEEDS_A_PERSON = (Forbidden, KubeconfigError, NotServed, Unauthorized, Untrusted)
 
@@ -78,6 +81,8 @@ class Informer(Generic[ObjectT]):
         self._version = ""
         self._ahead: dict[ObjectKey, int] = {}
         """The versions from replies that the watch has not delivered yet."""
+        self._gone_since: dict[ObjectKey, float] = {}
+        """When a live read first showed that a cached object no longer exists."""
         self._watching: asyncio.Timeout | None = None
 
     def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
@@ -88,7 +93,7 @@ class Informer(Generic[ObjectT]):
 
     def remember(self, obj: ObjectT) -> None:
         """Take the reply to a write, so that no decision rests on what the write replaced."""
-        cached = self.store.get(obj.key)
+        cached = self.store.quarantined.get(obj.key) or self.store.get(obj.key)
         version = _number(obj.metadata.resource_version)
         if (
             cached is not None
@@ -106,10 +111,12 @@ class Informer(Generic[ObjectT]):
                 self.watch.model, key, metadata_only=self.watch.selection.metadata_only
             )
         except NotFound:
+            live = None
+        if cached is None:
             return
-        if cached and _number(live.metadata.resource_version) < _number(
-            cached.metadata.resource_version
-        ):
+        if live is None or live.metadata.uid != cached.metadata.uid:
+            self._expect_deletion(cached)
+        elif _number(live.metadata.resource_version) < _number(cached.metadata.resource_version):
             # Versions go back when etcd is restored, and a watch may never notice.
             self._list_again()
         else:
@@ -122,6 +129,13 @@ class Informer(Generic[ObjectT]):
                 tasks.create_task(self._resync())
             await self._follow()
         raise AssertionError("unreachable")
+
+    def _expect_deletion(self, gone: ObjectT) -> None:
+        cached = self.store.get(gone.key)
+        if cached is not None and cached.metadata.uid == gone.metadata.uid:
+            now = asyncio.get_running_loop().time()
+            if now - self._gone_since.setdefault(gone.key, now) >= WATCH_PATIENCE:
+                self._list_again()
 
     async def _follow(self) -> None:
         backoff = Backoff()
@@ -136,15 +150,14 @@ class Informer(Generic[ObjectT]):
                 delay = RECONNECT_DELAY if loop.time() - started > 1 else backoff.next()
             except KubeError as error:
                 self._failed(error)
-                asked = error.retry_after if isinstance(error, ApiError) else None
-                delay = max(backoff.next(), min(asked or 0, 300))
+                delay = max(backoff.next(), retry_after(error))
             await asyncio.sleep(delay)
 
     def _failed(self, error: KubeError) -> None:
         if isinstance(error, NotServed) and self.watch.optional:
             if self.served:
                 self._log.info("the resource is not served, and is picked up if it appears")
-            self.served, self.failure = False, None
+            self._version, self.served, self.failure = "", False, None
             self.synced.set()
             return
         if isinstance(error, _NEEDS_A_PERSON) and not self.synced.is_set():
@@ -152,7 +165,8 @@ class Informer(Generic[ObjectT]):
         too_new = isinstance(error, ApiError) and any(
             cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes
         )
-        if too_new or isinstance(error, Gone | NotFound | Unreadable):
+        # A user who may list but not watch would otherwise keep the first list for ever.
+        if too_new or isinstance(error, Forbidden | Gone | NotFound | Unreadable):
             self._version = ""
         self.failure = error
         report = self._log.info if isinstance(error, Gone) else self._log.warning
@@ -244,6 +258,7 @@ class Informer(Generic[ObjectT]):
         old = self.store.get(key)
         self.store.remove(key)
         self._ahead.pop(key, None)
+        self._gone_since.pop(key, None)
         return [] if old is None else [Change(old, None)]
 
     def _announce(self, changes: list[Change[ObjectT]]) -> None:

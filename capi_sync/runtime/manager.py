@@ -114,15 +114,20 @@ class Manager:
         await stop.wait()
 
         self._log.info("stopping")
+        unfinished: set[asyncio.Task[object]] = set()
         if workers:
             budget = max(self.options.shutdown_timeout - FLUSH_TIMEOUT, 0)
             _, unfinished = await asyncio.wait(workers, timeout=budget)
             for worker in unfinished:
                 worker.cancel()
+            if unfinished:
+                self._log.warning("reconciles were cancelled", after=f"{budget:g}s")
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_TIMEOUT):
-                for flush in self._flushes:
-                    await flush()
+                if unfinished:
+                    await asyncio.wait(unfinished)
+                # Together, so that one that hangs does not use up the time of the others.
+                await asyncio.wait([start(flush) for flush in self._flushes])
 
     def _unsynced(self) -> str | None:
         waiting = [str(informer.watch.model.resource) for informer in self.cache.unsynced()]

@@ -39,10 +39,11 @@ class Store(Generic[ObjectT]):
     def find(self, index: Index[ObjectT], value: Hashable) -> list[ObjectT]:
         entries = self._indexes.get(index)
         if entries is None:
-            entries = self._indexes[index] = {}
+            entries = {}
             for key, obj in self._objects.items():
                 for found_by in index.values(obj):
                     entries.setdefault(found_by, {})[key] = obj
+            self._indexes[index] = entries
         return list(entries[value].values()) if value in entries else []
 
     def put(self, item: ObjectT | Unparsable) -> None:

@@ -1,0 +1,81 @@
+import pytest
+
+from capi_sync.api.core import Node
+from capi_sync.runtime import events
+from capi_sync.runtime.events import EventRecorder
+from tests.support.clients import a_node, connect, running
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+def proxy(workload):
+    with Proxy(workload.kubeconfig) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def recorder(proxy):
+    async with connect(proxy.kubeconfig) as client:
+        yield EventRecorder(client, "capi-sync")
+
+
+@pytest.fixture
+def sent(workload, recorder):
+    async def sent():
+        async with running(recorder.run()):
+            await recorder.flush()
+        found = workload.api.list("events.k8s.io/v1/Event")
+        return [event for event in found if event["regarding"]["kind"] == "Node"]
+
+    return sent
+
+
+def node(name):
+    return Node.model_validate(a_node(name, uid=name[:30]))
+
+
+async def test_repeats_extend_a_series_within_its_window(workload, recorder, sent, monkeypatch):
+    for _ in range(3):
+        recorder.warning(node("a"), "Broken", "note")
+    [event] = await sent()
+    assert (event["type"], event["series"]["count"]) == ("Warning", 3)
+
+    workload.api.delete("events.k8s.io/v1/Event", event["metadata"]["name"])
+    recorder.warning(node("a"), "Broken", "note")
+    assert len(await sent()) == 1
+
+    monkeypatch.setattr(events, "SERIES_WINDOW", 0)
+    recorder.warning(node("a"), "Broken", "note")
+    assert len(await sent()) == 2
+
+
+async def test_long_text_is_cut_to_what_the_server_takes(recorder, sent):
+    recorder.normal(node("a" * 229 + "." + "b" * 23), "R" * 200, "x" + "é" * 1000)
+    [event] = await sent()
+    assert (event["reason"], event["note"]) == ("R" * 128, "x" + "é" * 511)
+
+
+async def test_each_object_has_its_own_burst(recorder, sent):
+    for index in range(40):
+        recorder.warning(node("a"), "Broken", str(index))
+    recorder.warning(node("b"), "Broken", "note")
+    assert sorted(event["regarding"]["name"] for event in await sent()) == ["a"] * 25 + ["b"]
+
+
+async def test_a_refused_event_does_not_stop_the_next(proxy, recorder, sent):
+    proxy.answer(403, "create", times=1)
+    for note in ("refused", "taken"):
+        recorder.warning(node("a"), "Broken", note)
+    assert [event["note"] for event in await sent()] == ["taken"]
+
+
+async def test_a_full_buffer_drops_instead_of_blocking(workload, monkeypatch):
+    monkeypatch.setattr(events, "BUFFER", 2)
+    async with connect(workload.kubeconfig) as client:
+        recorder = EventRecorder(client, "capi-sync")
+        for name in "abc":
+            recorder.warning(node(name), "Broken", "note")
+        async with running(recorder.run()):
+            await recorder.flush()
+    found = workload.api.list("events.k8s.io/v1/Event")
+    assert [each["regarding"]["name"] for each in found if each["reason"] == "Broken"] == ["a", "b"]
