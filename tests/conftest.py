@@ -24,7 +24,7 @@ def planes(shared_planes):
 
 @pytest.fixture
 def management(planes):
-    """A control plane with Cluster API's v1beta2 CRDs."""
+    """A control plane with Cluster API's v1beta2 CRDs, and ours."""
     return planes.management()
 
 

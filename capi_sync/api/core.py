@@ -57,6 +57,48 @@ class SecretVersion(Object):
         return self.metadata == other.metadata
 
 
+class ConfigMap(Object):
+    resource: ClassVar = Resource("", ("v1",), "ConfigMap", "configmaps")
+
+    data: Mapping[str, str] = Field(default_factory=dict)
+
+
+class Namespace(Object):
+    resource: ClassVar = Resource("", ("v1",), "Namespace", "namespaces", namespaced=False)
+
+    metadata: ObjectMeta
+
+
+class CustomResourceDefinition(Object):
+    resource: ClassVar = Resource(
+        "apiextensions.k8s.io",
+        ("v1",),
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+        namespaced=False,
+    )
+
+    metadata: ObjectMeta
+
+
+class _PodSpec(Model):
+    node_selector: Mapping[str, str] = Field(default_factory=dict)
+
+
+class _PodTemplate(Model):
+    spec: _PodSpec = _PodSpec()
+
+
+class _DaemonSetSpec(Model):
+    template: _PodTemplate
+
+
+class DaemonSet(Object):
+    resource: ClassVar = Resource("apps", ("v1",), "DaemonSet", "daemonsets")
+
+    spec: _DaemonSetSpec
+
+
 class Event(Object):
     resource: ClassVar = Resource("events.k8s.io", ("v1",), "Event", "events")
 

@@ -69,7 +69,7 @@ def _structural(schema: Schema, definitions: Mapping[str, Schema], partial: bool
     if "$ref" in schema:
         target = definitions[schema.pop("$ref").rpartition("/")[2]]
         return _structural(target | schema, definitions, partial)
-    if "anyOf" in schema and not schema.get("x-kubernetes-int-or-string"):
+    if "anyOf" in schema:
         (option,) = (option for option in schema.pop("anyOf") if option != {"type": "null"})
         return _structural(option | schema, definitions, partial)
 
@@ -77,6 +77,8 @@ def _structural(schema: Schema, definitions: Mapping[str, Schema], partial: bool
         schema.pop(keyword, None)
     if partial or schema.get("default") in (None, "", [], {}):
         schema.pop("default", None)
+    if "description" in schema:
+        schema["description"] = " ".join(schema["description"].split())
     if not schema.get("required"):
         schema.pop("required", None)
     if "const" in schema:

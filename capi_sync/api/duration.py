@@ -6,12 +6,12 @@ import durationpy
 
 _NUMBER = r"([0-9]{1,12}(\.[0-9]{0,12})?|\.[0-9]{1,12})"
 # durationpy also takes days, weeks and stray text, which Go and the API server refuse.
-_DURATION = re.compile(rf"[-+]?(0|({_NUMBER}(ns|us|µs|ms|s|m|h)){{1,8}})")
+DURATION_PATTERN = rf"[-+]?(0|({_NUMBER}(ns|us|µs|ms|s|m|h)){{1,8}})"
 
 
 def parse_duration(text: str) -> float:
     """Return the seconds in a duration, or raise ValueError."""
-    if not _DURATION.fullmatch(text):
+    if not re.fullmatch(DURATION_PATTERN, text):
         raise ValueError(f"{text!r} is not a duration: write it like 90s, 10m or 1h30m")
     try:
         return float(durationpy.from_str(text).total_seconds())

@@ -1,5 +1,6 @@
 """Options that several commands share. A setting's default is None, meaning "not given"."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,6 +40,24 @@ ConfigFile = Annotated[
     ),
 ]
 
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--filename",
+        "-f",
+        help="A YAML or JSON file, a directory of them, or - for standard input. Repeatable.",
+        metavar="FILE|DIR|-",
+    ),
+]
+
 Workers = Annotated[str | None, setting("Node writes in flight per cluster.", "N", "16")]
 Namespace = Annotated[
     str | None, setting("Serve only the Clusters in this namespace.", "NAME", "all")
@@ -54,6 +73,24 @@ MachineLabels = Annotated[
     setting("Also sync Machine labels whose key matches. Repeatable, or comma-separated.", "REGEX"),
 ]
 MachineAnnotations = Annotated[list[str] | None, setting("The same for annotations.", "REGEX")]
+SystemNamespace = Annotated[
+    str | None,
+    setting(
+        "Home of fleet-wide policies and the published settings.",
+        "NAME",
+        "the Pod's, else capi-sync-system",
+    ),
+]
+LocalCluster = Annotated[
+    bool | None,
+    setting(
+        "Also serve the cluster pointed at, as Cluster 'local'. Needs no Cluster API.",
+        default="off",
+    ),
+]
+AllowKeys = Annotated[
+    list[str] | None, setting("Let policies write protected keys that match. Repeatable.", "REGEX")
+]
 AllowExec = Annotated[
     bool | None, setting("Let a kubeconfig Secret run a plugin or name a file.", default="off")
 ]

@@ -23,6 +23,12 @@ def run(
     ] = None,
     namespace: options.Namespace = None,
     watch_filter: options.WatchFilter = None,
+    system_namespace: options.SystemNamespace = None,
+    local_cluster: options.LocalCluster = None,
+    allow_keys: options.AllowKeys = None,
+    dry_run: Annotated[
+        bool | None, setting("Log what would change, and write nothing anywhere.", default="off")
+    ] = None,
     additional_sync_machine_labels: options.MachineLabels = None,
     additional_sync_machine_annotations: options.MachineAnnotations = None,
     sync_period: Annotated[

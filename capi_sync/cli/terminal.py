@@ -1,12 +1,16 @@
 """Printing for people. Nothing is read as markup, and colour obeys NO_COLOR."""
 
+import json
 import os
+import sys
 
+import yaml
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from capi_sync.cli.errors import printable
+from capi_sync.cli.options import Format
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -33,3 +37,16 @@ def table(*headings: str) -> Table:
     for heading in headings:
         grid.add_column(heading, overflow="fold")
     return grid
+
+
+def print_data(data: object, output: Format) -> None:
+    """Print for a script. Both formats escape all that is not plain ASCII."""
+    if output is Format.YAML:
+        sys.stdout.write(yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100))
+    else:
+        print(json.dumps(data, indent=2))
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True

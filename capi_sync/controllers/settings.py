@@ -6,9 +6,12 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from capi_sync.api.cluster_api import WATCH_FILTER_LABEL
 from capi_sync.api.duration import parse_duration
-from capi_sync.api.validation import label_value_error, namespace_error
-from capi_sync.planning.stock import compile_pattern
+from capi_sync.api.schema import LabelValue, refusing
+from capi_sync.api.validation import namespace_error
+from capi_sync.kube.client import Selection
+from capi_sync.planning.stock import ManagedKeys, compile_pattern
 from capi_sync.runtime.endpoints import Address
 
 ENV_PREFIX = "CAPI_SYNC_"
@@ -44,18 +47,6 @@ def _address(value: object) -> Address | None:
     return Address(host.strip("[]"), int(port))
 
 
-def _namespace(name: str) -> str:
-    if name and (error := namespace_error(name)):
-        raise ValueError(error)
-    return name
-
-
-def _label_value(value: str) -> str:
-    if error := label_value_error(value):
-        raise ValueError(error)
-    return value
-
-
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -71,7 +62,7 @@ def _workers(count: int) -> int:
 Patterns = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_patterns)]
 Period = Annotated[float, BeforeValidator(_period)]
 BindAddress = Annotated[Address | None, NoDecode, BeforeValidator(_address)]
-Namespace = Annotated[str, AfterValidator(_namespace)]
+Namespace = Annotated[str, refusing(lambda name: namespace_error(name) if name else None)]
 _Number = BeforeValidator(_not_boolean)
 
 
@@ -88,7 +79,11 @@ class Settings(BaseSettings):
     kube_api_qps: Annotated[float, Field(ge=0, allow_inf_nan=False), _Number] = 0
     kube_api_burst: Annotated[int, Field(ge=0), _Number] = 0
     namespace: Namespace = ""
-    watch_filter: Annotated[str, AfterValidator(_label_value)] = ""
+    watch_filter: LabelValue = ""
+    system_namespace: Annotated[Namespace, Field(min_length=1)] = "capi-sync-system"
+    local_cluster: bool = False
+    allow_keys: Patterns = ()
+    dry_run: bool = False
     additional_sync_machine_labels: Patterns = ()
     additional_sync_machine_annotations: Patterns = ()
     sync_period: Period = 600.0
@@ -97,3 +92,15 @@ class Settings(BaseSettings):
     allow_kubeconfig_exec: bool = False
     log_format: Literal["text", "json"] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @property
+    def served(self) -> Selection:
+        """The Clusters and policies to serve."""
+        selector = f"{WATCH_FILTER_LABEL}={self.watch_filter}" if self.watch_filter else ""
+        return Selection(self.namespace, selector)
+
+    @property
+    def managed_keys(self) -> ManagedKeys:
+        return ManagedKeys(
+            self.additional_sync_machine_labels, self.additional_sync_machine_annotations
+        )

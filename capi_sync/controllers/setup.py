@@ -1,26 +1,50 @@
 """Wires the controllers to a manager."""
 
-from capi_sync.api.cluster_api import (
-    WATCH_FILTER_LABEL,
-    Cluster,
-    Machine,
-    MachineDeployment,
-    MachinePool,
-)
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.controllers.hints import HintReconciler, has_hints
+from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.nodes.triggers import Triggers
+from capi_sync.controllers.policies.catalog import Catalog
+from capi_sync.controllers.policies.limits import Limits
+from capi_sync.controllers.policies.reconciler import TICK, PolicyReconciler
+from capi_sync.controllers.policies.status import StatusWriter
+from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.published import keep_published
+from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.settings import Settings
 from capi_sync.kube.client import Selection
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions
-from capi_sync.planning.stock import ManagedKeys
-from capi_sync.runtime.clusters import WorkloadClusters
-from capi_sync.runtime.informer import Watch
+from capi_sync.planning.context import local_cluster
+from capi_sync.planning.node_plan import Planner
+from capi_sync.planning.source import split_source_name
+from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.manager import Manager, ManagerOptions
+
+POLICY_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class _Shared:
+    manager: Manager
+    settings: Settings
+    clusters: Informer[Cluster]
+    deployments: Informer[MachineDeployment]
+    served: ServedClusters
+    catalog: Catalog
+    planner: Planner
+    tally: Tally
+    limits: Limits
 
 
 def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
@@ -31,35 +55,100 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     )
     manager = Manager("capi-sync", config, options)
 
-    # Only Clusters are filtered: a Machine that lacked the label would look as if it had vanished.
-    in_namespace = Selection(settings.namespace)
-    selector = f"{WATCH_FILTER_LABEL}={settings.watch_filter}" if settings.watch_filter else ""
-    clusters = manager.cache.informer(Watch(Cluster, Selection(settings.namespace, selector)))
-    machines = manager.cache.informer(Watch(Machine, in_namespace))
-    deployments = manager.cache.informer(Watch(MachineDeployment, in_namespace))
-    pools = manager.cache.informer(Watch(MachinePool, in_namespace, optional=True))
-    inventory = Inventory(clusters.store, machines.store, deployments.store, pools.store)
+    # Machines are not filtered: one that lacked the label would look as if it had vanished.
+    informer, everything = manager.cache.informer, Selection(settings.namespace)
+    plain = settings.local_cluster
+    clusters = informer(Watch(Cluster, settings.served, optional=plain))
+    machines = informer(Watch(Machine, everything, optional=plain))
+    deployments = informer(Watch(MachineDeployment, everything, optional=plain))
+    pools = informer(Watch(MachinePool, everything, optional=True))
+    catalog = Catalog(informer(Watch(NodeLabelPolicy, settings.served, optional=True)), settings)
 
-    workloads = WorkloadClusters(manager, clusters, allow_exec=settings.allow_kubeconfig_exec)
+    local = local_cluster(settings.system_namespace) if settings.local_cluster else None
     nodes = Watch(Node, resync=settings.sync_period)
-    managed = ManagedKeys(
-        settings.additional_sync_machine_labels, settings.additional_sync_machine_annotations
+    served = ServedClusters(
+        manager, clusters, nodes, local=local, allow_exec=settings.allow_kubeconfig_exec
     )
-    reporter = Reporter(inventory, manager.cache.events)
-    reconciler = NodeReconciler(workloads, nodes, inventory, managed, reporter)
-    controller = manager.controller(
-        "nodes", reconciler.reconcile, workers=settings.workers, group=lambda key: key.cluster
+    planner = Planner(settings.managed_keys, catalog.policies)
+    shared = _Shared(
+        manager, settings, clusters, deployments, served, catalog, planner, Tally(), Limits()
     )
+    catalog.subscribe(shared.limits.policy_changed)
 
-    def connection_changed(cluster: ObjectKey) -> None:
-        reconciler.forget_cluster(cluster)
-        triggers.connection_changed(cluster)
-
-    triggers = Triggers(controller.queue, workloads, nodes, inventory)
-    workloads.watch(nodes, triggers.node_changed)
-    workloads.subscribe(connection_changed)
+    inventory = Inventory(clusters.store, machines.store, deployments.store, pools.store, local)
+    triggers = _add_node_controller(shared, inventory)
     clusters.subscribe(triggers.cluster_changed)
     machines.subscribe(triggers.machine_changed)
     deployments.subscribe(triggers.group_changed)
     pools.subscribe(triggers.group_changed)
+    if not settings.dry_run:
+        _add_policy_controller(shared, triggers)
+        _add_hint_controller(shared)
+        manager.add_task(partial(keep_published, manager.client, settings))
     return manager
+
+
+def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
+    arrivals = Arrivals()
+    reconciler = NodeReconciler(
+        shared.served,
+        inventory,
+        shared.planner,
+        shared.tally,
+        shared.limits,
+        arrivals,
+        Reporter(inventory, shared.manager.cache.events),
+        shared.settings.dry_run,
+    )
+    controller = shared.manager.controller(
+        "nodes",
+        reconciler.reconcile,
+        workers=shared.settings.workers,
+        group=lambda key: key.cluster,
+    )
+    triggers = Triggers(controller.queue, shared.served, inventory, shared.tally, arrivals)
+    shared.served.watch_nodes(triggers.node_changed)
+    shared.served.subscribe(reconciler.forget_cluster)
+    shared.served.subscribe(triggers.connection_changed)
+    shared.catalog.subscribe(arrivals.policy_changed)
+    shared.catalog.subscribe(triggers.policy_changed)
+    return triggers
+
+
+def _add_policy_controller(shared: _Shared, triggers: Triggers) -> None:
+    manager, policies = shared.manager, shared.catalog.informer
+    reconciler = PolicyReconciler(
+        manager.client,
+        shared.catalog,
+        shared.served,
+        shared.tally,
+        shared.limits,
+        StatusWriter(manager.cache),
+        shared.settings.system_namespace,
+        triggers.enqueue,
+    )
+    queue = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS).queue
+
+    def cluster_changed(cluster: ObjectKey) -> None:
+        for policy in policies.store:
+            if policy.key.namespace in (cluster.namespace, shared.settings.system_namespace):
+                queue.add(policy.key, after=TICK)
+
+    policies.subscribe(lambda change: queue.add(change.versions[0].key))
+    shared.tally.on_change = lambda name: queue.add(split_source_name(name)[1], after=TICK)
+    shared.served.subscribe(cluster_changed)
+    shared.clusters.subscribe(lambda change: cluster_changed(change.versions[0].key))
+
+
+def _add_hint_controller(shared: _Shared) -> None:
+    manager, deployments = shared.manager, shared.deployments
+    reconciler = HintReconciler(manager.client, deployments, shared.served, shared.planner)
+    queue = manager.controller("autoscaler-hints", reconciler.reconcile).queue
+
+    def enqueue(candidates: Iterable[MachineDeployment]) -> None:
+        for deployment in filter(has_hints, candidates):
+            queue.add(deployment.key)
+
+    deployments.subscribe(lambda change: enqueue(change.versions))
+    shared.clusters.subscribe(lambda _: enqueue(deployments.store))
+    shared.catalog.subscribe(lambda _old, _new: enqueue(deployments.store))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
+from capi_sync.api.meta import ObjectMeta
 from capi_sync.planning.keys import PAUSED_ANNOTATION
 
 
@@ -17,6 +18,10 @@ class NodeContext:
     """Its MachineDeployment or MachinePool."""
     group_exists: Callable[[str], bool] = lambda _: False
     """Whether the MachineDeployment or MachinePool of this source name is there."""
+    names_group: bool = False
+    """The Machine names a MachineDeployment or MachinePool, found or not."""
+    local: bool = False
+    """The cluster is the manager's own, and has no Machines."""
 
     @property
     def owner(self) -> Machine | MachineGroup | None:
@@ -29,6 +34,11 @@ class NodeContext:
         if self.owner is not None and self.owner.paused:
             return self.owner
         return self.node if PAUSED_ANNOTATION in self.node.metadata.annotations else None
+
+
+def local_cluster(system_namespace: str) -> Cluster:
+    """Return the Cluster that stands for the one that the manager is pointed at."""
+    return Cluster(metadata=ObjectMeta(name="local", namespace=system_namespace))
 
 
 def matches(machine: Machine, node: Node) -> bool:

@@ -1,12 +1,12 @@
 """The one decision: given a Node and its sources in order, what becomes of each key."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.validation import MAX_ANNOTATION_BYTES
-from capi_sync.planning.keys import GATE, OUR_MANAGERS, Key, other_writers, owners_of, value_on
+from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import ANNOTATIONS, APPLIED, Entries, Ledger, render_claims
 from capi_sync.planning.source import Keep, Source, State, is_policy, tier
 from capi_sync.planning.stock import synced_by_stock
@@ -46,14 +46,17 @@ class Decision:
     outcomes: tuple[Outcome, ...]
     once: Entries
     """The set-once part of the ledger, as it is to be."""
+    owner: str
 
     @property
     def changes(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.changed]
 
-    @property
-    def claims(self) -> dict[Key, str]:
-        return {each.key: each.new_claim for each in self.outcomes if each.new_claim is not None}
+    def keeping(self, keys: Collection[Key], state: State, reason: str) -> "Decision":
+        outcomes = (
+            each.kept(state, reason) if each.key in keys else each for each in self.outcomes
+        )
+        return replace(self, outcomes=tuple(outcomes))
 
 
 def decide(
@@ -61,13 +64,13 @@ def decide(
     ledger: Ledger,
     sources: Sequence[Source],
     *,
-    lift_gate: str | None = None,
+    owner: str = "",
     contested: Collection[tuple[Key, str]] = (),
 ) -> Decision:
     """Decide every key that a source wants or the ledger lists.
 
     A source that the ledger names and `sources` lacks is gone, and its keys stay.
-    `lift_gate` names the source whose presence lifts the gate taint.
+    `owner` is the kind of object that the Node belongs to now.
     `contested` holds the keys, each with our value, that are not to be repaired for now.
     """
     present = {source.name: source for source in sources}
@@ -89,10 +92,6 @@ def decide(
         outcomes.append(outcome)
     outcomes = _within_size_limit(node, outcomes)
 
-    if lift_gate and (gate := value_on(node, GATE)) is not None:
-        outcomes = [outcome for outcome in outcomes if outcome.key != GATE]
-        outcomes.append(Outcome(GATE, State.REMOVED, lift_gate, gate, None, None, None))
-
     once = dict(ledger.once)
     for source in sources:
         if source.forgets:
@@ -101,7 +100,9 @@ def decide(
             once[source.name] = frozenset(
                 each.key for each in outcomes if (each.source, each.state) == (source.name, "once")
             )
-    return Decision(node, ledger, tuple(outcomes), once)
+    # A pool that still lists the Node does not mean that its Machine is not coming back.
+    owner = "Machine" if ledger.owner == "Machine" else owner or ledger.owner
+    return Decision(node, ledger, tuple(outcomes), once, owner)
 
 
 def _wanted(

@@ -10,6 +10,7 @@ from typing import Any
 
 from capi_sync.api.core import Node
 from capi_sync.planning.keys import DOMAIN, Key, KeyType, applied_keys, value_on
+from capi_sync.planning.source import is_policy
 
 VERSION = 1
 
@@ -34,6 +35,8 @@ class Ledger:
     """Each key that we keep right, and its source."""
     once: Entries
     """Each source that has initialised this Node, and the keys that it set."""
+    owner: str = ""
+    """`Machine` or `MachinePool`, if the Node had one: it tells a vanished owner from none."""
     damaged: tuple[Key, ...] = ()
     too_new: bool = False
     """A later release wrote it. Rewriting it would lose what that release recorded."""
@@ -41,8 +44,9 @@ class Ledger:
     def keys_of(self, source: str) -> list[Key]:
         return [key for key, holder in self.claims.items() if holder == source]
 
-    def names(self, source: str) -> bool:
-        return source in self.once or source in self.claims.values()
+    @property
+    def sources(self) -> set[str]:
+        return {*self.once, *self.claims.values()}
 
 
 class _TooNew(Exception):
@@ -52,36 +56,44 @@ class _TooNew(Exception):
 def read_ledger(node: Node) -> Ledger:
     claims: dict[Key, str] = {}
     once: Entries = {}
+    owner = ""
     damaged = []
     for annotation in ANNOTATIONS:
         if (text := value_on(node, annotation)) is None:
             continue
         try:
-            entries = _parse(text, annotation)
+            entries, recorded = _parse(text, annotation)
         except _TooNew:
             return Ledger({}, {}, too_new=True)
         except (ValueError, RecursionError):
             damaged.append(annotation)
             continue
+        owner = owner or recorded
         if annotation == ONCE:
             once = entries
         else:
             claims.update((key, source) for source, keys in entries.items() for key in keys)
     for key in applied_keys(node).difference(claims, ANNOTATIONS):
         claims[key] = UNKNOWN_SOURCE
-    return Ledger(claims, once, tuple(damaged))
+    return Ledger(claims, once, owner, tuple(damaged))
 
 
-def render_claims(claims: Mapping[Key, str], annotation: Key) -> str | None:
+def may_name(node: Node, source: str) -> bool:
+    """A quick test, without parsing, that is true of every Node whose ledger names `source`."""
+    return any(source in (value_on(node, annotation) or "") for annotation in ANNOTATIONS)
+
+
+def render_claims(claims: Mapping[Key, str], annotation: Key, owner: str = "") -> str | None:
     """Return the text of `APPLIED` or `TAINTS`, or None if it has nothing to list."""
     entries: dict[str, list[Key]] = {}
     for key, source in claims.items():
         if key.type in _COVERS[annotation]:
             entries.setdefault(source, []).append(key)
-    return render(entries)
+    # Only a policy's keys can outlive an owner that the ledger does not name anyway.
+    return render(entries, owner if any(map(is_policy, entries)) else "")
 
 
-def render(entries: Mapping[str, Iterable[Key]]) -> str | None:
+def render(entries: Mapping[str, Iterable[Key]], owner: str = "") -> str | None:
     if not entries:
         return None
     sources: dict[str, dict[str, list[str]]] = {}
@@ -89,10 +101,11 @@ def render(entries: Mapping[str, Iterable[Key]]) -> str | None:
         fields = sources[source] = {}
         for key in sorted(entries[source]):
             fields.setdefault(f"{key.type}s", []).append(key.name)
-    return json.dumps({"version": VERSION, "sources": sources}, separators=(",", ":"))
+    document = {"version": VERSION, **({"owner": owner} if owner else {}), "sources": sources}
+    return json.dumps(document, separators=(",", ":"))
 
 
-def _parse(text: str, annotation: Key) -> Entries:
+def _parse(text: str, annotation: Key) -> tuple[Entries, str]:
     document = _expect(json.loads(text), dict)
     version = _expect(document.get("version"), int)
     if version > VERSION:
@@ -109,7 +122,7 @@ def _parse(text: str, annotation: Key) -> Entries:
         if not source or not keys.isdisjoint(ANNOTATIONS):
             raise ValueError("not written by us")
         entries[source] = frozenset(keys)
-    return entries
+    return entries, _expect(document.get("owner", ""), str)
 
 
 def _expect(value: object, kind: type) -> Any:

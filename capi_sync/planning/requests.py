@@ -65,14 +65,14 @@ def _taints(decision: Decision) -> tuple[Values, Values]:
     taints = [each for each in decision.outcomes if each.key.type == "taint"]
     claims = {each.key: each.new_claim for each in taints if each.new_claim}
     leaving = {each.key: each.old_claim for each in taints if each.old_claim and not each.new_claim}
-    final = render_claims(claims, TAINTS)
+    final = render_claims(claims, TAINTS, decision.owner)
 
     on: dict[Key, str | None] = {
         each.key: each.new for each in taints if each.changed and each.new_claim
     }
     listed = value_on(node, TAINTS)
     if on:
-        on[TAINTS] = listed = render_claims(claims | leaving, TAINTS)
+        on[TAINTS] = listed = render_claims(claims | leaving, TAINTS, decision.owner)
     off: dict[Key, str | None] = {
         each.key: None for each in taints if each.changed and each.new is None
     }
@@ -85,7 +85,7 @@ def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
     node = decision.node
     outcomes = [each for each in decision.outcomes if each.key.type != "taint"]
     claims = {each.key: each.new_claim for each in outcomes if each.new_claim}
-    ledger = render_claims(claims, APPLIED)
+    ledger = render_claims(claims, APPLIED, decision.owner)
     applied = applied_keys(node)
     leaving = [each for each in outcomes if each.old_claim and not each.new_claim]
     removed: dict[Key, str | None] = {
@@ -103,7 +103,7 @@ def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
         if not any(each.changed for each in outcomes if each.new_claim):
             return None, last
         claims |= {each.key: each.source for each in leaving}
-        ledger, removed, leaving = render_claims(claims, APPLIED), {}, []
+        ledger, removed, leaving = render_claims(claims, APPLIED, decision.owner), {}, []
 
     owned = {}
     for each in outcomes:

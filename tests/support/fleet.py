@@ -8,6 +8,7 @@ from envtest import ApiError, wait_for
 
 POOL = "node.cluster.x-k8s.io/pool"
 RACK = "node.cluster.x-k8s.io/rack"
+SYSTEM = "capi-sync-system"
 GATE = {"key": "capi-sync.io/uninitialized", "effect": "NoSchedule"}
 _WRITES = ("create", "update", "patch", "delete")
 
@@ -19,10 +20,11 @@ class Fleet:
         self.key = f"{namespace}/{name}"
 
     def create(self, *, labels=None, secret=True):
-        with suppress(ApiError):
-            self.management.api.create(
-                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
-            )
+        for namespace in (self.namespace, SYSTEM):
+            with suppress(ApiError):
+                self.management.api.create(
+                    {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+                )
         self.add("Cluster", self.name, {"paused": False}, labels=labels)
         if secret:
             self.set_kubeconfig(self.workload.kubeconfig.read_text())
@@ -108,6 +110,24 @@ class Fleet:
     def label_template(self, name, labels, kind="MachineDeployment"):
         self.edit(kind, name, {"spec": {"template": {"metadata": {"labels": labels}}}})
 
+    def apply_policy(self, name, namespace=None, **spec):
+        return self.management.api.apply(a_policy(name, namespace or self.namespace, **spec))
+
+    def policy(self, name, namespace=None):
+        return self.management.api.get("NodeLabelPolicy", name, namespace or self.namespace)
+
+    def wait_for_policy(self, name, reason="Synced", namespace=None):
+        """Wait until Ready has this reason for the current generation, and return the status."""
+
+        def reached():
+            policy = self.policy(name, namespace)
+            status = policy.get("status", {})
+            assert status.get("observedGeneration") == policy["metadata"]["generation"], status
+            assert status["conditions"][0]["reason"] == reason, status
+            return status
+
+        return wait_for(reached)
+
     def add_node(self, name, labels=None, annotations=None, *, status=None, **spec):
         spec = {"providerID": self.provider_id(name)} | spec
         metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
@@ -181,6 +201,15 @@ class Fleet:
             return [event for event in events if event["reason"] == reason]
 
         return wait_for(found, message=f"an Event with reason {reason}")[0]
+
+
+def a_policy(name, namespace="fleet", **spec):
+    return {
+        "apiVersion": "capi-sync.io/v1alpha1",
+        "kind": "NodeLabelPolicy",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"clusterSelector": {}, **spec},
+    }
 
 
 def labels_of(node):

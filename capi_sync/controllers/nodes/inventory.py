@@ -70,10 +70,13 @@ class Inventory:
     machines: Store[Machine]
     deployments: Store[MachineDeployment]
     pools: Store[MachinePool]
+    local: Cluster | None = None
 
     def context(
         self, cluster: Cluster, node: Node, nodes: Store[Node]
     ) -> NodeContext | Undecidable:
+        if cluster is self.local and node.key not in nodes.quarantined:
+            return NodeContext(cluster, node, local=True)
         machines = self.machines_of(cluster.key, node)
         owners: list[Machine] | list[MachinePool] = machines or self.pools.find(
             _POOLS_BY_PROVIDER_ID, (cluster.key, node.spec.provider_id)
@@ -101,7 +104,8 @@ class Inventory:
             if (flaws := stores[obj.resource.kind].quarantined) and obj.key in flaws:
                 message = f"{obj.resource.kind} {obj.key} cannot be parsed: {flaws[obj.key].reason}"
                 return Undecidable("Unparsable", message)
-        return NodeContext(cluster, node, machine, group, self._group_exists)
+        names_group = machine is not None and any(_group_links(machine))
+        return NodeContext(cluster, node, machine, group, self._group_exists, names_group)
 
     def machines_of(self, cluster: ObjectKey, node: Node) -> list[Machine]:
         candidates = {
@@ -134,6 +138,10 @@ class Inventory:
     def source(self, name: str) -> Object | None:
         kind, key = split_source_name(name)
         return self._stores[kind].get(key) if kind in self._stores else None
+
+    def unreadable(self, name: str) -> bool:
+        kind, key = split_source_name(name)
+        return kind in self._stores and key in self._stores[kind].quarantined
 
     @property
     def _stores(self) -> dict[str, Store[Any]]:

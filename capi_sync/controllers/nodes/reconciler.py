@@ -1,102 +1,136 @@
 """Reads a Node and its sources from the caches, decides, and writes the difference."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from capi_sync.api.core import Node
-from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.nodes.arrivals import Arrivals
+from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.contention import Contention
-from capi_sync.controllers.nodes.inventory import Inventory, Undecidable
-from capi_sync.controllers.nodes.reporting import NodeKey, Reporter
+from capi_sync.controllers.nodes.inventory import Inventory
+from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.nodes.writer import StaleNode, write
+from capi_sync.controllers.policies.limits import Limits
+from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.served import NodeKey, ServedClusters
+from capi_sync.kube.client import Client
 from capi_sync.kube.errors import ApiError
-from capi_sync.planning.decision import Decision, decide
-from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.machine_sources import machine_sources
-from capi_sync.planning.problems import Problem, problems_of
+from capi_sync.planning.disruption import causes, disrupts, holding
+from capi_sync.planning.node_plan import History, NodePlan, Planner
+from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
-from capi_sync.planning.source import source_name
-from capi_sync.planning.stock import ManagedKeys
-from capi_sync.runtime.cache import ClusterCache
-from capi_sync.runtime.clusters import WorkloadClusters
+from capi_sync.planning.source import State
+from capi_sync.planning.standing import Progress
 from capi_sync.runtime.controller import Requeue
-from capi_sync.runtime.informer import Watch
+from capi_sync.runtime.informer import Informer
 
 
 @dataclass(frozen=True)
 class NodeReconciler:
-    clusters: WorkloadClusters
-    nodes: Watch[Node]
+    clusters: ServedClusters
     inventory: Inventory
-    managed: ManagedKeys
+    planner: Planner
+    tally: Tally
+    limits: Limits
+    arrivals: Arrivals
     reporter: Reporter
+    dry_run: bool
     _contention: dict[NodeKey, Contention] = field(default_factory=dict)
 
     async def reconcile(self, key: NodeKey) -> Requeue | None:
-        cache = self.clusters.connected(key.cluster)
-        cluster = self.inventory.clusters.get(key.cluster)
-        if cache is None or cluster is None:
+        self.tally.taken(key)
+        cluster, cache = self.clusters.get(key.cluster), self.clusters.connected(key.cluster)
+        nodes = self.clusters.nodes(key.cluster)
+        if cluster is None or cache is None or nodes is None:
             return None  # Reconnecting enqueues every Node again.
-        nodes = cache.informer(self.nodes)
         node = nodes.store.get(ObjectKey("", key.name))
         if node is None:
-            self.reporter.forget(key)
-            self._contention.pop(key, None)
-            return None
-
-        def report(problems: Sequence[Problem], involved: Sequence[Object]) -> None:
-            self.reporter.problems(key, node, problems, involved, cache.events)
-
-        context = self.inventory.context(cluster, node, nodes.store)
-        if isinstance(context, Undecidable):
-            if not cluster.paused:
-                report([Problem(context.reason, context.message)], context.involved)
-            return None
-        if context.paused_by():
-            return None
-        involved = [context.owner or cluster]
-        ledger = read_ledger(node)
-        if ledger.too_new:
-            message = "a later release of capi-sync wrote its ledger. Upgrade this manager"
-            report([Problem("LedgerTooNew", message)], involved)
+            self._forget(key)
             return None
 
         contention = self._contention.get(key)
-        contested = contention.contested(asyncio.get_running_loop().time()) if contention else {}
-        decision = decide(
-            node,
-            ledger,
-            machine_sources(context, ledger, self.managed),
-            lift_gate=source_name(context.owner) if context.owner else None,
-            contested=contested,
+        contested = contention.contested(_now()) if contention else {}
+        history = History(contested, partial(self.arrivals.joined_after, key))
+        is_new = partial(self.arrivals.is_new, key, node)
+        assessment = assess(
+            self.planner, self.inventory, cluster, node, nodes.store, history, is_new
         )
-        problems = problems_of(decision)
+        self.tally.record(key, assessment.standings)
+        problems = assessment.problems
         try:
-            await self._write(key, cache, decision)
+            if self.dry_run:
+                changes = [] if assessment.blocked else assessment.plan.decision.changes
+                self.reporter.would_change(key, changes)
+            elif not assessment.blocked:
+                await self._carry_out(key, cache.client, nodes, assessment)
         except StaleNode:
             await nodes.refresh(node.key)
             return Requeue()
         except ApiError as error:
-            report([*problems, Problem("WriteFailed", str(error))], involved)
+            problems = [*problems, Problem("WriteFailed", str(error))]
+            self._record_refusal(key, assessment, error)
             raise
-        report(problems, involved)
+        finally:
+            self.reporter.problems(key, node, problems, assessment.involved, cache.events)
         return Requeue(min(contested.values())) if contested else None
-
-    async def _write(self, key: NodeKey, cache: ClusterCache, decision: Decision) -> None:
-        def written(node: Node, request: Apply | Patch) -> None:
-            cache.informer(self.nodes).remember(node)
-            changes = [change for change in decision.changes if change.key in request.values]
-            self.reporter.changed(key, changes)
-            for change in changes:
-                if change.repair and change.new is not None:
-                    now = asyncio.get_running_loop().time()
-                    contention = self._contention.setdefault(key, Contention())
-                    contention.repaired(change.key, change.new, now)
-
-        await write(cache.client, decision.node, requests_for(decision), written)
 
     def forget_cluster(self, cluster: ObjectKey) -> None:
         self.reporter.forget_cluster(cluster)
         for key in [key for key in self._contention if key.cluster == cluster]:
             del self._contention[key]
+
+    def _forget(self, key: NodeKey) -> None:
+        self.tally.record(key, {})
+        self.reporter.forget(key)
+        self.arrivals.settled(key)
+        self._contention.pop(key, None)
+
+    async def _carry_out(
+        self, key: NodeKey, client: Client, nodes: Informer[Node], assessment: Assessment
+    ) -> None:
+        limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
+        allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
+        plan = holding(assessment.plan, assessment.limited - allowed)
+
+        def written(node: Node, request: Apply | Patch) -> None:
+            nodes.remember(node)
+            self._note_changes(key, plan, request, allowed)
+
+        await write(client, plan.context.node, requests_for(plan.decision), written)
+        for name in allowed:
+            limiters[name].finished(*key)
+        if allowed:
+            done = {name: assessment.standings[name]._replace(disrupts=False) for name in allowed}
+            self.tally.record(key, assessment.standings | done)
+        complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
+        if complete and (plan.context.owner or plan.context.local):
+            self.arrivals.settled(key)
+
+    def _note_changes(
+        self, key: NodeKey, plan: NodePlan, request: Apply | Patch, allowed: Collection[str]
+    ) -> None:
+        changes = [change for change in plan.decision.changes if change.key in request.values]
+        self.reporter.changed(key, changes)
+        for change in changes:
+            if change.repair and change.new is not None:
+                contention = self._contention.setdefault(key, Contention())
+                contention.repaired(change.key, change.new, _now())
+            for name in causes(plan, change).intersection(allowed) if disrupts(change) else ():
+                if limiter := self.limits.get(name):
+                    limiter.disrupted(*key, _now())
+
+    def _record_refusal(self, key: NodeKey, assessment: Assessment, error: ApiError) -> None:
+        message = f"writes are refused with HTTP {error.code}"
+        refused = {
+            name: standing._replace(message=message)
+            for name, standing in assessment.standings.items()
+            if standing.progress == Progress.PENDING
+        }
+        self.tally.record(key, assessment.standings | refused)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,27 +1,20 @@
 """Logging each change, and telling people of each problem once."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import structlog
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.controllers.nodes.inventory import Inventory
+from capi_sync.controllers.served import NodeKey
 from capi_sync.planning.decision import Outcome
 from capi_sync.planning.problems import Problem
+from capi_sync.planning.source import is_policy
 from capi_sync.runtime.events import EventRecorder
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""
-
-
-class NodeKey(NamedTuple):
-    cluster: ObjectKey
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.cluster}/{self.name}"
 
 
 class Reporter:
@@ -29,6 +22,7 @@ class Reporter:
         self._inventory = inventory
         self._management = management
         self._reported: dict[ObjectKey, dict[str, frozenset[Problem]]] = {}
+        self._previewed: dict[NodeKey, list[Outcome]] = {}
         self._log = structlog.get_logger().bind()
 
     def changed(self, key: NodeKey, outcomes: Iterable[Outcome], event: str = "changed") -> None:
@@ -43,6 +37,12 @@ class Reporter:
                 new=outcome.new,
                 source=outcome.source,
             )
+
+    def would_change(self, key: NodeKey, outcomes: list[Outcome]) -> None:
+        known = self._previewed.pop(key, [])
+        if outcomes:
+            self._previewed[key] = outcomes
+        self.changed(key, [each for each in outcomes if each not in known], "would change")
 
     def problems(
         self,
@@ -71,15 +71,20 @@ class Reporter:
             if routine:
                 continue
             source = self._inventory.source(problem.source)
-            for obj in [source] if source else involved:
+            # A policy's status names its problems, and its Events are its transitions.
+            for obj in [source] if source else () if is_policy(problem.source) else involved:
                 note = f"Node {key.name}: {problem.message}"
-                self._management.warning(obj, problem.reason, note)
+                if obj is not self._inventory.local:
+                    self._management.warning(obj, problem.reason, note)
             # One bad value in a template would otherwise be an Event on each of its Nodes.
             if problem.reason not in ("InvalidValue", "Conflict"):
                 workload.warning(node, problem.reason, problem.message)
 
     def forget(self, key: NodeKey) -> None:
         self._reported.get(key.cluster, {}).pop(key.name, None)
+        self._previewed.pop(key, None)
 
     def forget_cluster(self, cluster: ObjectKey) -> None:
         self._reported.pop(cluster, None)
+        for key in [key for key in self._previewed if key.cluster == cluster]:
+            del self._previewed[key]

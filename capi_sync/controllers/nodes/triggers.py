@@ -7,12 +7,16 @@ from typing import TypeVar
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.inventory import Inventory
-from capi_sync.controllers.nodes.reporting import NodeKey
-from capi_sync.runtime.clusters import WorkloadClusters
-from capi_sync.runtime.informer import Change, Watch
+from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.served import NodeKey, ServedClusters
+from capi_sync.planning.context import NodeContext
+from capi_sync.planning.ledger import may_name, read_ledger
+from capi_sync.planning.node_plan import selectable_labels
+from capi_sync.planning.policies import Policy
+from capi_sync.runtime.informer import Change
 from capi_sync.runtime.queue import BACKGROUND, WorkQueue
-from capi_sync.runtime.store import Store
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
@@ -23,40 +27,84 @@ _GroupT = TypeVar("_GroupT", bound=MachineGroup)
 @dataclass(frozen=True)
 class Triggers:
     queue: WorkQueue[NodeKey]
-    clusters: WorkloadClusters
-    nodes: Watch[Node]
+    clusters: ServedClusters
     inventory: Inventory
+    tally: Tally
+    arrivals: Arrivals
+
+    def enqueue(self, key: NodeKey, priority: int = BULK) -> None:
+        self.tally.queued(key)
+        self.queue.add(key, priority=priority)
 
     def connection_changed(self, cluster: ObjectKey) -> None:
-        self._add(cluster, self._nodes(cluster), BACKGROUND)
+        nodes = list(self.clusters.node_store(cluster))
+        self.arrivals.connected(cluster, nodes)
+        self.tally.restart(cluster, connected=self.clusters.connected(cluster) is not None)
+        self._add(cluster, nodes, BACKGROUND)
+        self.tally.wait_for_queued(cluster)
+        if self.clusters.get(cluster) is None:
+            self.tally.forget_cluster(cluster)
 
     def cluster_changed(self, change: Change[Cluster]) -> None:
-        if change.new is not None:
-            self._add(change.new.key, self._nodes(change.new.key), min(change.priority, BULK))
+        key = change.versions[0].key
+        if change.new is None:
+            self.tally.forget_cluster(key)
+        else:
+            self._add(key, self.clusters.node_store(key), min(change.priority, BULK))
+            self.tally.wait_for_queued(key)
 
     def group_changed(self, change: Change[_GroupT]) -> None:
         for group in change.versions:
-            nodes = self.inventory.nodes_of_group(group, self._nodes(group.cluster))
+            nodes = self.inventory.nodes_of_group(group, self.clusters.node_store(group.cluster))
             self._add(group.cluster, nodes, min(change.priority, BULK))
 
     def machine_changed(self, change: Change[Machine]) -> None:
         for machine in change.versions:
-            if self.clusters.connected(machine.cluster):
-                nodes = self.inventory.nodes_of(machine, self._nodes(machine.cluster))
-                self._add(machine.cluster, nodes, change.priority)
+            if nodes := self.clusters.nodes(machine.cluster):
+                matched = self.inventory.nodes_of(machine, nodes.store)
+                self._add(machine.cluster, matched, change.priority)
 
     def node_changed(self, cluster: ObjectKey, change: Change[Node]) -> None:
         old, new = change.old, change.new
+        if old is None and new is not None:
+            self.arrivals.joined(NodeKey(cluster, new.metadata.name))
         self._add(cluster, change.versions[:1], change.priority)
         if old is None or new is None or old.spec.provider_id != new.spec.provider_id:
             for node in change.versions:
-                rivals = self.inventory.rivals_of(cluster, node, self._nodes(cluster))
+                rivals = self.inventory.rivals_of(cluster, node, self.clusters.node_store(cluster))
                 self._add(cluster, rivals, change.priority)
 
-    def _nodes(self, cluster: ObjectKey) -> Store[Node]:
-        cache = self.clusters.connected(cluster)
-        return cache.informer(self.nodes).store if cache else Store()
+    def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
+        name = next(policy.name for policy in (new, old) if policy)
+        for cluster in self.clusters:
+            key = cluster.key
+            affected = set(self.tally.standings(key, name))
+            selected = new is not None and not new.cluster_mismatch(cluster)
+            for node in self.clusters.node_store(key) if selected or old is None else ():
+                if node.metadata.name in affected:
+                    continue
+                # A policy that is back after a restore may find its keys on any Node.
+                if (old is None and may_name(node, name)) or (
+                    new and selected and self._matches(new, cluster, node)
+                ):
+                    affected.add(node.metadata.name)
+            for node_name in sorted(affected):
+                self.enqueue(NodeKey(key, node_name))
+            self.tally.wait_for_queued(key, name)
+        if new is None:
+            self.tally.forget_policy(name)
+
+    def _matches(self, policy: Policy, cluster: Cluster, node: Node) -> bool:
+        labels: dict[str, str] = {}
+        if selector := policy.spec.node_selector:
+            names = [key for key, _, _ in selector.requirements if key in node.metadata.labels]
+            labels = selectable_labels(node, read_ledger(node), (), names) if names else {}
+        machines = (
+            self.inventory.machines_of(cluster.key, node) if policy.spec.machine_selector else []
+        )
+        context = NodeContext(cluster, node, next(iter(machines), None))
+        return policy.node_mismatch(context, labels) is None
 
     def _add(self, cluster: ObjectKey, nodes: Iterable[Node], priority: int) -> None:
         for node in nodes:
-            self.queue.add(NodeKey(cluster, node.metadata.name), priority=priority)
+            self.enqueue(NodeKey(cluster, node.metadata.name), priority)

@@ -1,0 +1,82 @@
+"""Kubernetes' label selectors."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator
+
+from capi_sync.api.schema import LabelKey, Labels, LabelValue, Spec, rules
+
+_VALUES_RULE = "In and NotIn need values, and Exists and DoesNotExist take none"
+
+
+class Expression(Spec):
+    """A requirement on one label."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+                _VALUES_RULE,
+            )
+        )
+    )
+
+    key: LabelKey
+    """The label's key."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label relates to the values. NotIn also matches where the label is absent."""
+    values: Annotated[tuple[LabelValue, ...], Field(max_length=1024, validate_default=True)] = ()
+    """The values for In and NotIn."""
+
+    @field_validator("values")
+    @classmethod
+    def _fit_operator(cls, values: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if "operator" in info.data and bool(values) != (info.data["operator"] in ("In", "NotIn")):
+            raise ValueError(_VALUES_RULE)
+        return values
+
+
+class Requirement(NamedTuple):
+    key: str
+    values: frozenset[str] | None
+    """None stands for any value."""
+    wanted: bool
+
+    def __str__(self) -> str:
+        if self.values is None:
+            return self.key if self.wanted else f"!{self.key}"
+        if len(self.values) == 1:
+            return f"{self.key}{'=' if self.wanted else '!='}{min(self.values)}"
+        return f"{self.key} {'in' if self.wanted else 'notin'} ({','.join(sorted(self.values))})"
+
+
+class LabelSelector(Spec):
+    match_labels: Labels = Field(default_factory=dict)
+    """Labels that must all be there, with these values."""
+    match_expressions: Annotated[tuple[Expression, ...], Field(max_length=32)] = ()
+    """Requirements that must all be met."""
+
+    @cached_property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return (
+            *(
+                Requirement(key, frozenset([value]), True)
+                for key, value in self.match_labels.items()
+            ),
+            *(
+                Requirement(
+                    each.key, frozenset(each.values) or None, each.operator in ("In", "Exists")
+                )
+                for each in self.match_expressions
+            ),
+        )
+
+    def unmet(self, labels: Mapping[str, str]) -> Requirement | None:
+        """Return the first requirement that the labels fail, or None if they match."""
+        for requirement in self.requirements:
+            key, values, wanted = requirement
+            if (key in labels if values is None else labels.get(key) in values) != wanted:
+                return requirement
+        return None

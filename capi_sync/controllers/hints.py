@@ -1,0 +1,56 @@
+"""Keeps the autoscaler's hints right on the MachineDeployments that ask for them."""
+
+from dataclasses import dataclass
+
+import structlog
+
+from capi_sync.api.cluster_api import MachineDeployment
+from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.served import ServedClusters
+from capi_sync.kube.client import Client
+from capi_sync.kube.errors import Conflict, NotFound
+from capi_sync.planning.hints import LEDGER, OPT_IN, hint_changes, predicted
+from capi_sync.planning.keys import MANAGER
+from capi_sync.planning.node_plan import Planner
+from capi_sync.runtime.controller import Requeue
+from capi_sync.runtime.informer import Informer
+
+
+def has_hints(deployment: MachineDeployment) -> bool:
+    annotations = deployment.metadata.annotations
+    return OPT_IN in annotations or LEDGER in annotations
+
+
+async def patch_annotations(
+    client: Client, deployment: MachineDeployment, changes: dict[str, str | None]
+) -> MachineDeployment:
+    # Others write to the same annotations, so the edit must be of the version that was read.
+    metadata = {"resourceVersion": deployment.metadata.resource_version, "annotations": changes}
+    return await client.patch(
+        MachineDeployment, deployment.key, {"metadata": metadata}, manager=MANAGER
+    )
+
+
+@dataclass(frozen=True)
+class HintReconciler:
+    client: Client
+    deployments: Informer[MachineDeployment]
+    clusters: ServedClusters
+    planner: Planner
+
+    async def reconcile(self, key: ObjectKey) -> Requeue | None:
+        deployment = self.deployments.store.get(key)
+        cluster = self.clusters.get(deployment.cluster) if deployment else None
+        if deployment is None or cluster is None or key in self.deployments.store.quarantined:
+            return None
+        if cluster.paused or deployment.paused:
+            return None
+        hints = predicted(self.planner, cluster, deployment)
+        if changes := hint_changes(deployment.metadata.annotations, hints):
+            try:
+                self.deployments.remember(await patch_annotations(self.client, deployment, changes))
+            except (Conflict, NotFound):
+                await self.deployments.refresh(key)
+                return Requeue()
+            structlog.get_logger().info("autoscaler hints changed", deployment=str(key))
+        return None

@@ -1,0 +1,1 @@
+"""Follows NodeLabelPolicies: their finalizers, limits and status."""

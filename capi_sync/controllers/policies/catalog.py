@@ -1,0 +1,72 @@
+"""Keeps the set of prepared policies equal to the informer's, and says when one really changed."""
+
+from collections.abc import Callable
+
+from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
+from capi_sync.controllers.settings import Settings
+from capi_sync.planning.policies import Policy, PolicySet, Stance, prepare, stance_of
+from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.runtime.informer import Informer
+
+Handler = Callable[[Policy | None, Policy | None], None]
+
+
+def policy_name(key: ObjectKey) -> str:
+    return f"{NodeLabelPolicy.resource.kind}/{key}"
+
+
+class Catalog:
+    def __init__(self, informer: Informer[NodeLabelPolicy], settings: Settings) -> None:
+        self.informer = informer
+        self.policies = PolicySet()
+        self._settings = settings
+        self._protected = ProtectedKeys(settings.allow_keys)
+        self._uninstalling: dict[str, bool] = {}
+        """By UID, what the last live read showed about each policy that is being deleted."""
+        self._subscribers: list[Handler] = []
+        informer.subscribe(lambda change: self._update(change.versions[0].key))
+
+    def subscribe(self, handler: Handler) -> None:
+        """Call `handler` with the old and new version when a spec or a stance changes."""
+        self._subscribers.append(handler)
+
+    def uninstalling(self, obj: NodeLabelPolicy) -> bool | None:
+        if DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations:
+            return True
+        return False if self._settings.dry_run else self._uninstalling.get(obj.metadata.uid)
+
+    def set_uninstalling(self, obj: NodeLabelPolicy, uninstalling: bool) -> None:
+        self._uninstalling[obj.metadata.uid] = uninstalling
+        self._update(obj.key)
+
+    def _update(self, key: ObjectKey) -> None:
+        name, obj = policy_name(key), self.informer.store.get(key)
+        old, new = self.policies.get(name), None
+        if old and (obj is None or obj.metadata.uid != old.object.metadata.uid):
+            self._uninstalling.pop(old.object.metadata.uid, None)
+        if obj is not None:
+            stance = self._stance(obj)
+            if old and (old.stance, *_version(old.object)) == (stance, *_version(obj)):
+                return
+            new = prepare(obj, stance, self._settings.system_namespace, self._protected)
+            self.policies.put(new)
+        else:
+            self.policies.remove(name)
+        if old or new:
+            for handler in self._subscribers:
+                handler(old, new)
+
+    def _stance(self, obj: NodeLabelPolicy) -> Stance:
+        if obj.key in self.informer.store.quarantined:
+            return Stance.PAUSED
+        stance = stance_of(obj, uninstalling=self.uninstalling(obj))
+        if stance is Stance.ENFORCE and DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations:
+            return Stance.PAUSED
+        guarded = FINALIZER in obj.metadata.finalizers or self._settings.dry_run
+        return Stance.STARTING if stance is Stance.ENFORCE and not guarded else stance
+
+
+def _version(obj: NodeLabelPolicy) -> tuple[str, int]:
+    return obj.metadata.uid, obj.metadata.generation

@@ -1,0 +1,138 @@
+"""For one policy: guard it with a finalizer, let disruptions through, and report status."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
+from capi_sync.controllers.policies.catalog import Catalog, policy_name
+from capi_sync.controllers.policies.finalizer import finalizer_patch, is_uninstalling
+from capi_sync.controllers.policies.limits import Limits
+from capi_sync.controllers.policies.status import StatusWriter
+from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.served import NodeKey, ServedClusters
+from capi_sync.kube.client import Client
+from capi_sync.kube.errors import Conflict, Invalid, NotFound
+from capi_sync.planning.keys import MANAGER
+from capi_sync.planning.policies import Policy
+from capi_sync.planning.summary import ClusterReport, summarize
+from capi_sync.runtime.controller import Requeue
+
+TICK = 0.2
+"""Seconds between looks at a policy whose Nodes are changing."""
+
+
+@dataclass(frozen=True)
+class PolicyReconciler:
+    client: Client
+    catalog: Catalog
+    clusters: ServedClusters
+    tally: Tally
+    limits: Limits
+    status: StatusWriter
+    system_namespace: str
+    enqueue_node: Callable[[NodeKey], None]
+
+    async def reconcile(self, key: ObjectKey) -> Requeue | None:
+        informer = self.catalog.informer
+        obj = informer.store.get(key)
+        if obj is None or key in informer.store.quarantined:
+            self.status.forget(key)
+            return None
+        try:
+            return await self._reconcile(obj)
+        except NotFound:
+            return None
+        except (Conflict, Invalid) as error:
+            if isinstance(error, Invalid) and "metadata." not in error.message:
+                raise
+            await informer.refresh(key)
+            return Requeue()
+
+    async def _reconcile(self, obj: NodeLabelPolicy) -> Requeue | None:
+        deleted = obj.metadata.deletion_timestamp is not None
+        guarded = FINALIZER in obj.metadata.finalizers
+        # `clusterctl move` strips the finalizers of what it is about to delete.
+        moving = DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations
+        if not (deleted or guarded or moving) and obj.spec.mode != "DryRun":
+            await self._patch(obj, finalizer_patch(obj, present=True))
+            return None
+        if deleted and not self.catalog.uninstalling(obj):
+            self.catalog.set_uninstalling(obj, await is_uninstalling(self.client, obj.key))
+            if self.catalog.informer.store.get(obj.key) is not obj:
+                return Requeue(0)
+
+        # No await until the review is acted on: the reports must still be true.
+        name = policy_name(obj.key)
+        policy, limiter = self.catalog.policies.get(name), self.limits.get(name)
+        if policy is None or limiter is None:
+            return None
+        reports = self._reports(policy, deleted=deleted)
+        review = limiter.review(obj, reports, asyncio.get_running_loop().time())
+        for cluster, node in review.granted:
+            self.enqueue_node(NodeKey(cluster, node))
+        decided = all(report.decided for report in reports)
+        summary = summarize(policy, reports, limiter.hold)
+
+        if deleted and guarded and self._released(obj, reports):
+            await self._patch(obj, finalizer_patch(obj, present=False))
+            return None
+        if review.lapsed:
+            metadata = {
+                "resourceVersion": obj.metadata.resource_version,
+                "annotations": {APPROVED_ANNOTATION: None},
+            }
+            await self._patch(obj, {"metadata": metadata})
+            return None
+        if deleted and not guarded:
+            return None if decided else Requeue(TICK)
+
+        written = await self.status.write(obj, summary, limiter, decided=decided)
+        if isinstance(written, NodeLabelPolicy):
+            self.catalog.informer.remember(written)
+        elif written is not None:
+            review.ask_again(written)
+        review.ask_again(None if decided else TICK)
+        return None if review.again_after is None else Requeue(review.again_after)
+
+    def _reports(self, policy: Policy, *, deleted: bool) -> list[ClusterReport]:
+        namespace = policy.object.metadata.namespace
+        reports = []
+        for cluster in self.clusters:
+            key = cluster.key
+            if namespace not in (key.namespace, self.system_namespace):
+                continue
+            if self.clusters.connected(key):
+                standings = self.tally.standings(key, policy.name)
+                reports.append(ClusterReport(key, standings, self.tally.decided(key, policy.name)))
+                continue
+            concerned = not policy.cluster_mismatch(cluster) or self.tally.left_behind(
+                key, policy.name
+            )
+            if self.clusters.failure(key) is None:
+                # Still connecting. Only its Nodes can tell whether they hold the policy's keys.
+                if concerned or deleted:
+                    reports.append(ClusterReport(key, decided=False))
+            elif concerned:
+                reports.append(ClusterReport(key, unreachable=True))
+        return reports
+
+    def _released(self, obj: NodeLabelPolicy, reports: list[ClusterReport]) -> bool:
+        """Whether the finalizer may go. An uninstall does not wait for what cannot be written."""
+        patient = not self.catalog.uninstalling(obj)
+        return not any(
+            not report.decided
+            or (patient and report.unreachable)
+            or any(
+                each.in_ledger and (patient or not each.paused)
+                for each in report.standings.values()
+            )
+            for report in reports
+        )
+
+    async def _patch(self, obj: NodeLabelPolicy, patch: Mapping[str, object]) -> None:
+        """The reply queues the policy again."""
+        reply = await self.client.patch(NodeLabelPolicy, obj.key, patch, manager=MANAGER)
+        self.catalog.informer.remember(reply)

@@ -1,0 +1,60 @@
+"""Which changes can evict a workload, whose doing they are, and holding them back."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+
+from capi_sync.planning.decision import Outcome
+from capi_sync.planning.keys import GATE, value_on
+from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.source import State, is_policy
+
+
+def disrupts(outcome: Outcome) -> bool:
+    if not outcome.changed or outcome.repair:
+        return False
+    if outcome.key.type == "taint":
+        # A new value evicts the Pods that tolerate only the old one.
+        return outcome.new is None or outcome.key.name.endswith(":NoExecute")
+    return outcome.key.type == "label" and outcome.old is not None
+
+
+def causes(plan: NodePlan, outcome: Outcome) -> set[str]:
+    """Return the policies behind an outcome: its winner, and one that gave the key up to it."""
+    if not is_policy(outcome.source):
+        return set()
+    gave_up = (
+        source.name
+        for source in plan.sources
+        if source.name == outcome.old_claim and outcome.key not in source.wants
+    )
+    return {outcome.source, *filter(is_policy, gave_up)}
+
+
+def disruptors(plan: NodePlan) -> set[str]:
+    """Return the policies that would disrupt the Node. One behind the gate has no Pods yet."""
+    disruptions = [outcome for outcome in plan.decision.outcomes if disrupts(outcome)]
+    if not disruptions or value_on(plan.context.node, GATE) is not None:
+        return set()
+    return {name for outcome in disruptions for name in causes(plan, outcome)}
+
+
+def holding(plan: NodePlan, policies: Collection[str]) -> NodePlan:
+    """Return the plan with all of these policies' keys left as they are."""
+    if not policies:
+        return plan
+    decision = plan.decision
+    keys = {each.key for each in decision.outcomes if not causes(plan, each).isdisjoint(policies)}
+    held = decision.keeping(keys, State.HELD, "waits for its batch, or for approval")
+    # A policy must not be recorded as having set a key once while that key is held back.
+    waiting = {*policies, *(each.source for each in decision.outcomes if each.key in keys)}
+    once = {name: keys for name, keys in decision.once.items() if name not in waiting}
+    once |= {name: keys for name, keys in decision.ledger.once.items() if name in waiting}
+    return replace(plan, decision=replace(held, once=once))
+
+
+def node_count(amount: int | str, population: int, *, round_up: bool = False) -> int:
+    if isinstance(amount, int):
+        return amount
+    hundredths = int(amount.removesuffix("%")) * population
+    return math.ceil(hundredths / 100) if round_up else hundredths // 100

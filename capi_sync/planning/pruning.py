@@ -1,0 +1,51 @@
+"""Decisions for `prune`: taking back all that capi-sync put on a Node, or only what is stale."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from capi_sync.api.core import Node
+from capi_sync.planning.decision import Decision, decide
+from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.source import Keep, Source, State
+from capi_sync.planning.stock import synced_by_stock
+
+
+def prune_all(node: Node, ledger: Ledger, *, keep_keys: bool) -> Decision:
+    once = {} if keep_keys else {key: name for name, keys in ledger.once.items() for key in keys}
+    ledger = replace(ledger, claims={**once, **ledger.claims})
+    # Stock Cluster API would put its keys back, but not before Pods had noticed.
+    stay = frozenset(key for key in ledger.claims if keep_keys or synced_by_stock(node, key))
+    sources = [Source(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
+    return decide(node, ledger, sources)
+
+
+def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys: bool) -> Decision:
+    """A stale key passes to a source that wants it, and is removed if none does.
+
+    A source that is `unreadable` exists, so its keys are not stale.
+    """
+    node, ledger = plan.decision.node, plan.decision.ledger
+    present = {source.name for source in plan.sources}
+    absent = {name for name in ledger.sources - present if not unreadable(name)}
+    stale = {key for key, name in ledger.claims.items() if name in absent} | {
+        key
+        for source in plan.sources
+        for key, want in source.wants.items()
+        if isinstance(want, Keep) and want.state == State.STALE
+        if ledger.claims.get(key) == source.name
+    }
+    stay = frozenset(key for key in stale if keep_keys or synced_by_stock(node, key))
+
+    def pruning(source: Source) -> Source:
+        wants = {
+            key: want
+            for key, want in source.wants.items()
+            if key in stale and key not in stay and isinstance(want, str) and not source.once
+        }
+        return Source(source.name, wants, stay, overwrites=source.overwrites)
+
+    sources = [pruning(source) for source in plan.sources]
+    sources += [Source(name, releases=stay, forgets=True) for name in sorted(absent)]
+    others = ledger.claims.keys() - stale
+    return decide(node, ledger, sources).keeping(others, State.PAUSED, "not stale")

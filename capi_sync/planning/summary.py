@@ -1,0 +1,106 @@
+"""A policy's standing in all clusters, summed into its counts and its Ready condition."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy_status import Hold
+from capi_sync.planning.policies import Policy, Stance, flaws
+from capi_sync.planning.standing import Progress, Standing
+
+_MAX_MESSAGE = 1000
+
+
+@dataclass(frozen=True)
+class ClusterReport:
+    cluster: ObjectKey
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """By Node."""
+    decided: bool = True
+    unreachable: bool = False
+
+    @property
+    def waiting(self) -> set[str]:
+        return {node for node, standing in self.standings.items() if standing.waiting}
+
+
+class Summary(NamedTuple):
+    matched: int
+    synced: int
+    conflicted: int
+    unreachable: int
+    reason: str
+    message: str
+
+    @property
+    def ready(self) -> bool:
+        return self.reason == "Synced"
+
+
+def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | None) -> Summary:
+    """Messages hold no times and pick their example by name, so they change only with the facts."""
+    matched = synced = conflicted = 0
+    groups: dict[Progress, list[tuple[str, Standing]]] = {}
+    own = policy.object.metadata.namespace
+    for report in reports:
+        cluster = report.cluster.name if report.cluster.namespace == own else str(report.cluster)
+        for node, standing in report.standings.items():
+            matched += standing.matched
+            synced += standing.matched and standing.progress <= Progress.SHARED
+            conflicted += standing.matched and standing.progress == Progress.CONFLICT
+            if standing.progress != Progress.SYNCED:
+                groups.setdefault(standing.progress, []).append((f"{cluster}/{node}", standing))
+    unreachable = sorted(str(report.cluster) for report in reports if report.unreachable)
+    flaw = next((message for _, message in flaws(policy)), None)
+
+    if hold is not None:
+        reason = "ApprovalRequired"
+        message = (
+            f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in "
+            f"{_first(hold.clusters)}. Revert the change, or run: "
+            f"capi-sync approve {policy.object.key}"
+        )
+    elif Progress.CONFLICT in groups:
+        reason, message = "Conflict", _example(groups[Progress.CONFLICT])
+    elif flaw or Progress.INVALID in groups:
+        reason, message = "InvalidValue", flaw or _example(groups[Progress.INVALID])
+    elif unreachable:
+        reason, message = "Unreachable", f"cannot reach {_first(unreachable)}"
+    elif Progress.PENDING in groups:
+        reason, message = "Progressing", _pending(policy, groups[Progress.PENDING])
+    elif not all(report.decided for report in reports) or policy.stance is Stance.STARTING:
+        reason, message = "Progressing", "deciding which Nodes change"
+    else:
+        reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
+        if Progress.SHARED in groups:
+            message += f"; {_example(groups[Progress.SHARED])}, with the same value"
+    return Summary(matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE])
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def _pending(policy: Policy, nodes: list[tuple[str, Standing]]) -> str:
+    amount = count(len(nodes), "Node")
+    if policy.stance is Stance.DRY_RUN:
+        return f"DryRun: enforcing it would change {amount}"
+    if policy.stance is Stance.PAUSED:
+        return f"Paused: resuming it would change {amount}"
+    if stuck := [(name, standing) for name, standing in nodes if standing.message]:
+        return f"{amount} to go; {_example(stuck)}"
+    return f"{amount} to go"
+
+
+def _example(nodes: list[tuple[str, Standing]]) -> str:
+    name, standing = min(nodes)
+    return f"{standing.message} on {name}{_more(len(nodes))}"
+
+
+def _first(names: Sequence[str]) -> str:
+    return f"{min(names, default='a cluster')}{_more(len(names))}"
+
+
+def _more(total: int) -> str:
+    return f" and {total - 1} more" if total > 1 else ""
