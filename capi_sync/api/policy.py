@@ -15,6 +15,7 @@ from pydantic import (
     field_validator,
 )
 
+from capi_sync.api.findings import Reason
 from capi_sync.api.meta import Object, ObjectMeta, Resource
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.api.schema import (
@@ -24,6 +25,7 @@ from capi_sync.api.schema import (
     LabelKey,
     Labels,
     LabelValue,
+    Refusal,
     Spec,
     count_or_percentage,
     rules,
@@ -56,7 +58,7 @@ def _unique(identify: Callable[[_T], Hashable]) -> AfterValidator:
     def validate(items: Sequence[_T]) -> Sequence[_T]:
         names = [identify(item) for item in items]
         if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"{twice} is listed twice: remove one")
+            raise Refusal(Reason.DUPLICATE, f"{twice} is listed twice: remove one")
         return items
 
     return AfterValidator(validate)

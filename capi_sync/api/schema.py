@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, PlainValidator, WithJsonSchema
 
 from capi_sync.api.duration import DURATION_PATTERN, parse_duration
+from capi_sync.api.findings import Reason
 from capi_sync.api.meta import Model
 from capi_sync.api.validation import (
     NAME_PATTERN,
@@ -25,15 +26,24 @@ class Spec(Model):
     model_config = ConfigDict(extra="forbid", validate_by_name=False, use_attribute_docstrings=True)
 
 
+class Refusal(ValueError):
+    """A validator's error, where the API server has a more exact word than invalid."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 def rules(*pairs: tuple[str, str]) -> dict[str, Any]:
     """Return the schema for CEL rules, each given with its message."""
     return {"x-kubernetes-validations": [{"rule": rule, "message": text} for rule, text in pairs]}
 
 
-def refusing(check: Callable[[str], str | None]) -> AfterValidator:
+def refusing(check: Callable[[str], str | None], max_length: int | None = None) -> AfterValidator:
     def validate(value: str) -> str:
         if error := check(value):
-            raise ValueError(error)
+            too_long = max_length is not None and len(value) > max_length
+            raise Refusal(Reason.TOO_LONG if too_long else Reason.INVALID, error)
         return value
 
     return AfterValidator(validate)
@@ -46,12 +56,12 @@ _VALUE = {"type": "string", "maxLength": 63, "pattern": f"^({NAME_PATTERN})?$"}
 
 LabelKey = Annotated[
     str,
-    refusing(label_key_error),
+    refusing(label_key_error, 317),
     WithJsonSchema(
         {"type": "string", "maxLength": 317, "pattern": _KEY, "allOf": [{"pattern": _KEY_LENGTHS}]}
     ),
 ]
-LabelValue = Annotated[str, refusing(label_value_error), WithJsonSchema(_VALUE)]
+LabelValue = Annotated[str, refusing(label_value_error, 63), WithJsonSchema(_VALUE)]
 
 
 def _map(values: Mapping[str, Any], key_pattern: str) -> WithJsonSchema:
@@ -73,7 +83,7 @@ def _map(values: Mapping[str, Any], key_pattern: str) -> WithJsonSchema:
 
 def _few(values: Mapping[str, str]) -> Mapping[str, str]:
     if len(values) > MAX_KEYS:
-        raise ValueError(f"there are {len(values)} keys, and the limit is {MAX_KEYS}")
+        raise Refusal(Reason.TOO_MANY, f"there are {len(values)} keys, and the limit is {MAX_KEYS}")
     return values
 
 
@@ -105,9 +115,10 @@ def count_or_percentage(minimum: int) -> tuple[PlainValidator, WithJsonSchema]:
     def validate(value: object) -> object:
         number = type(value) is int and minimum <= value <= MAX_INT32
         if not number and not (isinstance(value, str) and value in percentages):
-            raise ValueError(
+            raise Refusal(
+                Reason.INVALID if type(value) in (int, str) else Reason.TYPE_INVALID,
                 f"must be a whole number from {minimum} without quotes, "
-                f"or a percentage from {minimum}% to 100%"
+                f"or a percentage from {minimum}% to 100%",
             )
         return value
 

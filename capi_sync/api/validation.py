@@ -50,3 +50,12 @@ def namespace_error(name: str) -> str | None:
     if len(name) > 63 or "." in name or not _SUBDOMAIN.fullmatch(name):
         return f"{name!r} is not a namespace's name: use at most 63 of a-z, 0-9 and '-'"
     return None
+
+
+def object_name_error(name: str) -> str | None:
+    if len(name) > 253 or not _SUBDOMAIN.fullmatch(name):
+        return (
+            f"{name!r} is not an object's name: use at most 253 of a-z, 0-9, '-' and '.', "
+            "with a letter or digit at each end"
+        )
+    return None

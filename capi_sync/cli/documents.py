@@ -38,7 +38,10 @@ class Document:
 
     def where(self, path: FieldPath = ()) -> str:
         """Return `FILE:LINE` for a field, or for its nearest parent that is there."""
-        return f"{self.file}:{self._find(path)[1] + 1}"
+        return f"{self.file}:{self.line(path)}"
+
+    def line(self, path: FieldPath = ()) -> int:
+        return self._find(path)[1] + 1
 
     def spelling(self, path: FieldPath) -> str | None:
         """Return a scalar as it was typed: `1.30`, where the data holds 1.3."""
@@ -85,9 +88,13 @@ def expand(name: str) -> list[str]:
     return files
 
 
+def label_of(name: str) -> str:
+    return "standard input" if name == "-" else name
+
+
 def read_documents(name: str) -> list[Document]:
     """Return the documents that are not empty in a file, or in standard input for `-`."""
-    label = "standard input" if name == "-" else name
+    label = label_of(name)
     try:
         if name == "-":
             content = sys.stdin.buffer.read(MAX_BYTES + 1)
