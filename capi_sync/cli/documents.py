@@ -1,14 +1,23 @@
 """Reading YAML and JSON files as people save them, within limits, keeping line numbers."""
 
+import codecs
+import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from capi_sync.cli.errors import CommandError
+from capi_sync.cli.scalars import key_survives, read_plain
+
+if TYPE_CHECKING:
+    _SafeLoader = yaml.SafeLoader
+else:
+    _SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 64
@@ -16,9 +25,27 @@ MAX_VALUES = 250_000
 """In one file, with every alias expanded."""
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_SYNTAX_FIXES = {
+    "```": "Remove the Markdown fence",
+    "\N{NO-BREAK SPACE}": "Replace the no-break spaces here with plain ones",
+    "\t": "Indent with spaces, not tabs",
+}
+_CORE = "tag:yaml.org,2002:"
+_PLAIN = "?"
+"""YAML's own name for the tag of a scalar that has no quotes."""
+_TAGGED = {"bool": (bool,), "int": (int,), "float": (int, float), "null": (type(None),)}
+_SURROGATES = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 FieldPath = Sequence[str | int]
+_Children = dict[object, tuple[yaml.Node, yaml.Node]]
+
+
+class _Loader(_SafeLoader):
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: Any) -> str:
+        if kind is yaml.ScalarNode:
+            return _PLAIN if implicit[0] else f"{_CORE}str"
+        return f"{_CORE}{'seq' if kind is yaml.SequenceNode else 'map'}"
 
 
 class BadFile(CommandError):
@@ -35,6 +62,8 @@ class Document:
     file: str
     data: Any
     _tree: yaml.Node
+    _index: dict[int, _Children] = field(default_factory=dict, compare=False, repr=False)
+    """Each node's children, so that many findings in one large map stay cheap."""
 
     def where(self, path: FieldPath = ()) -> str:
         """Return `FILE:LINE` for a field, or for its nearest parent that is there."""
@@ -48,6 +77,10 @@ class Document:
         node = self._find(path)[0]
         return str(node.value) if isinstance(node, yaml.ScalarNode) else None
 
+    def misread_keys(self) -> Iterator[tuple[str | int, ...]]:
+        """Yield the unquoted keys that kubectl would change. `data` has them as typed."""
+        return _misread_keys(self._tree, ())
+
     def child(self, *path: str | int) -> "Document":
         data = self.data
         for part in path:
@@ -57,16 +90,22 @@ class Document:
     def _find(self, path: FieldPath) -> tuple[yaml.Node | None, int]:
         node, line = self._tree, self._tree.start_mark.line
         for part in path:
-            children: dict[object, tuple[yaml.Node, yaml.Node]] = {}
-            if isinstance(node, yaml.MappingNode):
-                children = {key.value: (key, value) for key, value in node.value}
-            elif isinstance(node, yaml.SequenceNode):
-                children = {index: (item, item) for index, item in enumerate(node.value)}
+            children = self._children(node)
             if part not in children:
                 return None, line
             marker, node = children[part]
             line = marker.start_mark.line
         return node, line
+
+    def _children(self, node: yaml.Node) -> _Children:
+        if id(node) not in self._index:
+            children: _Children = {}
+            if isinstance(node, yaml.MappingNode):
+                children = {key.value: (key, value) for key, value in node.value}
+            elif isinstance(node, yaml.SequenceNode):
+                children = {index: (item, item) for index, item in enumerate(node.value)}
+            self._index[id(node)] = children
+        return self._index[id(node)]
 
 
 def expand(name: str) -> list[str]:
@@ -105,15 +144,27 @@ def read_documents(name: str) -> list[Document]:
         raise CommandError(f"cannot read {label}: {error.strerror}. Check the path") from None
     if len(content) > MAX_BYTES:
         raise BadFile(label, None, f"larger than the limit of {MAX_BYTES >> 20} MiB. Split it")
+    content = _join_surrogates(content)
     try:
         _check_limits(label, content)
         return list(_documents(label, content))
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        problem = f"not valid YAML: {error.problem}. Check the indentation and quotes"
-        raise BadFile(label, mark.line + 1 if mark else None, problem) from None
+        raise _syntax_error(label, content, error) from None
     except yaml.YAMLError:
-        raise BadFile(label, None, "not text in UTF-8 or UTF-16. Save it as UTF-8") from None
+        problem = "not text in UTF-8 or UTF-16, or it holds a control character. Save it as UTF-8"
+        raise BadFile(label, None, problem) from None
+
+
+def _syntax_error(label: str, content: bytes, error: yaml.MarkedYAMLError) -> BadFile:
+    mark = error.problem_mark or error.context_mark
+    line = mark.line + 1 if mark else 0
+    if "nesting depth" in str(error.problem):
+        # libyaml scans ahead of its events, and so can reach its own limit first.
+        return BadFile(label, line, _TOO_DEEP)
+    nearby = b"".join(content.splitlines()[max(line - 2, 0) : line])
+    fixes = (fix for sign, fix in _SYNTAX_FIXES.items() if sign.encode() in nearby)
+    fix = next(fixes, "Check the indentation and quotes")
+    return BadFile(label, line, f"not valid YAML: {error.problem}. {fix}")
 
 
 def _check_limits(label: str, content: bytes) -> None:
@@ -144,7 +195,7 @@ def _check_limits(label: str, content: bytes) -> None:
             anchors[str(anchor)] = (values - before, depth - len(open_))
             deepest[-1] = max(deepest[-1], depth)
         if deepest[-1] > MAX_DEPTH:
-            raise BadFile(label, line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise BadFile(label, line, _TOO_DEEP)
         if values > MAX_VALUES:
             problem = f"more than the limit of {MAX_VALUES:,} values, aliases expanded. Split it"
             raise BadFile(label, line, problem)
@@ -154,40 +205,76 @@ def _documents(label: str, content: bytes) -> Iterator[Document]:
     loader = _Loader(content)
     try:
         while loader.check_node():
-            if (tree := loader.get_node()) is None:
-                continue
-            _normalise(label, tree, set())
-            try:
-                data = loader.construct_document(tree)
-            except (ValueError, KeyError, AttributeError) as error:
-                problem = f"a value does not fit its type ({error}). Put it in quotes"
-                raise BadFile(label, tree.start_mark.line + 1, problem) from None
-            if data is not None:
+            tree = loader.get_node()
+            if tree is not None and (data := _construct(label, tree)) is not None:
                 yield Document(label, data, tree)
     finally:
         loader.dispose()
 
 
-def _normalise(label: str, node: yaml.Node, seen: set[int]) -> None:
-    """Read as kubectl does, where keys and dates are text, and refuse a repeated key."""
-    if id(node) in seen:
-        return
-    seen.add(id(node))
-    if node.tag in ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value"):
-        node.tag = "tag:yaml.org,2002:str"
-    elif isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _normalise(label, item, seen)
+def _construct(label: str, node: yaml.Node) -> Any:
+    """Build JSON's types as kubectl does. The limits have bounded the depth and the aliases."""
+    line, tag = node.start_mark.line + 1, node.tag.removeprefix(_CORE)
+    if isinstance(node, yaml.SequenceNode) and tag == "seq":
+        return [_construct(label, item) for item in node.value]
+    if isinstance(node, yaml.MappingNode) and tag == "map":
+        _merge_keys(label, node)
+        return {key.value: _construct(label, value) for key, value in node.value}
+    if isinstance(node, yaml.ScalarNode):
+        if tag in ("str", "timestamp"):
+            return node.value
+        value = read_plain(node.value)
+        if tag == _PLAIN or type(value) in _TAGGED.get(tag, ()):
+            return value
+    shown = node.tag.replace(_CORE, "!!")
+    problem = f"the YAML tag {shown} does not fit here. Remove it, or put the value in quotes"
+    raise BadFile(label, line, problem)
+
+
+def _merge_keys(label: str, node: yaml.MappingNode) -> None:
+    """Replace each `<<` by the keys that it brings, and refuse a repeated key."""
+    pairs: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    own = set()
+    for key, value in node.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise BadFile(label, line, "a key must be text. Is a template left unrendered?")
+        if (key.tag, key.value) != (_PLAIN, "<<"):
+            if key.value in own:
+                problem = f"the key {key.value!r} appears twice. Remove one, or add a `---`"
+                raise BadFile(label, line, problem)
+            own.add(key.value)
+            pairs[key.value] = key, value
+            continue
+        for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+            if not isinstance(source, yaml.MappingNode):
+                raise BadFile(label, line, "`<<` takes a map or a list of maps, as in `<<: *name`")
+            _merge_keys(label, source)
+            merged = {pair[0].value: pair for pair in source.value}
+            if both := own & merged.keys():
+                # YAML lets the key win and kubectl the merge, so either reading would surprise.
+                problem = f"kubectl lets `<<` override {min(both)!r} above it. Move `<<` to the top"
+                raise BadFile(label, line, problem)
+            pairs |= merged
+    node.value = list(pairs.values())
+
+
+def _misread_keys(node: yaml.Node, path: tuple[str | int, ...]) -> Iterator[tuple[str | int, ...]]:
+    if isinstance(node, yaml.SequenceNode):
+        for index, item in enumerate(node.value):
+            yield from _misread_keys(item, (*path, index))
     elif isinstance(node, yaml.MappingNode):
-        names = set()
         for key, value in node.value:
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode):
-                raise BadFile(label, line, "a key must be text. Is a template left unrendered?")
-            if key.tag != "tag:yaml.org,2002:merge":
-                key.tag = "tag:yaml.org,2002:str"
-                if key.value in names:
-                    problem = f"the key {key.value!r} appears twice. Remove one, or add a `---`"
-                    raise BadFile(label, line, problem)
-                names.add(key.value)
-            _normalise(label, value, seen)
+            if key.tag == _PLAIN and not key_survives(key.value):
+                yield (*path, key.value)
+            yield from _misread_keys(value, (*path, key.value))
+
+
+def _join_surrogates(content: bytes) -> bytes:
+    """Respell JSON's escape for a character past U+FFFF, the one part of JSON that YAML lacks."""
+
+    def join(match: re.Match[bytes]) -> bytes:
+        return rb"\U%08x" % ord(json.loads(b'"%s"' % match[0])) if match[1] else match[0]
+
+    is_json = content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return _SURROGATES.sub(join, content) if is_json else content

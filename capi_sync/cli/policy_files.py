@@ -40,7 +40,12 @@ def read_policies(
 def check_policy_document(
     document: Document, default_namespace: str
 ) -> tuple[NodeLabelPolicy | None, list[Finding]]:
-    return check_policy(document.data, default_namespace, document.spelling)
+    policy, findings = check_policy(document.data, default_namespace, document.spelling)
+    for path in document.misread_keys():
+        if path[0] == "spec" or path[:2] in (("metadata", "labels"), ("metadata", "annotations")):
+            message = f'kubectl reads this key as another type, and changes it. Write "{path[-1]}"'
+            findings.append(Finding(path, Reason.TYPE_INVALID, message, "guardrail"))
+    return policy, findings
 
 
 def given_twice(name: str, first: Document) -> Finding:

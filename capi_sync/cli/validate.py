@@ -1,5 +1,7 @@
 """`capi-sync validate`."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -31,6 +33,9 @@ def validate(
         if not files:
             raise CommandError("nothing to check. Give -f FILE, -f DIR, or -f - for standard input")
         verdict = check_files(files, load_settings(invocation.params, config))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Findings quote the file, which may hold characters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     print_verdict(verdict, output)
     if verdict.count("error"):
         raise typer.Exit(CHANGES_OR_INVALID)
