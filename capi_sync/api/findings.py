@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 Path = tuple[str | int, ...]
+Check = Literal["schema", "guardrail"]
 
 _MAPS = ("labels", "annotations", "matchLabels")
 
@@ -29,7 +30,7 @@ class Finding:
     reason: Reason
     message: str
     """The cause, then the fix."""
-    check: Literal["schema", "guardrail"] = "schema"
+    check: Check = "schema"
     """`schema` is what the API server itself refuses, and `guardrail` is a rule of ours."""
     severity: Literal["error", "warning"] = "error"
 

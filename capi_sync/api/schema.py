@@ -51,6 +51,8 @@ def refusing(check: Callable[[str], str | None], max_length: int | None = None) 
 
 # RE2 has no lookahead, so the lengths of a key's two parts are a second pattern.
 _KEY = f"^({SUBDOMAIN_PATTERN}/)?{NAME_PATTERN}$"
+# (?i) would also let in the few characters outside ASCII that fold to a letter in it.
+_ANY_CASE_KEY = f"^({SUBDOMAIN_PATTERN.replace('a-z', 'A-Za-z')}/)?{NAME_PATTERN}$"
 _KEY_LENGTHS = "^([^/]{1,253}/)?[^/]{1,63}$"
 _VALUE = {"type": "string", "maxLength": 63, "pattern": f"^({NAME_PATTERN})?$"}
 
@@ -91,12 +93,16 @@ Labels = Annotated[Mapping[LabelKey, LabelValue], AfterValidator(_few), _map(_VA
 Annotations = Annotated[
     Mapping[Annotated[str, refusing(annotation_key_error)], str],
     AfterValidator(_few),
-    _map({"type": "string"}, f"(?i){_KEY}"),
+    _map({"type": "string"}, _ANY_CASE_KEY),
 ]
 
 
+# Not "above zero": the server would then store 1ns, which Python rounds to zero and refuses.
+_DURATION_RULE = "must be 1ms or longer, such as 2m"
+
+
 def _duration_error(text: str) -> str | None:
-    return None if parse_duration(text) > 0 else "must be longer than zero, such as 2m"
+    return None if parse_duration(text) >= 0.001 else _DURATION_RULE
 
 
 Duration = Annotated[
@@ -104,7 +110,7 @@ Duration = Annotated[
     refusing(_duration_error),
     WithJsonSchema(
         {"type": "string", "maxLength": 128, "pattern": f"^{DURATION_PATTERN}$"}
-        | rules(("duration(self) > duration('0s')", "must be longer than zero, such as 2m"))
+        | rules(("duration(self) >= duration('1ms')", _DURATION_RULE))
     ),
 ]
 

@@ -4,12 +4,13 @@ import difflib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from capi_sync.api.findings import Finding, Path, Reason, field_path
+from capi_sync.api.findings import Check, Finding, Path, Reason, field_path
 from capi_sync.api.schema import Refusal
 from capi_sync.api.selector import LabelSelector
 
@@ -17,7 +18,7 @@ Spelling = Callable[[Path], str | None]
 """Gives a scalar as it was typed: `1.30`, where the data holds 1.3."""
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
-_Fields = dict[str, type[BaseModel] | None]
+_Fields = Mapping[str, type[BaseModel] | None]
 
 _EXPECTED = {
     "string_type": "text",
@@ -71,6 +72,7 @@ def _model_in(annotation: object) -> type[BaseModel] | None:
     return next(filter(None, map(_model_in, get_args(annotation))), None)
 
 
+@cache
 def _fields(model: type[BaseModel] | None) -> _Fields:
     """Return each field's name in JSON, and the model that it holds or lists."""
     fields = model.model_fields if model else {}
@@ -131,6 +133,10 @@ def _finding(root: type[BaseModel], error: ErrorDetails, spelling: Spelling) -> 
         return Finding(path, reason, f"{shown} is not supported. {fix} {', '.join(choices)}")
     if kind in _EXPECTED:
         message = _wrong_type(_EXPECTED[kind], value, spelling(path))
+        if value is None and isinstance(path[-1], str):
+            # A null in a map. A CEL rule refuses it, except in metadata, where it becomes "".
+            check: Check = "guardrail" if path[0] == "metadata" else "schema"
+            return Finding(path, Reason.INVALID, message, check)
         return Finding(path, Reason.TYPE_INVALID, message)
     if kind in ("too_long", "string_too_long"):
         unit, reason = (

@@ -29,7 +29,7 @@ def label_key_error(key: str) -> str | None:
 
 
 def annotation_key_error(key: str) -> str | None:
-    return label_key_error(key.lower())
+    return label_key_error(key.lower() if key.isascii() else key)
 
 
 def label_value_error(value: str) -> str | None:
