@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint check bench constraints clean
+.PHONY: help demo test lint check generate bench constraints clean
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -21,6 +21,10 @@ lint: $(VENV)/.dev ## Run ruff, mypy and the import contracts
 	$(BIN)/lint-imports
 
 check: lint test ## Run all that CI runs
+
+generate: $(VENV)/.dev ## Write the CRD in api/ from the models
+	$(BIN)/capi-sync crds > api/crd.tmp
+	mv api/crd.tmp api/capi-sync.io_nodelabelpolicies.yaml
 
 bench: $(VENV)/.envtest ## Label 2,000 Nodes beside a bare loop of applies
 	$(BIN)/python -m benchmarks.cold_start

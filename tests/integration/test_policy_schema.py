@@ -1,0 +1,192 @@
+"""`capi-sync validate` and the CRD must agree with a real API server and a real kubectl."""
+
+import json
+from pathlib import Path
+
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from capi_sync.api.policy_checks import check_policy
+from capi_sync.cli.documents import read_documents
+from capi_sync.cli.scalars import key_survives
+from envtest import ApiError, wait_for
+from tests.support.validation import HEAD, findings_in, policy_text
+
+API = Path(__file__).parents[2] / "api"
+DRY_RUN = (
+    "/apis/capi-sync.io/v1alpha1/namespaces/default/nodelabelpolicies"
+    "?dryRun=All&fieldValidation=Strict"
+)
+SCALARS = """
+    true True tRue y Y n yes NO on Off oN 1.30 1.0 1. .5 ._5 .1_0 1e3 1E+3 1e 1e999 0o17 0O17 017 08
+    0 -0 +1 0x1F 0X1f 0xg 0b11 0b2 1_000 1_ _1 12:30 1:2:3.5 2026-01-01 2026-01-01T10:00:00Z 1.2.3
+    123 1234567890123456789012 0x1ffffffffffffffff 3.14159265 = v1 1234e56 inf nan
+""".split()  # noqa: SIM905
+GOOD = [
+    "labels: {a: 'true', b: '', example.com/c: 2026-01-01}",
+    f"labels: {{{'k' * 63}: {'v' * 63}}}",
+    "annotations: {Example.com/A: any text}",
+    "priority: 1e3",
+    "priority: -2147483648",
+    "machineSelector:",
+    "mode:",
+    "taints: [{key: a, effect: NoSchedule}, {key: a, effect: NoExecute, value: null}]",
+    "labelsFrom: [{key: a, kind: Cluster, fieldPath: \"metadata.labels['a.io/b']\"}]",
+    "rollout: {batchSize: 100%, interval: 1h30m, maxDisruptedNodes: 0}",
+    "rollout: {interval: 1ms}",
+]
+BAD = [
+    "lables: {}",
+    "labels: {a: true}",
+    "labels: {a: 1.30}",
+    "labels: {a: null}",
+    "labels: {a: b c}",
+    "labels: {a/b/c: d}",
+    'labels: {"a\\n": b}',
+    f"labels: {{{'k' * 64}: v}}",
+    f"labels: {{a: {'v' * 64}}}",
+    f"labels: {{{', '.join(f'k{n}: v' for n in range(257))}}}",
+    "labels: [a]",
+    "annotations: {a: 1}",
+    "annotations: {\u212a: kelvin sign}",
+    "annotations: {\u017f: long s}",
+    "priority: '1'",
+    "priority: 1.5",
+    "priority: 2147483648",
+    "allNamespaces: 'true'",
+    "mode: enforce",
+    "taints: [null]",
+    "taints: [{key: a}]",
+    "taints: [{key: a, effect: NoSchedule}, {key: a, effect: NoSchedule, value: b}]",
+    "labelsFrom: [{key: a, kind: Cluster, fieldPath: spec.version}]",
+    "propagate: {from: []}",
+    "propagate: {labelPrefixes: ['']}",
+    "nodeSelector: {matchExpressions: [{key: a, operator: Gt, values: ['1']}]}",
+    "nodeSelector: {matchExpressions: [{key: a, operator: In}]}",
+    "nodeSelector: {matchLabels: {a: b}}\n  labels: {a: b}",
+    "rollout: {batchSize: 0}",
+    "rollout: {batchSize: '5'}",
+    "rollout: {batchSize: true}",
+    "rollout: {interval: 0s}",
+    "rollout: {interval: 1ns}",
+    "rollout: {interval: 1d}",
+    "rollout: {interval: 9999999999h}",
+]
+BAD_METADATA = [
+    "{}",
+    "{name: A}",
+    "{name: p, lables: {}}",
+    "{name: p, labels: {a: 1}}",
+    "{name: p, labels: {a: b c}}",
+    "{name: p, annotations: {a b: c}}",
+]
+
+
+def refusal(management, body):
+    """Return the reasons for which the server refuses a policy, or None if it accepts it."""
+    try:
+        management.api.request("POST", DRY_RUN, body)
+    except ApiError as error:
+        if error.status not in (400, 422):
+            raise
+        return {cause.get("reason") for cause in error.body.get("details", {}).get("causes", ())}
+    return None
+
+
+def test_schema_findings_are_what_the_server_refuses(management, tmp_path):
+    cases = {policy_text(spec): spec in GOOD for spec in GOOD + BAD}
+    cases |= {policy_text(metadata=metadata): False for metadata in BAD_METADATA}
+    cases |= {f"{HEAD}metadata: {{name: p}}\n": False, policy_text() + "extra: 1\n": False}
+    cases[policy_text(metadata="{name: p, labels: {a: null}}")] = True
+    disagreements = []
+    for content, good in cases.items():
+        (tmp_path / "p.yaml").write_text(content)
+        theirs = refusal(management, read_documents(str(tmp_path / "p.yaml"))[0].data)
+        ours = {each["reason"] for each in findings_in(content) if each["check"] == "schema"}
+        # An unknown field is refused while decoding, with no reason given.
+        if (theirs is None, not ours) != (good, good) or (theirs and not ours <= theirs):
+            disagreements.append((content[len(HEAD) :][:150], ours, theirs))
+    assert disagreements == []
+
+
+def mostly(good, *bad):
+    return st.sampled_from([*good * 12, *bad, None])
+
+
+def some(required=None, **optional):
+    return st.fixed_dictionaries(required or {}, optional=optional)
+
+
+keys = st.sampled_from([*["a", "b", "a.io/B", "a.io/c_d"] * 8, "", "A.io/b", "a-", "/a"])
+values = mostly(["a", "", "1.30"], "-", "é", True, 1)
+maps = st.dictionaries(keys, values, max_size=2)
+counts = mostly([1, "10%"], 0, -1, "0%", "101%", "1", 1.5)
+kinds = mostly(["Machine", "Cluster"], "Node")
+operators = mostly(["In", "Exists"], "in")
+expressions = some({"key": keys, "operator": operators}, values=st.lists(values, max_size=1))
+selectors = some(matchLabels=maps, matchExpressions=st.lists(expressions, max_size=1))
+paths = mostly(["metadata.name", "spec.version"], "metadata.labels['']", "spec")
+effects = mostly(["NoSchedule", "NoExecute"], "")
+specs = some(
+    {"clusterSelector": selectors},
+    nodeSelector=selectors | st.none(),
+    priority=mostly([0, -5], "1", 2**31, False),
+    labels=maps,
+    annotations=maps,
+    labelsFrom=st.lists(some({"key": keys, "kind": kinds, "fieldPath": paths}), max_size=2),
+    taints=st.lists(some({"key": keys, "effect": effects}, value=values), max_size=2),
+    propagate=some(labelPrefixes=st.lists(keys, max_size=1), **{"from": st.lists(kinds)}),
+    rollout=some(
+        batchSize=counts, maxDisruptedNodes=counts, interval=mostly(["2m", ".5s"], "0", "-1s", 5)
+    ),
+)
+
+
+@settings(max_examples=200, suppress_health_check=list(HealthCheck))
+@given(spec=specs)
+def test_random_policies_get_the_servers_verdict(management, spec):
+    body = yaml.safe_load(HEAD) | {"metadata": {"name": "p"}, "spec": spec}
+    policy, findings = check_policy(body, "default")
+    assert (policy is None) == (refusal(management, body) is not None), findings
+
+
+def test_unquoted_scalars_are_read_as_kubectl_reads_them(management, tmp_path):
+    path = tmp_path / "scalars.yaml"
+    lines = "".join(f"  - {typed}: {typed}\n" for typed in SCALARS)
+    path.write_text(f"{HEAD}metadata: {{name: p}}\nspec:\n{lines}")
+    printed = management.kubectl("label", "--local", "-f", path, "a=b", "-o", "json").stdout
+    (document,) = read_documents(str(path))
+    pairs = zip(SCALARS, document.data["spec"], json.loads(printed)["spec"], strict=True)
+    for typed, ours, theirs in pairs:
+        ((key, value),) = theirs.items()
+        assert (ours[typed], type(ours[typed])) == (value, type(value)), typed
+        assert key_survives(typed) == (key == typed), typed
+
+
+def test_the_examples_apply_with_defaults_and_columns(management):
+    management.kubectl("create", "namespace", "capi-sync-system", check=False)
+    management.kubectl("apply", "-f", API / "examples")
+    spec = management.api.get("NodeLabelPolicy", "team-labels", "default")["spec"]
+    assert spec["propagate"]["from"] == ["Machine", "MachineDeployment"]
+    assert (spec["mode"], spec["conflictPolicy"], spec["priority"]) == ("Enforce", "Report", 0)
+
+    heading, row = management.kubectl("get", "nlp", "gpu-pool").stdout.splitlines()
+    assert " ".join(heading.split()) == "NAME MODE MATCHED SYNCED CONFLICTS READY REASON AGE"
+    assert row.split()[:2] == ["gpu-pool", "Enforce"]
+
+    stored = management.kubectl("get", "nlp", "-A", "-o", "yaml", "--show-managed-fields").stdout
+    assert findings_in(stored) == []
+
+
+def test_kubectl_explains_the_fields(management):
+    def explained():
+        return management.kubectl("explain", "nlp.spec.rollout", check=False).stdout
+
+    text = " ".join(wait_for(explained, message="the published schema").split())
+    assert "The most Nodes to disrupt per cluster and interval" in text
+
+
+def test_the_kustomization_holds_only_the_crd(management):
+    (crd,) = yaml.safe_load_all(management.kubectl("kustomize", API).stdout)
+    assert crd["metadata"]["name"] == "nodelabelpolicies.capi-sync.io"

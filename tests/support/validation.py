@@ -1,0 +1,28 @@
+"""`capi-sync validate` inside the test's process, for tests that run it many times."""
+
+import json
+import os
+
+from typer.testing import CliRunner
+
+from capi_sync.cli.main import app
+
+HEAD = "apiVersion: capi-sync.io/v1alpha1\nkind: NodeLabelPolicy\n"
+
+
+def policy_text(spec="labels: {a: b}", metadata="{name: p}", selector="clusterSelector: {}"):
+    """A policy with `metadata` on line 3, `selector` on line 5 and `spec` on line 6."""
+    return f"{HEAD}metadata: {metadata}\nspec:\n  {selector}\n  {spec}\n"
+
+
+def invoke(*args, input=None, **variables):
+    ambient = [name for name in os.environ if name.startswith(("CAPI_SYNC_", "FORCE_COLOR"))]
+    env = dict.fromkeys(ambient) | {"KUBECONFIG": "/nonexistent/kubeconfig"} | variables
+    return CliRunner().invoke(app, list(map(str, args)), input, env, catch_exceptions=False)
+
+
+def findings_in(content, *flags, **variables):
+    result = invoke("validate", "-f", "-", "-o", "json", *flags, input=content, **variables)
+    findings = json.loads(result.stdout)["findings"]
+    assert result.exit_code == any(each["severity"] == "error" for each in findings)
+    return findings
