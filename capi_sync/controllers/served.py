@@ -52,6 +52,7 @@ class ServedClusters:
         if local is not None:
             self._home.informer(_IDENTITY)
             self._workloads.watch(_IDENTITY, lambda *_: None)
+            clusters.subscribe(self._cluster_changed)
             manager.add_task(self._start)
 
     def __iter__(self) -> Iterator[Cluster]:
@@ -100,6 +101,12 @@ class ServedClusters:
 
     async def _start(self) -> None:
         self._start_local()
+
+    def _cluster_changed(self, change: Change[Cluster]) -> None:
+        # A Cluster with a finalizer lost its connection earlier, so nothing else says that it went.
+        key = change.versions[0].key
+        if change.new is None and not self._workloads.connected(key):
+            self._connection_changed(key)
 
     def _connection_changed(self, key: ObjectKey) -> None:
         had_twins = bool(self._twins)

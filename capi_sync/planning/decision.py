@@ -7,7 +7,14 @@ from typing import NamedTuple
 from capi_sync.api.core import Node
 from capi_sync.api.validation import MAX_ANNOTATION_BYTES
 from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
-from capi_sync.planning.ledger import ANNOTATIONS, APPLIED, Entries, Ledger, render_claims
+from capi_sync.planning.ledger import (
+    ANNOTATIONS,
+    APPLIED,
+    Entries,
+    Ledger,
+    closest_owner,
+    render_claims,
+)
 from capi_sync.planning.source import Keep, Source, State, is_policy, tier
 from capi_sync.planning.stock import synced_by_stock
 
@@ -90,7 +97,7 @@ def decide(
             verb = "removing" if outcome.old is None else "changing"
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
         outcomes.append(outcome)
-    outcomes = _within_size_limit(node, outcomes)
+    outcomes = [_handed_over(each, present) for each in _within_size_limit(node, outcomes)]
 
     once = dict(ledger.once)
     for source in sources:
@@ -101,7 +108,7 @@ def decide(
                 each.key for each in outcomes if (each.source, each.state) == (source.name, "once")
             )
     # A pool that still lists the Node does not mean that its Machine is not coming back.
-    owner = "Machine" if ledger.owner == "Machine" else owner or ledger.owner
+    owner = closest_owner(owner, ledger.owner)
     return Decision(node, ledger, tuple(outcomes), once, owner)
 
 
@@ -136,6 +143,14 @@ def _wanted(
     return untouched._replace(new=value, new_claim=winner.name, repair=repair)
 
 
+def _handed_over(outcome: Outcome, present: Mapping[str, Source]) -> Outcome:
+    """A winner with no value to give still takes over from a source that is going for good."""
+    holder = present.get(outcome.new_claim or "")
+    if holder is None or not holder.forgets or outcome.state == State.HELD:
+        return outcome
+    return outcome._replace(new_claim=None if outcome.key in holder.releases else outcome.source)
+
+
 def _holder(node: Node, ledger: Ledger, key: Key, winner: Source) -> str | None:
     """Return the other writer from whom `winner` may not take a key that is on the Node."""
     if is_policy(winner.name) and synced_by_stock(node, key):
@@ -148,14 +163,20 @@ def _holder(node: Node, ledger: Ledger, key: Key, winner: Source) -> str | None:
         return None if ours else "another writer"
     if writers := other_writers(node, key):
         return " and ".join(writers)
-    ours = claim is not None or any(each.manager in OUR_MANAGERS for each in owners_of(node, key))
+    ours = claim is not None or _owned_by_us(node, key)
     return None if ours else "an unknown writer"
 
 
 def _overwritten(node: Node, key: Key) -> bool:
     """Whether the value on the Node is not one that we wrote."""
-    managers = {owner.manager for owner in owners_of(node, key)}
-    return managers.isdisjoint(OUR_MANAGERS) and bool(other_writers(node, key))
+    # A tool that restored the Node owns every key, the ledger too, and has changed none.
+    if key.type != "taint" and not _owned_by_us(node, APPLIED):
+        return False
+    return not _owned_by_us(node, key) and bool(other_writers(node, key))
+
+
+def _owned_by_us(node: Node, key: Key) -> bool:
+    return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
 
 
 def _unwanted(node: Node, key: Key, claim: str, present: Mapping[str, Source]) -> Outcome:

@@ -23,6 +23,8 @@ ANNOTATIONS = (APPLIED, TAINTS, ONCE)
 UNKNOWN_SOURCE = "Unknown"
 """Holds the keys that `managedFields` shows to be ours when the ledger has lost them."""
 
+_OWNERS = ("", "Cluster", "MachinePool", "Machine")
+
 _FIELDS: dict[str, KeyType] = {"labels": "label", "annotations": "annotation", "taints": "taint"}
 _COVERS = {APPLIED: ("label", "annotation"), TAINTS: ("taint",), ONCE: tuple(_FIELDS.values())}
 
@@ -36,7 +38,7 @@ class Ledger:
     once: Entries
     """Each source that has initialised this Node, and the keys that it set."""
     owner: str = ""
-    """`Machine` or `MachinePool`, if the Node had one: it tells a vanished owner from none."""
+    """The closest kind that the Node has belonged to: it tells a vanished owner from none."""
     damaged: tuple[Key, ...] = ()
     too_new: bool = False
     """A later release wrote it. Rewriting it would lose what that release recorded."""
@@ -68,7 +70,7 @@ def read_ledger(node: Node) -> Ledger:
         except (ValueError, RecursionError):
             damaged.append(annotation)
             continue
-        owner = owner or recorded
+        owner = closest_owner(owner, recorded)
         if annotation == ONCE:
             once = entries
         else:
@@ -76,6 +78,10 @@ def read_ledger(node: Node) -> Ledger:
     for key in applied_keys(node).difference(claims, ANNOTATIONS):
         claims[key] = UNKNOWN_SOURCE
     return Ledger(claims, once, owner, tuple(damaged))
+
+
+def closest_owner(*kinds: str) -> str:
+    return max((kind for kind in kinds if kind in _OWNERS), key=_OWNERS.index, default="")
 
 
 def may_name(node: Node, source: str) -> bool:

@@ -57,6 +57,7 @@ class Planner:
             policy: mismatch
             for name in sorted(ledger.sources)
             if (policy := self.policies.get(name))
+            and policy.may_reach(context.cluster)
             and (mismatch := policy.cluster_mismatch(context.cluster))
         }
         if context.local and ledger.owner:
@@ -69,7 +70,7 @@ class Planner:
             for key, _, _ in policy.spec.node_selector.requirements
         }
         first = machine_sources(context, ledger, self.managed)
-        owner = context.owner.resource.kind if context.owner else ""
+        owner = "" if context.local else (context.owner or context.cluster).resource.kind
 
         def plan_for(labels: Mapping[str, str]) -> NodePlan:
             policies = {each: each.node_mismatch(context, labels) for each in selecting} | elsewhere

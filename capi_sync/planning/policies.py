@@ -42,10 +42,14 @@ class Policy:
     object: NodeLabelPolicy
     spec: PolicySpec
     stance: Stance
-    fleet_wide: bool
+    in_system_namespace: bool
     fixed: Mapping[Key, str | Keep]
     """The keys that are the same on every Node."""
     protected: ProtectedKeys
+
+    @property
+    def fleet_wide(self) -> bool:
+        return self.spec.all_namespaces and self.in_system_namespace
 
     @property
     def rank(self) -> tuple[bool, int, str]:
@@ -58,6 +62,11 @@ class Policy:
             None,
             None,
         )
+
+    def may_reach(self, cluster: Cluster) -> bool:
+        """Whether any spec of this policy could select the Cluster."""
+        namespace = self.object.metadata.namespace
+        return self.in_system_namespace or cluster.metadata.namespace == namespace
 
     def cluster_mismatch(self, cluster: Cluster) -> str | None:
         if not self.fleet_wide and cluster.metadata.namespace != self.object.metadata.namespace:
@@ -91,8 +100,8 @@ def prepare(
         key: Keep(State.REJECTED, refusal) if (refusal := protected.refusal(key)) else value
         for key, value in values.items()
     }
-    fleet_wide = spec.all_namespaces and policy.metadata.namespace == system_namespace
-    return Policy(source_name(policy), policy, spec, stance, fleet_wide, fixed, protected)
+    system = policy.metadata.namespace == system_namespace
+    return Policy(source_name(policy), policy, spec, stance, system, fixed, protected)
 
 
 def flaws(policy: Policy) -> Iterator[tuple[tuple[str | int, ...], str]]:

@@ -22,7 +22,7 @@ def wanted_by(policy: Policy, context: NodeContext, ledger: Ledger) -> Mapping[K
     if spec.propagate:
         computed = _propagated(spec.propagate, context, ledger, ledger.keys_of(policy.name))
     for label in spec.labels_from:
-        computed[Key("label", label.key)] = _read(label, context)
+        computed[Key("label", label.key)] = _read(label, context, ledger)
     for key in computed:
         if refusal := policy.protected.refusal(key):
             computed[key] = Keep(State.REJECTED, refusal)
@@ -31,20 +31,23 @@ def wanted_by(policy: Policy, context: NodeContext, ledger: Ledger) -> Mapping[K
 
 def vanished(kind: Kind, context: NodeContext, ledger: Ledger) -> bool:
     """Whether the Node has had such an object and lacks it now, so that it may come back."""
-    if _origin(kind, context) is not None:
+    if _origin(kind, context, ledger) is not None:
         return False
+    if kind == "Cluster":
+        return True
     if kind == "Machine":
         return ledger.owner == "Machine"
-    return context.names_group if context.machine else bool(ledger.owner)
+    return context.names_group if context.machine else ledger.owner in ("Machine", "MachinePool")
 
 
 def gone(kind: Kind) -> Keep:
     return Keep(State.STALE, f"the Node has no {kind}")
 
 
-def _origin(kind: Kind, context: NodeContext) -> ClusterApiObject | None:
+def _origin(kind: Kind, context: NodeContext, ledger: Ledger) -> ClusterApiObject | None:
     if kind == "Cluster":
-        return context.cluster
+        # The local cluster is no stand-in for a Cluster that served the Node before.
+        return None if context.local and ledger.owner else context.cluster
     return context.machine if kind == "Machine" else context.group
 
 
@@ -61,7 +64,7 @@ def _propagated(
     for kind in propagate.from_:
         if vanished(kind, context, ledger):
             missing = missing or kind
-        for key, value in _offered(_origin(kind, context)):
+        for key, value in _offered(_origin(kind, context, ledger)):
             if key in wants or not chosen(key):
                 continue
             # The value on the Node may be the vanished object's, which came first.
@@ -89,8 +92,8 @@ def _offered(origin: ClusterApiObject | None) -> Iterator[tuple[Key, str]]:
             yield from ((Key(key_type, name), value) for name, value in values.items())
 
 
-def _read(label: LabelFrom, context: NodeContext) -> str | Keep:
-    origin = _origin(label.kind, context)
+def _read(label: LabelFrom, context: NodeContext, ledger: Ledger) -> str | Keep:
+    origin = _origin(label.kind, context, ledger)
     if origin is None:
         return gone(label.kind)
     value = _field(origin, label.field_path)
