@@ -11,12 +11,13 @@ from capi_sync.planning.source import State, is_policy
 
 
 def disrupts(outcome: Outcome) -> bool:
-    if not outcome.changed or outcome.repair:
+    if not outcome.changed or (outcome.repair and outcome.old is None):
         return False
     if outcome.key.type == "taint":
-        # A new value evicts the Pods that tolerate only the old one.
+        # A new value evicts the Pods that tolerate only the old one. It is never taken for a
+        # repair, since whoever last changed any taint seems to have written them all.
         return outcome.new is None or outcome.key.name.endswith(":NoExecute")
-    return outcome.key.type == "label" and outcome.old is not None
+    return outcome.key.type == "label" and outcome.old is not None and not outcome.repair
 
 
 def causes(plan: NodePlan, outcome: Outcome) -> set[str]:
@@ -44,6 +45,7 @@ def holding(plan: NodePlan, policies: Collection[str]) -> NodePlan:
     if not policies:
         return plan
     decision = plan.decision
+    policies = {*policies, *_dependents(plan, policies)}
     keys = {each.key for each in decision.outcomes if not causes(plan, each).isdisjoint(policies)}
     held = decision.keeping(keys, State.HELD, "waits for its batch, or for approval")
     # A policy must not be recorded as having set a key once while that key is held back.
@@ -51,6 +53,24 @@ def holding(plan: NodePlan, policies: Collection[str]) -> NodePlan:
     once = {name: keys for name, keys in decision.once.items() if name not in waiting}
     once |= {name: keys for name, keys in decision.ledger.once.items() if name in waiting}
     return replace(plan, decision=replace(held, once=once))
+
+
+def _dependents(plan: NodePlan, policies: Collection[str]) -> set[str]:
+    """Return the policies whose nodeSelector reads a label that these are about to take over."""
+    labels = {
+        each.key.name
+        for each in plan.decision.outcomes
+        if each.key.type == "label"
+        and disrupts(each)
+        and not is_policy(each.old_claim or "")
+        and not causes(plan, each).isdisjoint(policies)
+    }
+    return {
+        policy.name
+        for policy in plan.policies
+        if (selector := policy.spec.node_selector)
+        and any(key in labels for key, _, _ in selector.requirements)
+    }
 
 
 def node_count(amount: int | str, population: int, *, round_up: bool = False) -> int:

@@ -40,6 +40,9 @@ class Limiter:
         self._approval = status.approval if status else None
         self._approved: set[tuple[ObjectKey, str]] = set()
         """The Nodes that this process has disrupted under the approval."""
+        self._lapsed: str | None = None
+        """The annotation that has lapsed, for as long as it is still on the policy."""
+        self._unfinished = obj.metadata.generation if _unfinished(obj) else None
         self._resumed_at = now if status else None
         self._paces: dict[ObjectKey, Pace] = {}
         self._bursts: dict[ObjectKey, tuple[frozenset[str], float, float]] = {}
@@ -51,6 +54,12 @@ class Limiter:
             return None
         used = (self._approval.disrupted_nodes or 0) + len(self._approved)
         return self._approval.model_copy(update={"disrupted_nodes": used})
+
+    def resumes(self, obj: NodeLabelPolicy) -> bool:
+        """Whether an earlier manager left work, which may be in clusters no longer selected."""
+        if not _unfinished(obj):
+            self._unfinished = None
+        return obj.metadata.generation == self._unfinished
 
     def allows(self, cluster: ObjectKey, node: str) -> bool:
         return cluster in self._paces and node in self._paces[cluster].granted
@@ -113,6 +122,10 @@ class Limiter:
     ) -> bool:
         """Adopt the annotation's approval if it holds. Return whether it has lapsed."""
         text = obj.metadata.annotations.get(APPROVED_ANNOTATION)
+        # If removing it fails, it must not be adopted afresh with nothing used up.
+        if text is not None and text == self._lapsed:
+            return True
+        self._lapsed = None
         try:
             given = Approval.model_validate_json(text or "")
         except ValidationError:
@@ -125,7 +138,7 @@ class Limiter:
         pending = {(cluster, node) for cluster, nodes in waiting.items() for node in nodes}
         total = (known.disrupted_nodes or 0) + len(self._approved | pending)
         if done or known.generation != obj.metadata.generation or total > known.nodes:
-            self._approval = None
+            self._approval, self._lapsed = None, text
         return self._approval is None
 
     def _still_growing(
@@ -147,3 +160,11 @@ class Limiter:
         if cluster not in self._paces:
             self._paces[cluster] = Pace(self._resumed_at)
         return self._paces[cluster]
+
+
+def _unfinished(obj: NodeLabelPolicy) -> bool:
+    status = obj.status
+    if status is None:
+        return False
+    ready = status.ready is not None and status.ready.status == "True"
+    return not ready or status.observed_generation != obj.metadata.generation

@@ -29,6 +29,8 @@ class Standing(NamedTuple):
     """It has a disruptive change to make, which counts against its limits."""
     paused: bool = False
     """Nothing is written to the Node for now."""
+    refused: bool = False
+    """The API server refused the last write to the Node."""
 
     @property
     def waiting(self) -> bool:

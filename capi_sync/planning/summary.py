@@ -67,6 +67,9 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
         reason, message = "InvalidValue", flaw or _example(groups[Progress.INVALID])
     elif unreachable:
         reason, message = "Unreachable", f"cannot reach {_first(unreachable)}"
+    elif policy.stance is Stance.PAUSED and policy.object.metadata.deletion_timestamp:
+        reason = "Progressing"
+        message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
     elif Progress.PENDING in groups:
         reason, message = "Progressing", _pending(policy, groups[Progress.PENDING])
     elif not all(report.decided for report in reports) or policy.stance is Stance.STARTING:

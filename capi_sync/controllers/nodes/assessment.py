@@ -8,7 +8,7 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
 from capi_sync.controllers.nodes.inventory import Inventory, Undecidable
 from capi_sync.planning.context import NodeContext
-from capi_sync.planning.disruption import disruptors
+from capi_sync.planning.disruption import disruptors, disrupts
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.node_plan import NO_HISTORY, History, NodePlan, Planner
 from capi_sync.planning.policies import Policy
@@ -42,10 +42,16 @@ def assess(
     context = found if isinstance(found, NodeContext) else NodeContext(cluster, node)
     ledger = read_ledger(node)
     plan = planner.plan(context, ledger, history)
+    # A Node stays new while it waits for its Machine, but Pods may rely on the keys that it has.
+    in_use = context.owner is None and any(
+        each.old_claim and disrupts(each) for each in plan.decision.outcomes
+    )
     limited = frozenset(
         name
         for name in disruptors(plan)
-        if (policy := planner.policies.get(name)) and policy.limited and not is_new(ledger, policy)
+        if (policy := planner.policies.get(name))
+        and policy.limited
+        and (in_use or not is_new(ledger, policy))
     )
     by_policy = standings(planner, plan, history)
     for name in limited:

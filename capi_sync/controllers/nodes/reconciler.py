@@ -23,7 +23,7 @@ from capi_sync.planning.node_plan import History, NodePlan, Planner
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.planning.source import State
-from capi_sync.planning.standing import Progress
+from capi_sync.planning.standing import Progress, Standing
 from capi_sync.runtime.controller import Requeue
 from capi_sync.runtime.informer import Informer
 
@@ -39,6 +39,8 @@ class NodeReconciler:
     reporter: Reporter
     dry_run: bool
     _contention: dict[NodeKey, Contention] = field(default_factory=dict)
+    _refusals: dict[NodeKey, int] = field(default_factory=dict)
+    """The HTTP status of each Node's last write, if it was refused."""
 
     async def reconcile(self, key: NodeKey) -> Requeue | None:
         self.tally.taken(key)
@@ -58,7 +60,9 @@ class NodeReconciler:
         assessment = assess(
             self.planner, self.inventory, cluster, node, nodes.store, history, is_new
         )
-        self.tally.record(key, assessment.standings)
+        if assessment.blocked:
+            self._refusals.pop(key, None)
+        self._record(key, assessment.standings)
         problems = assessment.problems
         try:
             if self.dry_run:
@@ -71,7 +75,8 @@ class NodeReconciler:
             return Requeue()
         except ApiError as error:
             problems = [*problems, Problem("WriteFailed", str(error))]
-            self._record_refusal(key, assessment, error)
+            self._refusals[key] = error.code
+            self._record(key, assessment.standings)
             raise
         finally:
             self.reporter.problems(key, node, problems, assessment.involved, cache.events)
@@ -79,14 +84,16 @@ class NodeReconciler:
 
     def forget_cluster(self, cluster: ObjectKey) -> None:
         self.reporter.forget_cluster(cluster)
-        for key in [key for key in self._contention if key.cluster == cluster]:
-            del self._contention[key]
+        for memory in (self._contention, self._refusals):
+            for key in [key for key in memory if key.cluster == cluster]:
+                del memory[key]
 
     def _forget(self, key: NodeKey) -> None:
         self.tally.record(key, {})
         self.reporter.forget(key)
         self.arrivals.settled(key)
         self._contention.pop(key, None)
+        self._refusals.pop(key, None)
 
     async def _carry_out(
         self, key: NodeKey, client: Client, nodes: Informer[Node], assessment: Assessment
@@ -100,9 +107,10 @@ class NodeReconciler:
             self._note_changes(key, plan, request, allowed)
 
         await write(client, plan.context.node, requests_for(plan.decision), written)
+        was_refused = self._refusals.pop(key, None) is not None
         for name in allowed:
             limiters[name].finished(*key)
-        if allowed:
+        if allowed or was_refused:
             done = {name: assessment.standings[name]._replace(disrupts=False) for name in allowed}
             self.tally.record(key, assessment.standings | done)
         complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
@@ -122,14 +130,16 @@ class NodeReconciler:
                 if limiter := self.limits.get(name):
                     limiter.disrupted(*key, _now())
 
-    def _record_refusal(self, key: NodeKey, assessment: Assessment, error: ApiError) -> None:
-        message = f"writes are refused with HTTP {error.code}"
-        refused = {
-            name: standing._replace(message=message)
-            for name, standing in assessment.standings.items()
-            if standing.progress == Progress.PENDING
-        }
-        self.tally.record(key, assessment.standings | refused)
+    def _record(self, key: NodeKey, standings: dict[str, Standing]) -> None:
+        """A refusal stands until a write succeeds, or status would change with every retry."""
+        if code := self._refusals.get(key):
+            message = f"writes are refused with HTTP {code}"
+            standings = standings | {
+                name: standing._replace(message=message, refused=True)
+                for name, standing in standings.items()
+                if standing.progress == Progress.PENDING
+            }
+        self.tally.record(key, standings)
 
 
 def _now() -> float:

@@ -1,7 +1,7 @@
 """For one policy: guard it with a finalizer, let disruptions through, and report status."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
@@ -69,7 +69,8 @@ class PolicyReconciler:
         policy, limiter = self.catalog.policies.get(name), self.limits.get(name)
         if policy is None or limiter is None:
             return None
-        reports = self._reports(policy, deleted=deleted)
+        held_in = limiter.hold.clusters if limiter.hold else ()
+        reports = self._reports(policy, held_in, anywhere=deleted or limiter.resumes(obj))
         review = limiter.review(obj, reports, asyncio.get_running_loop().time())
         for cluster, node in review.granted:
             self.enqueue_node(NodeKey(cluster, node))
@@ -97,7 +98,10 @@ class PolicyReconciler:
         review.ask_again(None if decided else TICK)
         return None if review.again_after is None else Requeue(review.again_after)
 
-    def _reports(self, policy: Policy, *, deleted: bool) -> list[ClusterReport]:
+    def _reports(
+        self, policy: Policy, held_in: Collection[str], *, anywhere: bool
+    ) -> list[ClusterReport]:
+        """`anywhere`: the policy may have keys to remove from clusters that it does not select."""
         namespace = policy.object.metadata.namespace
         reports = []
         for cluster in self.clusters:
@@ -108,12 +112,14 @@ class PolicyReconciler:
                 standings = self.tally.standings(key, policy.name)
                 reports.append(ClusterReport(key, standings, self.tally.decided(key, policy.name)))
                 continue
-            concerned = not policy.cluster_mismatch(cluster) or self.tally.left_behind(
-                key, policy.name
+            concerned = (
+                not policy.cluster_mismatch(cluster)
+                or self.tally.left_behind(key, policy.name)
+                or str(key) in held_in
             )
             if self.clusters.failure(key) is None:
                 # Still connecting. Only its Nodes can tell whether they hold the policy's keys.
-                if concerned or deleted:
+                if concerned or anywhere:
                     reports.append(ClusterReport(key, decided=False))
             elif concerned:
                 reports.append(ClusterReport(key, unreachable=True))
@@ -126,7 +132,7 @@ class PolicyReconciler:
             not report.decided
             or (patient and report.unreachable)
             or any(
-                each.in_ledger and (patient or not each.paused)
+                each.in_ledger and (patient or not (each.paused or each.refused))
                 for each in report.standings.values()
             )
             for report in reports
