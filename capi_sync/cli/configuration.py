@@ -1,4 +1,4 @@
-"""Gathering settings from flags, then variables, then the config file."""
+"""Gathering settings from flags, then variables, then the config file, then the cluster."""
 
 import difflib
 import os
@@ -13,13 +13,24 @@ from pydantic_settings import EnvSettingsSource
 from capi_sync.cli.documents import read_documents
 from capi_sync.cli.errors import CommandError
 from capi_sync.controllers.settings import ENV_PREFIX, Settings
+from capi_sync.kube.kubeconfig import Kubeconfig, find_kubeconfig
 
 _Given = dict[str, tuple[object, str]]
 """Each setting's value, and where it was given."""
 
 
-def load_settings(flags: Mapping[str, Any], config: Path | None) -> Settings:
-    given = _from_file(config) if config else {}
+def load_settings(
+    flags: Mapping[str, Any],
+    config: Path | None,
+    cluster: Kubeconfig | None = None,
+    published: Mapping[str, object] | None = None,
+) -> Settings:
+    given: _Given = {}
+    if cluster is not None and cluster.in_cluster:
+        given["system_namespace"] = cluster.namespace, "the Pod's namespace"
+    for name, value in (published or {}).items():
+        given[name] = value, f"the published setting {_flag(name)}"
+    given |= _from_file(config) if config else {}
     for name, value in EnvSettingsSource(Settings)().items():
         given[name] = value, f"{ENV_PREFIX}{name.upper()}"
     for name, value in flags.items():
@@ -33,6 +44,18 @@ def load_settings(flags: Mapping[str, Any], config: Path | None) -> Settings:
         if first["type"] != "value_error":
             problem += f" (got {first['input']!r})"
         raise CommandError(f"{given[str(first['loc'][0])][1]}: {problem}") from None
+
+
+def cluster_and_settings(flags: Mapping[str, Any]) -> tuple[Kubeconfig, Settings]:
+    config = _path(flags["config"])
+    # A mistake in the settings is reported first, since it is one wherever the cluster is.
+    settings = load_settings(flags, config)
+    cluster = find_kubeconfig(_path(flags["kubeconfig"]), flags["context"])
+    return cluster, load_settings(flags, config, cluster) if cluster.in_cluster else settings
+
+
+def _path(flag: str | Path | None) -> Path | None:
+    return None if flag is None else Path(flag)
 
 
 def _from_file(path: Path) -> _Given:

@@ -39,8 +39,8 @@ def one_message() -> Iterator[None]:
         message = str(error)
         if isinstance(error, NotServed):
             message += (
-                ". Point --kubeconfig at a management cluster, "
-                "or install Cluster API with `clusterctl init`"
+                ". Point --kubeconfig at a management cluster, install Cluster API with "
+                "`clusterctl init`, or pass --local-cluster to do without it"
             )
         print(f"error: {printable(message)}", file=sys.stderr)
         raise typer.Exit(getattr(error, "exit_code", COULD_NOT_TELL)) from None

@@ -4,17 +4,26 @@ from typing import Annotated
 
 import typer
 
+from capi_sync.cli.approve import approve
+from capi_sync.cli.crds import crds
 from capi_sync.cli.demo.command import demo
+from capi_sync.cli.explain import explain
+from capi_sync.cli.plan import plan
+from capi_sync.cli.prune import prune
 from capi_sync.cli.run import run
+from capi_sync.cli.status import status
+from capi_sync.cli.validate import validate
 
 app = typer.Typer(
     name="capi-sync",
     no_args_is_help=True,
+    # Rich's boxes cut long flags short, and take longer to load than all the rest.
+    rich_markup_mode=None,
     # Rich tracebacks print local variables, and those may hold credentials.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run):
+for command in (demo, run, plan, explain, status, approve, prune, validate, crds):
     app.command()(command)
 
 

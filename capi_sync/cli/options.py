@@ -1,20 +1,20 @@
 """Options that several commands share. A setting's default is None, meaning "not given"."""
 
+import inspect
+from collections.abc import Callable, Mapping
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-
-def option(about: str, metavar: str | None = None, default: str = "", panel: str = "") -> Any:
-    return typer.Option(
-        help=about, metavar=metavar, show_default=default or False, rich_help_panel=panel or None
-    )
+Command = Callable[..., None]
 
 
 def setting(about: str, metavar: str | None = None, default: str = "") -> Any:
-    return option(about, metavar, default, "Settings (also CAPI_SYNC_* variables, then --config)")
+    about += f"  [default: {default}]" if default else ""
+    return typer.Option(help=about, metavar=metavar, show_default=False)
 
 
 KubeconfigFile = Annotated[
@@ -33,7 +33,7 @@ Context = Annotated[
 ConfigFile = Annotated[
     Path | None,
     typer.Option(
-        help="A YAML file of settings, named like the flags.",
+        help="A YAML file of settings, named like the flags. Flags and CAPI_SYNC_* come first.",
         metavar="FILE",
         envvar="CAPI_SYNC_CONFIG",
         readable=False,
@@ -94,3 +94,42 @@ AllowKeys = Annotated[
 AllowExec = Annotated[
     bool | None, setting("Let a kubeconfig Secret run a plugin or name a file.", default="off")
 ]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+EveryNode = Annotated[bool, typer.Option("--all", help="Name every Node in the table.")]
+
+_FLEET = {
+    "kubeconfig": KubeconfigFile,
+    "context": Context,
+    "config": ConfigFile,
+    "namespace": Namespace,
+    "watch_filter": WatchFilter,
+    "system_namespace": SystemNamespace,
+    "local_cluster": LocalCluster,
+    "allow_keys": AllowKeys,
+    "additional_sync_machine_labels": MachineLabels,
+    "additional_sync_machine_annotations": MachineAnnotations,
+    "allow_kubeconfig_exec": AllowExec,
+}
+
+
+def with_options(shared: Mapping[str, Any]) -> Callable[[Command], Command]:
+    """Add options that a command does not name, and finds in its context's `params`."""
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command)
+
+        @wraps(command)
+        def invoke(**values: object) -> None:
+            command(**{name: values[name] for name in own.parameters})
+
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in shared.items()
+        ]
+        vars(invoke)["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added])
+        return invoke
+
+    return decorate
+
+
+reads_fleet = with_options(_FLEET)

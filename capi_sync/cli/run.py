@@ -49,17 +49,16 @@ def run(
         str | None, setting("debug, info, warning or error.", "LEVEL", "info")
     ] = None,
 ) -> None:
-    """Run the controller manager: keep every workload cluster's Nodes right."""
+    """Run the controller manager, which keeps the Nodes right."""
     import asyncio
 
-    from capi_sync.cli.configuration import load_settings
+    from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.logs import configure_logs
     from capi_sync.controllers.setup import build_manager
-    from capi_sync.kube.kubeconfig import find_kubeconfig
     from capi_sync.runtime.signals import run_until_signalled
 
     with one_message():
-        settings = load_settings(invocation.params, config)
+        cluster, settings = cluster_and_settings(invocation.params)
         configure_logs(settings.log_format, settings.log_level)
-        manager = build_manager(find_kubeconfig(kubeconfig, context), settings)
+        manager = build_manager(cluster, settings)
         asyncio.run(run_until_signalled(manager))

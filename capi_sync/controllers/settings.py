@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from capi_sync.api.cluster_api import WATCH_FILTER_LABEL
 from capi_sync.api.duration import parse_duration
+from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.schema import LabelValue, refusing
 from capi_sync.api.validation import namespace_error
 from capi_sync.kube.client import Selection
@@ -92,6 +93,25 @@ class Settings(BaseSettings):
     allow_kubeconfig_exec: bool = False
     log_format: Literal["text", "json"] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("local_cluster")
+    @classmethod
+    def _sees_its_policies(cls, local: bool, info: ValidationInfo) -> bool:
+        home = info.data.get("system_namespace")
+        if local and info.data.get("namespace") not in ("", None, home):
+            raise ValueError(
+                f"the local cluster takes its policies from namespace {home}, which --namespace "
+                "leaves out. Drop --namespace, or make --system-namespace the same"
+            )
+        return local
+
+    def unserved(self, metadata: ObjectMeta) -> str | None:
+        """Return why a Cluster or policy is not among those `served`."""
+        if self.namespace not in ("", metadata.namespace):
+            return f"the manager serves only namespace {self.namespace}"
+        if self.watch_filter not in ("", metadata.labels.get(WATCH_FILTER_LABEL)):
+            return f"it lacks the label {WATCH_FILTER_LABEL}={self.watch_filter}"
+        return None
 
     @property
     def served(self) -> Selection:

@@ -49,7 +49,9 @@ class _Shared:
 
 def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     options = ManagerOptions(
-        client=ClientOptions(qps=settings.kube_api_qps, burst=settings.kube_api_burst),
+        client=ClientOptions(
+            qps=settings.kube_api_qps, burst=settings.kube_api_burst, read_only=settings.dry_run
+        ),
         metrics_address=settings.metrics_bind_address,
         probe_address=settings.health_probe_bind_address,
     )

@@ -123,6 +123,8 @@ class Kubeconfig:
     cluster: Server
     user: User
     namespace: str = ""
+    in_cluster: bool = False
+    """It is the Pod's service account, and `namespace` is the Pod's."""
 
 
 def find_kubeconfig(
@@ -302,4 +304,4 @@ def _in_cluster(environ: Mapping[str, str], account: Path) -> Kubeconfig:
         certificate_authority=str(account / "ca.crt"),
     )
     user = User(token_file=str(account / "token"))
-    return Kubeconfig("the Pod's service account", server, user, namespace)
+    return Kubeconfig("the Pod's service account", server, user, namespace, in_cluster=True)

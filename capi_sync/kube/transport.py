@@ -24,6 +24,7 @@ from capi_sync.kube.credentials import Credentials
 from capi_sync.kube.errors import (
     ApiError,
     KubeconfigError,
+    KubeError,
     Unreachable,
     Untrusted,
     response_error,
@@ -47,6 +48,8 @@ class ClientOptions:
     timeout: float = 10.0
     """Seconds for one attempt at a request."""
     attempts: int = 4
+    read_only: bool = False
+    """Refuse every write before it is sent, and record no Events."""
     observe: Callable[[str, str, str], None] | None = None
     """Called after each attempt with its status code, method and host."""
 
@@ -132,6 +135,8 @@ class Transport:
     async def _start(
         self, request: Request, timeout: aiohttp.ClientTimeout, stack: AsyncExitStack
     ) -> aiohttp.ClientResponse:
+        if self.options.read_only and request.method != "GET":
+            raise KubeError(f"cannot {request.operation}: this client is read-only")
         await self._throttle()
         credentials = self._credentials
         credential = await credentials.get()

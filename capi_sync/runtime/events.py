@@ -65,6 +65,8 @@ class EventRecorder:
     def record(
         self, resource: Resource, about: Identity, type_: str, reason: str, note: str
     ) -> None:
+        if self._client.options.read_only:
+            return
         now = asyncio.get_running_loop().time()
         refilled_at = max(self._refilled_at.get(about.uid, now), now) + REFILL
         if self._buffer.full() or refilled_at - now > BURST * REFILL + 1:

@@ -134,6 +134,16 @@ class Fleet:
         node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec}
         return self.workload.api.create(node | {"status": status or {}}, manager="kubelet")
 
+    def add_daemon_set(self, name, node_selector):
+        pod = {"nodeSelector": node_selector, "containers": [{"name": name, "image": name}]}
+        spec = {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
+        }
+        self.workload.api.create(
+            {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": name}, "spec": spec}
+        )
+
     def add_pair(self, name, labels=None, **machine):
         self.add_node(name, {"kubernetes.io/hostname": name})
         self.add_machine(name, labels, **machine)

@@ -12,7 +12,7 @@ def demo(
         bool, typer.Option("--keep", help="Stay up afterwards, and print kubeconfigs to play with.")
     ] = False,
 ) -> None:
-    """Start real control planes, build a small fleet, and show capi-sync at work."""
+    """Show capi-sync at work on a small fleet of real control planes."""
     with one_message():
         try:
             from capi_sync.cli.demo.show import show

@@ -1,6 +1,10 @@
 """The demo's fleet: one management and two workload control planes."""
 
 import base64
+import json
+import os
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -8,7 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
+from capi_sync.api.policy_crd import policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds
+from capi_sync.controllers.settings import ENV_PREFIX
 from envtest import Environment
 
 NAMESPACE = "fleet"
@@ -32,6 +38,21 @@ class Fleet:
 
     def edit(self, kind: str, name: str, patch: dict[str, Any]) -> None:
         self.management.api.patch(kind, name, patch, NAMESPACE)
+
+    def plan(self, policy: dict[str, Any]) -> str:
+        """Return what `capi-sync plan` prints for this policy."""
+        kubeconfig = f"--kubeconfig={self.management.kubeconfig}"
+        return subprocess.run(
+            [sys.executable, "-m", "capi_sync", "plan", kubeconfig, "-f", "-"],
+            input=json.dumps(policy),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env={
+                name: text for name, text in os.environ.items() if not name.startswith(ENV_PREFIX)
+            },
+            timeout=120,
+        ).stdout
 
     def add(
         self,
@@ -62,10 +83,9 @@ def running_fleet() -> Iterator[Fleet]:
 
 def _populate(fleet: Fleet) -> None:
     management = fleet.management
-    management.install_crds(*cluster_api_crds())
-    management.api.create(
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-    )
+    management.install_crds(*cluster_api_crds(), policy_crd())
+    for name in (NAMESPACE, "capi-sync-system"):
+        management.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     for cluster, plane in fleet.workloads.items():
         fleet.add("Cluster", cluster, {"region": cluster}, spec={"paused": False})
         kubeconfig = base64.b64encode(plane.kubeconfig.read_bytes()).decode()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from textwrap import indent
 
 from rich.table import Table
 from rich.text import Text
@@ -38,7 +39,8 @@ def show(*, keep: bool) -> None:
                 for number, step in enumerate(STEPS, 1):
                     out.print(text(f"{number}. {step.title}", "bold"))
                     out.print(step.action, end="\n\n")
-                    step.act(fleet)
+                    if printed := step.act(fleet):
+                        out.print(indent(printed, "    "), end="\n\n", soft_wrap=True)
                     nodes = _check(fleet, step, expected, manager, log)
                     out.print(_table(nodes, step))
                     out.print()

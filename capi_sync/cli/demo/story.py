@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from capi_sync.cli.demo.fleet import POOL, Fleet
+from capi_sync.cli.demo.fleet import NAMESPACE, POOL, Fleet
+from envtest import wait_for
 
 TIER = "node-restriction.kubernetes.io/tier"
+ZONE = "example.com/zone"
 OWNER = "node.cluster.x-k8s.io/owner"
 
 Labels = Mapping[str, str | None]
@@ -15,7 +18,8 @@ Labels = Mapping[str, str | None]
 class Step:
     title: str
     action: str
-    act: Callable[[Fleet], None]
+    act: Callable[[Fleet], str | None]
+    """Returns what a command printed, if it ran one."""
     expect: Mapping[str, Labels]
     """By Node, the labels that must have this value, or be gone. All others must stay."""
 
@@ -28,6 +32,36 @@ def _label_template(labels: Labels) -> Callable[[Fleet], None]:
 def _share_a_node(fleet: Fleet) -> None:
     fleet.label_node("us-web-1", {OWNER: "alice"})
     fleet.edit("Machine", "us-web-1", {"metadata": {"labels": {POOL: None}}})
+
+
+def _zone_policy(pool: str) -> dict[str, Any]:
+    return {
+        "apiVersion": "capi-sync.io/v1alpha1",
+        "kind": "NodeLabelPolicy",
+        "metadata": {"name": "gpu-zone", "namespace": NAMESPACE},
+        "spec": {
+            "clusterSelector": {},
+            "machineSelector": {"matchLabels": {POOL: pool}},
+            "labelsFrom": [{"key": ZONE, "kind": "Machine", "fieldPath": "spec.failureDomain"}],
+            "rollout": {"maxDisruptedNodes": 1},
+        },
+    }
+
+
+def _plan_and_apply(pool: str, reason: str) -> Callable[[Fleet], str]:
+    def act(fleet: Fleet) -> str:
+        api, policy = fleet.management.api, _zone_policy(pool)
+        shown = fleet.plan(policy)
+        api.apply(policy)
+
+        def ready() -> dict[str, str] | None:
+            status = api.get("NodeLabelPolicy", "gpu-zone", NAMESPACE).get("status", {})
+            return next((c for c in status.get("conditions", ()) if c["reason"] == reason), None)
+
+        condition = wait_for(ready, message=f"the policy's status to say {reason}")
+        return f"$ capi-sync plan -f gpu-zone.yaml\n{shown}\n{reason}: {condition['message']}"
+
+    return act
 
 
 STEPS = (
@@ -60,5 +94,17 @@ STEPS = (
         "Someone labels us-web-1 in a managed domain. Then its Machine drops the pool label.",
         _share_a_node,
         {"us-web-1": {POOL: None, OWNER: "alice"}},
+    ),
+    Step(
+        "A policy sets any key",
+        "A team wants each GPU Node's zone as a label. It previews a policy, then applies it.",
+        _plan_and_apply("gpu", "Synced"),
+        {"eu-gpu-1": {ZONE: "eu-a"}, "eu-gpu-2": {ZONE: "eu-a"}},
+    ),
+    Step(
+        "A typo is held",
+        "The selector becomes pool=gup, and is applied despite the warning. No label goes.",
+        _plan_and_apply("gup", "ApprovalRequired"),
+        {},
     ),
 )

@@ -1,0 +1,1 @@
+"""How the commands' results look, to a person and to a script."""
