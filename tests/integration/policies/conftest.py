@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+def proxy(fleet):
+    """The manager reaches the workload cluster through this."""
+    with Proxy(fleet.workload.kubeconfig) as proxy:
+        fleet.set_kubeconfig(proxy.kubeconfig.read_text())
+        yield proxy
