@@ -12,6 +12,7 @@ from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.schema import LabelValue, refusing
 from capi_sync.api.validation import namespace_error
 from capi_sync.kube.client import Selection
+from capi_sync.planning.flow_control.settings import FlowControlSettings
 from capi_sync.planning.stock import ManagedKeys, compile_pattern
 from capi_sync.runtime.endpoints import Address
 
@@ -67,7 +68,7 @@ Namespace = Annotated[str, refusing(lambda name: namespace_error(name) if name e
 _Number = BeforeValidator(_not_boolean)
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, FlowControlSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
         env_ignore_empty=True,
