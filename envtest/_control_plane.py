@@ -6,6 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from envtest._api import Api
@@ -68,8 +69,8 @@ class ControlPlane:
             # its keys in the moment before we notice.
             prefix = f"/{self.directory.name}"
             flags = apiserver_flags(self.directory, port, storage.url, prefix, audit, flags)
-            self._run("kube-apiserver", [str(apiserver), *flags])
-            self._wait_until_ready("kube-apiserver", transport, ["/readyz", *_BOOTSTRAP_OBJECTS])
+            self._api_server, self._transport = [str(apiserver), *flags], transport
+            self.start_api_server()
 
             self.version: str = transport.request("GET", "/version")["gitVersion"].removeprefix("v")
             self.kubeconfig = self.add_user(_ADMIN, ["system:masters"])
@@ -85,6 +86,23 @@ class ControlPlane:
     def add_user(self, name: str, groups: Sequence[str]) -> Path:
         pair = self._authority.client(name, groups)
         return write_kubeconfig(self.directory, self.url, self._authority.certificate, name, pair)
+
+    @cached_property
+    def webhook_cert_dir(self) -> Path:
+        directory, pair = self.directory / "webhook", self._authority.server()
+        directory.mkdir()
+        (directory / "tls.crt").write_bytes(pair.certificate)
+        (directory / "tls.key").write_bytes(pair.key)
+        (directory / "ca.crt").write_bytes(self._authority.certificate)
+        return directory
+
+    def start_api_server(self) -> None:
+        self._run("kube-apiserver", self._api_server)
+        self._wait_until_ready("kube-apiserver", self._transport, ["/readyz", *_BOOTSTRAP_OBJECTS])
+
+    def stop_api_server(self) -> None:
+        self._supervisor.kill("kube-apiserver")
+        self._transport.disconnect()
 
     def stop(self) -> None:
         self._cleanup.close()

@@ -4,7 +4,8 @@ import atexit
 import os
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -14,9 +15,10 @@ from envtest._binaries import find_binary
 from envtest._control_plane import ControlPlane, StartFailed
 from envtest._errors import EnvtestError
 from envtest._flags import check_apiserver_flags, child_environ
-from envtest._manifests import Source, read_crds
+from envtest._manifests import Source, read_objects
 from envtest._settings import Settings
 from envtest._version import Version
+from envtest._webhooks import KINDS, localised, wait_for_admission
 
 _START_ATTEMPTS = 5
 _VERSION_VARIABLE = "ENVTEST_KUBERNETES_VERSION"
@@ -106,7 +108,7 @@ class Environment:
 
         They survive `reset`.
         """
-        crds = read_crds(*sources)
+        crds = read_objects(sources, ["CustomResourceDefinition"])
         names = [crd["metadata"]["name"] for crd in crds]
         with self._lock:
             plane = self._plane
@@ -116,6 +118,32 @@ class Environment:
                 plane.crds.wait_until_served(name)
             plane.baseline.keep_crds(names)
             plane.discovery.forget()
+
+    @property
+    def webhook_cert_dir(self) -> Path:
+        """Holds `tls.crt` and `tls.key` for a webhook server on loopback, and their `ca.crt`."""
+        return self._plane.webhook_cert_dir
+
+    def install_webhooks(self, *sources: Source, port: int, inject_ca: bool = True) -> None:
+        """Apply webhook configurations, each webhook pointed at its own path on a loopback port.
+
+        With `inject_ca`, they trust the certificate in `webhook_cert_dir`. `reset` removes them.
+        """
+        plane = self._plane
+        authority = (plane.webhook_cert_dir / "ca.crt").read_bytes() if inject_ca else None
+        for configuration in read_objects(sources, KINDS):
+            plane.api.apply(localised(configuration, port, authority))
+        wait_for_admission(plane.api)
+
+    @contextmanager
+    def outage(self) -> Iterator[None]:
+        """Stop the API server for the block. It comes back ready, on its port, with its data."""
+        plane = self._plane
+        plane.stop_api_server()
+        try:
+            yield
+        finally:
+            plane.start_api_server()
 
     def audit_log(self) -> list[AuditEvent]:
         """Return the requests made and completed since the start or the last reset."""

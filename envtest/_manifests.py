@@ -1,7 +1,7 @@
-"""Reading CRDs from dicts, files and directories."""
+"""Reading manifests from dicts, files and directories."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,27 +23,27 @@ for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
 
-def read_crds(*sources: Source) -> list[Object]:
-    """Return the CRDs in `sources`. Of two with one name, the later wins."""
-    crds = {}
+def read_objects(sources: Sequence[Source], kinds: Sequence[str]) -> list[Object]:
+    """Return the objects of these kinds in `sources`. Of two with one name, the later wins."""
+    objects = {}
     for source in sources:
-        origin = "A dict given to install_crds" if isinstance(source, Mapping) else source
+        origin = "The dict" if isinstance(source, Mapping) else source
         found = [
             document
             for document in _documents(source)
-            if isinstance(document, dict) and document.get("kind") == "CustomResourceDefinition"
+            if isinstance(document, dict) and document.get("kind") in kinds
         ]
         if not found:
             raise EnvtestError(
-                f"{origin} holds no CustomResourceDefinition. Give CRDs, files of CRDs, "
+                f"{origin} holds no {' or '.join(kinds)}. Give such objects, files of them, "
                 "or directories that hold such files directly."
             )
-        for crd in found:
-            name = (crd.get("metadata") or {}).get("name")
+        for obj in found:
+            name = (obj.get("metadata") or {}).get("name")
             if not name:
-                raise EnvtestError(f"{origin} holds a CRD without metadata.name. Set it.")
-            crds[name] = crd
-    return list(crds.values())
+                raise EnvtestError(f"{origin} holds a {obj['kind']} without metadata.name. Set it.")
+            objects[obj["kind"], name] = obj
+    return list(objects.values())
 
 
 def _documents(source: Source) -> Iterator[object]:
@@ -57,4 +57,4 @@ def _documents(source: Source) -> Iterator[object]:
             with file.open("rb") as stream:
                 yield from yaml.load_all(stream, _Loader)
         except (OSError, yaml.YAMLError) as error:
-            raise EnvtestError(f"Cannot read CRDs from {file}: {error}") from error
+            raise EnvtestError(f"Cannot read manifests from {file}: {error}") from error

@@ -45,6 +45,11 @@ class Supervisor:
             )
         self.pids[name] = answer["pid"]
 
+    def kill(self, name: str) -> None:
+        self._send("kill", name)
+        self._receive()
+        del self.pids[name]
+
     def exited(self) -> dict[str, int]:
         """Return the exit status of each server that has ended."""
         self._send("exited")

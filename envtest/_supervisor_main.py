@@ -37,7 +37,7 @@ class _Children:
 
     def spawn(self, name: str, argv: list[str], env: dict[str, str]) -> dict[str, Any]:
         try:
-            with (self._directory / f"{name}.log").open("wb") as log:
+            with (self._directory / f"{name}.log").open("ab") as log:
                 self._processes[name] = subprocess.Popen(
                     argv,
                     env=env,
@@ -49,6 +49,11 @@ class _Children:
         except OSError as error:
             return {"error": str(error)}
         return {"pid": self._processes[name].pid}
+
+    def remove(self, name: str) -> None:
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
 
     def exited(self) -> dict[str, int]:
         return {name: p.returncode for name, p in self._processes.items() if p.poll() is not None}
@@ -97,6 +102,9 @@ def _serve(children: _Children, parent: int, signals: list[int]) -> None:
         match json.loads(line):
             case ["spawn", name, argv, env]:
                 _answer(children.spawn(name, argv, env))
+            case ["kill", name]:
+                children.remove(name)
+                _answer(None)
             case ["exited"]:
                 _answer(children.exited())
             case ["stop", timeout]:

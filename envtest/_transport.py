@@ -77,8 +77,11 @@ class Transport:
         return http.client.HTTPConnection("127.0.0.1", self._port, timeout=_TIMEOUT)
 
     def close(self) -> None:
+        self.closed = True
+        self.disconnect()
+
+    def disconnect(self) -> None:
         with self._lock:
-            self.closed = True
             while self._idle:
                 self._idle.pop()[0].close()
 

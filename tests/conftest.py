@@ -51,8 +51,8 @@ def launch(planes):
     """Start `capi-sync run`. It stops before the planes are reset, and must not have crashed."""
     managers = []
 
-    def launch(kubeconfig, *flags, env=None):
-        managers.append(ManagerProcess(kubeconfig, *flags, env=env))
+    def launch(kubeconfig, *flags, **options):
+        managers.append(ManagerProcess(kubeconfig, *flags, **options))
         return managers[-1]
 
     yield launch

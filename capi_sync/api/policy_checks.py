@@ -32,7 +32,7 @@ def check_policy(
         annotations=given.annotations,
     )
     policy = NodeLabelPolicy(metadata=metadata, spec=parsed.value.spec)
-    return policy, [*nulls, *_warnings(policy.spec)]
+    return policy, [*nulls, *spec_warnings(policy.spec)]
 
 
 def _dropped(path: Path) -> Finding:
@@ -44,7 +44,7 @@ def _dropped(path: Path) -> Finding:
     return Finding(path, Reason.REQUIRED, message, "guardrail", "warning")
 
 
-def _warnings(spec: PolicySpec) -> Iterator[Finding]:
+def spec_warnings(spec: PolicySpec) -> Iterator[Finding]:
     for index, taint in enumerate(spec.taints):
         if taint.effect == "NoExecute":
             message = (

@@ -13,6 +13,7 @@ from capi_sync.cli.prune import prune
 from capi_sync.cli.run import run
 from capi_sync.cli.status import status
 from capi_sync.cli.validate import validate
+from capi_sync.cli.webhook import webhook
 
 app = typer.Typer(
     name="capi-sync",
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run, plan, explain, status, approve, prune, validate, crds):
+for command in (demo, run, webhook, plan, explain, status, approve, prune, validate, crds):
     app.command()(command)
 
 

@@ -97,22 +97,44 @@ AllowExec = Annotated[
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 EveryNode = Annotated[bool, typer.Option("--all", help="Name every Node in the table.")]
 
-_FLEET = {
-    "kubeconfig": KubeconfigFile,
-    "context": Context,
-    "config": ConfigFile,
+CLUSTER: dict[str, Any] = {"kubeconfig": KubeconfigFile, "context": Context, "config": ConfigFile}
+KEYS: dict[str, Any] = {
     "namespace": Namespace,
     "watch_filter": WatchFilter,
     "system_namespace": SystemNamespace,
-    "local_cluster": LocalCluster,
     "allow_keys": AllowKeys,
     "additional_sync_machine_labels": MachineLabels,
     "additional_sync_machine_annotations": MachineAnnotations,
-    "allow_kubeconfig_exec": AllowExec,
+}
+FLEET = CLUSTER | KEYS | {"local_cluster": LocalCluster, "allow_kubeconfig_exec": AllowExec}
+
+
+def text_setting(about: str, metavar: str, default: str = "") -> Any:
+    """A setting that is taken as text, so that the settings' model alone judges it."""
+    return Annotated[str | None, setting(about, metavar, default)]
+
+
+PROCESS = {
+    "kube_api_qps": text_setting("Limit the requests a second to each cluster.", "N", "no limit"),
+    "kube_api_burst": text_setting("Requests allowed at once above that limit.", "N", "0"),
+    "metrics_bind_address": text_setting(
+        "Where to serve /metrics; 0 is off.", "ADDRESS", "127.0.0.1:8080"
+    ),
+    "health_probe_bind_address": text_setting(
+        "Where to serve /healthz and /readyz; 0 is off.", "ADDRESS", "127.0.0.1:9440"
+    ),
+    "log_format": text_setting("text or json.", "FORMAT", "text on a terminal, else json"),
+    "log_level": text_setting("debug, info, warning or error.", "LEVEL", "info"),
+}
+CERTS = {
+    "webhook_cert_dir": text_setting(
+        "Serve tls.crt and tls.key from here, and reload them.", "DIR", "issue our own"
+    ),
+    "webhook_cert_lifetime": text_setting("Of our own certificates.", "DURATION", "8760h"),
 }
 
 
-def with_options(shared: Mapping[str, Any]) -> Callable[[Command], Command]:
+def with_options(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
     """Add options that a command does not name, and finds in its context's `params`."""
 
     def decorate(command: Command) -> Command:
@@ -124,7 +146,8 @@ def with_options(shared: Mapping[str, Any]) -> Callable[[Command], Command]:
 
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in shared.items()
+            for group in groups
+            for name, kind in group.items()
         ]
         vars(invoke)["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added])
         return invoke
@@ -132,4 +155,4 @@ def with_options(shared: Mapping[str, Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-reads_fleet = with_options(_FLEET)
+reads_fleet = with_options(FLEET)

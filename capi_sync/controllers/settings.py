@@ -1,6 +1,7 @@
 """The manager's settings. Each is a flag, a `CAPI_SYNC_*` variable and a config file key."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
@@ -37,6 +38,13 @@ def _period(value: object) -> float:
     seconds = parse_duration(str(value))
     if seconds <= 0:
         raise ValueError("must be longer than zero, such as 10m")
+    return seconds
+
+
+def _lifetime(seconds: float) -> float:
+    # Certificates count whole seconds, and a rotation needs a few of them.
+    if not 10 <= seconds <= 87600 * 3600:
+        raise ValueError("must be from 10s to 87600h, which is ten years")
     return seconds
 
 
@@ -91,6 +99,9 @@ class Settings(BaseSettings, FlowControlSettings):
     sync_period: Period = 600.0
     metrics_bind_address: BindAddress = Address("127.0.0.1", 8080)
     health_probe_bind_address: BindAddress = Address("127.0.0.1", 9440)
+    webhook_bind_address: BindAddress = None
+    webhook_cert_dir: Path | None = None
+    webhook_cert_lifetime: Annotated[Period, AfterValidator(_lifetime)] = 365 * 24 * 3600.0
     allow_kubeconfig_exec: bool = False
     log_format: Literal["text", "json"] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"

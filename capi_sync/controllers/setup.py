@@ -47,7 +47,7 @@ class _Shared:
     limits: Limits
 
 
-def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
+def new_manager(config: Kubeconfig, settings: Settings) -> Manager:
     options = ManagerOptions(
         client=ClientOptions(
             qps=settings.kube_api_qps, burst=settings.kube_api_burst, read_only=settings.dry_run
@@ -55,7 +55,11 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
         metrics_address=settings.metrics_bind_address,
         probe_address=settings.health_probe_bind_address,
     )
-    manager = Manager("capi-sync", config, options)
+    return Manager("capi-sync", config, options)
+
+
+def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
+    manager = new_manager(config, settings)
 
     # Machines are not filtered: one that lacked the label would look as if it had vanished.
     informer, everything = manager.cache.informer, Selection(settings.namespace)

@@ -53,7 +53,7 @@ def ssl_context(config: Kubeconfig, certificate_and_key: bytes) -> ssl.SSLContex
 
     if certificate_and_key:
         try:
-            with _as_file(certificate_and_key) as path:
+            with as_file(certificate_and_key) as path:
                 # Without a password, OpenSSL would prompt for one and hang a server.
                 context.load_cert_chain(path, password="")
         except ssl.SSLError:
@@ -65,10 +65,10 @@ def ssl_context(config: Kubeconfig, certificate_and_key: bytes) -> ssl.SSLContex
 
 
 @contextmanager
-def _as_file(content: bytes) -> Iterator[str]:
+def as_file(content: bytes) -> Iterator[str]:
     """OpenSSL reads keys only from a path. On Linux that path can be memory."""
     if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
-        with os.fdopen(os.memfd_create("client-key"), "wb", buffering=0) as memory:
+        with os.fdopen(os.memfd_create("key"), "wb", buffering=0) as memory:
             memory.write(content)
             yield f"/proc/self/fd/{memory.fileno()}"
     else:

@@ -1,5 +1,6 @@
 """The plain HTTP endpoints: metrics and health probes."""
 
+import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import NamedTuple
@@ -46,14 +47,16 @@ def probe_routes(name: str, checks: Mapping[str, Check]) -> list[web.RouteDef]:
 
 
 @asynccontextmanager
-async def serving(what: str, address: Address, routes: list[web.RouteDef]) -> AsyncIterator[None]:
+async def serving(
+    what: str, address: Address, routes: list[web.RouteDef], tls: ssl.SSLContext | None = None
+) -> AsyncIterator[Address]:
     application = web.Application()
     application.add_routes(routes)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
+            await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
         except OSError as error:
             raise StartupError(
                 f"cannot serve {what} on {address.host}:{address.port}: {error.strerror}. "
@@ -61,6 +64,6 @@ async def serving(what: str, address: Address, routes: list[web.RouteDef]) -> As
             ) from None
         host, port = runner.addresses[0][:2]
         structlog.get_logger().info(f"serving {what}", address=f"{host}:{port}")
-        yield
+        yield Address(host, port)
     finally:
         await runner.cleanup()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,6 +20,8 @@ from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import KeyT
 
 Task = Callable[[], Coroutine[Any, Any, object]]
+Server = Callable[[], AbstractAsyncContextManager[Task]]
+"""Listens while it is entered, and gives a task to run meanwhile."""
 
 FLUSH_TIMEOUT = 3.0
 
@@ -48,6 +50,7 @@ class Manager:
         self.readiness: dict[str, Check] = {"informers": self._unsynced}
         self._controllers: dict[str, Controller[Any]] = {}
         self._tasks: list[Task] = []
+        self._servers: list[Server] = []
         self._flushes: list[Task] = [self.cache.events.flush]
         self._log = structlog.get_logger()
 
@@ -70,6 +73,10 @@ class Manager:
         """Run `task` beside the controllers until they have drained. If it fails, all stops."""
         self._tasks.append(task)
 
+    def add_server(self, server: Server) -> None:
+        """Open `server` before the caches start, and close it after all else has stopped."""
+        self._servers.append(server)
+
     def add_flush(self, flush: Task) -> None:
         """Give `flush` a moment at shutdown, after the controllers and before the tasks stop."""
         self._flushes.append(flush)
@@ -80,7 +87,10 @@ class Manager:
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(self.client)
                 await self._serve_endpoints(stack)
+                upkeep = [await stack.enter_async_context(server()) for server in self._servers]
                 async with _background() as start:
+                    for task in upkeep:
+                        start(task)
                     await self._work_until(stop, start)
         except ExceptionGroup as errors:
             cause = root_cause(errors)

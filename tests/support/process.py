@@ -40,12 +40,12 @@ def http_get(url):
 
 
 class ManagerProcess:
-    def __init__(self, kubeconfig, *flags, env=None):
+    def __init__(self, kubeconfig, *flags, env=None, command="run"):
         self.log = []
         self.process = subprocess.Popen(
             [
                 *COMMAND,
-                "run",
+                command,
                 f"--kubeconfig={kubeconfig}",
                 "--metrics-bind-address=127.0.0.1:0",
                 "--health-probe-bind-address=0",
@@ -75,6 +75,9 @@ class ManagerProcess:
             return lines
 
         return wait_for(found, message=f"the log line {event or ''} {fields}")[-1]
+
+    def port(self, what):
+        return int(self.wait_for_log(f"serving {what}")["address"].rpartition(":")[2])
 
     def samples(self):
         text = http_get(f"http://{self.wait_for_log('serving metrics')['address']}/metrics")

@@ -9,7 +9,7 @@ import pytest
 
 from envtest import ApiError, Environment, EnvtestError, _binaries, _cache, wait_for
 from envtest._binaries import find_binary
-from envtest._manifests import read_crds
+from envtest._manifests import read_objects
 from envtest._settings import Settings
 from envtest._version import Version
 
@@ -162,7 +162,7 @@ def test_crds_are_picked_out_of_a_directory(tmp_path):
     (tmp_path / "b.json").write_text('{"kind":"CustomResourceDefinition","metadata":{"name":"b"}}')
     (tmp_path / "README.md").write_text("{ not YAML")
 
-    first, second = read_crds(tmp_path)
+    first, second = read_objects([tmp_path], ["CustomResourceDefinition"])
 
     assert first["spec"] == ["=", "2024-01-01"]
     assert second["metadata"]["name"] == "b"
@@ -174,7 +174,7 @@ def test_source_without_crds_is_an_error(content, tmp_path):
     if content is not None:
         path.write_text(content)
     with pytest.raises(EnvtestError, match=r"crds\.yaml"):
-        read_crds(path)
+        read_objects([path], ["CustomResourceDefinition"])
 
 
 def test_wait_for_outlasts_assertions_and_404s():

@@ -54,9 +54,9 @@ def _plan_and_apply(pool: str, reason: str) -> Callable[[Fleet], str]:
         shown = fleet.plan(policy)
         api.apply(policy)
 
-        def ready() -> dict[str, str] | None:
+        def ready() -> dict[str, str]:
             status = api.get("NodeLabelPolicy", "gpu-zone", NAMESPACE).get("status", {})
-            return next((c for c in status.get("conditions", ()) if c["reason"] == reason), None)
+            return next((c for c in status.get("conditions", ()) if c["reason"] == reason), {})
 
         condition = wait_for(ready, message=f"the policy's status to say {reason}")
         return f"$ capi-sync plan -f gpu-zone.yaml\n{shown}\n{reason}: {condition['message']}"

@@ -1,0 +1,47 @@
+"""Webhook configurations, as far as their certificates go."""
+
+from contextlib import suppress
+from typing import ClassVar
+from urllib.parse import urlsplit
+
+from capi_sync.api.meta import Model, Object, Resource
+
+
+class ServiceReference(Model):
+    namespace: str
+    name: str
+
+
+class ClientConfig(Model):
+    url: str = ""
+    service: ServiceReference | None = None
+    ca_bundle: str = ""
+
+    @property
+    def host(self) -> str:
+        """The name that the API server expects in the certificate."""
+        if self.service:
+            return f"{self.service.name}.{self.service.namespace}.svc"
+        with suppress(ValueError):
+            return (urlsplit(self.url).hostname or "").encode("idna").decode()
+        return ""
+
+
+class Webhook(Model):
+    client_config: ClientConfig
+
+
+class WebhookConfiguration(Object):
+    webhooks: tuple[Webhook, ...] = ()
+
+
+def _resource(kind: str) -> Resource:
+    return Resource("admissionregistration.k8s.io", ("v1",), kind, f"{kind.lower()}s", False)
+
+
+class ValidatingWebhookConfiguration(WebhookConfiguration):
+    resource: ClassVar = _resource("ValidatingWebhookConfiguration")
+
+
+class MutatingWebhookConfiguration(WebhookConfiguration):
+    resource: ClassVar = _resource("MutatingWebhookConfiguration")

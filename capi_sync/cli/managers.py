@@ -1,0 +1,36 @@
+"""Building and running the process behind `run` and `webhook`."""
+
+import asyncio
+
+from capi_sync.controllers.settings import Settings
+from capi_sync.runtime.endpoints import Address
+from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.signals import run_until_signalled
+
+
+def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None:
+    # Imported here, since cryptography costs a manager without webhooks time and memory.
+    from capi_sync.planning.protected import ProtectedKeys
+    from capi_sync.runtime.admission.webhooks import Webhooks
+    from capi_sync.webhooks.setup import add_flow_control, add_policies_and_machines
+
+    server = Webhooks(
+        manager,
+        address,
+        cert_dir=settings.webhook_cert_dir,
+        namespace=settings.system_namespace,
+        cert_lifetime=settings.webhook_cert_lifetime,
+    )
+    add_flow_control(manager, server, settings)
+    add_policies_and_machines(
+        manager,
+        server,
+        served=settings.served,
+        system_namespace=settings.system_namespace,
+        protected=ProtectedKeys(settings.allow_keys),
+        managed=settings.managed_keys,
+    )
+
+
+def run_manager(manager: Manager) -> None:
+    asyncio.run(run_until_signalled(manager))

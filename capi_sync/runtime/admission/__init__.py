@@ -1,0 +1,1 @@
+"""The admission server: typed handlers behind TLS, and the certificates for it."""

@@ -1,0 +1,77 @@
+"""An admission server with its listener and the source of its certificates."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NoReturn
+
+from capi_sync.api.admission import (
+    MutatingWebhookConfiguration,
+    ValidatingWebhookConfiguration,
+    WebhookConfiguration,
+)
+from capi_sync.api.meta import ObjectKey
+from capi_sync.runtime.admission.certificate_secret import CertificateSecret
+from capi_sync.runtime.admission.server import AdmissionServer
+from capi_sync.runtime.admission.serving_certificate import CertificateFiles, ServingCertificate
+from capi_sync.runtime.endpoints import Address, serving
+from capi_sync.runtime.failures import StartupError
+from capi_sync.runtime.informer import Watch
+from capi_sync.runtime.manager import Manager
+
+YEAR = 365 * 24 * 3600.0
+
+_KINDS: dict[str, type[WebhookConfiguration]] = {
+    "validate": ValidatingWebhookConfiguration,
+    "mutate": MutatingWebhookConfiguration,
+}
+
+
+class Webhooks(AdmissionServer):
+    """Served by every replica, from before its caches sync until its controllers have stopped.
+
+    Without `cert_dir` it issues its own certificates, keeps them in a Secret in `namespace`, and
+    injects their authorities into the webhook configurations that have the manager's name.
+    """
+
+    def __init__(
+        self,
+        manager: Manager,
+        address: Address,
+        *,
+        cert_dir: Path | None = None,
+        namespace: str = "default",
+        cert_lifetime: float = YEAR,
+    ) -> None:
+        super().__init__(manager.metrics)
+        self._manager, self._address = manager, address
+        self._cert_dir, self._namespace = cert_dir, namespace
+        self._lifetime = timedelta(seconds=cert_lifetime)
+        self._certificate = ServingCertificate(manager.metrics)
+        manager.readiness["webhook"] = self._certificate.missing
+        manager.add_server(self._serving)
+
+    @asynccontextmanager
+    async def _serving(self) -> AsyncIterator[Callable[[], Coroutine[Any, Any, NoReturn]]]:
+        source: CertificateFiles | CertificateSecret
+        if self._cert_dir is not None:
+            source = CertificateFiles(self._cert_dir, self._certificate)
+        else:
+            source = self._self_issued()
+        async with serving("webhooks", self._address, self.routes, self._certificate.listener):
+            yield source.run
+
+    def _self_issued(self) -> CertificateSecret:
+        manager = self._manager
+        if manager.client.options.read_only:
+            raise StartupError("a dry run cannot store certificates. Give it a directory of them")
+        kinds = [_KINDS[verb] for verb in sorted(self.verbs)]
+        secret = CertificateSecret(
+            manager.client, manager.name, self._namespace, kinds, self._lifetime, self._certificate
+        )
+        for kind in kinds:
+            # A configuration that is applied anew must not wait for the next poll.
+            informer = manager.cache.informer(Watch(kind, keep=ObjectKey("", manager.name).__eq__))
+            informer.subscribe(lambda _: secret.wake.set())
+        return secret

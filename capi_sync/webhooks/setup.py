@@ -1,0 +1,52 @@
+"""Wires capi-sync's handlers to an admission server."""
+
+from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.kube.client import Selection
+from capi_sync.planning.flow_control.settings import FlowControlSettings
+from capi_sync.planning.policies import PolicySet
+from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.stock import ManagedKeys
+from capi_sync.runtime.admission.server import AdmissionServer
+from capi_sync.runtime.informer import Watch
+from capi_sync.runtime.manager import Manager
+from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
+from capi_sync.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook
+from capi_sync.webhooks.policies import PolicyWebhook
+
+
+def add_flow_control(
+    manager: Manager, server: AdmissionServer, settings: FlowControlSettings
+) -> None:
+    levels = manager.cache.informer(Watch(PriorityLevelConfiguration))
+    schemas = manager.cache.informer(Watch(FlowSchema))
+    webhook = FlowControlWebhook(levels, settings)
+    server.validate(PriorityLevelConfiguration, webhook.validate_level)
+    server.validate(FlowSchema, webhook.validate_schema)
+
+    about = "1 for each guardrail that a stored priority level or flow schema breaks"
+    labels = "kind", "name", "rule", "severity"
+    gauge = manager.metrics.gauge("capi_sync_apf_violations", about, *labels)
+    audit = FlowControlAudit(levels, schemas, settings, gauge)
+    levels.subscribe(lambda _: audit.changed.set())
+    schemas.subscribe(lambda _: audit.changed.set())
+    manager.add_task(audit.run)
+
+
+def add_policies_and_machines(
+    manager: Manager,
+    server: AdmissionServer,
+    *,
+    served: Selection,
+    system_namespace: str,
+    protected: ProtectedKeys,
+    managed: ManagedKeys,
+) -> None:
+    policies = PolicyWebhook(system_namespace, protected, PolicySet())
+    informer = manager.cache.informer(Watch(NodeLabelPolicy, served, optional=True))
+    informer.subscribe(policies.policy_changed)
+    server.validate(NodeLabelPolicy, policies.validate)
+
+    machines = MachineWebhook(managed, policies.known)
+    server.validate(MachineKeys, machines.validate_machine)
+    server.validate(DeploymentKeys, machines.validate_deployment)
