@@ -1,4 +1,4 @@
-"""Small CRDs that stand in for Cluster API's, for the demo and for tests on any machine."""
+"""Small CRDs that stand in for Cluster API's and NFD's, for the demo and for tests anywhere."""
 
 from typing import Any, ClassVar
 
@@ -12,7 +12,8 @@ from capi_sync.api.cluster_api import (
     MachinePool,
 )
 from capi_sync.api.crd import custom_resource_definition
-from capi_sync.api.meta import Resource
+from capi_sync.api.meta import Object, Resource
+from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 
 
 class _MachineSet(MachineGroup):
@@ -21,6 +22,23 @@ class _MachineSet(MachineGroup):
     resource: ClassVar = Resource(GROUP, VERSIONS, "MachineSet", "machinesets")
 
 
+class _NodeResourceTopology(Object):
+    """Only ever collected."""
+
+    resource: ClassVar = Resource(
+        "topology.node.k8s.io",
+        ("v1alpha2",),
+        "NodeResourceTopology",
+        "noderesourcetopologies",
+        namespaced=False,
+    )
+
+
 def cluster_api_crds(version: str = VERSIONS[0]) -> list[dict[str, Any]]:
     models = (Cluster, Machine, MachineDeployment, MachinePool, _MachineSet)
     return [custom_resource_definition(model, version=version, partial=True) for model in models]
+
+
+def nfd_crds() -> list[dict[str, Any]]:
+    models = (NodeFeature, NodeFeatureRule, _NodeResourceTopology)
+    return [custom_resource_definition(model, partial=True) for model in models]

@@ -66,6 +66,28 @@ def parse_strictly(model: type[_ModelT], data: object, spelling: Spelling) -> Pa
     return Parsed(None, findings, [path for path in dropped if path not in refused])
 
 
+def without_unknown(model: type[BaseModel], data: object) -> tuple[object, list[Finding]]:
+    """Drop unknown fields with a warning each, as the API server does unless asked to be strict."""
+    warnings = []
+
+    def prune(owner: type[BaseModel] | None, value: object, path: Path) -> object:
+        if owner and isinstance(value, list):
+            return [prune(owner, item, (*path, index)) for index, item in enumerate(value)]
+        if not owner or not isinstance(value, dict):
+            return value
+        fields, kept = _fields(owner), {}
+        for name, child in value.items():
+            if name in fields:
+                kept[name] = prune(fields[name], child, (*path, name))
+                continue
+            fix = _unknown_fix(model, (*path, name))
+            message = f"unknown field, which the API server drops and kubectl refuses. {fix}"
+            warnings.append(Finding((*path, name), Reason.INVALID, message, severity="warning"))
+        return kept
+
+    return prune(model, data, ()), warnings
+
+
 def _model_in(annotation: object) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation

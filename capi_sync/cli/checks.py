@@ -1,8 +1,12 @@
 """Checking every object in some files, each by the checker for its kind."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 
 from capi_sync.api.findings import Finding, Reason
+from capi_sync.api.flow_control import FlowControlObject, FlowSchema, PriorityLevelConfiguration
+from capi_sync.api.flow_control_checks import check_flow_control
 from capi_sync.api.manifest import resembles, shape_findings
 from capi_sync.api.meta import Resource
 from capi_sync.api.policy import NodeLabelPolicy
@@ -11,8 +15,12 @@ from capi_sync.cli.manifests import describe, read_items
 from capi_sync.cli.policy_files import check_policy_document, given_twice
 from capi_sync.cli.verdict import Located, Verdict
 from capi_sync.controllers.settings import Settings
+from capi_sync.planning.flow_control.preview import Configuration, preview
 from capi_sync.planning.policies import flaws, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
+
+FLOW_CONTROL_KINDS = (PriorityLevelConfiguration.resource, FlowSchema.resource)
+KINDS = (NodeLabelPolicy.resource, *FLOW_CONTROL_KINDS)
 
 
 def _check_policy(document: Document, settings: Settings) -> list[Finding]:
@@ -30,51 +38,103 @@ def _check_policy(document: Document, settings: Settings) -> list[Finding]:
     return findings
 
 
-_CHECKERS: Mapping[Resource, Callable[[Document, Settings], list[Finding]]] = {
-    NodeLabelPolicy.resource: _check_policy,
-}
-
-
 def check_files(names: Sequence[str], settings: Settings) -> Verdict:
     """Check all that `-f` names. Only a file that cannot be read raises an error."""
-    verdict = Verdict()
+    files = read_files(names, KINDS, settings)
+    files.judge_flow_control(Configuration.stock(), settings)
+    return files.verdict()
+
+
+@dataclass
+class _Entry:
+    document: Document
+    findings: list[Finding]
+    flow_control: FlowControlObject | None = None
+
+
+@dataclass
+class Files:
+    """What `-f` names, with each object checked on its own."""
+
+    names: Sequence[str]
+    kinds: Sequence[Resource]
+    entries: list[_Entry | BadFile] = field(default_factory=list)
+    checked: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+    def judge_flow_control(self, now: Configuration, settings: Settings) -> Configuration:
+        """Add the findings that depend on the other objects, and return `now` with them applied."""
+        valid = [
+            (each, each.flow_control)
+            for each in self.entries
+            if isinstance(each, _Entry) and each.flow_control
+        ]
+        after, reviews = preview(now, [obj for _, obj in valid], settings)
+        for (entry, _), findings in zip(valid, reviews, strict=True):
+            entry.findings += findings
+        return after
+
+    def verdict(self) -> Verdict:
+        verdict = Verdict(self.checked, skipped=self.skipped)
+        for entry in self.entries:
+            if isinstance(entry, BadFile):
+                finding = Finding((), Reason.INVALID, entry.problem)
+                verdict.findings.append(Located(entry.where, "", finding))
+                continue
+            document, name = entry.document, describe(entry.document)
+            entry.findings.sort(key=lambda finding: document.line(finding.path))
+            verdict.findings += [Located(document.where(f.path), name, f) for f in entry.findings]
+        if self.names and not verdict.checked and not verdict.findings:
+            where = ", ".join(map(label_of, self.names))
+            verdict.findings.append(Located(where, "", _nothing(verdict, self.kinds)))
+        return verdict
+
+
+def read_files(names: Sequence[str], kinds: Sequence[Resource], settings: Settings) -> Files:
+    files = Files(names, kinds)
     seen: dict[str, Document] = {}
     for file in [file for name in names for file in expand(name)]:
         try:
             documents = read_items(file)
         except BadFile as bad:
-            verdict.findings.append(
-                Located(bad.where, "", Finding((), Reason.INVALID, bad.problem))
-            )
+            files.entries.append(bad)
             continue
         for document in documents:
             name = describe(document)
-            findings = list(shape_findings(document.data))
-            if not findings:
-                if (resource := _resource_of(document)) is None:
-                    verdict.skipped.append(f"{name} ({document.where()})")
+            entry = _Entry(document, list(shape_findings(document.data)))
+            if not entry.findings:
+                if (resource := _resource_of(document, kinds)) is None:
+                    files.skipped.append(f"{name} ({document.where()})")
                     continue
-                verdict.checked += 1
-                findings = _CHECKERS[resource](document, settings)
+                files.checked += 1
+                entry = _check(document, resource, settings)
                 named = name != document.data["kind"]
                 if named and seen.setdefault(name, document) is not document:
-                    findings.append(given_twice(name, seen[name]))
-            findings.sort(key=lambda finding: document.line(finding.path))
-            verdict.findings += [Located(document.where(f.path), name, f) for f in findings]
-    if not verdict.checked and not verdict.findings:
-        verdict.findings.append(Located(", ".join(map(label_of, names)), "", _nothing(verdict)))
-    return verdict
+                    entry = _Entry(document, [*entry.findings, given_twice(name, seen[name])])
+            files.entries.append(entry)
+    return files
 
 
-def _resource_of(document: Document) -> Resource | None:
-    candidates = [resource for resource in _CHECKERS if resembles(document.data, resource)]
-    return max(candidates, key=lambda each: each.kind == document.data["kind"], default=None)
+def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
+    if resource is NodeLabelPolicy.resource:
+        return _Entry(document, _check_policy(document, settings))
+    obj, findings = check_flow_control(document.data, resource, document.spelling)
+    return _Entry(document, findings, obj)
 
 
-def _nothing(verdict: Verdict) -> Finding:
+def _resource_of(document: Document, kinds: Sequence[Resource]) -> Resource | None:
+    kind = document.data["kind"]
+    return max(
+        (resource for resource in kinds if resembles(document.data, resource)),
+        key=lambda resource: SequenceMatcher(None, resource.kind, kind[:100]).ratio(),
+        default=None,
+    )
+
+
+def _nothing(verdict: Verdict, kinds: Sequence[Resource]) -> Finding:
     if not verdict.skipped:
         # An empty pipe usually means that the command before it failed.
         return Finding((), Reason.REQUIRED, "holds no object. Check the path, or what wrote it")
-    kinds = " or ".join(resource.kind for resource in _CHECKERS)
-    message = f"holds no {kinds}, so nothing was checked"
+    wanted = " or ".join(resource.kind for resource in kinds)
+    message = f"holds no {wanted}, so nothing was checked"
     return Finding((), Reason.REQUIRED, message, "guardrail", "warning")

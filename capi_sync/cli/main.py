@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from capi_sync.cli.apf import apf
 from capi_sync.cli.approve import approve
 from capi_sync.cli.crds import crds
 from capi_sync.cli.demo.command import demo
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run, webhook, plan, explain, status, approve, prune, validate, crds):
+for command in (demo, run, webhook, plan, explain, status, approve, prune, validate, apf, crds):
     app.command()(command)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from capi_sync.api.flow_control import GROUP as FLOW_CONTROL_GROUP
 from capi_sync.api.manifest import shape_findings
 from capi_sync.cli.documents import BadFile, Document, expand, read_documents
 
@@ -30,7 +31,9 @@ def describe(document: Document, default_namespace: str = "") -> str:
 
     metadata = document.data.get("metadata") if isinstance(document.data, dict) else None
     name, namespace = text(metadata, "name"), text(metadata, "namespace") or default_namespace
-    key = f"{namespace}/{name}" if name and namespace else name
+    # The API server ignores a namespace on these cluster-scoped kinds.
+    scoped = not text(document.data, "apiVersion").startswith(f"{FLOW_CONTROL_GROUP}/")
+    key = f"{namespace}/{name}" if name and namespace and scoped else name
     return f"{text(document.data, 'kind')} {key}".strip()
 
 

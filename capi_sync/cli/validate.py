@@ -1,16 +1,16 @@
 """`capi-sync validate`."""
 
-import io
-import sys
 from typing import Annotated
 
 import typer
 
 from capi_sync.cli import options
+from capi_sync.cli.apf_options import GUARDRAILS
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError, one_message
 from capi_sync.cli.options import Format
 
 
+@options.with_options(GUARDRAILS)
 def validate(
     invocation: typer.Context,
     files: options.Files = None,
@@ -24,7 +24,10 @@ def validate(
     ] = None,
     allow_keys: options.AllowKeys = None,
 ) -> None:
-    """Check policies in files, with no cluster. Exits with 1 if one is invalid."""
+    """Check policies, priority levels and flow schemas, with no cluster.
+
+    Exits with 1 if one is invalid.
+    """
     from capi_sync.cli.checks import check_files
     from capi_sync.cli.configuration import load_settings
     from capi_sync.cli.verdict import print_verdict
@@ -33,9 +36,6 @@ def validate(
         if not files:
             raise CommandError("nothing to check. Give -f FILE, -f DIR, or -f - for standard input")
         verdict = check_files(files, load_settings(invocation.params, config))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Findings quote the file, which may hold characters that the locale lacks.
-        sys.stdout.reconfigure(errors="backslashreplace")
     print_verdict(verdict, output)
     if verdict.count("error"):
         raise typer.Exit(CHANGES_OR_INVALID)

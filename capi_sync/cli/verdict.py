@@ -10,7 +10,7 @@ from capi_sync.cli import terminal
 from capi_sync.cli.options import Format
 from capi_sync.cli.terminal import text
 
-_STYLES = {"error": "red", "warning": "yellow"}
+STYLES = {"error": "red", "warning": "yellow"}
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,21 @@ def print_verdict(verdict: Verdict, output: Format) -> None:
     if output is Format.TABLE:
         lines = _lines(verdict)
     else:
-        terminal.print_data({"findings": [_as_data(each) for each in verdict.findings]}, output)
+        terminal.print_data({"findings": findings_data(verdict)}, output)
         lines = []
-    lines += [
-        text(f"skipped {each}: not a kind that is checked", "dim") for each in verdict.skipped
-    ]
+    lines += skipped_lines(verdict)
     # Soft wrapping keeps FILE:LINE whole, for terminals that make it a link.
     if lines:
         console = terminal.console(stderr=output is not Format.TABLE)
         console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def skipped_lines(verdict: Verdict) -> list[Text]:
+    return [text(f"skipped {each}: not a kind that is checked", "dim") for each in verdict.skipped]
+
+
+def findings_data(verdict: Verdict) -> list[dict[str, str]]:
+    return [_as_data(each) for each in verdict.findings]
 
 
 def _as_data(located: Located) -> dict[str, str]:
@@ -62,9 +68,9 @@ def _as_data(located: Located) -> dict[str, str]:
 def _lines(verdict: Verdict) -> list[Text]:
     errors = verdict.count("error")
     counts = [
-        f"{_counted(verdict.checked, 'object')} checked",
-        _counted(errors, "error"),
-        _counted(verdict.count("warning"), "warning"),
+        f"{counted(verdict.checked, 'object')} checked",
+        counted(errors, "error"),
+        counted(verdict.count("warning"), "warning"),
         *([f"{len(verdict.skipped)} skipped"] if verdict.skipped else []),
     ]
     word = text("Invalid", "bold red") if errors else text("Valid", "bold green")
@@ -73,10 +79,10 @@ def _lines(verdict: Verdict) -> list[Text]:
         lines += [Text(), text(name, "bold")] if name else [Text()]
         for each in group:
             finding = each.finding
-            label = text(f"{finding.severity} ({finding.check})", _STYLES[finding.severity])
+            label = text(f"{finding.severity} ({finding.check})", STYLES[finding.severity])
             lines.append(text(f"  {each.where}: ") + label + text(f": {finding}"))
     return [*lines, Text()] if verdict.findings and verdict.skipped else lines
 
 
-def _counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

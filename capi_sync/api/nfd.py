@@ -1,0 +1,147 @@
+"""Node Feature Discovery's kinds: what its agent publishes, and the rules that vendors ship."""
+
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, NotRequired
+from weakref import WeakValueDictionary
+
+from pydantic import Field, ValidateAs
+from typing_extensions import TypedDict
+
+from capi_sync.api.meta import Identity, Model, Object, Resource
+
+GROUP = "nfd.k8s-sigs.io"
+DOMAIN = "nfd.node.kubernetes.io"
+NODE_NAME_LABEL = f"{DOMAIN}/node-name"
+
+
+class Elements(dict[str, str]):
+    """A feature's names and values, or one instance's. Shared between Nodes, so never changed."""
+
+    __slots__ = ("__weakref__",)
+
+
+class _Pool:
+    """Most Nodes have the same kernel and devices, so equal elements are kept once."""
+
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[int, Elements] = WeakValueDictionary()
+
+    def shared(self, values: dict[str, str]) -> Elements:
+        digest = hash((*values, *values.values()))
+        known = self._known.get(digest)
+        if known is None or known != values:
+            pairs = zip(map(sys.intern, values), map(sys.intern, values.values()), strict=True)
+            known = self._known[digest] = Elements(pairs)
+        return known
+
+
+_shared = _Pool().shared
+
+
+class _Flags(TypedDict):
+    elements: NotRequired[dict[str, dict[str, Any]]]
+
+
+class _Attributes(TypedDict):
+    elements: NotRequired[dict[str, str]]
+
+
+class _Instance(TypedDict):
+    attributes: NotRequired[dict[str, str]]
+
+
+class _Instances(TypedDict):
+    elements: NotRequired[list[_Instance]]
+
+
+def _flags(feature: _Flags) -> Elements:
+    return _shared(dict.fromkeys(feature.get("elements", ()), ""))
+
+
+def _attributes(feature: _Attributes) -> Elements:
+    return _shared(feature.get("elements", {}))
+
+
+def _instances(feature: _Instances) -> tuple[Elements, ...]:
+    return tuple(_shared(each.get("attributes", {})) for each in feature.get("elements", ()))
+
+
+class Features(Model):
+    """Each map is keyed by `domain.feature`."""
+
+    flags: Mapping[str, Annotated[Elements, ValidateAs(_Flags, _flags)]] = {}
+    attributes: Mapping[str, Annotated[Elements, ValidateAs(_Attributes, _attributes)]] = {}
+    instances: Mapping[
+        str, Annotated[tuple[Elements, ...], ValidateAs(_Instances, _instances)]
+    ] = {}
+
+
+class NodeFeatureSpec(Model):
+    features: Features = Features()
+    labels: Annotated[Elements, ValidateAs(dict[str, str], _shared)] = Field(
+        default_factory=Elements
+    )
+
+
+class NodeFeatureMeta(Identity):
+    # No annotations: `kubectl apply` keeps a second copy of the whole object in one.
+    labels: Mapping[str, str] = Field(default_factory=dict)
+
+
+class NodeFeature(Object):
+    resource: ClassVar = Resource(GROUP, ("v1alpha1",), "NodeFeature", "nodefeatures")
+
+    metadata: NodeFeatureMeta
+    spec: NodeFeatureSpec = NodeFeatureSpec()
+
+    @property
+    def node_name(self) -> str:
+        return self.metadata.labels.get(NODE_NAME_LABEL, "")
+
+
+class Expression(Model):
+    op: str
+    value: tuple[str, ...] = ()
+    type: str = ""
+
+
+class Term(Model):
+    feature: str
+    match_expressions: Mapping[str, Expression] | None = None
+    match_name: Expression | None = None
+
+
+class Alternative(Model):
+    match_features: tuple[Term, ...] = ()
+
+
+class RuleTaint(Model):
+    key: str
+    value: str = ""
+    effect: str
+
+
+class Rule(Model):
+    name: str
+    labels: Mapping[str, str] = {}
+    labels_template: str = ""
+    annotations: Mapping[str, str] = {}
+    vars: Mapping[str, str] = {}
+    vars_template: str = ""
+    taints: tuple[RuleTaint, ...] = ()
+    extended_resources: Mapping[str, str] = {}
+    match_features: tuple[Term, ...] = ()
+    match_any: tuple[Alternative, ...] = ()
+
+
+class NodeFeatureRuleSpec(Model):
+    rules: tuple[Rule, ...] = ()
+
+
+class NodeFeatureRule(Object):
+    resource: ClassVar = Resource(
+        GROUP, ("v1alpha1",), "NodeFeatureRule", "nodefeaturerules", namespaced=False
+    )
+
+    spec: NodeFeatureRuleSpec = NodeFeatureRuleSpec()

@@ -1,0 +1,36 @@
+"""Reading a cluster's priority levels and flow schemas."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
+from capi_sync.api.meta import ObjectT
+from capi_sync.cli.errors import CommandError
+from capi_sync.cli.session import open_session
+from capi_sync.controllers.settings import Settings
+from capi_sync.kube.client import Client
+from capi_sync.kube.decoding import Unparsable
+from capi_sync.kube.errors import KubeError
+from capi_sync.planning.flow_control.preview import Configuration
+
+
+async def read_cluster(flags: Mapping[str, Any]) -> tuple[Configuration, Settings]:
+    try:
+        async with open_session(flags) as session:
+            levels = await _by_name(session.client, PriorityLevelConfiguration)
+            schemas = await _by_name(session.client, FlowSchema)
+    except KubeError as error:
+        hint = "Or pass --offline to start from the stock levels"
+        raise CommandError(f"{str(error).rstrip('.')}. {hint}") from None
+    return Configuration(levels, schemas), session.settings
+
+
+async def _by_name(client: Client, model: type[ObjectT]) -> dict[str, ObjectT]:
+    objects = {}
+    async for page in client.pages(model):
+        for item in page.items:
+            if isinstance(item, Unparsable):
+                # Leaving one level out would make every other level's seats wrong.
+                raise CommandError(f"cannot read {model.resource.kind} {item.key}: {item.reason}")
+            objects[item.metadata.name] = item
+    return objects
