@@ -85,7 +85,8 @@ def stock_schema_specs() -> Mapping[str, tuple[SchemaSpec, ...]]:
     manager = _user(_CONTROLLER_MANAGER)
     locks = _resources(_ELECTING, "", "endpoints", "configmaps", namespace="kube-system"), _leases()
     system = Rule(subjects=(manager, _user(_SCHEDULER)), resource_rules=locks)
-    workload = Rule(subjects=(_kube_system("*"),), resource_rules=locks)
+    anywhere = _resources(_ELECTING, "", "endpoints", "configmaps"), _leases()
+    workload = Rule(subjects=(_kube_system("*"),), resource_rules=anywhere)
     accounts = map(_kube_system, ("endpoint-controller", "endpointslicemirroring-controller"))
     endpoints = Rule(
         subjects=(manager, *accounts), resource_rules=(_resources(_ELECTING, "", "endpoints"),)
