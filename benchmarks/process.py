@@ -16,11 +16,11 @@ from envtest import Environment, wait_for
 
 
 class ManagerProcess:
-    def __init__(self, management: Environment, *flags: str) -> None:
+    def __init__(self, management: Environment, *flags: str, command: str = "run") -> None:
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [
-                *(sys.executable, "-m", "capi_sync", "run", *flags),
+                *(sys.executable, "-m", "capi_sync", command, *flags),
                 f"--kubeconfig={management.kubeconfig}",
                 "--metrics-bind-address=127.0.0.1:0",
                 "--health-probe-bind-address=0",
@@ -28,6 +28,7 @@ class ManagerProcess:
             stderr=self._log,
             env={name: value for name, value in os.environ.items() if "CAPI_SYNC" not in name},
         )
+        self.pid = self._process.pid
         self.cpu_seconds = 0.0
         """Known once the process has stopped."""
 
@@ -51,10 +52,17 @@ class ManagerProcess:
         lines = status.read_text().splitlines() if status.exists() else []
         return next((int(line.split()[1]) / 1024 for line in lines if "VmHWM" in line), None)
 
+    def logged(self, event: str) -> dict[str, str]:
+        def first() -> dict[str, str]:
+            with Path(self._log.name).open() as lines:
+                found = (line for line in lines if f'"{event}"' in line and line.endswith("\n"))
+                return dict(json.loads(next(found, "{}")))
+
+        return wait_for(first, timeout=300, message=f"the log line {event!r}")
+
     def wait_for_reconciles(self, count: int) -> None:
         """Wait until so many reconciles have ended and the queue is empty."""
-        first_line = wait_for(lambda: Path(self._log.name).read_text().rpartition("\n")[0])
-        url = f"http://{json.loads(first_line.splitlines()[0])['address']}/metrics"
+        url = f"http://{self.logged('serving metrics')['address']}/metrics"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
         def idle() -> bool:
@@ -64,6 +72,12 @@ class ManagerProcess:
             return count <= done == total(metrics, "workqueue_adds_total", controller="nodes")
 
         wait_for(idle, timeout=300, message=f"{count} reconciles")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Return a running process's CPU time so far. This needs Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def total(metrics: str, name: str, **labels: str) -> float:

@@ -83,7 +83,7 @@ class ManagerProcess:
         text = http_get(f"http://{self.wait_for_log('serving metrics')['address']}/metrics")
         return [each for family in text_string_to_metric_families(text) for each in family.samples]
 
-    def metric(self, name, samples=None, **labels):
+    def metric(self, name, samples=None, /, **labels):
         return sum(
             sample.value
             for sample in samples or self.samples()
