@@ -41,4 +41,7 @@ def cluster_api_crds(version: str = VERSIONS[0]) -> list[dict[str, Any]]:
 
 def nfd_crds() -> list[dict[str, Any]]:
     models = (NodeFeature, NodeFeatureRule, _NodeResourceTopology)
-    return [custom_resource_definition(model, partial=True) for model in models]
+    crds = [custom_resource_definition(model, partial=True) for model in models]
+    # The API server refuses a group under k8s.io without this.
+    crds[-1]["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
+    return crds
