@@ -19,7 +19,7 @@ from capi_sync.kube.decoding import (
     decode_page,
     split_lines,
 )
-from capi_sync.kube.discovery import discover_version, not_served
+from capi_sync.kube.discovery import discover_resource, discover_version, not_served
 from capi_sync.kube.errors import NotFound
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions, Request, Transport
@@ -81,6 +81,10 @@ class Client:
         if len(resource.versions) > 1 and resource not in self._versions:
             self._versions[resource] = await discover_version(self._transport, resource)
         return resource.api_version(self._versions.get(resource))
+
+    async def discover(self, group: str, plural: str) -> Resource:
+        """Find a resource that no model knows, in the version that the server prefers."""
+        return await discover_resource(self._transport, group, plural)
 
     async def get(
         self, model: type[ObjectT], key: ObjectKey, *, metadata_only: bool = False
@@ -153,6 +157,15 @@ class Client:
         reply = await self._transport.send(Request(operation, "POST", path, document))
         return decode_object(model, reply, operation)
 
+    async def update(self, model: type[ObjectT], body: Mapping[str, Any]) -> ObjectT:
+        """Replace the whole object, if it still has the `metadata.resourceVersion` of `body`."""
+        resource = model.resource
+        key = ObjectKey(body["metadata"].get("namespace", ""), body["metadata"]["name"])
+        operation = f"update {resource.kind} {key}"
+        document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
+        request = Request(operation, "PUT", await self._path(resource, key), document)
+        return decode_object(model, await self._transport.send(request), operation)
+
     async def apply(
         self,
         model: type[ObjectT],
@@ -203,6 +216,26 @@ class Client:
             _METADATA if metadata_only else _JSON,
         )
         return decode_object(model, await self._transport.send(request), request.operation)
+
+    async def delete(
+        self, model: type[ObjectT], key: ObjectKey, *, uid: str = "", resource_version: str = ""
+    ) -> None:
+        """Delete an object. If it lacks the given `uid` or `resource_version`, raise Conflict."""
+        if not key.name:
+            # The path would be the collection's, and every object in it would go.
+            raise ValueError(f"cannot delete a {model.resource.kind} without a name")
+        preconditions = {"uid": uid, "resourceVersion": resource_version}
+        options = {
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "preconditions": {name: value for name, value in preconditions.items() if value},
+            # Some kinds would otherwise orphan their dependents.
+            "propagationPolicy": "Background",
+        }
+        path = await self._path(model.resource, key)
+        await self._transport.send(
+            Request(f"delete {model.resource.kind} {key}", "DELETE", path, options)
+        )
 
     async def _path(
         self,

@@ -22,6 +22,8 @@ class _Group(Model):
 
 class _Resource(Model):
     name: str
+    kind: str = ""
+    namespaced: bool = True
 
 
 class _Resources(Model):
@@ -30,9 +32,24 @@ class _Resources(Model):
 
 async def discover_version(transport: Transport, resource: Resource) -> str:
     """Return the server's most preferred version that serves `resource` and that we can read."""
+    found = await _find(transport, resource.group, resource.plural, resource.versions)
+    if found is None:
+        raise not_served(transport, resource)
+    return found.versions[0]
 
+
+async def discover_resource(transport: Transport, group: str, plural: str) -> Resource:
+    """Return a resource in the server's most preferred version that serves it."""
+    if (found := await _find(transport, group, plural)) is None:
+        raise NotServed(f"{transport.config.cluster.server} does not serve {_name(group, plural)}")
+    return found
+
+
+async def _find(
+    transport: Transport, group: str, plural: str, readable: tuple[str, ...] | None = None
+) -> Resource | None:
     async def get(model: type[_ModelT], path: str) -> _ModelT | None:
-        operation = f"discover {resource}"
+        operation = f"discover {_name(group, plural)}"
         try:
             return model.model_validate_json(await transport.send(Request(operation, "GET", path)))
         except NotFound:
@@ -40,14 +57,22 @@ async def discover_version(transport: Transport, resource: Resource) -> str:
         except ValidationError:
             raise Unreadable(f"cannot {operation}: the answer is not from an API server") from None
 
-    group = await get(_Group, f"/apis/{resource.group}")
-    offered = [item.version for item in (group.preferred_version, *group.versions)] if group else []
+    root, offered = "/api", ["v1"]
+    if group:
+        root = f"/apis/{group}"
+        about = await get(_Group, root)
+        offered = [v.version for v in (about.preferred_version, *about.versions)] if about else []
     for version in dict.fromkeys(offered):
-        if version in resource.versions:
-            served = await get(_Resources, f"/apis/{resource.group}/{version}")
-            if served and any(item.name == resource.plural for item in served.resources):
-                return version
-    raise not_served(transport, resource)
+        if readable is None or version in readable:
+            served = await get(_Resources, f"{root}/{version}")
+            for item in served.resources if served else ():
+                if item.name == plural:
+                    return Resource(group, (version,), item.kind, plural, item.namespaced)
+    return None
+
+
+def _name(group: str, plural: str) -> str:
+    return f"{plural}.{group}" if group else plural
 
 
 def not_served(transport: Transport, resource: Resource) -> NotServed:
