@@ -9,6 +9,7 @@ from capi_sync.cli.approve import approve
 from capi_sync.cli.crds import crds
 from capi_sync.cli.demo.command import demo
 from capi_sync.cli.explain import explain
+from capi_sync.cli.gc import gc
 from capi_sync.cli.plan import plan
 from capi_sync.cli.prune import prune
 from capi_sync.cli.run import run
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, run, webhook, plan, explain, status, approve, prune, validate, apf, crds):
+for command in (demo, run, webhook, gc, plan, explain, status, approve, prune, validate, apf, crds):
     app.command()(command)
 
 

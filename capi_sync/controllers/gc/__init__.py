@@ -1,0 +1,1 @@
+"""The collector, which deletes per-node objects whose Node is gone."""

@@ -1,0 +1,26 @@
+"""The collector's metrics."""
+
+from capi_sync.api.meta import ObjectKey
+from capi_sync.runtime.metrics import Metrics
+
+
+class Counts:
+    def __init__(self, metrics: Metrics) -> None:
+        labels = "cluster", "kind"
+        self._deleted = metrics.counter(
+            "capi_sync_gc_deleted_total", "Objects deleted because their Node is gone", *labels
+        )
+        self._failures = metrics.counter(
+            "capi_sync_gc_failures_total", "Failures to read a kind or collect an object", *labels
+        )
+        self._kinds: dict[ObjectKey, set[str]] = {}
+
+    def add(self, cluster: ObjectKey, kind: str, *, deleted: int = 0, failures: int = 0) -> None:
+        self._kinds.setdefault(cluster, set()).add(kind)
+        self._deleted.labels(str(cluster), kind).inc(deleted)
+        self._failures.labels(str(cluster), kind).inc(failures)
+
+    def forget(self, cluster: ObjectKey) -> None:
+        for kind in self._kinds.pop(cluster, ()):
+            self._deleted.remove(str(cluster), kind)
+            self._failures.remove(str(cluster), kind)

@@ -1,0 +1,77 @@
+"""Reading the objects of any per-node kind, down to their identity and their Node's name."""
+
+from datetime import datetime
+from functools import cache
+from typing import Annotated, ClassVar
+
+from pydantic import AliasPath, BeforeValidator, ConfigDict, Field
+
+from capi_sync.api.core import Node
+from capi_sync.api.meta import Identity, Object, Resource
+from capi_sync.api.validation import object_name_error
+from capi_sync.controllers.gc.mapping import NodeMapping
+from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.errors import KubeError
+from capi_sync.runtime.store import Index, Store
+
+METADATA = Selection(metadata_only=True)
+
+
+class NodeIdentity(Object):
+    resource: ClassVar = Node.resource
+
+
+class _Lifetime(Identity):
+    creation_timestamp: datetime
+    deletion_timestamp: datetime | None = None
+
+
+class PerNode(Object):
+    # By name, a top-level field that happens to be called `node` would stand in for the mapping.
+    model_config = ConfigDict(validate_by_name=False, validate_by_alias=True)
+
+    metadata: _Lifetime
+    node: str = ""
+    """Empty if the object names no Node."""
+
+
+BY_NODE: Index[PerNode] = Index(lambda obj: (obj.node,))
+
+
+async def discover_model(client: Client, mapping: NodeMapping) -> type[PerNode]:
+    resource = await client.discover(mapping.group, mapping.plural)
+    if mapping.namespace and not resource.namespaced:
+        raise KubeError(
+            f"cannot list {mapping}: {resource} has no namespaces. Drop it from --gc-resource"
+        )
+    return _model(resource, mapping.path)
+
+
+async def list_objects(
+    client: Client, model: type[PerNode], mapping: NodeMapping
+) -> tuple[Store[PerNode], str]:
+    """Return the objects, and the resourceVersion from which to watch them."""
+    store: Store[PerNode] = Store()
+    version = ""
+    async for page in client.pages(model, mapping.selection):
+        for item in page.items:
+            store.put(item)
+        version = page.resource_version
+    return store, version
+
+
+def _node_name(value: object) -> str:
+    # No Node could have any other name, so its absence would prove nothing.
+    return value if isinstance(value, str) and not object_name_error(value) else ""
+
+
+@cache
+def _model(served: Resource, path: tuple[str, ...]) -> type[PerNode]:
+    class Mapped(PerNode):
+        resource: ClassVar = served
+
+        node: Annotated[
+            str, BeforeValidator(_node_name), Field(validation_alias=AliasPath(*path))
+        ] = ""
+
+    return Mapped

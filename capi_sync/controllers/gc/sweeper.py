@@ -1,0 +1,108 @@
+"""Finds the suspects among one kind in one cluster: by a list each interval, and a watch between.
+
+A shared informer would not do: a cluster counts as connected only while all of those can be read.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import aclosing, suppress
+from typing import NoReturn
+
+import structlog
+
+from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.gc.counts import Counts
+from capi_sync.controllers.gc.judge import Judge
+from capi_sync.controllers.gc.mapping import NodeMapping
+from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model, list_objects
+from capi_sync.kube.errors import Gone, KubeError, NotFound, NotServed, retry_after
+from capi_sync.runtime.backoff import Backoff
+from capi_sync.runtime.store import Store
+
+
+class Sweeper:
+    def __init__(
+        self,
+        cluster: ObjectKey,
+        mapping: NodeMapping,
+        judge: Judge,
+        counts: Counts,
+        interval: float,
+        enqueue: Callable[[ObjectKey], None],
+    ) -> None:
+        self.store: Store[PerNode] = Store()
+        self._cluster = cluster
+        self._mapping = mapping
+        self._judge = judge
+        self._counts = counts
+        self._interval = interval
+        self._enqueue = enqueue
+        self._kind = mapping.resource
+        """Until discovery has told the kind."""
+        self._served = True
+        self._reported = ""
+        self._log = structlog.get_logger().bind(cluster=str(cluster), resource=str(mapping))
+
+    def node_deleted(self, name: str) -> None:
+        self._offer(self.store.find(BY_NODE, name))
+
+    def offer_all(self) -> None:
+        self._offer(self.store)
+
+    async def run(self) -> NoReturn:
+        backoff = Backoff()
+        while True:
+            try:
+                await self._sweep()
+                self._reported = ""
+            except Exception as error:
+                # Whatever one kind does must not reach the task group that holds the manager.
+                self._failed(error)
+                await asyncio.sleep(max(backoff.next(), retry_after(error)))
+
+    async def _sweep(self) -> None:
+        client = self._judge.client
+        model = await discover_model(client, self._mapping)
+        self._kind = model.resource.kind
+        self._counts.add(self._cluster, self._kind)
+        self.store, version = await list_objects(client, model, self._mapping)
+        self._served = True
+        self.offer_all()
+        self._log.info("sweeping", objects=len(self.store))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._interval):
+                await self._watch(model, version)
+
+    async def _watch(self, model: type[PerNode], version: str) -> NoReturn:
+        backoff = Backoff()
+        while True:
+            watch = self._judge.client.watch(model, version, self._mapping.selection)
+            async with aclosing(watch) as events:
+                async for event in events:
+                    version, obj = event.resource_version, event.object
+                    if isinstance(obj, PerNode) and event.type != "DELETED":
+                        self.store.put(obj)
+                        self._offer([obj])
+                    elif obj is not None:
+                        self.store.remove(obj.key)
+            await asyncio.sleep(backoff.next())
+
+    def _offer(self, objects: Iterable[PerNode]) -> None:
+        for obj in filter(self._judge.suspects, objects):
+            self._enqueue(obj.key)
+
+    def _failed(self, error: Exception) -> None:
+        if isinstance(error, Gone):
+            return
+        if isinstance(error, NotServed | NotFound):
+            self.store = Store()
+            if self._served:
+                self._log.info("the resource is not served, and is collected if it appears")
+            self._served = False
+            return
+        self._counts.add(self._cluster, self._kind, failures=1)
+        if not isinstance(error, KubeError):
+            self._log.error("sweep crashed, and will be retried", exc_info=error)
+        elif str(error) != self._reported:
+            self._log.warning("sweep failed, and will be retried", error=str(error))
+        self._reported = str(error)

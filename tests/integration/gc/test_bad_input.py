@@ -1,0 +1,29 @@
+import pytest
+from typer.testing import CliRunner
+
+from capi_sync.cli.main import app
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--gc-interval=0", "--gc-interval: must be longer than zero"),
+        ("--gc-interval=-1m", "--gc-interval: must be longer than zero"),
+        ("--gc-grace=-1s", "--gc-grace: must be zero or longer"),
+        ("--gc-resource=nodes=name", "Nodes themselves are never collected"),
+        ("--gc-resource=default/Node=label:a", "Nodes themselves are never collected"),
+        ("--gc-resource=pods", "say where an object names its Node"),
+        ("--gc-resource=CSINode=name", "lower-case plural"),
+        ("--gc-resource=/pods=name", "not a namespace's name"),
+        ("--gc-resource=pods=label:a b", "a key's name may hold only"),
+        ("--gc-resource=pods=field:spec.nodes[0]", "such as spec.nodeName"),
+        ("--gc-resource=a/nodefeatures.nfd.k8s-sigs.io=name", "is collected already"),
+        ("--gc-resource=a/pods=name,a/pods=label:b", "is collected already"),
+        ("--output=json", "only --once prints a summary"),
+    ],
+)
+def test_a_mistake_gets_one_message(flag, message, tmp_path):
+    result = CliRunner().invoke(app, ["gc", f"--kubeconfig={tmp_path / 'absent'}", flag])
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert len(result.stderr.splitlines()) == 1
