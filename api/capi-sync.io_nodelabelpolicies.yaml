@@ -3,8 +3,8 @@ kind: CustomResourceDefinition
 metadata:
   name: nodelabelpolicies.capi-sync.io
   labels:
-    clusterctl.cluster.x-k8s.io: ''
-    clusterctl.cluster.x-k8s.io/move: ''
+    clusterctl.cluster.x-k8s.io: ""
+    clusterctl.cluster.x-k8s.io/move: ""
 spec:
   group: capi-sync.io
   names:
@@ -520,6 +520,89 @@ spec:
                 - nodes
                 type: object
                 description: Set while an approved change is being carried out.
+              shards:
+                description: Each shard's part, if any Cluster within the policy's reach belongs to a
+                  shard.
+                items:
+                  description: One process's part of the status. The fields that the status also has mean
+                    the same.
+                  properties:
+                    name:
+                      description: The shard's name, or empty for the process that has none.
+                      type: string
+                    clusters:
+                      description: A fingerprint of the Clusters that this entry is about.
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation for which the shard has decided every Node.
+                    matchedNodes:
+                      default: 0
+                      description: The Nodes that the selectors match.
+                      type: integer
+                    syncedNodes:
+                      default: 0
+                      description: The matched Nodes that have all that the policy wants.
+                      type: integer
+                    conflictedNodes:
+                      default: 0
+                      description: The matched Nodes with a conflict.
+                      type: integer
+                    unreachableClusters:
+                      default: 0
+                      description: The selected clusters that cannot be reached.
+                      type: integer
+                    waitingNodes:
+                      default: 0
+                      description: The Nodes that are still to be disrupted.
+                      type: integer
+                    released:
+                      default: false
+                      description: The policy is being deleted, and this shard no longer needs its finalizer.
+                      type: boolean
+                    reason:
+                      description: What Ready would say of this shard alone.
+                      type: string
+                    message:
+                      description: Why, with an example.
+                      type: string
+                    hold:
+                      properties:
+                        nodes:
+                          description: The Nodes that the held change would disrupt, in all clusters.
+                          type: integer
+                        clusters:
+                          description: The clusters that went past the limit, as namespace/name.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - nodes
+                      type: object
+                      description: Set while a change to this shard's Nodes waits for approval.
+                    approval:
+                      properties:
+                        generation:
+                          description: The generation that was approved.
+                          type: integer
+                        nodes:
+                          description: How many Nodes may be disrupted.
+                          type: integer
+                        disruptedNodes:
+                          type: integer
+                          description: How many have been.
+                      required:
+                      - generation
+                      - nodes
+                      type: object
+                      description: The approval, and how much of it this shard has used.
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               conditions:
                 description: Ready is True only when this generation is on every matched Node. Otherwise
                   its reason is the first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable
@@ -533,8 +616,8 @@ spec:
                     status:
                       description: Whether it holds.
                       enum:
-                      - 'True'
-                      - 'False'
+                      - "True"
+                      - "False"
                       - Unknown
                       type: string
                     reason:

@@ -60,7 +60,7 @@ def launch(planes):
         manager.stop()
         print(*manager.log, sep="\n")  # Shown if the test failed.
     crashes = [line for each in managers for line in each.log if {"exception", "text"} & set(line)]
-    assert crashes == []
+    assert not crashes, crashes[0].get("exception") or crashes[0]
 
 
 @pytest.fixture

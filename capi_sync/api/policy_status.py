@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from capi_sync.api.meta import Model
 
 _BY_TYPE: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+_BY_NAME = _BY_TYPE | {"x-kubernetes-list-map-keys": ["name"]}
 
 
 class _Status(Model):
@@ -45,6 +46,40 @@ class Approval(_Status):
     disrupted_nodes: int | None = None
     """How many have been."""
 
+    def same(self, other: "Approval") -> bool:
+        return (self.generation, self.nodes) == (other.generation, other.nodes)
+
+
+class ShardStatus(_Status):
+    """One process's part of the status. The fields that the status also has mean the same."""
+
+    name: str
+    """The shard's name, or empty for the process that has none."""
+    clusters: str = ""
+    """A fingerprint of the Clusters that this entry is about."""
+    observed_generation: int | None = None
+    """The generation for which the shard has decided every Node."""
+    matched_nodes: int = 0
+    """The Nodes that the selectors match."""
+    synced_nodes: int = 0
+    """The matched Nodes that have all that the policy wants."""
+    conflicted_nodes: int = 0
+    """The matched Nodes with a conflict."""
+    unreachable_clusters: int = 0
+    """The selected clusters that cannot be reached."""
+    waiting_nodes: int = 0
+    """The Nodes that are still to be disrupted."""
+    released: bool = False
+    """The policy is being deleted, and this shard no longer needs its finalizer."""
+    reason: str = ""
+    """What Ready would say of this shard alone."""
+    message: str = ""
+    """Why, with an example."""
+    hold: Hold | None = None
+    """Set while a change to this shard's Nodes waits for approval."""
+    approval: Approval | None = None
+    """The approval, and how much of it this shard has used."""
+
 
 class PolicyStatus(_Status):
     observed_generation: int | None = None
@@ -61,6 +96,8 @@ class PolicyStatus(_Status):
     """Set while a change waits for `capi-sync approve`."""
     approval: Approval | None = None
     """Set while an approved change is being carried out."""
+    shards: Annotated[tuple[ShardStatus, ...], Field(json_schema_extra=_BY_NAME)] = ()
+    """Each shard's part, if any Cluster within the policy's reach belongs to a shard."""
     conditions: Annotated[tuple[Condition, ...], Field(json_schema_extra=_BY_TYPE)] = ()
     """Ready is True only when this generation is on every matched Node. Otherwise its reason is the
     first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable and Progressing."""
@@ -68,3 +105,17 @@ class PolicyStatus(_Status):
     @property
     def ready(self) -> Condition | None:
         return next((each for each in self.conditions if each.type == "Ready"), None)
+
+    def part(self, shard: str) -> ShardStatus:
+        """Return what a process last stored. Without shards, that is the whole status."""
+        for entry in self.shards:
+            if entry.name == shard:
+                return entry
+        if shard:
+            return ShardStatus(name=shard)
+        return ShardStatus(
+            name="",
+            observed_generation=self.observed_generation,
+            hold=self.hold,
+            approval=self.approval,
+        )

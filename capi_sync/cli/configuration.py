@@ -43,7 +43,8 @@ def load_settings(
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if first["type"] != "value_error":
             problem += f" (got {first['input']!r})"
-        raise CommandError(f"{given[str(first['loc'][0])][1]}: {problem}") from None
+        where = f"{given[str(first['loc'][0])][1]}: " if first["loc"] else ""
+        raise CommandError(where + problem) from None
 
 
 def cluster_and_settings(flags: Mapping[str, Any]) -> tuple[Kubeconfig, Settings]:

@@ -28,13 +28,13 @@ def printable(text: str) -> str:
 @contextmanager
 def one_message() -> Iterator[None]:
     from capi_sync.kube.errors import KubeError, NotServed
-    from capi_sync.runtime.failures import StartupError, root_cause
+    from capi_sync.runtime.failures import LeadershipLost, StartupError, root_cause
 
     try:
         yield
     except Exception as raised:
         error = root_cause(raised)
-        if not isinstance(error, CommandError | KubeError | StartupError):
+        if not isinstance(error, CommandError | KubeError | StartupError | LeadershipLost):
             raise
         message = str(error)
         if isinstance(error, NotServed):

@@ -126,6 +126,17 @@ PROCESS = {
     "log_format": text_setting("text or json.", "FORMAT", "text on a terminal, else json"),
     "log_level": text_setting("debug, info, warning or error.", "LEVEL", "info"),
 }
+ELECTION = {
+    "shard": text_setting("Serve the Clusters labelled capi-sync.io/shard=NAME.", "NAME", "none"),
+    "leader_elect": Annotated[
+        bool | None, setting("Work only while holding a Lease.", default="off; on with --shard")
+    ],
+    "leader_elect_lease_duration": text_setting("How long a standby waits.", "DURATION", "15s"),
+    "leader_elect_renew_deadline": text_setting(
+        "How long the leader writes without a renewal.", "DURATION", "10s"
+    ),
+    "leader_elect_retry_period": text_setting("The time between renewals.", "DURATION", "2s"),
+}
 CERTS = {
     "webhook_cert_dir": text_setting(
         "Serve tls.crt and tls.key from here, and reload them.", "DIR", "issue our own"

@@ -7,10 +7,13 @@ import typer
 from capi_sync.cli import options
 from capi_sync.cli.apf_options import GUARDRAILS
 from capi_sync.cli.errors import one_message
+from capi_sync.cli.gc_options import FLEET_COLLECTOR
 from capi_sync.cli.options import setting
 
 
-@options.with_options(options.FLEET, options.PROCESS, options.CERTS, GUARDRAILS)
+@options.with_options(
+    options.FLEET, options.ELECTION, options.PROCESS, options.CERTS, GUARDRAILS, FLEET_COLLECTOR
+)
 def run(
     invocation: typer.Context,
     workers: options.Workers = None,

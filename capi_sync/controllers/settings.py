@@ -2,9 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from capi_sync.api.cluster_api import WATCH_FILTER_LABEL
@@ -12,9 +19,12 @@ from capi_sync.api.duration import parse_duration
 from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.schema import LabelValue, refusing
 from capi_sync.api.validation import namespace_error
+from capi_sync.controllers.gc.settings import CollectorSettings
 from capi_sync.kube.client import Selection
 from capi_sync.planning.flow_control.settings import FlowControlSettings
+from capi_sync.planning.shards import lease_name
 from capi_sync.planning.stock import ManagedKeys, compile_pattern
+from capi_sync.runtime.election import LeaderElection
 from capi_sync.runtime.endpoints import Address
 
 ENV_PREFIX = "CAPI_SYNC_"
@@ -39,6 +49,12 @@ def _period(value: object) -> float:
     if seconds <= 0:
         raise ValueError("must be longer than zero, such as 10m")
     return seconds
+
+
+def _shard_error(name: str) -> str | None:
+    if name and (len(name) > 40 or namespace_error(name)):
+        return f"{name!r} is not a shard's name: use at most 40 of a-z, 0-9 and '-'"
+    return None
 
 
 def _lifetime(seconds: float) -> float:
@@ -76,7 +92,7 @@ Namespace = Annotated[str, refusing(lambda name: namespace_error(name) if name e
 _Number = BeforeValidator(_not_boolean)
 
 
-class Settings(BaseSettings, FlowControlSettings):
+class Settings(BaseSettings, CollectorSettings, FlowControlSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
         env_ignore_empty=True,
@@ -91,12 +107,17 @@ class Settings(BaseSettings, FlowControlSettings):
     namespace: Namespace = ""
     watch_filter: LabelValue = ""
     system_namespace: Annotated[Namespace, Field(min_length=1)] = "capi-sync-system"
+    shard: Annotated[str, refusing(_shard_error)] = ""
     local_cluster: bool = False
     allow_keys: Patterns = ()
     dry_run: bool = False
     additional_sync_machine_labels: Patterns = ()
     additional_sync_machine_annotations: Patterns = ()
     sync_period: Period = 600.0
+    leader_elect: bool | None = None
+    leader_elect_lease_duration: Period = 15.0
+    leader_elect_renew_deadline: Period = 10.0
+    leader_elect_retry_period: Period = 2.0
     metrics_bind_address: BindAddress = Address("127.0.0.1", 8080)
     health_probe_bind_address: BindAddress = Address("127.0.0.1", 9440)
     webhook_bind_address: BindAddress = None
@@ -115,7 +136,31 @@ class Settings(BaseSettings, FlowControlSettings):
                 f"the local cluster takes its policies from namespace {home}, which --namespace "
                 "leaves out. Drop --namespace, or make --system-namespace the same"
             )
+        if local and info.data.get("shard"):
+            raise ValueError("only the process without --shard serves the local cluster. Drop one")
         return local
+
+    @model_validator(mode="after")
+    def _timings_agree(self) -> Self:
+        try:
+            self.election()
+        except ValueError as error:
+            raise ValueError(f"--leader-elect-*: {error}") from None
+        return self
+
+    @property
+    def elects(self) -> bool:
+        # A shard's Lease is also how `capi-sync status` knows that it is running.
+        return bool(self.shard) if self.leader_elect is None else self.leader_elect
+
+    def election(self) -> LeaderElection:
+        return LeaderElection(
+            self.system_namespace,
+            lease_name(self.shard),
+            self.leader_elect_lease_duration,
+            self.leader_elect_renew_deadline,
+            self.leader_elect_retry_period,
+        )
 
     def unserved(self, metadata: ObjectMeta) -> str | None:
         """Return why a Cluster or policy is not among those `served`."""

@@ -1,22 +1,27 @@
 """Wires the controllers to a manager."""
 
+import platform
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.controllers.gc.setup import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.inventory import Inventory
+from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.nodes.triggers import Triggers
 from capi_sync.controllers.policies.catalog import Catalog
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.reconciler import TICK, PolicyReconciler
+from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.published import keep_published
@@ -27,6 +32,7 @@ from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions
 from capi_sync.planning.context import local_cluster
 from capi_sync.planning.node_plan import Planner
+from capi_sync.planning.shards import MAIN, shard_of
 from capi_sync.planning.source import split_source_name
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.manager import Manager, ManagerOptions
@@ -47,28 +53,35 @@ class _Shared:
     limits: Limits
 
 
-def new_manager(config: Kubeconfig, settings: Settings) -> Manager:
+def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) -> Manager:
     options = ManagerOptions(
         client=ClientOptions(
             qps=settings.kube_api_qps, burst=settings.kube_api_burst, read_only=settings.dry_run
         ),
         metrics_address=settings.metrics_bind_address,
         probe_address=settings.health_probe_bind_address,
+        election=settings.election() if elect else None,
     )
-    return Manager("capi-sync", config, options)
+    manager = Manager("capi-sync", config, options)
+    build = manager.metrics.gauge("capi_sync_build_info", "Always 1", "version", "python")
+    build.labels(version("capi-sync"), platform.python_version()).set(1)
+    return manager
 
 
 def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
-    manager = new_manager(config, settings)
+    manager = new_manager(config, settings, elect=settings.elects and not settings.dry_run)
 
     # Machines are not filtered: one that lacked the label would look as if it had vanished.
     informer, everything = manager.cache.informer, Selection(settings.namespace)
     plain = settings.local_cluster
-    clusters = informer(Watch(Cluster, settings.served, optional=plain))
+    # One watch for all shards' Clusters, so that one that moves is never in none of them.
+    fleet = informer(Watch(Cluster, settings.served, optional=plain))
+    clusters = fleet.where(lambda cluster: shard_of(cluster) == settings.shard)
     machines = informer(Watch(Machine, everything, optional=plain))
     deployments = informer(Watch(MachineDeployment, everything, optional=plain))
     pools = informer(Watch(MachinePool, everything, optional=True))
     catalog = Catalog(informer(Watch(NodeLabelPolicy, settings.served, optional=True)), settings)
+    manager.add_task(catalog.start)
 
     local = local_cluster(settings.system_namespace) if settings.local_cluster else None
     nodes = Watch(Node, resync=settings.sync_period)
@@ -77,7 +90,15 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     )
     planner = Planner(settings.managed_keys, catalog.policies)
     shared = _Shared(
-        manager, settings, clusters, deployments, served, catalog, planner, Tally(), Limits()
+        manager,
+        settings,
+        clusters,
+        deployments,
+        served,
+        catalog,
+        planner,
+        Tally(),
+        Limits(settings.shard),
     )
     catalog.subscribe(shared.limits.policy_changed)
 
@@ -87,15 +108,18 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     machines.subscribe(triggers.machine_changed)
     deployments.subscribe(triggers.group_changed)
     pools.subscribe(triggers.group_changed)
+    if settings.gc:
+        collect_in_fleet(manager, settings, served, clusters)
     if not settings.dry_run:
-        _add_policy_controller(shared, triggers)
+        _add_policy_controller(shared, triggers, fleet)
         _add_hint_controller(shared)
-        manager.add_task(partial(keep_published, manager.client, settings))
+        if settings.shard == MAIN:
+            manager.add_task(partial(keep_published, manager.client, settings))
     return manager
 
 
 def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
-    arrivals = Arrivals()
+    arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics)
     reconciler = NodeReconciler(
         shared.served,
         inventory,
@@ -104,6 +128,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
         shared.limits,
         arrivals,
         Reporter(inventory, shared.manager.cache.events),
+        metrics,
         shared.settings.dry_run,
     )
     controller = shared.manager.controller(
@@ -112,7 +137,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
         workers=shared.settings.workers,
         group=lambda key: key.cluster,
     )
-    triggers = Triggers(controller.queue, shared.served, inventory, shared.tally, arrivals)
+    triggers = Triggers(controller.queue, shared.served, inventory, shared.tally, arrivals, metrics)
     shared.served.watch_nodes(triggers.node_changed)
     shared.served.subscribe(reconciler.forget_cluster)
     shared.served.subscribe(triggers.connection_changed)
@@ -121,7 +146,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
     return triggers
 
 
-def _add_policy_controller(shared: _Shared, triggers: Triggers) -> None:
+def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[Cluster]) -> None:
     manager, policies = shared.manager, shared.catalog.informer
     reconciler = PolicyReconciler(
         manager.client,
@@ -130,9 +155,11 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers) -> None:
         shared.tally,
         shared.limits,
         StatusWriter(manager.cache),
-        shared.settings.system_namespace,
+        Shards(shared.settings.shard, shared.settings.system_namespace, fleet.store),
         triggers.enqueue,
     )
+    about = "Nodes whose change waits for `capi-sync approve`"
+    manager.metrics.sampled("capi_sync_held_nodes", about, ["policy"], shared.limits.held)
     queue = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS).queue
 
     def cluster_changed(cluster: ObjectKey) -> None:
@@ -143,7 +170,7 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers) -> None:
     policies.subscribe(lambda change: queue.add(change.versions[0].key))
     shared.tally.on_change = lambda name: queue.add(split_source_name(name)[1], after=TICK)
     shared.served.subscribe(cluster_changed)
-    shared.clusters.subscribe(lambda change: cluster_changed(change.versions[0].key))
+    fleet.subscribe(lambda change: cluster_changed(change.versions[0].key))
 
 
 def _add_hint_controller(shared: _Shared) -> None:

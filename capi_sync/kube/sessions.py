@@ -12,6 +12,8 @@ from capi_sync.kube.kubeconfig import Kubeconfig, Server
 from capi_sync.kube.proxies import proxy_for
 from capi_sync.kube.tls import ssl_context
 
+_Middlewares = tuple[aiohttp.ClientMiddlewareType, ...]
+
 
 class Redirected(Exception):
     def __init__(self, status: int) -> None:
@@ -25,7 +27,8 @@ class Sessions:
     and leave its watches waiting on sockets that nothing reads.
     """
 
-    def __init__(self, config: Kubeconfig) -> None:
+    def __init__(self, config: Kubeconfig, middlewares: _Middlewares = ()) -> None:
+        self._middlewares = (_refuse_redirects, *middlewares)
         self.closed = False
         self._proxy = proxy_for(config)
         self._current: ApiClient | None = None
@@ -38,7 +41,8 @@ class Sessions:
             raise aiohttp.ClientConnectionError
         api = previous = self._current
         if api is None or self._certificate != certificate_and_key:
-            api = _api_client(config.cluster, self._proxy, ssl_context(config, certificate_and_key))
+            context = ssl_context(config, certificate_and_key)
+            api = _api_client(config.cluster, self._proxy, context, self._middlewares)
             self._current, self._certificate = api, certificate_and_key
         self._requests[api] += 1
         try:
@@ -61,13 +65,15 @@ class Sessions:
             await api.rest_client.close()
 
 
-def _api_client(server: Server, proxy: str | None, context: ssl.SSLContext) -> ApiClient:
+def _api_client(
+    server: Server, proxy: str | None, context: ssl.SSLContext, middlewares: _Middlewares
+) -> ApiClient:
     configuration = Configuration(host=server.server)
     configuration.client_session_kwargs = {
         # trust_env looks up netrc and proxies in a thread on every request, doubling its cost.
         "trust_env": False,
         "read_bufsize": 2**16,
-        "middlewares": (_refuse_redirects,),
+        "middlewares": middlewares,
     }
     # Workers bound the requests. A pool limit would only let watches starve them.
     configuration.connection_pool_maxsize = 0

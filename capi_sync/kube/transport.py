@@ -32,6 +32,7 @@ from capi_sync.kube.errors import (
 )
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.sessions import Redirected, Sessions
+from capi_sync.kube.write_permit import WritePermit
 
 USER_AGENT = f"capi-sync/{version('capi-sync')}"
 MAX_RETRY_AFTER = 30.0
@@ -50,6 +51,8 @@ class ClientOptions:
     attempts: int = 4
     read_only: bool = False
     """Refuse every write before it is sent, and record no Events."""
+    permit: WritePermit | None = None
+    """Send writes only while this lasts."""
     observe: Callable[[str, str, str], None] | None = None
     """Called after each attempt with its status code, method and host."""
 
@@ -76,7 +79,7 @@ class Transport:
         self.options = options
         self._host = urlsplit(config.cluster.server).netloc
         self._credentials = Credentials(config)
-        self._sessions = Sessions(config)
+        self._sessions = Sessions(config, (options.permit.middleware,) if options.permit else ())
         self._responses: set[aiohttp.ClientResponse] = set()
         self._next_slot = 0.0
 
@@ -138,6 +141,8 @@ class Transport:
         if self.options.read_only and request.method != "GET":
             raise KubeError(f"cannot {request.operation}: this client is read-only")
         await self._throttle()
+        if self.options.permit and request.method != "GET":
+            self.options.permit.check(request.operation)
         credentials = self._credentials
         credential = await credentials.get()
         try:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -21,11 +22,25 @@ def approval_text(generation: int, nodes: int) -> str:
     return json.dumps({"generation": generation, "nodes": nodes}, separators=(",", ":"))
 
 
+class Elsewhere(NamedTuple):
+    """What the other shards say of the policy."""
+
+    held_in: tuple[str, ...] | None = None
+    approvals: tuple[Approval, ...] = ()
+    waiting: int = 0
+    finished: bool = True
+
+
+ALONE = Elsewhere()
+
+
 @dataclass
 class Review:
     granted: list[tuple[ObjectKey, str]] = field(default_factory=list)
     lapsed: bool = False
     """The approval annotation no longer applies, and is to be removed."""
+    waiting: int = 0
+    """The Nodes still to be disrupted, less those that the approval has counted."""
     again_after: float | None = None
 
     def ask_again(self, seconds: float | None) -> None:
@@ -34,10 +49,10 @@ class Review:
 
 
 class Limiter:
-    def __init__(self, obj: NodeLabelPolicy, now: float) -> None:
+    def __init__(self, obj: NodeLabelPolicy, now: float, shard: str = "") -> None:
         status = obj.status
-        self.hold = status.hold if status else None
-        self._approval = status.approval if status else None
+        self.hold = status.part(shard).hold if status else None
+        self._approval = status.part(shard).approval if status else None
         self._approved: set[tuple[ObjectKey, str]] = set()
         """The Nodes that this process has disrupted under the approval."""
         self._lapsed: str | None = None
@@ -76,7 +91,13 @@ class Limiter:
         for pace in self._paces.values():
             pace.granted.clear()
 
-    def review(self, obj: NodeLabelPolicy, reports: Sequence[ClusterReport], now: float) -> Review:
+    def review(
+        self,
+        obj: NodeLabelPolicy,
+        reports: Sequence[ClusterReport],
+        now: float,
+        elsewhere: Elsewhere = ALONE,
+    ) -> Review:
         rollout = obj.spec.rollout or Rollout()
         waiting = {report.cluster: report.waiting for report in reports}
         self._paces = {cluster: self._pace(cluster) for cluster in waiting}
@@ -84,7 +105,9 @@ class Limiter:
         done = decided and not any(
             standing.disrupts for report in reports for standing in report.standings.values()
         )
-        review = Review(lapsed=self._review_approval(obj, waiting, done))
+        pending = {(cluster, node) for cluster, nodes in waiting.items() for node in nodes}
+        lapsed = self._review_approval(obj, pending, done, elsewhere)
+        review = Review(lapsed=lapsed, waiting=len(pending - self._approved))
 
         held_in = set(self.hold.clusters if self.hold else ())
         over = {
@@ -95,11 +118,13 @@ class Limiter:
                 rollout, waiting[report.cluster], report.standings.keys(), now
             )
         }
+        joins = elsewhere.held_in is not None and bool(pending)
+        over.update(elsewhere.held_in or () if joins else ())
         unseen = any(each.unreachable and str(each.cluster) in held_in for each in reports)
         if self._approval or rollout.max_disrupted_nodes is None or (done and not unseen):
             self.hold = None
-        elif self.hold or over:
-            nodes = sum(map(len, waiting.values()))
+        elif self.hold or over or joins:
+            nodes = len(pending)
             if self.hold and (unseen or not decided):
                 nodes = max(nodes, self.hold.nodes)
             self.hold = Hold(nodes=nodes, clusters=tuple(sorted(held_in | over)))
@@ -118,7 +143,11 @@ class Limiter:
         return review
 
     def _review_approval(
-        self, obj: NodeLabelPolicy, waiting: dict[ObjectKey, set[str]], done: bool
+        self,
+        obj: NodeLabelPolicy,
+        pending: set[tuple[ObjectKey, str]],
+        done: bool,
+        elsewhere: Elsewhere,
     ) -> bool:
         """Adopt the annotation's approval if it holds. Return whether it has lapsed."""
         text = obj.metadata.annotations.get(APPROVED_ANNOTATION)
@@ -129,16 +158,19 @@ class Limiter:
         try:
             given = Approval.model_validate_json(text or "")
         except ValidationError:
-            self._approval = None
+            self._approval, self._approved = None, set()
             return text is not None
         known = self._approval
-        if known is None or (known.generation, known.nodes) != (given.generation, given.nodes):
+        if known is None or not known.same(given):
             self._approval = known = Approval(generation=given.generation, nodes=given.nodes)
             self._approved = set()
-        pending = {(cluster, node) for cluster, nodes in waiting.items() for node in nodes}
-        total = (known.disrupted_nodes or 0) + len(self._approved | pending)
-        if done or known.generation != obj.metadata.generation or total > known.nodes:
-            self._approval, self._lapsed = None, text
+        used = (
+            each.disrupted_nodes or 0 for each in (known, *elsewhere.approvals) if each.same(known)
+        )
+        total = sum(used) + len(self._approved | pending) + elsewhere.waiting
+        finished = done and elsewhere.finished
+        if finished or known.generation != obj.metadata.generation or total > known.nodes:
+            self._approval, self._lapsed, self._approved = None, text, set()
         return self._approval is None
 
     def _still_growing(

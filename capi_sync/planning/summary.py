@@ -55,12 +55,7 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
     flaw = next((message for _, message in flaws(policy)), None)
 
     if hold is not None:
-        reason = "ApprovalRequired"
-        message = (
-            f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in "
-            f"{_first(hold.clusters)}. Revert the change, or run: "
-            f"capi-sync approve {policy.object.key}"
-        )
+        reason, message = "ApprovalRequired", held_message(policy, hold)
     elif Progress.CONFLICT in groups:
         reason, message = "Conflict", _example(groups[Progress.CONFLICT])
     elif flaw or Progress.INVALID in groups:
@@ -79,6 +74,13 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
         if Progress.SHARED in groups:
             message += f"; {_example(groups[Progress.SHARED])}, with the same value"
     return Summary(matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE])
+
+
+def held_message(policy: Policy, hold: Hold) -> str:
+    return (
+        f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in "
+        f"{_first(hold.clusters)}. Revert the change, or run: capi-sync approve {policy.object.key}"
+    )
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -1,6 +1,7 @@
 """One cluster as controllers see it: a client, shared informers and an Event recorder."""
 
 import asyncio
+import time
 from typing import Any, NoReturn
 
 from capi_sync.api.meta import ObjectT
@@ -37,6 +38,15 @@ class ClusterCache:
 
     def unsynced(self) -> list[Informer[Any]]:
         return [informer for informer in self._informers.values() if not informer.synced.is_set()]
+
+    def watch_ages(self) -> dict[str, float]:
+        """Return, by resource, the seconds since the server last showed a watch to be alive."""
+        now, ages = time.monotonic(), dict[str, float]()
+        for informer in self._informers.values():
+            if informer.served:
+                resource = str(informer.watch.model.resource)
+                ages[resource] = max(ages.get(resource, 0), now - informer.heard_at)
+        return ages
 
     def check_access(self) -> None:
         """Raise if the server refuses an informer, whose store then falls behind."""

@@ -38,7 +38,7 @@ class WorkloadClusters:
         options: ConnectionOptions | None = None,
     ) -> None:
         self._manager = manager
-        self._clusters = clusters.store
+        self._informer, self._clusters = clusters, clusters.store
         self._allow_exec = allow_exec
         self._options = options or ConnectionOptions()
         self._watches: list[tuple[Watch[Any], _Handler[Any]]] = []
@@ -54,7 +54,6 @@ class WorkloadClusters:
         selection = Selection(clusters.watch.selection.namespace, metadata_only=True)
         secrets = manager.cache.informer(Watch(SecretVersion, selection, keep=_is_kubeconfig))
         secrets.subscribe(self._secret_changed)
-        clusters.subscribe(lambda change: self._changed.put_nowait(change.versions[0].key))
         manager.add_task(self._run)
         manager.add_flush(self._flush)
 
@@ -73,6 +72,10 @@ class WorkloadClusters:
         return self._connections[cluster][0].failure if cluster in self._connections else None
 
     async def _run(self) -> NoReturn:
+        # Not before now, or a standby would collect changes for as long as it waits.
+        self._informer.subscribe(lambda change: self._changed.put_nowait(change.versions[0].key))
+        for listed in self._clusters:
+            self._changed.put_nowait(listed.key)
         async with asyncio.TaskGroup() as tasks:
             while True:
                 key = await self._changed.get()
@@ -118,10 +121,12 @@ class WorkloadClusters:
         log = structlog.get_logger().bind(cluster=str(key))
         failure = self.failure(key)
         previous = self._reported.pop(key, None)
+        self._manager.caches.pop(str(key), None)
         if key not in self._connections:
             self._reachable.remove(str(key))
             log.info("cluster is no longer served")
-        elif self.connected(key):
+        elif cache := self.connected(key):
+            self._manager.caches[str(key)] = cache
             self._reachable.labels(str(key)).set(1)
             log.info("cluster connected")
         else:

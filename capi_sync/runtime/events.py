@@ -65,7 +65,8 @@ class EventRecorder:
     def record(
         self, resource: Resource, about: Identity, type_: str, reason: str, note: str
     ) -> None:
-        if self._client.options.read_only:
+        options = self._client.options
+        if options.read_only or (options.permit and options.permit.remaining <= 0):
             return
         now = asyncio.get_running_loop().time()
         refilled_at = max(self._refilled_at.get(about.uid, now), now) + REFILL

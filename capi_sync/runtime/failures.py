@@ -17,3 +17,9 @@ def being_cancelled() -> bool:
 
 class StartupError(Exception):
     """The manager cannot start. The message names the cause and the remedy."""
+
+
+class LeadershipLost(Exception):
+    """Another replica may be leading by now, so the process must end without draining."""
+
+    exit_code = 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, NoReturn
@@ -74,6 +75,8 @@ class Informer(Generic[ObjectT]):
         self.served = True
         self.failure: KubeError | None = None
         """Why the store is not following the server now."""
+        self.heard_at = time.monotonic()
+        """Of the last list, event, bookmark or orderly end of a watch."""
         self._client = client
         self._log = structlog.get_logger().bind(resource=str(watch.model.resource), **log_context)
         self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
@@ -90,6 +93,26 @@ class Informer(Generic[ObjectT]):
 
     def on_unparsable(self, handler: Callable[[Unparsable], None]) -> None:
         self._unparsable_subscribers.append(handler)
+
+    def where(self, wanted: Callable[[ObjectT], bool]) -> "Informer[ObjectT]":
+        """Return a view that is never run. An object that stops being wanted is deleted from it."""
+        view = Informer(self._client, self.watch)
+        view.synced = self.synced
+
+        def forward(change: Change[ObjectT]) -> None:
+            key = change.versions[0].key
+            old, new = (
+                view.store.get(key),
+                change.new if change.new and wanted(change.new) else None,
+            )
+            view.store.remove(key)
+            for item in filter(None, (new, new and self.store.quarantined.get(key))):
+                view.store.put(item)
+            if old or new:
+                view._announce([Change(old, new, change.priority)])
+
+        self.subscribe(forward)
+        return view
 
     def remember(self, obj: ObjectT) -> None:
         """Take the reply to a write, so that no decision rests on what the write replaced."""
@@ -190,6 +213,7 @@ class Informer(Generic[ObjectT]):
         if not self.synced.is_set():
             changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
         self._version, self.served, self.failure = version, True, None
+        self.heard_at = time.monotonic()
         self.synced.set()
         self._announce(changes)
 
@@ -206,6 +230,7 @@ class Informer(Generic[ObjectT]):
             async with asyncio.timeout(None) as self._watching:
                 async for event in events:
                     self._receive(event)
+            self.heard_at = time.monotonic()
         except TimeoutError:
             self._version = ""
         finally:
@@ -219,7 +244,7 @@ class Informer(Generic[ObjectT]):
             self._watching.reschedule(0)
 
     def _receive(self, event: WatchEvent[ObjectT]) -> None:
-        self._version = event.resource_version
+        self._version, self.heard_at = event.resource_version, time.monotonic()
         item = event.object
         if item is None or not self._kept(item.key):
             return

@@ -1,7 +1,7 @@
 """Starts the parts of a controller process in order, and stops them in reverse."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,8 +12,10 @@ import structlog
 from capi_sync.kube.client import Client
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions
+from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.controller import Controller, Reconciler
+from capi_sync.runtime.election import Elector, LeaderElection
 from capi_sync.runtime.endpoints import Address, Check, metrics_routes, probe_routes, serving
 from capi_sync.runtime.failures import root_cause
 from capi_sync.runtime.metrics import Metrics
@@ -31,6 +33,8 @@ class ManagerOptions:
     client: ClientOptions = field(default_factory=ClientOptions)
     metrics_address: Address | None = None
     probe_address: Address | None = None
+    election: LeaderElection | None = None
+    """With this, controllers and tasks run, and clients write, only while the process leads."""
     sync_timeout: float = 120.0
     shutdown_timeout: float = 30.0
 
@@ -42,12 +46,19 @@ class Manager:
         self.name = name
         self.options = options or ManagerOptions()
         self.metrics = Metrics()
+        self._permit = WritePermit()
+        client = replace(self.options.client, observe=self.metrics.observe_request)
         self.client = Client(
-            config, replace(self.options.client, observe=self.metrics.observe_request)
+            config, replace(client, permit=self._permit if self.options.election else None)
         )
+        self.replica_client = Client(config, replace(client, qps=0, attempts=1))
+        """For the Lease and certificates: it has its own connections, and needs no leadership."""
         self.cache = ClusterCache(self.client, name)
         """The cluster that the manager is pointed at."""
         self.readiness: dict[str, Check] = {"informers": self._unsynced}
+        self.caches: dict[str, ClusterCache] = {"": self.cache}
+        """The connected clusters, by their label in metrics."""
+        self.metrics.observe_watches(self._watch_ages)
         self._controllers: dict[str, Controller[Any]] = {}
         self._tasks: list[Task] = []
         self._servers: list[Server] = []
@@ -86,12 +97,16 @@ class Manager:
         try:
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(self.client)
+                await stack.enter_async_context(self.replica_client)
                 await self._serve_endpoints(stack)
                 upkeep = [await stack.enter_async_context(server()) for server in self._servers]
+                if elector := self._elector():
+                    stack.push_async_callback(elector.release)
                 async with _background() as start:
                     for task in upkeep:
                         start(task)
-                    await self._work_until(stop, start)
+                    if await self._get_ready(stop, start, elector):
+                        await self._work_until(stop, start)
         except ExceptionGroup as errors:
             cause = root_cause(errors)
             raise cause from cause.__cause__
@@ -107,16 +122,32 @@ class Manager:
             routes = metrics_routes(self.metrics.registry)
             await stack.enter_async_context(serving("metrics", address, routes))
 
-    async def _work_until(self, stop: asyncio.Event, start: "_Start") -> None:
-        async def sync() -> None:
+    def _elector(self) -> Elector | None:
+        if (election := self.options.election) is None:
+            return None
+        leading = self.metrics.gauge("leader_election_master_status", "1 on the leader", "name")
+        return Elector(self.replica_client, election, self._permit, leading.labels(election.name))
+
+    async def _get_ready(
+        self, stop: asyncio.Event, start: "_Start", elector: Elector | None
+    ) -> bool:
+        """Sync the caches and win the election. Return False if stopped before that."""
+        ready = False
+
+        async def prepare() -> None:
+            nonlocal ready
             await self.client.probe(self.client.options.timeout)
             start(self.cache.run)
             await self.cache.wait_for_sync(self.options.sync_timeout)
+            if elector is not None:
+                await elector.acquire()
+                start(elector.keep)
+            ready = True
 
-        await asyncio.wait([start(sync), start(stop.wait)], return_when=asyncio.FIRST_COMPLETED)
-        if stop.is_set() or self.cache.unsynced():
-            return
+        await asyncio.wait([start(prepare), start(stop.wait)], return_when=asyncio.FIRST_COMPLETED)
+        return ready and not stop.is_set()
 
+    async def _work_until(self, stop: asyncio.Event, start: "_Start") -> None:
         for task in self._tasks:
             start(task)
         workers = [start(partial(each.run, stop)) for each in self._controllers.values()]
@@ -138,6 +169,10 @@ class Manager:
                     await asyncio.wait(unfinished)
                 # Together, so that one that hangs does not use up the time of the others.
                 await asyncio.wait([start(flush) for flush in self._flushes])
+
+    def _watch_ages(self) -> Iterator[tuple[str, str, float]]:
+        for cluster, cache in self.caches.items():
+            yield from ((cluster, *item) for item in cache.watch_ages().items())
 
     def _unsynced(self) -> str | None:
         waiting = [str(informer.watch.model.resource) for informer in self.cache.unsynced()]

@@ -1,10 +1,13 @@
 """The metrics registry. Names are controller-runtime's, so that its dashboards work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _RESULTS = ("success", "error", "requeue", "requeue_after")
@@ -36,6 +39,23 @@ class ControllerMetrics:
     active_workers: Gauge
     max_workers: Gauge
     queue: QueueMetrics
+
+
+_Samples = Callable[[], Iterable[Sequence[Any]]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Sampled(Collector):
+    name: str
+    about: str
+    labels: Sequence[str]
+    read: _Samples
+
+    def collect(self) -> Iterable[Metric]:
+        family = GaugeMetricFamily(self.name, self.about, labels=self.labels)
+        for *labels, value in self.read():
+            family.add_metric(labels, value)
+        return [family]
 
 
 class Metrics:
@@ -70,6 +90,14 @@ class Metrics:
 
     def observe_request(self, code: str, method: str, host: str) -> None:
         self._requests.labels(code, method, host).inc()
+
+    def sampled(self, name: str, about: str, labels: Sequence[str], read: _Samples) -> None:
+        """Add a gauge that is read at each scrape. Each sample is its labels, then its value."""
+        self.registry.register(_Sampled(name, about, labels, read))
+
+    def observe_watches(self, ages: _Samples) -> None:
+        about = "Time since a watch last delivered anything. No cluster is the manager's own"
+        self.sampled("capi_sync_watch_age_seconds", about, ("cluster", "resource"), ages)
 
     def controller(self, name: str) -> ControllerMetrics:
         def counter(suffix: str, about: str) -> Counter:

@@ -108,6 +108,11 @@ class ManagerProcess:
 
         wait_for(idle, message="an idle manager")
 
+    def expect_error(self, words):
+        """Check, and then excuse, the message with which the process has exited."""
+        self._reader.join()
+        assert words in self.log.pop()["text"]
+
     def stop(self, how=signal.SIGTERM):
         if self.process.poll() is None:
             self.process.send_signal(how)

@@ -37,6 +37,8 @@ def print_status(out: Console, overview: Overview, *, every_node: bool) -> None:
         f"{count(len(policies), 'policy', 'policies')} ready",
         count(sum(each.stale_keys for each in clusters), "stale key"),
     ]
+    if unserved := sum(each.served is False for each in clusters):
+        parts.append(f"{count(unserved, 'cluster')} not served")
     out.print(text(", ".join(parts) + ".", "bold"), soft_wrap=True)
     for grid in (_clusters(overview), _policies(overview), _problems(overview, every_node)):
         if grid.row_count:

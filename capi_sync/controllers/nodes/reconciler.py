@@ -11,6 +11,7 @@ from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.contention import Contention
 from capi_sync.controllers.nodes.inventory import Inventory
+from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.nodes.writer import StaleNode, write
 from capi_sync.controllers.policies.limits import Limits
@@ -37,6 +38,7 @@ class NodeReconciler:
     limits: Limits
     arrivals: Arrivals
     reporter: Reporter
+    metrics: NodeMetrics
     dry_run: bool
     _contention: dict[NodeKey, Contention] = field(default_factory=dict)
     _refusals: dict[NodeKey, int] = field(default_factory=dict)
@@ -63,13 +65,13 @@ class NodeReconciler:
         if assessment.blocked:
             self._refusals.pop(key, None)
         self._record(key, assessment.standings)
-        problems = assessment.problems
+        problems, complete = assessment.problems, None
         try:
             if self.dry_run:
                 changes = [] if assessment.blocked else assessment.plan.decision.changes
                 self.reporter.would_change(key, changes)
-            elif not assessment.blocked:
-                await self._carry_out(key, cache.client, nodes, assessment)
+            writes = not (self.dry_run or assessment.blocked)
+            complete = writes and await self._carry_out(key, cache.client, nodes, assessment)
         except StaleNode:
             await nodes.refresh(node.key)
             return Requeue()
@@ -79,11 +81,13 @@ class NodeReconciler:
             self._record(key, assessment.standings)
             raise
         finally:
+            self.metrics.record(key, assessment, written=complete)
             self.reporter.problems(key, node, problems, assessment.involved, cache.events)
         return Requeue(min(contested.values())) if contested else None
 
     def forget_cluster(self, cluster: ObjectKey) -> None:
         self.reporter.forget_cluster(cluster)
+        self.metrics.forget_cluster(cluster)
         for memory in (self._contention, self._refusals):
             for key in [key for key in memory if key.cluster == cluster]:
                 del memory[key]
@@ -91,13 +95,15 @@ class NodeReconciler:
     def _forget(self, key: NodeKey) -> None:
         self.tally.record(key, {})
         self.reporter.forget(key)
+        self.metrics.forget(key)
         self.arrivals.settled(key)
         self._contention.pop(key, None)
         self._refusals.pop(key, None)
 
     async def _carry_out(
         self, key: NodeKey, client: Client, nodes: Informer[Node], assessment: Assessment
-    ) -> None:
+    ) -> bool:
+        """Return whether nothing was held back."""
         limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
         allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
         plan = holding(assessment.plan, assessment.limited - allowed)
@@ -116,6 +122,7 @@ class NodeReconciler:
         complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
             self.arrivals.settled(key)
+        return complete
 
     def _note_changes(
         self, key: NodeKey, plan: NodePlan, request: Apply | Patch, allowed: Collection[str]

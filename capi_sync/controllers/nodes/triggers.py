@@ -9,6 +9,7 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.inventory import Inventory
+from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.planning.context import NodeContext
@@ -31,9 +32,11 @@ class Triggers:
     inventory: Inventory
     tally: Tally
     arrivals: Arrivals
+    metrics: NodeMetrics
 
     def enqueue(self, key: NodeKey, priority: int = BULK) -> None:
         self.tally.queued(key)
+        self.metrics.queued(key)
         self.queue.add(key, priority=priority)
 
     def connection_changed(self, cluster: ObjectKey) -> None:

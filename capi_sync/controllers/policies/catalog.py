@@ -26,7 +26,12 @@ class Catalog:
         self._uninstalling: dict[str, bool] = {}
         """By UID, what the last live read showed about each policy that is being deleted."""
         self._subscribers: list[Handler] = []
-        informer.subscribe(lambda change: self._update(change.versions[0].key))
+
+    async def start(self) -> None:
+        """Begin as the leader, so that holds are resumed from the last leader's status."""
+        self.informer.subscribe(lambda change: self._update(change.versions[0].key))
+        for obj in list(self.informer.store):
+            self._update(obj.key)
 
     def subscribe(self, handler: Handler) -> None:
         """Call `handler` with the old and new version when a spec or a stance changes."""

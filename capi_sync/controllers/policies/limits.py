@@ -1,23 +1,31 @@
 """The limiter of each policy, kept in step with the catalog."""
 
 import asyncio
+from collections.abc import Iterator
 
 from capi_sync.planning.limiter import Limiter
 from capi_sync.planning.policies import Policy
 
 
 class Limits:
-    def __init__(self) -> None:
+    def __init__(self, shard: str) -> None:
+        self._shard = shard
         self._limiters: dict[str, Limiter] = {}
 
     def get(self, policy: str) -> Limiter | None:
         return self._limiters.get(policy)
+
+    def held(self) -> Iterator[tuple[str, int]]:
+        """Yield each policy with the number of Nodes whose change waits for approval."""
+        for name, limiter in self._limiters.items():
+            yield name.partition("/")[2], limiter.hold.nodes if limiter.hold else 0
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
         if old and new and old.object.metadata.uid == new.object.metadata.uid:
             # What was let through for one spec says nothing about the next.
             self._limiters[new.name].revoke()
         elif new:
-            self._limiters[new.name] = Limiter(new.object, asyncio.get_running_loop().time())
+            now = asyncio.get_running_loop().time()
+            self._limiters[new.name] = Limiter(new.object, now, self._shard)
         elif old:
             del self._limiters[old.name]

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
+from capi_sync.api.policy_status import ShardStatus
 from capi_sync.controllers.policies.catalog import Catalog, policy_name
 from capi_sync.controllers.policies.finalizer import finalizer_patch, is_uninstalling
 from capi_sync.controllers.policies.limits import Limits
+from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
@@ -32,7 +34,7 @@ class PolicyReconciler:
     tally: Tally
     limits: Limits
     status: StatusWriter
-    system_namespace: str
+    shards: Shards
     enqueue_node: Callable[[NodeKey], None]
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
@@ -56,7 +58,7 @@ class PolicyReconciler:
         guarded = FINALIZER in obj.metadata.finalizers
         # `clusterctl move` strips the finalizers of what it is about to delete.
         moving = DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations
-        if not (deleted or guarded or moving) and obj.spec.mode != "DryRun":
+        if self.shards.main and not (deleted or guarded or moving) and obj.spec.mode != "DryRun":
             await self._patch(obj, finalizer_patch(obj, present=True))
             return None
         if deleted and not self.catalog.uninstalling(obj):
@@ -71,16 +73,20 @@ class PolicyReconciler:
             return None
         held_in = limiter.hold.clusters if limiter.hold else ()
         reports = self._reports(policy, held_in, anywhere=deleted or limiter.resumes(obj))
-        review = limiter.review(obj, reports, asyncio.get_running_loop().time())
+        others, now = self.shards.others(policy, obj), asyncio.get_running_loop().time()
+        review = limiter.review(obj, reports, now, self.shards.elsewhere(others, obj))
         for cluster, node in review.granted:
             self.enqueue_node(NodeKey(cluster, node))
         decided = all(report.decided for report in reports)
         summary = summarize(policy, reports, limiter.hold)
+        released = deleted and self._released(obj, reports)
 
-        if deleted and guarded and self._released(obj, reports):
+        # A shard that is uninstalled too may never answer, and the keys stay either way.
+        everywhere = released and (others.released or self.catalog.uninstalling(obj))
+        if self.shards.main and guarded and everywhere:
             await self._patch(obj, finalizer_patch(obj, present=False))
             return None
-        if review.lapsed:
+        if self.shards.main and review.lapsed:
             metadata = {
                 "resourceVersion": obj.metadata.resource_version,
                 "annotations": {APPROVED_ANNOTATION: None},
@@ -90,7 +96,22 @@ class PolicyReconciler:
         if deleted and not guarded:
             return None if decided else Requeue(TICK)
 
-        written = await self.status.write(obj, summary, limiter, decided=decided)
+        own = ShardStatus(
+            name=self.shards.name,
+            clusters=self.shards.fingerprint(policy),
+            observed_generation=obj.metadata.generation if decided else None,
+            matched_nodes=summary.matched,
+            synced_nodes=summary.synced,
+            conflicted_nodes=summary.conflicted,
+            unreachable_clusters=summary.unreachable,
+            waiting_nodes=review.waiting,
+            released=released,
+            reason=summary.reason,
+            message=summary.message,
+            hold=limiter.hold,
+            approval=limiter.approval,
+        )
+        written = await self.status.write(obj, policy, own, others)
         if isinstance(written, NodeLabelPolicy):
             self.catalog.informer.remember(written)
         elif written is not None:
@@ -106,7 +127,7 @@ class PolicyReconciler:
         reports = []
         for cluster in self.clusters:
             key = cluster.key
-            if namespace not in (key.namespace, self.system_namespace):
+            if namespace not in (key.namespace, self.shards.system_namespace):
                 continue
             if self.clusters.connected(key):
                 standings = self.tally.standings(key, policy.name)

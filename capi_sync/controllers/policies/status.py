@@ -8,10 +8,17 @@ import structlog
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.policy_status import Condition, PolicyStatus
+from capi_sync.api.policy_status import Condition, Hold, PolicyStatus, ShardStatus
 from capi_sync.planning.keys import MANAGER
-from capi_sync.planning.limiter import Limiter
-from capi_sync.planning.summary import Summary
+from capi_sync.planning.policies import Policy
+from capi_sync.planning.shards import (
+    MAIN,
+    Others,
+    lease_name,
+    merge_holds,
+    merge_summaries,
+    summary_of,
+)
 from capi_sync.runtime.cache import ClusterCache
 
 INTERVAL = 1.0
@@ -29,6 +36,8 @@ class _Clock:
 
 
 class StatusWriter:
+    """A shard writes its own entry. The main process also writes the sum of them."""
+
     def __init__(self, cache: ClusterCache) -> None:
         self._cache = cache
         self._clocks: dict[ObjectKey, _Clock] = {}
@@ -37,50 +46,69 @@ class StatusWriter:
         self._clocks.pop(key, None)
 
     async def write(
-        self, obj: NodeLabelPolicy, summary: Summary, limiter: Limiter, *, decided: bool
+        self, obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: Others
     ) -> NodeLabelPolicy | float | None:
         """Return the written policy, or the seconds until a write is due, or None if none is."""
         now = asyncio.get_running_loop().time()
         clock = self._clocks.setdefault(obj.key, _Clock())
-        old = obj.status or PolicyStatus()
-        if decided:
+        stored = obj.status or PolicyStatus()
+        if own.observed_generation is not None:
             clock.undecided_since = None
         else:
             clock.undecided_since = clock.undecided_since or now
-            seen = old.observed_generation == obj.metadata.generation
+            before = stored.part(own.name)
+            seen = before.observed_generation == obj.metadata.generation
             patience = RESTART_PATIENCE if seen else PATIENCE
-            if now - clock.undecided_since < patience and limiter.hold == old.hold:
+            if now - clock.undecided_since < patience and own.hold == before.hold:
                 return INTERVAL
-        new = _status(obj, old, summary, limiter, decided)
-        # Other controllers may keep conditions of their own.
-        if new == old.model_copy(update={"conditions": (old.ready,)}):
+
+        entry = tuple(each for each in stored.shards if each.name == own.name)
+        if own.name == MAIN:
+            new = _sum(obj, policy, own, others)
+            # Other controllers may keep conditions of their own.
+            ready = (stored.ready,) if stored.ready else ()
+            old = stored.model_copy(update={"conditions": ready, "shards": entry})
+        else:
+            new = PolicyStatus(shards=(own,) if own.clusters else ())
+            old = PolicyStatus(shards=entry)
+        if new == old:
             return None
         if now - clock.written < INTERVAL:
             return clock.written + INTERVAL - now
 
         clock.written = now
+        fields = new.model_dump(mode="json", by_alias=True, exclude_none=True)
         body = {
             "metadata": {**obj.key._asdict(), "uid": obj.metadata.uid},
-            "status": new.model_dump(mode="json", by_alias=True, exclude_none=True),
+            "status": {name: value for name, value in fields.items() if value != []},
         }
+        manager = lease_name(own.name) if own.name else MANAGER
         written = await self._cache.client.apply(
-            NodeLabelPolicy, body, manager=MANAGER, force=True, subresource="status"
+            NodeLabelPolicy, body, manager=manager, force=True, subresource="status"
         )
-        if summary.reason not in ("Progressing", old.ready and old.ready.reason):
-            events = self._cache.events
-            (events.normal if summary.ready else events.warning)(
-                obj, summary.reason, summary.message
-            )
-            log = structlog.get_logger()
-            log.info(
-                "policy status", policy=str(obj.key), reason=summary.reason, message=summary.message
-            )
+        if new.ready and new.ready.reason not in ("Progressing", old.ready and old.ready.reason):
+            self._announce(obj, new.ready)
         return written
 
+    def _announce(self, obj: NodeLabelPolicy, ready: Condition) -> None:
+        events = self._cache.events
+        record = events.normal if ready.status == "True" else events.warning
+        record(obj, ready.reason, ready.message)
+        structlog.get_logger().info(
+            "policy status", policy=str(obj.key), reason=ready.reason, message=ready.message
+        )
 
-def _status(
-    obj: NodeLabelPolicy, old: PolicyStatus, summary: Summary, limiter: Limiter, decided: bool
-) -> PolicyStatus:
+
+def _sum(obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: Others) -> PolicyStatus:
+    old = obj.status or PolicyStatus()
+    hold: Hold | None = merge_holds(own.hold, others, None if own.approval else old.hold)
+    summary = merge_summaries(policy, summary_of(own), others, hold)
+    approval = own.approval
+    if approval is not None:
+        used = (each.approval for each in (own, *others.entries))
+        total = sum(each.disrupted_nodes or 0 for each in used if each and each.same(approval))
+        approval = approval.model_copy(update={"disrupted_nodes": total})
+
     since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     if old.ready and (old.ready.status == "True") == summary.ready:
         since = old.ready.last_transition_time or since
@@ -92,13 +120,15 @@ def _status(
         observed_generation=obj.metadata.generation,
         last_transition_time=since,
     )
+    decided = own.observed_generation is not None and not others.behind
     return PolicyStatus(
         observed_generation=obj.metadata.generation if decided else old.observed_generation,
         matched_nodes=summary.matched,
         synced_nodes=summary.synced,
         conflicted_nodes=summary.conflicted,
         unreachable_clusters=summary.unreachable,
-        hold=limiter.hold,
-        approval=limiter.approval,
+        hold=hold,
+        approval=approval,
+        shards=(own,) if others.entries or others.behind else (),
         conditions=(ready,),
     )

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.controllers.nodes.assessment import Assessment
 from capi_sync.controllers.survey.fleet import Fleet, Workload
 from capi_sync.controllers.survey.records import drift
+from capi_sync.controllers.survey.shards import running_shards
 from capi_sync.planning.policies import Policy
+from capi_sync.planning.shards import shard_of
 from capi_sync.planning.source import State
 from capi_sync.planning.standing import Standing
 from capi_sync.planning.summary import ClusterReport, summarize
@@ -25,6 +28,9 @@ class ClusterState:
     conflicted_nodes: int = 0
     paused_nodes: int = 0
     stale_keys: int = 0
+    shard: str = ""
+    served: bool | None = None
+    """Whether a process holds its shard's Lease. None if there is no way to tell."""
     message: str = ""
 
 
@@ -77,6 +83,16 @@ async def overview(fleet: Fleet) -> Overview:
         if cluster := fleet.clusters.get(key):
             for policy in fleet.planner.policies.selecting(cluster):
                 reports[policy.name].append(ClusterReport(key, unreachable=True))
+    running = await running_shards(fleet)
+    for state in result.clusters:
+        if cluster := fleet.clusters.get(ObjectKey(*state.cluster.split("/"))):
+            state.shard = shard_of(cluster)
+            state.served = running[state.shard]
+            if state.served is False:
+                who = f"shard {state.shard}" if state.shard else "manager"
+                state.message = "; ".join(
+                    filter(None, [f"no running {who} serves it", state.message])
+                )
     result.policies = [_policy(each, reports[each.name]) for each in fleet.planner.policies]
     result.policies += [
         PolicyState(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)

@@ -68,7 +68,12 @@ class Webhooks(AdmissionServer):
             raise StartupError("a dry run cannot store certificates. Give it a directory of them")
         kinds = [_KINDS[verb] for verb in sorted(self.verbs)]
         secret = CertificateSecret(
-            manager.client, manager.name, self._namespace, kinds, self._lifetime, self._certificate
+            manager.replica_client,
+            manager.name,
+            self._namespace,
+            kinds,
+            self._lifetime,
+            self._certificate,
         )
         for kind in kinds:
             # A configuration that is applied anew must not wait for the next poll.

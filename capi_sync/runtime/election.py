@@ -1,0 +1,186 @@
+"""Leader election on a Lease. No clock but our own is trusted, so skew does no harm."""
+
+import asyncio
+import math
+import socket
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NoReturn
+
+import structlog
+from prometheus_client import Gauge
+
+from capi_sync.api.lease import Lease
+from capi_sync.api.meta import ObjectKey
+from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.errors import Conflict, Forbidden, KubeError, NotFound
+from capi_sync.kube.write_permit import WritePermit
+from capi_sync.runtime.backoff import wait_at_most
+from capi_sync.runtime.failures import LeadershipLost, StartupError
+from capi_sync.runtime.informer import Informer, Watch
+
+REQUEST_TIMEOUT = 5.0
+
+
+@dataclass(frozen=True)
+class LeaderElection:
+    """The Lease's name and place, and timings in seconds."""
+
+    namespace: str
+    name: str
+    lease_duration: float = 15.0
+    renew_deadline: float = 10.0
+    retry_period: float = 2.0
+
+    def __post_init__(self) -> None:
+        if self.lease_duration <= self.renew_deadline:
+            raise ValueError(
+                f"the lease duration ({self.lease_duration:g}s) must be longer than the renew "
+                f"deadline ({self.renew_deadline:g}s), or two leaders could write at once"
+            )
+        if not self.renew_deadline > 1.2 * self.retry_period > 0:
+            raise ValueError(
+                f"the renew deadline ({self.renew_deadline:g}s) must be more than 1.2 times the "
+                f"retry period ({self.retry_period:g}s), or the leader could not renew in time"
+            )
+
+
+class Elector:
+    """`client` must be its own, so that renewals never queue behind other requests."""
+
+    def __init__(
+        self, client: Client, options: LeaderElection, permit: WritePermit, leading: Gauge
+    ) -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._client, self._options, self._permit, self._leading = client, options, permit, leading
+        self._key = ObjectKey(options.namespace, options.name)
+        self._lease: Lease | None = None
+        self._changed_at = _now()
+        self._wake = asyncio.Event()
+        self._failure = ""
+        self._log = structlog.get_logger().bind(lease=str(self._key), identity=self.identity)
+
+    async def acquire(self) -> None:
+        self._log.info("waiting to lead")
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(self._watch())
+            while not await self._attempt(starting=True):
+                left = self._seconds_left()
+                period = self._options.retry_period
+                await wait_at_most(self._wake, left if 0 < left < period else period)
+                self._wake.clear()
+            watching.cancel()
+        self._leading.set(1)
+        self._log.info("leading")
+
+    async def keep(self) -> NoReturn:
+        """Renew until that fails for the whole deadline, or another has the Lease."""
+        try:
+            while True:
+                async with asyncio.timeout_at(self._permit.until):
+                    await asyncio.sleep(self._options.retry_period)
+                    while not await self._attempt():
+                        await asyncio.sleep(self._options.retry_period / 4)
+        except TimeoutError:
+            why = f"it was not renewed in {self._options.renew_deadline:g}s"
+            raise self._lost(f"{why}: {self._failure}" if self._failure else why) from None
+
+    async def release(self) -> None:
+        """Call this only once nothing writes any more."""
+        held, self._permit.until = self._permit.remaining > 0, -math.inf
+        self._leading.set(0)
+        if held:
+            with suppress(KubeError, TimeoutError):
+                async with asyncio.timeout(REQUEST_TIMEOUT):
+                    await self._read()
+                    if self._holder == self.identity:
+                        await self._write("")
+                        self._log.info("lease released")
+
+    async def _attempt(self, *, starting: bool = False) -> bool:
+        started = _now()
+        try:
+            async with asyncio.timeout(min(REQUEST_TIMEOUT, self._options.renew_deadline / 2)):
+                if starting or self._failure:
+                    await self._read()
+                if not starting and self._holder != self.identity:
+                    raise self._lost(f"it is now held by {self._holder or 'nobody'}")
+                if self._holder != self.identity and self._seconds_left() > 0:
+                    return False
+                if not starting and self._permit.remaining <= 0:
+                    return False
+                await self._write(self.identity)
+        except (KubeError, TimeoutError) as error:
+            if starting and isinstance(error, Forbidden | NotFound):
+                raise StartupError(f"cannot elect a leader: {error}") from None
+            message = str(error) or "timed out"
+            if message != self._failure and not isinstance(error, Conflict):
+                self._log.warning("cannot update the lease", error=message)
+            self._failure = message
+            return False
+        # From when it was sent: the others count from when they saw it, which is later.
+        self._permit.until, self._failure = started + self._options.renew_deadline, ""
+        return True
+
+    @property
+    def _holder(self) -> str:
+        return self._lease.spec.holder_identity if self._lease else ""
+
+    def _seconds_left(self) -> float:
+        if self._lease is None or not self._holder:
+            return 0
+        return self._changed_at + self._lease.spec.lease_duration_seconds - _now()
+
+    async def _read(self) -> None:
+        try:
+            self._observe(await self._client.get(Lease, self._key))
+        except NotFound:
+            # The holder of a deleted Lease may write until its deadline, so it must still expire.
+            if self._holder == self.identity or self._seconds_left() <= 0:
+                self._lease = None
+
+    def _observe(self, lease: Lease) -> None:
+        if self._lease is None or self._lease.spec != lease.spec:
+            self._changed_at = _now()
+        self._lease = lease
+
+    async def _write(self, holder: str) -> None:
+        old, now = self._lease, datetime.now(UTC)
+        same = old is not None and holder in (self._holder, "")
+        acquired = old.spec.acquire_time if old and same else None
+        spec = {
+            "holderIdentity": holder,
+            "leaseDurationSeconds": math.ceil(self._options.lease_duration),
+            "acquireTime": _micro_time(acquired or now),
+            "renewTime": _micro_time(now),
+            "leaseTransitions": old.spec.lease_transitions + (not same) if old else 0,
+        }
+        if old is None:
+            body = {"metadata": self._key._asdict(), "spec": spec}
+            self._observe(await self._client.create(Lease, body))
+        else:
+            metadata = old.metadata.model_dump(mode="json", by_alias=True, exclude_none=True)
+            self._observe(await self._client.update(Lease, {"metadata": metadata, "spec": spec}))
+
+    async def _watch(self) -> None:
+        """Polling is enough. A watch makes a handover immediate, where RBAC allows one."""
+        watch = Watch(Lease, Selection(self._key.namespace), keep=self._key.__eq__)
+        informer = Informer(self._client, watch)
+        informer.subscribe(lambda _: self._wake.set())
+        with suppress(ExceptionGroup):
+            await informer.run()
+
+    def _lost(self, why: str) -> LeadershipLost:
+        self._permit.until = -math.inf
+        self._leading.set(0)
+        return LeadershipLost(f"lost Lease {self._key}, because {why}")
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def _micro_time(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,77 @@
+import json
+
+from envtest import wait_for
+from tests.support.fleet import Fleet, labels_of
+from tests.support.process import capi_sync
+
+SHARD, TEAM = "capi-sync.io/shard", "example.com/team"
+LIMIT = {"maxDisruptedNodes": 2}
+
+
+def test_a_policy_spans_shards_and_a_cluster_moves_between_them(fleet, other_workload, launch):
+    east = Fleet(fleet.management, other_workload, name="east").create(labels={SHARD: "b"})
+    fleet.add_pair("a")
+    for name in "xyz":
+        east.add_pair(name)
+    kubeconfig = fleet.management.kubeconfig
+
+    def command(*args):
+        return capi_sync(*args, f"--kubeconfig={kubeconfig}", "-o", "json").stdout
+
+    def teams():
+        nodes = fleet.workload.api.list("Node") + other_workload.api.list("Node")
+        return [labels_of(node).get(TEAM) for node in nodes]
+
+    def waits_for_the_shard():
+        status = fleet.policy("team").get("status", {})
+        return any(
+            each["message"] == "waiting for shard b" for each in status.get("conditions", [])
+        )
+
+    fleet.apply_policy("team", labels={TEAM: "ml"}, rollout=LIMIT)
+    launch(kubeconfig, "--leader-elect")
+    wait_for(waits_for_the_shard)
+    assert teams() == ["ml", None, None, None]
+    clusters = json.loads(command("status"))["clusters"]
+    assert [(each["served"], each["message"]) for each in clusters] == [
+        (False, "no running shard b serves it"),
+        (True, ""),
+    ]
+
+    shard = launch(kubeconfig, "--shard=b")
+    status = fleet.wait_for_policy("team")
+    assert (status["matchedNodes"], status["syncedNodes"]) == (4, 4)
+    assert {each["name"]: each["matchedNodes"] for each in status["shards"]} == {"": 1, "b": 3}
+
+    # Only the shard's cluster is past the limit. Its hold survives a restart.
+    with east.no_writes():
+        fleet.apply_policy("team", labels={TEAM: "ai"}, rollout=LIMIT)
+        assert fleet.wait_for_policy("team", "ApprovalRequired")["hold"]["clusters"] == [east.key]
+        assert shard.metric("capi_sync_held_nodes", policy="fleet/team") == 3
+        shard.stop()
+        shard = launch(kubeconfig, "--shard=b")
+        shard.wait_until_idle(after=2)
+    assert json.loads(command("approve", "fleet/team", "--yes"))["approved"]
+    fleet.wait_for_policy("team")
+    assert teams() == ["ai"] * 4
+    wait_for(lambda: not fleet.policy("team")["metadata"].get("annotations"))
+
+    with fleet.no_writes():
+        fleet.label("Cluster", "orchard", {SHARD: "b"})
+        wait_for(
+            lambda: (
+                [each["matchedNodes"] for each in fleet.policy("team")["status"]["shards"]]
+                in ([0, 4], [4, 0])
+            )
+        )
+        assert fleet.wait_for_policy("team")["matchedNodes"] == 4
+
+    # The finalizer waits for a shard that is down.
+    fleet.apply_policy("team", labels={TEAM: "ai"})
+    fleet.wait_for_policy("team")
+    shard.stop()
+    fleet.delete("NodeLabelPolicy", "team")
+    wait_for(waits_for_the_shard)
+    launch(kubeconfig, "--shard=b")
+    wait_for(lambda: not fleet.management.api.list("NodeLabelPolicy"))
+    assert teams() == [None] * 4
