@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.proxy import Proxy
+from envtest import Proxy
 
 
 @pytest.fixture
