@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from envtest import Proxy
 from tests.support.fleet import Fleet
 from tests.support.planes import Planes
 from tests.support.process import ManagerProcess
@@ -73,3 +74,18 @@ def run(fleet, launch):
         return manager
 
     return run
+
+
+@pytest.fixture
+def proxy(fleet):
+    """The manager reaches the fleet's workload cluster through this."""
+    with Proxy(fleet.workload.kubeconfig) as proxy:
+        fleet.set_kubeconfig(proxy.kubeconfig.read_text())
+        yield proxy
+
+
+@pytest.fixture
+def management_proxy(fleet):
+    """For a manager to reach the management cluster through: pass its `kubeconfig`."""
+    with Proxy(fleet.management.kubeconfig) as proxy:
+        yield proxy

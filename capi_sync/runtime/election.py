@@ -77,12 +77,12 @@ class Elector:
 
     async def keep(self) -> NoReturn:
         """Renew until that fails for the whole deadline, or another has the Lease."""
+        renewed = True
         try:
             while True:
                 async with asyncio.timeout_at(self._permit.until):
-                    await asyncio.sleep(self._options.retry_period)
-                    while not await self._attempt():
-                        await asyncio.sleep(self._options.retry_period / 4)
+                    await asyncio.sleep(self._options.retry_period / (1 if renewed else 4))
+                    renewed = await self._attempt()
         except TimeoutError:
             why = f"it was not renewed in {self._options.renew_deadline:g}s"
             raise self._lost(f"{why}: {self._failure}" if self._failure else why) from None

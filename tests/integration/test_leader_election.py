@@ -6,10 +6,9 @@ from itertools import groupby
 
 import pytest
 
-from envtest import wait_for
+from envtest import Proxy, wait_for
 from tests.support.fleet import SYSTEM, Fleet, labels_of
 from tests.support.process import capi_sync, http_get
-from tests.support.proxy import Proxy
 
 NODES, LEASE_DURATION = 40, 3
 FLAGS = (

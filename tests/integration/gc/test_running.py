@@ -1,6 +1,6 @@
 from datetime import datetime, timedelta
 
-from envtest import wait_for
+from envtest import Proxy, wait_for
 from tests.integration.gc.steps import (
     FEATURE,
     TOPOLOGY,
@@ -14,7 +14,6 @@ from tests.integration.gc.steps import (
 from tests.support.fleet import POOL, Fleet
 from tests.support.nfd import nfd_crds
 from tests.support.process import http_get
-from tests.support.proxy import Proxy
 
 DELETED, FAILURES = "capi_sync_gc_deleted_total", "capi_sync_gc_failures_total"
 ABSENT = "the resource is not served, and is collected if it appears"

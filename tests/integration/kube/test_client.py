@@ -11,8 +11,8 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.kube import errors
 from capi_sync.kube.client import Selection
+from envtest import Proxy
 from tests.support.clients import a_node, connect, edited, until
-from tests.support.proxy import Proxy
 
 A = ObjectKey("", "a")
 ADD_LABEL = [{"op": "add", "path": "/metadata/labels", "value": {"x": "1"}}]

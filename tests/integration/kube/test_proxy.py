@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.proxy import Proxy
+from envtest import Proxy
 
 
 def test_requests_are_passed_on_recorded_and_refused(workload):

@@ -11,8 +11,8 @@ from capi_sync.kube.kubeconfig import find_kubeconfig, parse_kubeconfig
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.informer import Watch
+from envtest import Proxy
 from tests.support.clients import edited, issue_token, running, until
-from tests.support.proxy import Proxy
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pytest
 from capi_sync.api.core import Node
 from capi_sync.runtime import events
 from capi_sync.runtime.events import EventRecorder
+from envtest import Proxy
 from tests.support.clients import a_node, connect, running
-from tests.support.proxy import Proxy
 
 
 @pytest.fixture

@@ -19,8 +19,9 @@ from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.failures import root_cause
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.queue import BACKGROUND, FRESH
+from envtest import Proxy
+from envtest._faults import failure
 from tests.support.clients import a_node, connect, running, until
-from tests.support.proxy import Proxy, status
 
 A = ObjectKey("", "a")
 
@@ -124,7 +125,7 @@ async def test_a_relist_finds_what_was_missed(workload, proxy, following, form):
         workload.api.create(a_node("a", labels={"x": "1"}))
         if form in ("status", "forbidden"):
             proxy.answer(410 if form == "status" else 403, "watch", times=1)
-        error = json.dumps({"type": "ERROR", "object": status(410)}).encode()
+        error = json.dumps({"type": "ERROR", "object": failure(410)}).encode()
         proxy.cut_watches(last_line={"event": error, "garbage": b"<html>"}.get(form, b""))
         await until(lambda: changes)
     assert changes == [("deleted", {}, None), ("a", {}, None), ("a", None, {"x": "1"})]
@@ -188,7 +189,7 @@ async def test_a_late_reply_does_not_lift_a_quarantine(proxy, following, label):
         proxy.stall_watches()
         reply = FussyNode.model_validate(label(x="1"))
         label(y="1")
-        proxy.cut_watches(last_line=json.dumps({"type": "ERROR", "object": status(410)}).encode())
+        proxy.cut_watches(last_line=json.dumps({"type": "ERROR", "object": failure(410)}).encode())
         await until(lambda: informer.store.quarantined)
         informer.remember(reply)
         assert A in informer.store.quarantined

@@ -7,19 +7,10 @@ from urllib.error import HTTPError
 
 import pytest
 
-from envtest import wait_for
+from envtest import Proxy, wait_for
 from tests.support.clients import edited, issue_token
 from tests.support.fleet import POOL, Fleet, wait_until_equal
 from tests.support.process import http_get
-from tests.support.proxy import Proxy
-
-
-@pytest.fixture
-def proxy(fleet):
-    """Between the manager and the fleet's workload cluster."""
-    with Proxy(fleet.workload.kubeconfig) as proxy:
-        fleet.set_kubeconfig(proxy.kubeconfig.read_text())
-        yield proxy
 
 
 def relabel(fleet, value):
