@@ -40,6 +40,24 @@ class Node(Object):
     metadata: NodeMeta
     spec: NodeSpec = NodeSpec()
 
+    @property
+    def capacity(self) -> Mapping[str, str]:
+        return {}
+
+
+class _NodeStatus(Model):
+    capacity: Mapping[str, str] = Field(default_factory=dict)
+
+
+class NodeWithCapacity(Node):
+    """For extended resources. Without them, no Node need pay for its status."""
+
+    status: _NodeStatus = _NodeStatus()
+
+    @property
+    def capacity(self) -> Mapping[str, str]:
+        return self.status.capacity
+
 
 class Secret(Object):
     resource: ClassVar = Resource("", ("v1",), "Secret", "secrets")

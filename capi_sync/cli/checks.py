@@ -9,10 +9,12 @@ from capi_sync.api.flow_control import FlowControlObject, FlowSchema, PriorityLe
 from capi_sync.api.flow_control_checks import check_flow_control
 from capi_sync.api.manifest import resembles, shape_findings
 from capi_sync.api.meta import Resource
+from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cli.documents import BadFile, Document, expand, label_of
 from capi_sync.cli.manifests import describe, read_items
 from capi_sync.cli.policy_files import check_policy_document, given_twice
+from capi_sync.cli.rule_files import OTHER_NFD_KINDS, check_rule_document
 from capi_sync.cli.verdict import Located, Verdict
 from capi_sync.controllers.settings import Settings
 from capi_sync.planning.flow_control.preview import Configuration, preview
@@ -20,7 +22,7 @@ from capi_sync.planning.policies import flaws, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
 
 FLOW_CONTROL_KINDS = (PriorityLevelConfiguration.resource, FlowSchema.resource)
-KINDS = (NodeLabelPolicy.resource, *FLOW_CONTROL_KINDS)
+KINDS = (NodeLabelPolicy.resource, *FLOW_CONTROL_KINDS, NodeFeatureRule.resource)
 
 
 def _check_policy(document: Document, settings: Settings) -> list[Finding]:
@@ -118,12 +120,15 @@ def read_files(names: Sequence[str], kinds: Sequence[Resource], settings: Settin
 def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
     if resource is NodeLabelPolicy.resource:
         return _Entry(document, _check_policy(document, settings))
+    if resource is NodeFeatureRule.resource:
+        return _Entry(document, check_rule_document(document, settings))
     obj, findings = check_flow_control(document.data, resource, document.spelling)
     return _Entry(document, findings, obj)
 
 
 def _resource_of(document: Document, kinds: Sequence[Resource]) -> Resource | None:
-    kind = document.data["kind"]
+    if (kind := document.data["kind"]) in OTHER_NFD_KINDS:
+        return None
     return max(
         (resource for resource in kinds if resembles(document.data, resource)),
         key=lambda resource: SequenceMatcher(None, resource.kind, kind[:100]).ratio(),

@@ -7,13 +7,14 @@ import typer
 
 from capi_sync.cli import options
 from capi_sync.cli.errors import CommandError, one_message
+from capi_sync.cli.feature_options import FEATURES
 from capi_sync.cli.options import Format
 
 if TYPE_CHECKING:
     from capi_sync.controllers.survey.explanation import Explanation
 
 
-@options.reads_fleet
+@options.with_options(options.FLEET, FEATURES)
 def explain(
     invocation: typer.Context,
     cluster: Annotated[str, typer.Argument(metavar="NAMESPACE/CLUSTER", help="The Cluster.")],

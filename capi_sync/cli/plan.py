@@ -7,13 +7,14 @@ import typer
 
 from capi_sync.cli import options
 from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError, one_message
+from capi_sync.cli.feature_options import FEATURES
 from capi_sync.cli.options import Format
 
 if TYPE_CHECKING:
     from capi_sync.controllers.survey.preview import Preview
 
 
-@options.reads_fleet
+@options.with_options(options.FLEET, FEATURES)
 def plan(
     invocation: typer.Context,
     files: options.Files = None,
@@ -22,8 +23,8 @@ def plan(
 ) -> None:
     """Show what would change on which Node.
 
-    Policies given with -f take the place of the live ones of the same name. Nothing is written.
-    Exits with 0 for no changes, 1 for changes, and 2 if it could not tell.
+    Policies and feature rules given with -f take the place of the live ones of the same name.
+    Nothing is written. Exits with 0 for no changes, 1 for changes, and 2 if it could not tell.
     """
     import asyncio
 
@@ -36,20 +37,28 @@ def plan(
         print_plan(console(), result, every_node=every_node)
     else:
         print_data(plan_data(result), output)
-    if result.unreachable or result.changes:
-        raise typer.Exit(COULD_NOT_TELL if result.unreachable else CHANGES_OR_INVALID)
+    if result.unreachable or result.blind:
+        raise typer.Exit(COULD_NOT_TELL)
+    if result.changes:
+        raise typer.Exit(CHANGES_OR_INVALID)
 
 
 async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
+    from dataclasses import replace
+
     from capi_sync.cli.manifests import describe, read_manifests
     from capi_sync.cli.policy_files import read_policies
+    from capi_sync.cli.rule_files import read_rules
     from capi_sync.cli.session import open_session
     from capi_sync.controllers.survey.preview import preview
 
-    documents = read_manifests(files) if files else []
+    rules, documents = read_rules(read_manifests(files) if files else [])
     # A mistake in a file is reported even where there is no cluster to ask.
-    if files and not read_policies(documents, "default")[0]:
-        raise CommandError(f"there is no NodeLabelPolicy in {', '.join(files)}. Check the path")
+    if files and not read_policies(documents, "default")[0] and not rules:
+        where = ", ".join(files)
+        raise CommandError(
+            f"there is no NodeLabelPolicy in {where}, and no NodeFeatureRule. Check the path"
+        )
     async with open_session(flags) as session, session.fleet() as fleet:
         parsed, others = read_policies(documents, session.default_namespace)
         warnings = [f"{each.where()}: skipped {describe(each)}" for each in others]
@@ -60,6 +69,9 @@ async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
             else:
                 proposed.append(policy)
         about = {policy.key for policy in proposed} if files else None
-        result = await preview(fleet.with_policies(proposed), about)
+        if not session.settings.features:
+            warnings += [f"rule {rule.key} would be ignored: --features is off" for rule in rules]
+        changed = replace(fleet.with_policies(proposed), proposed_rules=tuple(rules))
+        result = await preview(changed, about)
     result.warnings += warnings
     return result

@@ -7,10 +7,11 @@ import typer
 
 from capi_sync.cli import options
 from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError, one_message
+from capi_sync.cli.feature_options import FEATURES
 from capi_sync.cli.options import Format
 
 
-@options.reads_fleet
+@options.with_options(options.FLEET, FEATURES)
 def prune(
     invocation: typer.Context,
     stale: Annotated[

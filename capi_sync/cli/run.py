@@ -7,12 +7,19 @@ import typer
 from capi_sync.cli import options
 from capi_sync.cli.apf_options import GUARDRAILS
 from capi_sync.cli.errors import one_message
+from capi_sync.cli.feature_options import FEATURES
 from capi_sync.cli.gc_options import FLEET_COLLECTOR
 from capi_sync.cli.options import setting
 
 
 @options.with_options(
-    options.FLEET, options.ELECTION, options.PROCESS, options.CERTS, GUARDRAILS, FLEET_COLLECTOR
+    options.FLEET,
+    options.ELECTION,
+    options.PROCESS,
+    options.CERTS,
+    GUARDRAILS,
+    FEATURES,
+    FLEET_COLLECTOR,
 )
 def run(
     invocation: typer.Context,

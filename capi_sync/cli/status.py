@@ -4,10 +4,11 @@ import typer
 
 from capi_sync.cli import options
 from capi_sync.cli.errors import one_message
+from capi_sync.cli.feature_options import FEATURES
 from capi_sync.cli.options import Format
 
 
-@options.reads_fleet
+@options.with_options(options.FLEET, FEATURES)
 def status(
     invocation: typer.Context,
     output: options.Output = Format.TABLE,

@@ -7,10 +7,11 @@ import typer
 from capi_sync.cli import options
 from capi_sync.cli.apf_options import GUARDRAILS
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError, one_message
+from capi_sync.cli.feature_options import FEATURE_KEYS
 from capi_sync.cli.options import Format
 
 
-@options.with_options(GUARDRAILS)
+@options.with_options(GUARDRAILS, FEATURE_KEYS)
 def validate(
     invocation: typer.Context,
     files: options.Files = None,
@@ -24,7 +25,7 @@ def validate(
     ] = None,
     allow_keys: options.AllowKeys = None,
 ) -> None:
-    """Check policies, priority levels and flow schemas, with no cluster.
+    """Check policies, priority levels, flow schemas and feature rules, with no cluster.
 
     Exits with 1 if one is invalid.
     """

@@ -11,6 +11,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.settings import Settings
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import KubeError, NotFound, Unreadable
+from capi_sync.planning.features.settings import FeatureSettings
 from capi_sync.planning.flow_control.settings import FlowControlSettings
 from capi_sync.planning.keys import MANAGER
 from capi_sync.runtime.backoff import Backoff
@@ -27,6 +28,7 @@ PUBLISHED = (
     "allow_keys",
     "additional_sync_machine_labels",
     "additional_sync_machine_annotations",
+    *FeatureSettings.model_fields,
     *FlowControlSettings.model_fields,
 )
 

@@ -21,6 +21,7 @@ from capi_sync.api.schema import LabelValue, refusing
 from capi_sync.api.validation import namespace_error
 from capi_sync.controllers.gc.settings import CollectorSettings
 from capi_sync.kube.client import Selection
+from capi_sync.planning.features.settings import FeatureSettings
 from capi_sync.planning.flow_control.settings import FlowControlSettings
 from capi_sync.planning.shards import lease_name
 from capi_sync.planning.stock import ManagedKeys, compile_pattern
@@ -92,7 +93,7 @@ Namespace = Annotated[str, refusing(lambda name: namespace_error(name) if name e
 _Number = BeforeValidator(_not_boolean)
 
 
-class Settings(BaseSettings, CollectorSettings, FlowControlSettings):
+class Settings(BaseSettings, CollectorSettings, FeatureSettings, FlowControlSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
         env_ignore_empty=True,

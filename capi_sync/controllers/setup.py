@@ -7,9 +7,10 @@ from functools import partial
 from importlib.metadata import version
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
-from capi_sync.api.core import Node
+from capi_sync.api.core import Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.controllers.features.fleet import Followers
 from capi_sync.controllers.gc.setup import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
 from capi_sync.controllers.nodes.arrivals import Arrivals
@@ -84,7 +85,9 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     manager.add_task(catalog.start)
 
     local = local_cluster(settings.system_namespace) if settings.local_cluster else None
-    nodes = Watch(Node, resync=settings.sync_period)
+    nodes = Watch[Node](
+        NodeWithCapacity if settings.features else Node, resync=settings.sync_period
+    )
     served = ServedClusters(
         manager, clusters, nodes, local=local, allow_exec=settings.allow_kubeconfig_exec
     )
@@ -120,6 +123,8 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
 
 def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
     arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics)
+    settings = shared.settings
+    followers = Followers(shared.manager, shared.served, settings) if settings.features else None
     reconciler = NodeReconciler(
         shared.served,
         inventory,
@@ -130,6 +135,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
         Reporter(inventory, shared.manager.cache.events),
         metrics,
         shared.settings.dry_run,
+        followers,
     )
     controller = shared.manager.controller(
         "nodes",
@@ -138,6 +144,8 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
         group=lambda key: key.cluster,
     )
     triggers = Triggers(controller.queue, shared.served, inventory, shared.tally, arrivals, metrics)
+    if followers:
+        followers.enqueue = triggers.features_changed
     shared.served.watch_nodes(triggers.node_changed)
     shared.served.subscribe(reconciler.forget_cluster)
     shared.served.subscribe(triggers.connection_changed)

@@ -27,6 +27,17 @@ def apply_body(node: Node, request: Apply) -> Json:
     return {"metadata": metadata}
 
 
+def status_patch(node: Node, request: Patch) -> Json:
+    """Return a merge patch. The kubelet copies capacity to allocatable, but only in its time."""
+    values = request.values.items()
+    resources = {key.name: value for key, value in values if key.type == "resource"}
+    metadata: Json = {"uid": node.metadata.uid, "resourceVersion": node.metadata.resource_version}
+    if annotations := {key.name: value for key, value in values if key.type == "annotation"}:
+        metadata["annotations"] = annotations
+    status = {"capacity": resources, "allocatable": resources} if resources else {}
+    return {"metadata": metadata, "status": status}
+
+
 def patch_operations(node: Node, request: Patch, managed_fields: Sequence[Json] = ()) -> list[Json]:
     """Return a JSON Patch. `managed_fields` is the Node's whole list, needed only to disown."""
     metadata = node.metadata

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.validation import MAX_ANNOTATION_BYTES
+from capi_sync.planning.features.names import NFD_MASTER, is_feature
 from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import (
-    ANNOTATIONS,
     APPLIED,
     Entries,
     Ledger,
@@ -39,6 +39,11 @@ class Outcome(NamedTuple):
     def changed(self) -> bool:
         return self.old != self.new
 
+    @property
+    def may_be_fight(self) -> bool:
+        """Nothing that we read tells who changed an extended resource, so each change counts."""
+        return self.repair or (self.key.type == "resource" and self.changed)
+
     def kept(self, state: State, reason: str) -> "Outcome":
         """Return this outcome with the key, and its place in the ledger, left as they are."""
         return self._replace(
@@ -54,6 +59,11 @@ class Decision:
     once: Entries
     """The set-once part of the ledger, as it is to be."""
     owner: str
+    features: tuple[str, ...] = ()
+    """The NodeFeatures that the ledger is to name."""
+
+    def rendered(self, claims: Mapping[Key, str], annotation: Key) -> str | None:
+        return render_claims(claims, annotation, self.owner, self.features)
 
     @property
     def changes(self) -> list[Outcome]:
@@ -91,8 +101,8 @@ def decide(
         if key in wanted:
             outcome = _wanted(node, ledger, key, wanted[key], present)
         else:
-            outcome = _unwanted(node, key, ledger.claims[key], present)
-        if outcome.repair and (key, outcome.new) in contested:
+            outcome = _unwanted(node, ledger, key, present)
+        if contested and outcome.may_be_fight and (key, outcome.new) in contested:
             writer = " and ".join(other_writers(node, key)) or "another writer"
             verb = "removing" if outcome.old is None else "changing"
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
@@ -109,7 +119,7 @@ def decide(
             )
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
-    return Decision(node, ledger, tuple(outcomes), once, owner)
+    return Decision(node, ledger, tuple(outcomes), once, owner, ledger.features)
 
 
 def _wanted(
@@ -158,13 +168,26 @@ def _holder(node: Node, ledger: Ledger, key: Key, winner: Source) -> str | None:
     claim = ledger.claims.get(key)
     if winner.overwrites or claim == winner.name:
         return None
-    if key.type == "taint":
+    if key.type in ("taint", "resource"):
         ours = claim is not None or any(key in keys for keys in ledger.once.values())
         return None if ours else "another writer"
-    if writers := other_writers(node, key):
+    if writers := _rivals(node, ledger, key):
         return " and ".join(writers)
     ours = claim is not None or _owned_by_us(node, key)
     return None if ours else "an unknown writer"
+
+
+def _rivals(node: Node, ledger: Ledger, key: Key) -> list[str]:
+    """Return a key's other writers, without the one from which it was taken over."""
+    writers = other_writers(node, key)
+    if not writers or not is_feature(ledger.claims.get(key, "")):
+        return writers
+    if key in ledger.adopted:
+        return []
+    # An update that changes a key disowns us, so one that shares it with us came before.
+    shared = _owned_by_us(node, key)
+    applying = {owner.manager for owner in owners_of(node, key) if owner.applied}
+    return [name for name in writers if name != NFD_MASTER and (name in applying or not shared)]
 
 
 def _overwritten(node: Node, key: Key) -> bool:
@@ -179,8 +202,8 @@ def _owned_by_us(node: Node, key: Key) -> bool:
     return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
 
 
-def _unwanted(node: Node, key: Key, claim: str, present: Mapping[str, Source]) -> Outcome:
-    old = value_on(node, key)
+def _unwanted(node: Node, ledger: Ledger, key: Key, present: Mapping[str, Source]) -> Outcome:
+    old, claim = value_on(node, key), ledger.claims[key]
     source = present.get(claim)
     if source is None:
         return Outcome(key, State.STALE, claim, old, old, claim, claim, "its source is gone")
@@ -190,7 +213,11 @@ def _unwanted(node: Node, key: Key, claim: str, present: Mapping[str, Source]) -
         return released
     if is_policy(claim) and synced_by_stock(node, key):
         return released._replace(reason="belongs to Cluster API")
-    if key.type != "taint" and not source.removes_shared and (writers := other_writers(node, key)):
+    if (
+        key.type != "taint"
+        and not source.removes_shared
+        and (writers := _rivals(node, ledger, key))
+    ):
         return released._replace(reason=f"belongs to {' and '.join(writers)}")
     return released._replace(state=State.REMOVED, new=None)
 
@@ -211,7 +238,7 @@ def _within_size_limit(node: Node, outcomes: list[Outcome]) -> list[Outcome]:
     claims = {each.key: each.source for each in outcomes}
     total = sum(growth.values()) + sum(size(*item) for item in node.metadata.annotations.items())
     # Room for the ledger, which a patch may write before another removes anything.
-    total += len(ANNOTATIONS) * size(APPLIED.name, render_claims(claims, APPLIED))
+    total += 3 * size(APPLIED.name, render_claims(claims, APPLIED))
     for index in sorted(growth, key=growth.__getitem__, reverse=True):
         if total <= MAX_ANNOTATION_BYTES or growth[index] <= 0:
             break

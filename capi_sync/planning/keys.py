@@ -1,9 +1,10 @@
-"""One name for a Node's labels, annotations and taints: keys, each with a value and owners."""
+"""One name for a Node's labels, annotations, taints and extended resources: keys."""
 
 from typing import Literal, NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.managed_fields import UNKNOWN_MANAGERS, FieldOwner
+from capi_sync.api.quantity import extended_resource_error
 from capi_sync.api.validation import (
     annotation_key_error,
     label_key_error,
@@ -18,7 +19,7 @@ ONCE_MANAGER = "capi-sync-once"
 OUR_MANAGERS = frozenset({MANAGER, ONCE_MANAGER})
 PAUSED_ANNOTATION = f"{DOMAIN}/paused"
 
-KeyType = Literal["label", "annotation", "taint"]
+KeyType = Literal["label", "annotation", "taint", "resource"]
 
 
 class Key(NamedTuple):
@@ -38,6 +39,8 @@ def value_on(node: Node, key: Key) -> str | None:
         return node.metadata.labels.get(key.name)
     if key.type == "annotation":
         return node.metadata.annotations.get(key.name)
+    if key.type == "resource":
+        return node.capacity.get(key.name)
     return next((taint.value for taint in node.spec.taints if taint.id == key.name), None)
 
 
@@ -48,7 +51,7 @@ def owners_of(node: Node, key: Key) -> list[FieldOwner]:
         return [owner for owner in owners if key.name in owner.labels]
     if key.type == "annotation":
         return [owner for owner in owners if key.name in owner.annotations]
-    return [owner for owner in owners if owner.taints]
+    return [owner for owner in owners if owner.taints and key.type == "taint"]
 
 
 def other_writers(node: Node, key: Key) -> list[str]:
@@ -73,5 +76,7 @@ def invalid(key: Key, value: str) -> str | None:
         return label_key_error(key.name) or label_value_error(value)
     if key.type == "annotation":
         return annotation_key_error(key.name)
+    if key.type == "resource":
+        return label_key_error(key.name) or extended_resource_error(value)
     name, _, effect = key.name.rpartition(":")
     return taint_error(name, value, effect)

@@ -4,11 +4,12 @@ This is a stored format: see docs/ownership.md before changing it.
 """
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from capi_sync.api.core import Node
+from capi_sync.planning.features.names import is_feature
 from capi_sync.planning.keys import DOMAIN, Key, KeyType, applied_keys, value_on
 from capi_sync.planning.source import is_policy
 
@@ -18,15 +19,21 @@ VERSION = 1
 APPLIED = Key("annotation", f"{DOMAIN}/applied")
 TAINTS = Key("annotation", f"{DOMAIN}/taints")
 ONCE = Key("annotation", f"{DOMAIN}/once")
-ANNOTATIONS = (APPLIED, TAINTS, ONCE)
+RESOURCES = Key("annotation", f"{DOMAIN}/resources")
+ANNOTATIONS = (APPLIED, TAINTS, ONCE, RESOURCES)
 
 UNKNOWN_SOURCE = "Unknown"
 """Holds the keys that `managedFields` shows to be ours when the ledger has lost them."""
 
 _OWNERS = ("", "Cluster", "MachinePool", "Machine")
 
-_FIELDS: dict[str, KeyType] = {"labels": "label", "annotations": "annotation", "taints": "taint"}
-_COVERS = {APPLIED: ("label", "annotation"), TAINTS: ("taint",), ONCE: tuple(_FIELDS.values())}
+_COVERS: dict[Key, tuple[KeyType, ...]] = {
+    APPLIED: ("label", "annotation"),
+    TAINTS: ("taint",),
+    ONCE: ("label", "annotation", "taint"),
+    RESOURCES: ("resource",),
+}
+_FIELDS = {f"{key_type}s": key_type for types in _COVERS.values() for key_type in types}
 
 Entries = Mapping[str, frozenset[Key]]
 
@@ -42,6 +49,12 @@ class Ledger:
     damaged: tuple[Key, ...] = ()
     too_new: bool = False
     """A later release wrote it. Rewriting it would lose what that release recorded."""
+    features: tuple[str, ...] = ()
+    """The NodeFeatures that its feature keys rest on: it tells a vanished one from none."""
+    adopted: frozenset[Key] = frozenset()
+    """The claims that are not on the Node yet, since they come from nfd-master's record."""
+    replaces: Mapping[Key, KeyType] = field(default_factory=dict)
+    """The annotations of that record, each with what it lists. They go once the claims are in."""
 
     def keys_of(self, source: str) -> list[Key]:
         return [key for key, holder in self.claims.items() if holder == source]
@@ -60,24 +73,27 @@ def read_ledger(node: Node) -> Ledger:
     once: Entries = {}
     owner = ""
     damaged = []
+    features: list[str] = []
     for annotation in ANNOTATIONS:
         if (text := value_on(node, annotation)) is None:
             continue
         try:
-            entries, recorded = _parse(text, annotation)
+            entries, recorded, inputs = _parse(text, annotation)
         except _TooNew:
             return Ledger({}, {}, too_new=True)
         except (ValueError, RecursionError):
             damaged.append(annotation)
             continue
         owner = closest_owner(owner, recorded)
+        features += inputs
         if annotation == ONCE:
             once = entries
         else:
             claims.update((key, source) for source, keys in entries.items() for key in keys)
     for key in applied_keys(node).difference(claims, ANNOTATIONS):
         claims[key] = UNKNOWN_SOURCE
-    return Ledger(claims, once, owner, tuple(damaged))
+    rests_on = tuple(sorted(set(features))) if features else ()
+    return Ledger(claims, once, owner, tuple(damaged), features=rests_on)
 
 
 def closest_owner(*kinds: str) -> str:
@@ -89,17 +105,22 @@ def may_name(node: Node, source: str) -> bool:
     return any(source in (value_on(node, annotation) or "") for annotation in ANNOTATIONS)
 
 
-def render_claims(claims: Mapping[Key, str], annotation: Key, owner: str = "") -> str | None:
-    """Return the text of `APPLIED` or `TAINTS`, or None if it has nothing to list."""
+def render_claims(
+    claims: Mapping[Key, str], annotation: Key, owner: str = "", features: Sequence[str] = ()
+) -> str | None:
+    """Return the text of any annotation but `ONCE`, or None if it has nothing to list."""
     entries: dict[str, list[Key]] = {}
     for key, source in claims.items():
         if key.type in _COVERS[annotation]:
             entries.setdefault(source, []).append(key)
     # Only a policy's keys can outlive an owner that the ledger does not name anyway.
-    return render(entries, owner if any(map(is_policy, entries)) else "")
+    owner = owner if any(map(is_policy, entries)) else ""
+    return render(entries, owner, features if features and any(map(is_feature, entries)) else ())
 
 
-def render(entries: Mapping[str, Iterable[Key]], owner: str = "") -> str | None:
+def render(
+    entries: Mapping[str, Iterable[Key]], owner: str = "", features: Sequence[str] = ()
+) -> str | None:
     if not entries:
         return None
     sources: dict[str, dict[str, list[str]]] = {}
@@ -108,10 +129,12 @@ def render(entries: Mapping[str, Iterable[Key]], owner: str = "") -> str | None:
         for key in sorted(entries[source]):
             fields.setdefault(f"{key.type}s", []).append(key.name)
     document = {"version": VERSION, **({"owner": owner} if owner else {}), "sources": sources}
+    if features:
+        document["features"] = features
     return json.dumps(document, separators=(",", ":"))
 
 
-def _parse(text: str, annotation: Key) -> tuple[Entries, str]:
+def _parse(text: str, annotation: Key) -> tuple[Entries, str, list[str]]:
     document = _expect(json.loads(text), dict)
     version = _expect(document.get("version"), int)
     if version > VERSION:
@@ -121,14 +144,15 @@ def _parse(text: str, annotation: Key) -> tuple[Entries, str]:
     entries = {}
     for source, fields in _expect(document.get("sources"), dict).items():
         keys: set[Key] = set()
-        for field, names in _expect(fields, dict).items():
-            if _FIELDS.get(field) not in _COVERS[annotation]:
+        for kind, names in _expect(fields, dict).items():
+            if _FIELDS.get(kind) not in _COVERS[annotation]:
                 raise ValueError("no such field")
-            keys.update(Key(_FIELDS[field], _expect(name, str)) for name in _expect(names, list))
+            keys.update(Key(_FIELDS[kind], _expect(name, str)) for name in _expect(names, list))
         if not source or not keys.isdisjoint(ANNOTATIONS):
             raise ValueError("not written by us")
         entries[source] = frozenset(keys)
-    return entries, _expect(document.get("owner", ""), str)
+    features = [_expect(name, str) for name in _expect(document.get("features", []), list)]
+    return entries, _expect(document.get("owner", ""), str), features
 
 
 def _expect(value: object, kind: type) -> Any:

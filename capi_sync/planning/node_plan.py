@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision, Outcome, decide
+from capi_sync.planning.features.sources import FeaturePlan, plan_features
 from capi_sync.planning.keys import GATE, ONCE_MANAGER, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.machine_sources import machine_sources
@@ -36,6 +37,7 @@ class NodePlan:
     sources: Sequence[Source]
     policies: Mapping[Policy, str | None]
     """Those that select the Cluster or are in the ledger, each with why it does not match."""
+    features: FeaturePlan | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Planner:
         enforcing: Policy | None = None,
     ) -> NodePlan:
         """`enforcing` is a dry-run or paused policy to decide as if it were enforced."""
+        features = None
+        if context.features is not None:
+            features = plan_features(context.node, ledger, context.features)
+            ledger = features.ledger
         selecting = self.policies.selecting(context.cluster)
         elsewhere = {
             policy: mismatch
@@ -70,15 +76,18 @@ class Planner:
             for key, _, _ in policy.spec.node_selector.requirements
         }
         first = machine_sources(context, ledger, self.managed)
+        fifth = features.sources if features else ()
         owner = "" if context.local else (context.owner or context.cluster).resource.kind
 
         def plan_for(labels: Mapping[str, str]) -> NodePlan:
             policies = {each: each.node_mismatch(context, labels) for each in selecting} | elsewhere
-            sources = first + _policy_sources(context, ledger, history, policies, enforcing)
+            sources = first + _policy_sources(context, ledger, history, policies, enforcing, fifth)
             decision = decide(
                 context.node, ledger, sources, owner=owner, contested=history.contested
             )
-            return NodePlan(context, decision, sources, policies)
+            if features:
+                decision = replace(decision, features=features.inputs)
+            return NodePlan(context, decision, sources, policies, features)
 
         # A nodeSelector sees the labels as this decision leaves them, so one write is enough.
         labels = selectable_labels(context.node, ledger, (), selected)
@@ -127,7 +136,9 @@ def _policy_sources(
     history: History,
     policies: Mapping[Policy, str | None],
     enforcing: Policy | None,
+    features: Sequence[Source],
 ) -> list[Source]:
+    """Return the sources from the third on. A dry run outranks nothing, so it comes last."""
     named = ledger.sources
     born = context.node.metadata.creation_timestamp
     sources: list[Source] = []
@@ -140,7 +151,7 @@ def _policy_sources(
         acting = replace(policy, stance=Stance.ENFORCE) if policy is enforcing else policy
         source = policy_source(acting, context, ledger, matched=not mismatch, node_is_newer=newer)
         (dry_runs if acting.stance is Stance.DRY_RUN else sources).append(source)
-    return sources + dry_runs
+    return [*sources, *features, *dry_runs]
 
 
 def _with_gate(plan: NodePlan) -> NodePlan:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.decision import Decision, decide
-from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.source import Keep, Source, State
 from capi_sync.planning.stock import synced_by_stock
@@ -25,7 +25,9 @@ def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys:
 
     A source that is `unreadable` exists, so its keys are not stale.
     """
-    node, ledger = plan.decision.node, plan.decision.ledger
+    node = plan.decision.node
+    # The plan's ledger may hold keys that are still nfd-master's.
+    ledger = read_ledger(node)
     present = {source.name for source in plan.sources}
     absent = {name for name in ledger.sources - present if not unreadable(name)}
     stale = {key for key, name in ledger.claims.items() if name in absent} | {

@@ -18,7 +18,7 @@ from capi_sync.planning.keys import (
     owners_of,
     value_on,
 )
-from capi_sync.planning.ledger import APPLIED, ONCE, TAINTS, render, render_claims
+from capi_sync.planning.ledger import APPLIED, ONCE, RESOURCES, TAINTS, render
 from capi_sync.planning.source import State
 
 Values = Mapping[Key, str | None]
@@ -39,6 +39,8 @@ class Patch:
     manager: str = MANAGER
     disown: frozenset[Key] = frozenset()
     """Keys that stay on the Node and leave our apply entry in `managedFields`."""
+    status: bool = False
+    """It goes to the status subresource, which takes extended resources and annotations."""
 
 
 def requests_for(decision: Decision) -> list[Apply | Patch]:
@@ -55,9 +57,23 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
         taints_off = {**taints_on, **taints_off}
     else:
         requests += [Patch(taints_on), apply] if taints_on else [apply]
-    if taints_off or last.values or last.disown:
-        requests.append(Patch({**last.values, **taints_off}, disown=last.disown))
+    replaced = {key: None for key, lists in decision.ledger.replaces.items() if lists != "resource"}
+    if taints_off or last.values or last.disown or replaced:
+        requests.append(Patch({**last.values, **taints_off, **replaced}, disown=last.disown))
+    # It needs a permission of its own, and a refusal must not hold up the rest.
+    if resources := _resources(decision):
+        requests.append(Patch(resources, status=True))
     return requests
+
+
+def _resources(decision: Decision) -> Values:
+    outcomes = [each for each in decision.outcomes if each.key.type == "resource"]
+    replaced = [key for key, lists in decision.ledger.replaces.items() if lists == "resource"]
+    if not outcomes and not replaced and value_on(decision.node, RESOURCES) is None:
+        return {}
+    claims = {each.key: each.new_claim for each in outcomes if each.new_claim}
+    values = {each.key: each.new for each in outcomes} | dict.fromkeys(replaced)
+    return _differing(decision.node, {**values, RESOURCES: decision.rendered(claims, RESOURCES)})
 
 
 def _taints(decision: Decision) -> tuple[Values, Values]:
@@ -65,14 +81,14 @@ def _taints(decision: Decision) -> tuple[Values, Values]:
     taints = [each for each in decision.outcomes if each.key.type == "taint"]
     claims = {each.key: each.new_claim for each in taints if each.new_claim}
     leaving = {each.key: each.old_claim for each in taints if each.old_claim and not each.new_claim}
-    final = render_claims(claims, TAINTS, decision.owner)
+    final = decision.rendered(claims, TAINTS)
 
     on: dict[Key, str | None] = {
         each.key: each.new for each in taints if each.changed and each.new_claim
     }
     listed = value_on(node, TAINTS)
     if on:
-        on[TAINTS] = listed = render_claims(claims | leaving, TAINTS, decision.owner)
+        on[TAINTS] = listed = decision.rendered(claims | leaving, TAINTS)
     off: dict[Key, str | None] = {
         each.key: None for each in taints if each.changed and each.new is None
     }
@@ -83,10 +99,10 @@ def _taints(decision: Decision) -> tuple[Values, Values]:
 
 def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
     node = decision.node
-    outcomes = [each for each in decision.outcomes if each.key.type != "taint"]
+    outcomes = [each for each in decision.outcomes if each.key.type in ("label", "annotation")]
     claims = {each.key: each.new_claim for each in outcomes if each.new_claim}
-    ledger = render_claims(claims, APPLIED, decision.owner)
-    applied = applied_keys(node)
+    ledger = decision.rendered(claims, APPLIED)
+    applied, adopted = applied_keys(node), decision.ledger.adopted
     leaving = [each for each in outcomes if each.old_claim and not each.new_claim]
     removed: dict[Key, str | None] = {
         each.key: None for each in leaving if each.changed and each.new is None
@@ -103,13 +119,13 @@ def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
         if not any(each.changed for each in outcomes if each.new_claim):
             return None, last
         claims |= {each.key: each.source for each in leaving}
-        ledger, removed, leaving = render_claims(claims, APPLIED, decision.owner), {}, []
+        ledger, removed, leaving = decision.rendered(claims, APPLIED), {}, []
 
     owned = {}
     for each in outcomes:
         value = each.old if each.new is None else each.new
         # A key that merely stays is sent again only because leaving it out would delete it.
-        sent = each.state == State.SYNCED or each.key in applied
+        sent = each.state == State.SYNCED or each.key in applied or each.key in adopted
         if sent and each.key in claims and value is not None:
             owned[each.key] = value
     if ledger is not None:

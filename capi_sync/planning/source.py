@@ -67,7 +67,14 @@ def split_source_name(name: str) -> tuple[str, ObjectKey]:
     return kind, ObjectKey(namespace, name)
 
 
-_TIERS = {"Machine": 0, "MachineDeployment": 1, "MachinePool": 1, "NodeLabelPolicy": 2}
+_TIERS = {
+    "Machine": 0,
+    "MachineDeployment": 1,
+    "MachinePool": 1,
+    "NodeLabelPolicy": 2,
+    "NodeFeatureRule": 3,
+    "NodeFeature": 3,
+}
 
 
 def tier(name: str) -> int:

@@ -10,7 +10,7 @@ from typing import Generic, NoReturn
 import structlog
 
 from capi_sync.api.meta import ObjectKey, ObjectT
-from capi_sync.kube.client import EVERYTHING, WATCH_TIMEOUT, Client, Selection
+from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, WATCH_TIMEOUT, Client, Selection
 from capi_sync.kube.decoding import Unparsable, WatchEvent
 from capi_sync.kube.errors import (
     ApiError,
@@ -62,6 +62,7 @@ class Watch(Generic[ObjectT]):
     resync: float = 0
     """Seconds between replays of the store. 0 is never."""
     timeout: float = WATCH_TIMEOUT
+    page_size: int = PAGE_SIZE
 
 
 class Informer(Generic[ObjectT]):
@@ -199,7 +200,8 @@ class Informer(Generic[ObjectT]):
         self._ahead.clear()
         listed: dict[ObjectKey, ObjectT | Unparsable] = {}
         version = ""
-        async for page in self._client.pages(self.watch.model, self.watch.selection):
+        watch = self.watch
+        async for page in self._client.pages(watch.model, watch.selection, size=watch.page_size):
             listed.update((item.key, item) for item in page.items if self._kept(item.key))
             version = page.resource_version
 

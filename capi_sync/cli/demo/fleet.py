@@ -13,7 +13,7 @@ from typing import Any
 
 from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
 from capi_sync.api.policy_crd import policy_crd
-from capi_sync.api.stand_ins import cluster_api_crds
+from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds
 from capi_sync.controllers.settings import ENV_PREFIX
 from envtest import Environment
 
@@ -87,6 +87,7 @@ def _populate(fleet: Fleet) -> None:
     for name in (NAMESPACE, "capi-sync-system"):
         management.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     for cluster, plane in fleet.workloads.items():
+        plane.install_crds(*nfd_crds())
         fleet.add("Cluster", cluster, {"region": cluster}, spec={"paused": False})
         kubeconfig = base64.b64encode(plane.kubeconfig.read_bytes()).decode()
         fleet.add("Secret", f"{cluster}-kubeconfig", api_version="v1", data={"value": kubeconfig})

@@ -55,7 +55,9 @@ def show(*, keep: bool) -> None:
 def _running_manager(fleet: Fleet, log: Path) -> Iterator[Future[None]]:
     """Run the manager in a thread, so that it cannot outlive the demo."""
     # Built without validation, which would read the user's CAPI_SYNC_* variables.
-    settings = Settings.model_construct(metrics_bind_address=None, health_probe_bind_address=None)
+    settings = Settings.model_construct(
+        metrics_bind_address=None, health_probe_bind_address=None, features=True
+    )
     done = threading.Event()
 
     async def run() -> None:

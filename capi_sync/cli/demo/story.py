@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from capi_sync.api import nfd
 from capi_sync.cli.demo.fleet import NAMESPACE, POOL, Fleet
 from envtest import wait_for
 
 TIER = "node-restriction.kubernetes.io/tier"
 ZONE = "example.com/zone"
+NVIDIA = "feature.node.kubernetes.io/nvidia-gpus"
 OWNER = "node.cluster.x-k8s.io/owner"
 
 Labels = Mapping[str, str | None]
@@ -64,6 +66,27 @@ def _plan_and_apply(pool: str, reason: str) -> Callable[[Fleet], str]:
     return act
 
 
+def _publish_hardware(fleet: Fleet) -> None:
+    api, namespace = fleet.workloads["eu"].api, "node-feature-discovery"
+
+    def add(kind: str, spec: dict[str, Any], **metadata: Any) -> None:
+        api_version = nfd.NodeFeature.resource.api_version()
+        api.create({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
+
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    for node, vendors in (("eu-gpu-1", ["10de", "10de"]), ("eu-gpu-2", ["1002"])):
+        devices = {"elements": [{"attributes": {"vendor": vendor}} for vendor in vendors]}
+        spec = {"features": {"instances": {"pci.device": devices}}}
+        add("NodeFeature", spec, name=node, namespace=namespace, labels={nfd.NODE_NAME_LABEL: node})
+    vendor = {"vendor": {"op": "In", "value": ["10de"]}}
+    rule = {
+        "name": "count",
+        "labelsTemplate": "nvidia-gpus={{ len .pci.device }}",
+        "matchFeatures": [{"feature": "pci.device", "matchExpressions": vendor}],
+    }
+    add("NodeFeatureRule", {"rules": [rule]}, name="nvidia")
+
+
 STEPS = (
     Step(
         "Labels arrive",
@@ -94,6 +117,12 @@ STEPS = (
         "Someone labels us-web-1 in a managed domain. Then its Machine drops the pool label.",
         _share_a_node,
         {"us-web-1": {POOL: None, OWNER: "alice"}},
+    ),
+    Step(
+        "Hardware becomes a label",
+        "NFD's agent reports each GPU Node's devices, and a NodeFeatureRule counts NVIDIA's.",
+        _publish_hardware,
+        {"eu-gpu-1": {NVIDIA: "2"}},
     ),
     Step(
         "A policy sets any key",

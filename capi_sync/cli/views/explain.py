@@ -42,6 +42,13 @@ def print_explanation(out: Console, explanation: Explanation) -> None:
             policies.add_row(text(policy.policy), policy.mode, matches, text(policy.reason))
         out.print()
         out.print(policies)
+    if explanation.rules:
+        rules = table("Feature rule", "Matches", "Why")
+        for rule in explanation.rules:
+            matches = text("yes", "green") if rule.matches else text("no", "dim")
+            rules.add_row(text(rule.rule), matches, text(rule.reason))
+        out.print()
+        out.print(rules)
 
 
 def _notes(key: ExplainedKey) -> Text:

@@ -1,7 +1,7 @@
 """Everything that is decided about one Node, for the manager and the commands alike."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
@@ -9,10 +9,12 @@ from capi_sync.api.meta import Object
 from capi_sync.controllers.nodes.inventory import Inventory, Undecidable
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.disruption import disruptors, disrupts
+from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.node_plan import NO_HISTORY, History, NodePlan, Planner
 from capi_sync.planning.policies import Policy
 from capi_sync.planning.problems import Problem, problems_of
+from capi_sync.planning.source import Keep
 from capi_sync.planning.standing import Progress, Standing, standings
 from capi_sync.runtime.store import Store
 
@@ -37,9 +39,12 @@ def assess(
     nodes: Store[Node],
     history: History = NO_HISTORY,
     is_new: Callable[[Ledger, Policy], bool] = lambda _ledger, _policy: False,
+    features: FeatureView | Keep | None = None,
 ) -> Assessment:
     found = inventory.context(cluster, node, nodes)
     context = found if isinstance(found, NodeContext) else NodeContext(cluster, node)
+    if features is not None:
+        context = replace(context, features=features)
     ledger = read_ledger(node)
     plan = planner.plan(context, ledger, history)
     # A Node stays new while it waits for its Machine, but Pods may rely on the keys that it has.
@@ -64,7 +69,8 @@ def assess(
     involved = obstacle.involved if obstacle and obstacle.involved else [context.owner or cluster]
     paused_by = context.paused_by()
     if obstacle is None and paused_by is None:
-        return Assessment(plan, by_policy, limited, problems_of(plan.decision), involved, None)
+        problems = (plan.features.problems if plan.features else []) + problems_of(plan.decision)
+        return Assessment(plan, by_policy, limited, problems, involved, None)
 
     problems = []
     if paused_by is not None:

@@ -7,6 +7,7 @@ from functools import partial
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.features.fleet import Followers
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.contention import Contention
@@ -20,6 +21,7 @@ from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import ApiError
 from capi_sync.planning.disruption import causes, disrupts, holding
+from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.node_plan import History, NodePlan, Planner
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
@@ -40,11 +42,15 @@ class NodeReconciler:
     reporter: Reporter
     metrics: NodeMetrics
     dry_run: bool
+    followers: Followers | None = None
     _contention: dict[NodeKey, Contention] = field(default_factory=dict)
     _refusals: dict[NodeKey, int] = field(default_factory=dict)
     """The HTTP status of each Node's last write, if it was refused."""
 
     async def reconcile(self, key: NodeKey) -> Requeue | None:
+        follower = self.followers.get(key.cluster) if self.followers else None
+        if follower and follower.starting and not self._behind_gate(key):
+            return None  # Every Node is enqueued again within moments.
         self.tally.taken(key)
         cluster, cache = self.clusters.get(key.cluster), self.clusters.connected(key.cluster)
         nodes = self.clusters.nodes(key.cluster)
@@ -59,8 +65,10 @@ class NodeReconciler:
         contested = contention.contested(_now()) if contention else {}
         history = History(contested, partial(self.arrivals.joined_after, key))
         is_new = partial(self.arrivals.is_new, key, node)
+        now = _now()
+        features = follower.view(key.name, now) if follower else None
         assessment = assess(
-            self.planner, self.inventory, cluster, node, nodes.store, history, is_new
+            self.planner, self.inventory, cluster, node, nodes.store, history, is_new, features
         )
         if assessment.blocked:
             self._refusals.pop(key, None)
@@ -82,8 +90,16 @@ class NodeReconciler:
             raise
         finally:
             self.metrics.record(key, assessment, written=complete)
-            self.reporter.problems(key, node, problems, assessment.involved, cache.events)
-        return Requeue(min(contested.values())) if contested else None
+            report = follower.report if follower else None
+            self.reporter.problems(key, node, problems, assessment.involved, cache.events, report)
+        waits = list(contested.values())
+        if follower and (deadline := follower.next_deadline(key.name, now)) is not None:
+            waits.append(deadline - now)
+        return Requeue(min(waits)) if waits else None
+
+    def _behind_gate(self, key: NodeKey) -> bool:
+        node = self.clusters.node_store(key.cluster).get(ObjectKey("", key.name))
+        return node is not None and value_on(node, GATE) is not None
 
     def forget_cluster(self, cluster: ObjectKey) -> None:
         self.reporter.forget_cluster(cluster)
@@ -130,7 +146,7 @@ class NodeReconciler:
         changes = [change for change in plan.decision.changes if change.key in request.values]
         self.reporter.changed(key, changes)
         for change in changes:
-            if change.repair and change.new is not None:
+            if change.may_be_fight and change.new is not None:
                 contention = self._contention.setdefault(key, Contention())
                 contention.repaired(change.key, change.new, _now())
             for name in causes(plan, change).intersection(allowed) if disrupts(change) else ():

@@ -1,6 +1,6 @@
 """Logging each change, and telling people of each problem once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import structlog
 
@@ -9,6 +9,7 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.served import NodeKey
 from capi_sync.planning.decision import Outcome
+from capi_sync.planning.features.names import is_feature
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.source import is_policy
 from capi_sync.runtime.events import EventRecorder
@@ -51,6 +52,7 @@ class Reporter:
         problems: Sequence[Problem],
         involved: Sequence[Object],
         workload: EventRecorder,
+        on_feature: Callable[[str, Problem], None] | None = None,
     ) -> None:
         """Report those of a Node's current problems that are new."""
         reported = self._reported.setdefault(key.cluster, {})
@@ -69,6 +71,9 @@ class Reporter:
                 **({"source": problem.source} if problem.source else {}),
             )
             if routine:
+                continue
+            if on_feature and is_feature(problem.source):
+                on_feature(key.name, problem)
                 continue
             source = self._inventory.source(problem.source)
             # A policy's status names its problems, and its Events are its transitions.

@@ -17,7 +17,7 @@ from capi_sync.planning.ledger import may_name, read_ledger
 from capi_sync.planning.node_plan import selectable_labels
 from capi_sync.planning.policies import Policy
 from capi_sync.runtime.informer import Change
-from capi_sync.runtime.queue import BACKGROUND, WorkQueue
+from capi_sync.runtime.queue import BACKGROUND, FRESH, WorkQueue
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
@@ -38,6 +38,9 @@ class Triggers:
         self.tally.queued(key)
         self.metrics.queued(key)
         self.queue.add(key, priority=priority)
+
+    def features_changed(self, key: NodeKey, bulk: bool) -> None:
+        self.enqueue(key, BULK if bulk else FRESH)
 
     def connection_changed(self, cluster: ObjectKey) -> None:
         nodes = list(self.clusters.node_store(cluster))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from capi_sync.api.core import Node, NodeOwnership
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Conflict, Invalid, NotFound, ServerError
-from capi_sync.planning.bodies import Json, apply_body, patch_operations
+from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.requests import Apply, Patch
 
@@ -53,12 +53,17 @@ async def _apply(client: Client, node: Node, request: Apply) -> Node:
 
 
 async def _patch(client: Client, node: Node, request: Patch) -> Node:
+    # The reply goes into the cache, so it is read with the cache's own model.
+    model = type(node)
+    if request.status:
+        patch = status_patch(node, request)
+        return await client.patch(model, node.key, patch, manager=MANAGER, subresource="status")
     managed_fields: tuple[Json, ...] = ()
     if request.disown:
         live = await client.get(NodeOwnership, node.key, metadata_only=True)
         managed_fields = live.metadata.managed_fields
     operations = patch_operations(node, request, managed_fields)
-    return await client.patch(Node, node.key, operations, manager=request.manager)
+    return await client.patch(model, node.key, operations, manager=request.manager)
 
 
 async def _moved_on(client: Client, node: Node) -> bool:

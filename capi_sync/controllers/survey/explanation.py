@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from capi_sync.api.core import Node
+from capi_sync.controllers.survey.features import ExplainedRule, explained_rules
 from capi_sync.controllers.survey.fleet import Workload
 from capi_sync.controllers.survey.records import drift, wanted_value
 from capi_sync.planning.decision import Outcome
@@ -12,7 +13,7 @@ from capi_sync.planning.ledger import ANNOTATIONS
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.source import State, source_name
 
-_ORDER = ("label", "taint", "annotation")
+_ORDER = ("label", "taint", "annotation", "resource")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Explanation:
     blocked: str | None
     keys: list[ExplainedKey]
     policies: list[ExplainedPolicy]
+    rules: list[ExplainedRule]
 
 
 def explain(workload: Workload, node: Node) -> Explanation:
@@ -74,20 +76,25 @@ def explain(workload: Workload, node: Node) -> Explanation:
         ExplainedPolicy(str(key), "", False, f"it cannot be parsed: {item.reason}")
         for key, item in fleet.policies.quarantined.items()
     ]
+    rules = explained_rules(plan)
+    matched = {each.rule: each.reason for each in rules if each.matches}
     return Explanation(
         str(workload.cluster.key),
         node.metadata.name,
         [source_name(owner) for owner in (plan.context.machine, plan.context.group) if owner],
         assessment.blocked,
         [
-            _key(plan, key, decided.get(key))
+            _key(plan, key, decided.get(key), matched)
             for key in sorted(keys, key=lambda key: (_ORDER.index(key.type), key.name))
         ],
         sorted(policies, key=lambda policy: not policy.matches),
+        rules,
     )
 
 
-def _key(plan: NodePlan, key: Key, outcome: Outcome | None) -> ExplainedKey:
+def _key(
+    plan: NodePlan, key: Key, outcome: Outcome | None, matched: dict[str, str]
+) -> ExplainedKey:
     node = plan.context.node
     value = value_on(node, key)
     managers = [] if value is None else sorted({owner.manager for owner in owners_of(node, key)})
@@ -102,4 +109,6 @@ def _key(plan: NodePlan, key: Key, outcome: Outcome | None) -> ExplainedKey:
         state = "pending"
     losers = tuple(Loser(*loser) for loser in outcome.losers)
     wanted = wanted_value(plan, outcome)
+    if wanted is not None and not reason:
+        reason = matched.get(outcome.source, "")
     return ExplainedKey(*key, value, state, managers, outcome.source, wanted, reason, losers)

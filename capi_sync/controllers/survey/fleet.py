@@ -7,9 +7,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
-from capi_sync.api.core import Namespace, Node
+from capi_sync.api.core import Namespace, Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey, ObjectT
+from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.controllers.features.reading import read_features
+from capi_sync.controllers.features.state import ClusterFeatures
 from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.served import KUBE_SYSTEM
@@ -19,6 +22,7 @@ from capi_sync.kube.client import EVERYTHING, Client, Selection
 from capi_sync.kube.cluster_secret import read_cluster_kubeconfig
 from capi_sync.kube.errors import KubeError, NotServed
 from capi_sync.planning.context import local_cluster
+from capi_sync.planning.features.filtering import KeyFilter
 from capi_sync.planning.node_plan import Planner
 from capi_sync.runtime.failures import root_cause
 from capi_sync.runtime.store import Store
@@ -57,9 +61,12 @@ class Workload:
     cluster: Cluster
     client: Client
     nodes: Store[Node]
+    features: ClusterFeatures | None
 
     def assess(self, node: Node) -> Assessment:
-        return assess(self.fleet.planner, self.fleet.inventory, self.cluster, node, self.nodes)
+        planner, inventory = self.fleet.planner, self.fleet.inventory
+        features = self.features.view(node.metadata.name) if self.features else None
+        return assess(planner, inventory, self.cluster, node, self.nodes, features=features)
 
     def __iter__(self) -> Iterator[tuple[str, Assessment]]:
         for node in sorted(self.nodes, key=lambda node: node.metadata.name):
@@ -75,6 +82,8 @@ class Fleet:
     uninstalling: frozenset[ObjectKey]
     """The policies that go only because their CRD or namespace does."""
     progress: Progress
+    proposed_rules: tuple[NodeFeatureRule, ...] = ()
+    """These take the place of the rules of the same name, in every cluster."""
 
     @classmethod
     async def read(cls, client: Client, settings: Settings, progress: Progress) -> "Fleet":
@@ -136,7 +145,13 @@ class Fleet:
         slots, done, total = asyncio.Semaphore(CLUSTERS_AT_ONCE), 0, len(remote) + with_local
 
         async def act(cluster: Cluster, client: Client) -> None:
-            await action(Workload(self, cluster, client, await read_store(client, Node)))
+            features = None
+            if self.settings.features:
+                keys = KeyFilter(self.settings, self.settings.allow_keys)
+                features = await read_features(client, keys, self.proposed_rules)
+            # With features off too, or `prune` would leave extended resources behind.
+            nodes: Store[Node] = await read_store(client, NodeWithCapacity)
+            await action(Workload(self, cluster, client, nodes, features))
 
         async def connect(cluster: Cluster) -> None:
             config = await read_cluster_kubeconfig(

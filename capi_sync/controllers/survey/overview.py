@@ -8,6 +8,7 @@ from typing import NamedTuple
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.controllers.nodes.assessment import Assessment
+from capi_sync.controllers.survey.features import cluster_problems
 from capi_sync.controllers.survey.fleet import Fleet, Workload
 from capi_sync.controllers.survey.records import drift
 from capi_sync.controllers.survey.shards import running_shards
@@ -73,6 +74,8 @@ async def overview(fleet: Fleet) -> Overview:
             result.problems += _problems(str(cluster), node, assessment)
             for name, standing in assessment.standings.items():
                 standings[name][node] = standing
+        for problem in cluster_problems(workload.features):
+            result.problems.append(NodeProblem(str(cluster), "", *problem))
         for name, by_node in standings.items():
             reports[name].append(ClusterReport(cluster, by_node))
         state.message = "paused" if workload.cluster.paused else ""

@@ -9,7 +9,9 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import Rollout
 from capi_sync.api.policy_status import PolicyStatus
+from capi_sync.controllers.features.state import UNREADABLE
 from capi_sync.controllers.survey.daemon_sets import daemon_set_warnings
+from capi_sync.controllers.survey.features import cluster_problems
 from capi_sync.controllers.survey.fleet import Fleet, Unreached, Workload
 from capi_sync.controllers.survey.records import Change, Conflict, conflicts_of, some
 from capi_sync.planning.decision import Decision
@@ -19,7 +21,7 @@ from capi_sync.planning.source import split_source_name
 from capi_sync.planning.standing import Progress
 from capi_sync.planning.summary import count
 
-_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged")
+_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RuleFailed")
 
 
 class Held(NamedTuple):
@@ -42,6 +44,8 @@ class Preview:
     warnings: list[str] = field(default_factory=list)
     limited: defaultdict[str, list[Change]] = field(default_factory=lambda: defaultdict(list))
     """By policy, its changes to the Nodes that count against its limits."""
+    blind: bool = False
+    """Some cluster's features could not be read."""
 
 
 async def preview(
@@ -88,6 +92,9 @@ async def preview(
                     Held(str(split_source_name(name)[1]), str(cluster), nodes, limit)
                 )
         result.warnings.extend(await daemon_set_warnings(workload, changing))
+        for problem in cluster_problems(workload.features):
+            result.warnings.append(f"{cluster}: {problem.message}")
+            result.blind |= problem.reason == UNREADABLE
         result.clusters += 1
 
     result.unreachable = await fleet.visit(visit, clusters)

@@ -20,6 +20,7 @@ from capi_sync.kube.errors import ApiError, NotFound
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.hints import LEDGER, hint_changes
 from capi_sync.planning.keys import Key
+from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
 from capi_sync.planning.source import source_name
@@ -95,6 +96,8 @@ class Pruner:
 
     async def _visit(self, workload: Workload) -> None:
         cluster, result = workload.cluster.key, self._result
+        if self.stale and workload.features and (obstacle := workload.features.obstacle):
+            result.skipped.append(Skipped(f"the feature keys of {cluster}", obstacle.message))
         blocked: defaultdict[str, list[str]] = defaultdict(list)
         done: list[Decision] = []
         nodes = iter(sorted(workload.nodes, key=lambda node: node.metadata.name))
@@ -132,7 +135,7 @@ class Pruner:
                 exists = self._exists_anywhere if plan.context.local else self._exists
                 decision = prune_stale(plan, exists, keep_keys=self.keep_keys)
             else:
-                decision = prune_all(node, ledger, keep_keys=self.keep_keys)
+                decision = prune_all(node, read_ledger(node), keep_keys=self.keep_keys)
             if not requests_for(decision):
                 return None
             # The sources of a Node that cannot be decided are unknown, not gone.
@@ -148,7 +151,7 @@ class Pruner:
                 return decision
             except StaleNode:
                 try:
-                    node = await workload.client.get(Node, node.key)
+                    node = await workload.client.get(type(node), node.key)
                 except NotFound:
                     return None
                 workload.nodes.put(node)

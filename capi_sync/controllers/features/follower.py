@@ -1,0 +1,256 @@
+"""Follows one connected cluster's features.
+
+Its informers are not among the cluster's own, so that the other sources never wait for them.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import structlog
+
+from capi_sync.api.core import Node
+from capi_sync.api.meta import Resource
+from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
+from capi_sync.controllers.features.grace import Grace
+from capi_sync.controllers.features.probes import NO_RULE_CRD, doubt_about_rules, sign_of_master
+from capi_sync.controllers.features.state import (
+    PAGE_SIZE,
+    ClusterFeatures,
+    master_running,
+    rule_set,
+    unreadable,
+)
+from capi_sync.kube.decoding import Unparsable
+from capi_sync.kube.errors import Forbidden, KubeError
+from capi_sync.planning.features.filtering import KeyFilter
+from capi_sync.planning.features.names import is_feature
+from capi_sync.planning.features.rules import RuleSet
+from capi_sync.planning.features.sources import FeatureView
+from capi_sync.planning.features.takeover import tracking_on
+from capi_sync.planning.ledger import read_ledger
+from capi_sync.planning.problems import Problem
+from capi_sync.planning.source import Keep, source_name
+from capi_sync.runtime.backoff import Backoff, wait_at_most
+from capi_sync.runtime.cache import ClusterCache
+from capi_sync.runtime.failures import being_cancelled, root_cause
+from capi_sync.runtime.informer import Change, Informer, Watch
+
+PATIENCE = 3.0
+"""Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
+TICK = 2.0
+"""An informer does not announce that it fails, or that its CRD came or went."""
+MASTER_CHECK = 60.0
+MASTER_RECHECK = 5.0
+MASTER_QUIET = 600.0
+"""Seconds for which a write by nfd-master counts as a sign that it runs."""
+
+
+class Follower:
+    def __init__(
+        self,
+        cache: ClusterCache,
+        cluster: str,
+        keys: KeyFilter,
+        enqueue: Callable[[str | None], None],
+        on_obstacle: Callable[[Problem], None],
+    ) -> None:
+        """`enqueue` takes a Node's name, or None for all."""
+        self.cache = cache
+        self.starting = True
+        self._enqueue, self._on_obstacle = enqueue, on_obstacle
+        self._log = structlog.get_logger().bind(cluster=cluster)
+        watch = Watch(NodeFeature, optional=True, page_size=PAGE_SIZE)
+        self._objects = Informer(cache.client, watch, cluster=cluster)
+        self._rules = Informer(cache.client, Watch(NodeFeatureRule, optional=True), cluster=cluster)
+        self._informers: tuple[Informer[Any], ...] = (self._objects, self._rules)
+        self.features = ClusterFeatures(keys, self._objects.store)
+        self._grace = Grace(keys.settings.feature_grace)
+        self._wake = asyncio.Event()
+        self._rules_changed = True
+        self._rules_served = True
+        self._deserted = True
+        self._down = False
+        self._sign: str | None = None
+        self._next_master_check = -math.inf
+        self._master_wrote = -math.inf, ""
+        self._reported: dict[str, set[str]] = {}
+        """By source, the problems that have an Event."""
+
+        self._objects.subscribe(self._object_changed)
+        self._rules.subscribe(self._rule_changed)
+        self._rules.on_unparsable(self._rule_changed)
+        for informer in self._informers:
+            informer.on_unparsable(partial(self._unparsable, informer.watch.model.resource))
+
+    def view(self, node: str, now: float) -> FeatureView | Keep:
+        self.features.served = self._objects.served
+
+        def expired(source: str) -> bool:
+            # A watch that is down may be hiding the object's return.
+            return self._objects.failure is None and self._grace.expired(node, source, now)
+
+        return self.features.view(node, expired)
+
+    def next_deadline(self, node: str, after: float) -> float | None:
+        return self._grace.next_deadline(node, after)
+
+    def node_changed(self, change: Change[Node]) -> None:
+        old, new = change.old, change.new
+        if new is None:
+            self._grace.forget(change.versions[0].metadata.name)
+        elif (
+            old is not None
+            and tracking_on(new).items() - tracking_on(old).items()
+            and any(map(is_feature, read_ledger(old).sources))
+        ):
+            self._master_wrote = _now(), f"it wrote to Node {new.metadata.name}"
+            # At once, or this very change would be answered with another takeover.
+            self._set_obstacle(self.features.obstacle or master_running(self._master_wrote[1]))
+
+    def report(self, node: str, problem: Problem) -> None:
+        """A broken rule is broken on every Node, and gets one Event."""
+        obj = self.features.source(problem.source)
+        reported = self._reported.setdefault(source_name(obj), set()) if obj else set()
+        if obj is not None and problem.message not in reported and len(reported) < 10:
+            reported.add(problem.message)
+            self.cache.events.warning(obj, problem.reason, f"Node {node}: {problem.message}")
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers:
+                tasks.create_task(self._follow(informer))
+                tasks.create_task(self._wake_when_synced(informer))
+            tasks.create_task(self._lose_patience())
+            while True:
+                self._wake.clear()
+                await self._refresh()
+                await wait_at_most(self._wake, TICK)
+        raise AssertionError("unreachable")
+
+    async def _follow(self, informer: Informer[Any]) -> NoReturn:
+        backoff = Backoff()
+        while True:
+            try:
+                await informer.run()
+            except Exception as error:
+                if being_cancelled():
+                    raise asyncio.CancelledError from None
+                if not isinstance(cause := root_cause(error), KubeError):
+                    raise
+                informer.failure = cause
+                self._wake.set()
+            await asyncio.sleep(backoff.next())
+
+    async def _wake_when_synced(self, informer: Informer[Any]) -> None:
+        await informer.synced.wait()
+        self._wake.set()
+
+    async def _lose_patience(self) -> None:
+        await asyncio.sleep(PATIENCE)
+        self._started()
+
+    def _started(self) -> None:
+        if self.starting:
+            self.starting = False
+            self._enqueue(None)
+
+    async def _refresh(self) -> None:
+        features = self.features
+        was_down, self._down = self._down, self._objects.failure is not None
+        if was_down and not self._down and features.rules is not None:
+            self._enqueue(None)  # No grace could end meanwhile.
+        for informer in self._informers:
+            # A watch that is refused never catches up. Any other keeps its last complete list.
+            if isinstance(informer.failure, Forbidden) or not informer.synced.is_set():
+                if failure := next(
+                    (each.failure for each in self._informers if each.failure), None
+                ):
+                    self._set_obstacle(unreadable(failure))
+                    self._started()
+                return
+        try:
+            if self._objects.served:
+                await self._look_for_master()
+            rules = await self._read_rules()
+        except KubeError as error:
+            self._set_obstacle(unreadable(error))
+            self._started()
+            return
+        wrote_at, wrote = self._master_wrote
+        sign = self._sign or (wrote if _now() - wrote_at < MASTER_QUIET else None)
+        self._set_obstacle(master_running(sign) if sign else None)
+        if rules is not None:
+            if features.rules is None:
+                self._deserted = features.deserted
+                self._log.info("features listed", nodeFeatures=len(features.objects))
+            features.rules = rules
+            self._enqueue(None)
+        self._started()
+
+    async def _look_for_master(self) -> None:
+        if _now() >= self._next_master_check:
+            namespace = self.features.keys.settings.feature_namespace[0]
+            self._sign = await sign_of_master(self.cache.client, namespace)
+            self._next_master_check = _now() + (MASTER_RECHECK if self._sign else MASTER_CHECK)
+
+    async def _read_rules(self) -> RuleSet | None:
+        """Return the rules if they have changed."""
+        known, served = self.features.rules, self._rules.served
+        # A doubt about a CRD that is served can end without any change to a rule.
+        in_doubt = served and known is not None and known.doubt is not None
+        changed = self._rules_changed or served != self._rules_served
+        if not changed and not in_doubt:
+            return None
+        # The rules are taken before the CRD is read, so that its state covers each deletion.
+        rules = rule_set(self._rules.store, NO_RULE_CRD, known)
+        self._rules_changed, self._rules_served = False, served
+        try:
+            if served:
+                rules.doubt = await doubt_about_rules(self.cache.client)
+        except KubeError:
+            self._rules_changed = True
+            raise
+        return rules if changed or known is None or rules.doubt != known.doubt else None
+
+    def _set_obstacle(self, obstacle: Problem | None) -> None:
+        before, self.features.obstacle = self.features.obstacle, obstacle
+        if (before and before.reason) == (obstacle and obstacle.reason):
+            return
+        if obstacle is None:
+            self._log.info("features are acted on again")
+            self._grace.restart()
+            self._enqueue(None)
+        else:
+            self._log.warning(obstacle.message, reason=obstacle.reason)
+            self._on_obstacle(obstacle)
+
+    def _rule_changed(self, change: Change[NodeFeatureRule] | Unparsable) -> None:
+        if isinstance(change, Change):
+            self._reported.pop(source_name(change.versions[0]), None)
+        self._rules_changed = True
+        self._wake.set()
+
+    def _object_changed(self, change: Change[NodeFeature]) -> None:
+        if self.features.rules is None or not self.features.trusts(change.versions[0]):
+            return
+        source = source_name(change.versions[0])
+        self._reported.pop(source, None)
+        for obj in change.versions:
+            self._grace.returned(obj.node_name, source)
+            self._enqueue(obj.node_name)
+        if self._deserted != (deserted := self.features.deserted):
+            # When the agents are back, the first to report must not expire all the others.
+            self._deserted = deserted
+            self._grace.restart()
+            self._enqueue(None)
+
+    def _unparsable(self, resource: Resource, item: Unparsable) -> None:
+        note = f"This object is ignored until it can be parsed: {item.reason}"
+        self.cache.events.record(resource, item.metadata, "Warning", "Unparsable", note)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -1,0 +1,39 @@
+"""The live reads that say whether features may be acted on."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from capi_sync.api.core import CustomResourceDefinition
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.nfd import NodeFeatureRule
+from capi_sync.api.nfd_master import MasterDeployment, MasterLease
+from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.errors import Forbidden, NotFound
+
+NO_RULE_CRD = "the NodeFeatureRule CRD is gone or going"
+
+
+async def doubt_about_rules(client: Client) -> str | None:
+    """Return why an absent rule may not have been deleted. Deleting a CRD deletes its objects."""
+    key = ObjectKey("", str(NodeFeatureRule.resource))
+    try:
+        crd = await client.get(CustomResourceDefinition, key, metadata_only=True)
+    except NotFound:
+        return NO_RULE_CRD
+    except Forbidden:
+        return f"only a user who may get the CRD {key} can tell a deleted rule from an uninstall"
+    return NO_RULE_CRD if crd.metadata.deletion_timestamp else None
+
+
+async def sign_of_master(client: Client, namespace: str) -> str | None:
+    """Return what shows that nfd-master is running. What may not be read shows nothing."""
+    with suppress(Forbidden):
+        async for page in client.pages(MasterDeployment, Selection(namespace)):
+            for item in page.items:
+                if isinstance(item, MasterDeployment) and item.runs_master:
+                    return f"Deployment {item.key} has replicas"
+    with suppress(Forbidden, NotFound):
+        lease = await client.get(MasterLease, ObjectKey(namespace, MasterLease.NAME))
+        if lease.held_at(datetime.now(UTC)):
+            return f"Lease {lease.key} is held"
+    return None

@@ -1,0 +1,1 @@
+"""Source 5: keys from NodeFeatures and NodeFeatureRules."""
