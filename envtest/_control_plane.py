@@ -50,10 +50,10 @@ class ControlPlane:
         self._settings = settings
         self._authority = Authority()
         with contextlib.ExitStack() as cleanup:
-            self._supervisor = Supervisor(settings)
-            cleanup.callback(self._supervisor.stop)
-            self.directory = self._supervisor.directory
-            self.pids = self._supervisor.pids
+            self.supervisor = Supervisor(settings)
+            cleanup.callback(self.supervisor.stop)
+            self.directory = self.supervisor.directory
+            self.pids = self.supervisor.pids
 
             etcd_port, port = _free_ports(2)
             storage = cleanup.enter_context(contextlib.closing(Transport(etcd_port)))
@@ -77,7 +77,7 @@ class ControlPlane:
             self.discovery = Discovery(transport)
             self.api = Api(transport, self.discovery)
             self.crds = Crds(transport, self.discovery)
-            self.baseline = Baseline(Etcd(storage, prefix), self.crds)
+            self._baseline = Baseline(Etcd(storage, prefix), self.crds)
             self.audit = AuditLog(self.directory / "audit.log", transport) if audit else None
             if self.audit:
                 self.audit.clear()
@@ -101,14 +101,32 @@ class ControlPlane:
         self._wait_until_ready("kube-apiserver", self._transport, ["/readyz", *_BOOTSTRAP_OBJECTS])
 
     def stop_api_server(self) -> None:
-        self._supervisor.kill("kube-apiserver")
+        self.supervisor.kill("kube-apiserver")
         self._transport.disconnect()
+
+    def start_component(self, binary: Path, name: str, *flags: str) -> None:
+        if name not in self.pids:
+            common = f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false"
+            self._run(name, [str(binary), *common, *flags])
+
+    def wait_until_served(self, name: str, path: str) -> None:
+        self._wait_until_ready(name, self._transport, [path])
+
+    def keep_crds(self, names: list[str]) -> None:
+        self._baseline.keep_crds(names)
+
+    def reset(self) -> None:
+        for name in self.pids.keys() - {"etcd", "kube-apiserver"}:
+            self.supervisor.kill(name)
+        self._baseline.restore()
+        if self.audit:
+            self.audit.clear()
 
     def stop(self) -> None:
         self._cleanup.close()
 
     def _run(self, name: str, argv: list[str]) -> None:
-        self._supervisor.spawn(name, argv, child_environ())
+        self.supervisor.spawn(name, argv, child_environ())
 
     def _set_up_tls(self) -> ssl.SSLContext:
         """Write the server's keys, and return a context that speaks to it as the administrator."""
@@ -131,7 +149,7 @@ class ControlPlane:
         deadline = time.monotonic() + timeout
         while True:
             problem = _first_problem(transport, paths)
-            for server, status in self._supervisor.exited().items():
+            for server, status in self.supervisor.exited().items():
                 raise self._failure(server, f"exited with status {status}")
             if problem is None:
                 return
@@ -144,7 +162,7 @@ class ControlPlane:
             time.sleep(_POLL_PAUSE)
 
     def _failure(self, name: str, what: str) -> StartFailed:
-        lines = self._supervisor.log(name).strip().splitlines()
+        lines = self.supervisor.log(name).strip().splitlines()
         if len(lines) > 2 * _LOG_LINES:
             # A bad flag is reported before the usage text, and a crash after everything else.
             lines[_LOG_LINES:-_LOG_LINES] = ["..."]

@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-_BINARIES = {"etcd", "kube-apiserver", "kubectl"}
+_BINARIES = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"}
 
 
 async def _install(version: str, directory: Path) -> str:

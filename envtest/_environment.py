@@ -1,11 +1,12 @@
 """The public face of a control plane."""
 
 import atexit
+import copy
 import os
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -13,10 +14,12 @@ from envtest._api import Api
 from envtest._audit import AuditEvent
 from envtest._binaries import find_binary
 from envtest._control_plane import ControlPlane, StartFailed
-from envtest._errors import EnvtestError
+from envtest._errors import ApiError, EnvtestError
+from envtest._existing import ExistingCluster
 from envtest._flags import check_apiserver_flags, child_environ
 from envtest._manifests import Source, read_objects
 from envtest._settings import Settings
+from envtest._transport import Object
 from envtest._version import Version
 from envtest._webhooks import KINDS, localised, wait_for_admission
 
@@ -29,6 +32,7 @@ class Environment:
 
     `version` is like "1.34" or "1.34.3". `binary_directory` may hold the binaries. Each of
     `apiserver_flags` replaces the default flag of its name. Methods block, and are thread-safe.
+    `use_existing_cluster` defaults to the variable USE_EXISTING_CLUSTER.
     """
 
     def __init__(
@@ -38,7 +42,13 @@ class Environment:
         binary_directory: str | os.PathLike[str] | None = None,
         apiserver_flags: Sequence[str] = (),
         audit: bool = True,
+        use_existing_cluster: bool | None = None,
     ) -> None:
+        if use_existing_cluster is None:
+            use_existing_cluster = os.environ.get("USE_EXISTING_CLUSTER", "").lower() == "true"
+        self._existing = use_existing_cluster
+        self._installed: dict[str, Object] = {}
+        self._log_starts: dict[str, int] = {}
         check_apiserver_flags(apiserver_flags)
         self._requested: Version | None = None
         if version is not None:
@@ -49,7 +59,7 @@ class Environment:
         self._flags = tuple(apiserver_flags)
         self._audit = audit
         self._lock = threading.Lock()
-        self._running: ControlPlane | None = None
+        self._running: ControlPlane | ExistingCluster | None = None
 
     def __enter__(self) -> Self:
         return self.start()
@@ -62,6 +72,7 @@ class Environment:
         with self._lock:
             if self._running is None:
                 self._running = self._start()
+                self._installed, self._log_starts = {}, {}
                 atexit.register(self.stop)
         return self
 
@@ -101,14 +112,16 @@ class Environment:
         """Return a self-contained kubeconfig for a user, who has the rights RBAC grants."""
         if not name or isinstance(groups, str):
             raise EnvtestError('add_user needs a name and a list of groups: add_user("a", ["b"]).')
-        return self._plane.add_user(name, groups)
+        return self._own("add_user").add_user(name, groups)
 
     def install_crds(self, *sources: Source) -> None:
         """Create or update CRDs from dicts, files or directories, and wait until they are served.
 
         They survive `reset`.
         """
-        crds = read_objects(sources, ["CustomResourceDefinition"])
+        crds = [
+            crd for crd in read_objects(sources, ["CustomResourceDefinition"]) if not self._has(crd)
+        ]
         names = [crd["metadata"]["name"] for crd in crds]
         with self._lock:
             plane = self._plane
@@ -116,20 +129,25 @@ class Environment:
                 plane.crds.write(crd)
             for name in names:
                 plane.crds.wait_until_served(name)
-            plane.baseline.keep_crds(names)
+            plane.keep_crds(names)
+            for crd, name in zip(crds, names, strict=True):
+                self._installed[name] = {
+                    "given": copy.deepcopy(crd),
+                    "stored": _identity(plane.crds.get(name)),
+                }
             plane.discovery.forget()
 
     @property
     def webhook_cert_dir(self) -> Path:
         """Holds `tls.crt` and `tls.key` for a webhook server on loopback, and their `ca.crt`."""
-        return self._plane.webhook_cert_dir
+        return self._own("webhook_cert_dir").webhook_cert_dir
 
     def install_webhooks(self, *sources: Source, port: int, inject_ca: bool = True) -> None:
         """Apply webhook configurations, each webhook pointed at its own path on a loopback port.
 
         With `inject_ca`, they trust the certificate in `webhook_cert_dir`. `reset` removes them.
         """
-        plane = self._plane
+        plane = self._own("install_webhooks")
         authority = (plane.webhook_cert_dir / "ca.crt").read_bytes() if inject_ca else None
         for configuration in read_objects(sources, KINDS):
             plane.api.apply(localised(configuration, port, authority))
@@ -138,7 +156,7 @@ class Environment:
     @contextmanager
     def outage(self) -> Iterator[None]:
         """Stop the API server for the block. It comes back ready, on its port, with its data."""
-        plane = self._plane
+        plane = self._own("outage")
         plane.stop_api_server()
         try:
             yield
@@ -147,7 +165,7 @@ class Environment:
 
     def audit_log(self) -> list[AuditEvent]:
         """Return the requests made and completed since the start or the last reset."""
-        audit = self._plane.audit
+        audit = self._own("audit_log").audit
         if audit is None:
             raise EnvtestError("This Environment keeps no audit log. Create it with audit=True.")
         return audit.read()
@@ -156,19 +174,38 @@ class Environment:
         """Return to the state after `start`, keeping installed CRDs. Stop other writers first."""
         with self._lock:
             plane = self._plane
-            plane.baseline.restore()
+            plane.reset()
             plane.discovery.forget()
-            if plane.audit:
-                plane.audit.clear()
+            self._log_starts = {log.stem: log.stat().st_size for log in self._log_files()}
+
+    def logs(self) -> dict[str, str]:
+        """Return what each server has logged since the start or the last reset."""
+        return {
+            log.stem: log.read_bytes()[self._log_starts.get(log.stem, 0) :].decode(errors="replace")
+            for log in self._log_files()
+        }
+
+    def start_controller_manager(self) -> None:
+        """Run kube-controller-manager until the next `reset`. Install CRDs before this.
+
+        Owner references then cascade and namespaces finish deleting. No Node is marked unreachable.
+        """
+        plane, name = self._own("start_controller_manager"), "kube-controller-manager"
+        key = f"--service-account-private-key-file={plane.directory / 'service-account.key'}"
+        plane.start_component(self._binary(name), name, "--controllers=*,-nodelifecycle", key)
+        plane.wait_until_served(name, "/api/v1/namespaces/default/serviceaccounts/default")
+
+    def start_scheduler(self) -> None:
+        """Run kube-scheduler until the next `reset`."""
+        plane = self._own("start_scheduler")
+        plane.start_component(self._binary("kube-scheduler"), "kube-scheduler")
 
     def kubectl(
         self, *args: str | os.PathLike[str], input: str | None = None, check: bool = True
     ) -> subprocess.CompletedProcess[str]:
         """Run kubectl as the administrator, and capture its output."""
         plane = self._plane
-        # By minor version, since a supplied server's patch release may have no build to fetch.
-        minor = Version.parse(".".join(plane.version.split(".")[:2]))
-        binary = find_binary("kubectl", minor, self._binary_directory)
+        binary = self._binary("kubectl")
         own = {
             "KUBECONFIG": str(plane.kubeconfig),
             "KUBECACHEDIR": str(plane.directory / "kubectl-cache"),
@@ -177,7 +214,10 @@ class Environment:
         result = subprocess.run(
             [binary, *args],
             input=input or "",
-            env=child_environ() | own,
+            # An existing cluster's credential plugin may need the user's own variables.
+            env=os.environ | {"KUBECONFIG": own["KUBECONFIG"]}
+            if self._existing
+            else child_environ() | own,
             capture_output=True,
             encoding="utf-8",
         )
@@ -190,16 +230,43 @@ class Environment:
         return result
 
     @property
-    def _plane(self) -> ControlPlane:
+    def _plane(self) -> ControlPlane | ExistingCluster:
         running = self._running
         if running is None:
             raise EnvtestError("The Environment is not running. Call start(), or use `with`.")
         return running
 
-    def _start(self) -> ControlPlane:
+    def _own(self, what: str) -> ControlPlane:
+        if not isinstance(plane := self._plane, ControlPlane):
+            raise EnvtestError(
+                f"{what} needs a control plane of its own. Unset USE_EXISTING_CLUSTER."
+            )
+        return plane
+
+    def _binary(self, name: str) -> Path:
+        # By minor version, since a supplied server's patch release may have no build to fetch.
+        minor = None if self._existing else Version.parse(".".join(self.version.split(".")[:2]))
+        return find_binary(name, minor, self._binary_directory)
+
+    def _has(self, crd: Object) -> bool:
+        """Whether it was installed just so, and is unchanged. Tests may then install it freely."""
+        name = crd["metadata"]["name"]
+        if (known := self._installed.get(name)) is None or known["given"] != crd:
+            return False
+        with suppress(ApiError):
+            return bool(known["stored"] == _identity(self._plane.crds.get(name)))
+        return False
+
+    def _log_files(self) -> list[Path]:
+        logs = self._running.directory.glob("*.log") if self._running else ()
+        return sorted(log for log in logs if log.stem != "audit")
+
+    def _start(self) -> ControlPlane | ExistingCluster:
         if os.name != "posix":
             raise EnvtestError("envtest runs on Linux and macOS. On Windows, use WSL.")
         settings = Settings.from_environ()
+        if self._existing:
+            return ExistingCluster(self._binary("kubectl"), settings)
         apiserver = find_binary("kube-apiserver", self._requested, self._binary_directory)
         etcd = find_binary("etcd", self._requested, self._binary_directory)
         for _ in range(_START_ATTEMPTS):
@@ -208,3 +275,7 @@ class Environment:
             except StartFailed as error:
                 failure = str(error)
         raise EnvtestError(f"The control plane did not start in {_START_ATTEMPTS} tries: {failure}")
+
+
+def _identity(crd: Object) -> tuple[str, int]:
+    return crd["metadata"]["uid"], crd["metadata"]["generation"]

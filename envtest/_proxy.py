@@ -109,9 +109,9 @@ class Proxy:
 
         return self._add(abort, verb, resource, match)
 
-    def stall_watches(self, resource: str = "") -> Fault:
+    def stall_watches(self, resource: str = "", *, when: Test | None = None) -> Fault:
         """Keep watches open but silent. What they missed is delivered when this is lifted."""
-        fault = Fault(self._loop, lambda stall, _: stall._wait(), "watch", resource)
+        fault = Fault(self._loop, lambda stall, _: stall._wait(), "watch", resource, "", when)
         self._stalls = [*(each for each in self._stalls if each._active), fault]
         return fault
 

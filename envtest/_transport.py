@@ -2,10 +2,12 @@
 
 import http.client
 import json
+import socket
 import ssl
 import threading
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from envtest._errors import ApiError, EnvtestError
@@ -20,10 +22,22 @@ _TIMEOUT = 70.0
 _LONGEST_IDLE = 30.0
 
 
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: Path) -> None:
+        super().__init__("localhost", timeout=_TIMEOUT)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(str(self._path))
+
+
 class Transport:
     """Thread-safe: each request in flight has a connection to itself."""
 
-    def __init__(self, port: int, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(self, port: int | Path, tls: ssl.SSLContext | None = None) -> None:
+        """`port` may be the path of a Unix socket."""
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
         self._port = port
         self._tls = tls
@@ -64,12 +78,19 @@ class Transport:
                 raise EnvtestError(f"{method} {self.url}{path} got no answer: {error}") from error
             raise
         self._give_back(connection)
-        return decode(response, content, f"{method} {path}")
+        answer = decode(response, content, f"{method} {path}")
+        self._answered(method, path, response.status, answer)
+        return answer
+
+    def _answered(self, method: str, path: str, status: int, body: Any) -> None:
+        """For a subclass that keeps a record."""
 
     def connection(self) -> http.client.HTTPConnection:
         """Return a new connection, which the caller closes."""
         if self.closed:
             raise EnvtestError("The control plane has stopped. Use it between start() and stop().")
+        if isinstance(self._port, Path):
+            return _UnixConnection(self._port)
         if self._tls:
             return http.client.HTTPSConnection(
                 "127.0.0.1", self._port, timeout=_TIMEOUT, context=self._tls

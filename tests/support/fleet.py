@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from envtest import ApiError, wait_for
@@ -62,6 +63,10 @@ class Fleet:
 
     def delete(self, kind, name):
         self.management.api.delete(kind, name, self.namespace)
+
+    def each(self, add, names):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(add, names))
 
     def provider_id(self, name):
         return f"example://{self.name}/{name}"

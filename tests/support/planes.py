@@ -23,7 +23,7 @@ class Planes:
 
     def get(self, name, *, version=None, crds=()):
         if name not in self._running:
-            self._running[name] = environment = Environment(version)
+            self._running[name] = environment = Environment(version, use_existing_cluster=False)
             environment.start()
             if crds:
                 environment.install_crds(*crds)

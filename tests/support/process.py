@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import urllib.error
 import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -37,6 +38,14 @@ def capi_sync(*args, input="", env=None, timeout=120):
 def http_get(url):
     with _DIRECT.open(url, timeout=10) as response:
         return response.read().decode()
+
+
+def http_status(url):
+    try:
+        return 200, http_get(url)
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
 
 
 class ManagerProcess:
