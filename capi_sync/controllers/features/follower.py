@@ -42,6 +42,7 @@ PATIENCE = 3.0
 """Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
 TICK = 2.0
 """An informer does not announce that it fails, or that its CRD came or went."""
+PERMISSION_CHECK = 30.0
 MASTER_CHECK = 60.0
 MASTER_RECHECK = 5.0
 MASTER_QUIET = 600.0
@@ -75,6 +76,7 @@ class Follower:
         self._down = False
         self._sign: str | None = None
         self._next_master_check = -math.inf
+        self._next_doubt_check = -math.inf
         self._master_wrote = -math.inf, ""
         self._reported: dict[str, set[str]] = {}
         """By source, the problems that have an Event."""
@@ -86,7 +88,7 @@ class Follower:
             informer.on_unparsable(partial(self._unparsable, informer.watch.model.resource))
 
     def view(self, node: str, now: float) -> FeatureView | Keep:
-        self.features.served = self._objects.served
+        self.features.served &= self._objects.served
 
         def expired(source: str) -> bool:
             # A watch that is down may be hiding the object's return.
@@ -172,8 +174,9 @@ class Follower:
                     self._started()
                 return
         try:
-            if self._objects.served:
-                await self._look_for_master()
+            # A CRD that has just appeared is acted on only after a look for its nfd-master.
+            if served := self._objects.served:
+                await self._look_for_master(at_once=not features.served)
             rules = await self._read_rules()
         except KubeError as error:
             self._set_obstacle(unreadable(error))
@@ -187,11 +190,13 @@ class Follower:
                 self._deserted = features.deserted
                 self._log.info("features listed", nodeFeatures=len(features.objects))
             features.rules = rules
+        if rules is not None or served != features.served:
+            features.served = served
             self._enqueue(None)
         self._started()
 
-    async def _look_for_master(self) -> None:
-        if _now() >= self._next_master_check:
+    async def _look_for_master(self, *, at_once: bool) -> None:
+        if at_once or _now() >= self._next_master_check:
             namespace = self.features.keys.settings.feature_namespace[0]
             self._sign = await sign_of_master(self.cache.client, namespace)
             self._next_master_check = _now() + (MASTER_RECHECK if self._sign else MASTER_CHECK)
@@ -201,6 +206,7 @@ class Follower:
         known, served = self.features.rules, self._rules.served
         # A doubt about a CRD that is served can end without any change to a rule.
         in_doubt = served and known is not None and known.doubt is not None
+        in_doubt &= _now() >= self._next_doubt_check
         changed = self._rules_changed or served != self._rules_served
         if not changed and not in_doubt:
             return None
@@ -213,6 +219,7 @@ class Follower:
         except KubeError:
             self._rules_changed = True
             raise
+        self._next_doubt_check = _now() + (0 if rules.doubt == NO_RULE_CRD else PERMISSION_CHECK)
         return rules if changed or known is None or rules.doubt != known.doubt else None
 
     def _set_obstacle(self, obstacle: Problem | None) -> None:

@@ -124,11 +124,15 @@ class NodeReconciler:
         allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
         plan = holding(assessment.plan, assessment.limited - allowed)
 
+        latest, requests = plan.context.node, requests_for(plan.decision)
+        status = requests[-1:] if requests and _is_status(requests[-1]) else []
+
         def written(node: Node, request: Apply | Patch) -> None:
-            nodes.remember(node)
+            nonlocal latest
+            nodes.remember(latest := node)
             self._note_changes(key, plan, request, allowed)
 
-        await write(client, plan.context.node, requests_for(plan.decision), written)
+        await write(client, latest, requests[: len(requests) - len(status)], written)
         was_refused = self._refusals.pop(key, None) is not None
         for name in allowed:
             limiters[name].finished(*key)
@@ -138,6 +142,9 @@ class NodeReconciler:
         complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
             self.arrivals.settled(key)
+        if status:
+            # Only now, so that refused extended resources never keep a rollout's batch open.
+            await write(client, latest, status, written)
         return complete
 
     def _note_changes(
@@ -163,6 +170,10 @@ class NodeReconciler:
                 if standing.progress == Progress.PENDING
             }
         self.tally.record(key, standings)
+
+
+def _is_status(request: Apply | Patch) -> bool:
+    return isinstance(request, Patch) and request.status
 
 
 def _now() -> float:

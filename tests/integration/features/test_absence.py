@@ -117,6 +117,6 @@ def test_keys_are_only_stale_when_a_crd_or_every_node_feature_goes(
         api.delete("NodeFeature", "a", "default")
         wait_for_stale(manager, 2)
         api.delete("CustomResourceDefinition", "nodefeatures.nfd.k8s-sigs.io")
-        manager.wait_for_log("label " + OWN + ": NodeFeature/default/a is gone")
+        manager.wait_for_log(f"label {OWN}: the NodeFeature CRD is gone")
     assert {each["key"] for each in cli("prune", "--stale", "--yes")["changes"]} == {GPU, OWN}
     assert fleet.labels("a").keys() == {POOL, "kubernetes.io/hostname"}
