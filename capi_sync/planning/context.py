@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectMeta
-from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.keys import PAUSED_ANNOTATION
 from capi_sync.planning.source import Keep
+
+if TYPE_CHECKING:
+    from capi_sync.planning.features.sources import FeatureView
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +27,7 @@ class NodeContext:
     """The Machine names a MachineDeployment or MachinePool, found or not."""
     local: bool = False
     """The cluster is the manager's own, and has no Machines."""
-    features: FeatureView | Keep | None = None
+    features: "FeatureView | Keep | None" = None
     """A Keep if the cluster's features cannot be acted on, and None if they are switched off."""
 
     @property
