@@ -608,7 +608,7 @@ spec:
                   its reason is the first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable
                   and Progressing.
                 items:
-                  description: One aspect of the policy's state.
+                  description: One aspect of an object's state.
                   properties:
                     type:
                       description: The aspect's name.
@@ -624,7 +624,7 @@ spec:
                       description: Why, in one word.
                       type: string
                     message:
-                      description: Why, with an example.
+                      description: Why, for a person.
                       type: string
                     observedGeneration:
                       type: integer

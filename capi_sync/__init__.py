@@ -1,1 +1,61 @@
-"""Keeps Node labels, annotations and taints right across a Cluster API fleet."""
+"""A server-side-apply reconciliation framework for Kubernetes and Cluster API.
+
+The names in `__all__` are the public API, as far as docs/framework.md lists their members.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from capi_sync.api.crd import custom_resource_definition as custom_resource_definition
+    from capi_sync.api.findings import Finding as Finding
+    from capi_sync.api.findings import Reason as Reason
+    from capi_sync.api.meta import Model as Model
+    from capi_sync.api.meta import ObjectKey as ObjectKey
+    from capi_sync.api.meta import Resource as Resource
+    from capi_sync.api.objects import ApiObject as ApiObject
+    from capi_sync.api.objects import Conditions as Conditions
+    from capi_sync.api.objects import condition as condition
+    from capi_sync.kube.errors import ApiError as ApiError
+    from capi_sync.kube.errors import Conflict as Conflict
+    from capi_sync.kube.errors import KubeError as KubeError
+    from capi_sync.kube.errors import NotFound as NotFound
+    from capi_sync.runtime.admission.review import Review as Review
+    from capi_sync.runtime.admission.webhooks import Webhooks as Webhooks
+    from capi_sync.runtime.clusters import ClusterKey as ClusterKey
+    from capi_sync.runtime.clusters import FleetObjects as FleetObjects
+    from capi_sync.runtime.clusters import WorkloadClusters as WorkloadClusters
+    from capi_sync.runtime.controller import Controller as Controller
+    from capi_sync.runtime.controller import Requeue as Requeue
+    from capi_sync.runtime.controller import TerminalError as TerminalError
+    from capi_sync.runtime.election import LeaderElection as LeaderElection
+    from capi_sync.runtime.endpoints import Address as Address
+    from capi_sync.runtime.manager import Manager as Manager
+    from capi_sync.runtime.manager import ManagerOptions as ManagerOptions
+    from capi_sync.runtime.objects import Objects as Objects
+
+# Loaded on first use, so that the command line starts quickly.
+_EXPORTS = {
+    "api.crd": ["custom_resource_definition"],
+    "api.findings": ["Finding", "Reason"],
+    "api.meta": ["Model", "ObjectKey", "Resource"],
+    "api.objects": ["ApiObject", "Conditions", "condition"],
+    "kube.errors": ["ApiError", "Conflict", "KubeError", "NotFound"],
+    "runtime.admission.review": ["Review"],
+    "runtime.admission.webhooks": ["Webhooks"],
+    "runtime.clusters": ["ClusterKey", "FleetObjects", "WorkloadClusters"],
+    "runtime.controller": ["Controller", "Requeue", "TerminalError"],
+    "runtime.election": ["LeaderElection"],
+    "runtime.endpoints": ["Address"],
+    "runtime.manager": ["Manager", "ManagerOptions"],
+    "runtime.objects": ["Objects"],
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _EXPORTS.values() for name in names)
+
+    def __getattr__(name: str) -> object:
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"capi_sync.{module}"), name)
+        raise AttributeError(f"module 'capi_sync' has no attribute {name!r}")

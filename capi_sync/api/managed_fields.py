@@ -17,12 +17,14 @@ class FieldOwner(NamedTuple):
     labels: frozenset[str]
     annotations: frozenset[str]
     taints: bool
+    taints_only: bool = False
+    """It edited the taints, as opposed to registering the Node with them."""
 
 
 _Metadata = TypedDict(
     "_Metadata", {"f:labels": dict[str, Any], "f:annotations": dict[str, Any]}, total=False
 )
-_Spec = TypedDict("_Spec", {"f:taints": Any}, total=False)
+_Spec = TypedDict("_Spec", {"f:taints": Any, "f:providerID": Any}, total=False)
 _Fields = TypedDict("_Fields", {"f:metadata": _Metadata, "f:spec": _Spec}, total=False)
 
 
@@ -35,12 +37,17 @@ class _Entry(TypedDict, total=False):
 # Most Nodes of a cluster have the same owners, so they share one object.
 @lru_cache(maxsize=4096)
 def _owner(
-    manager: str, applied: bool, labels: tuple[str, ...], annotations: tuple[str, ...], taints: bool
+    manager: str,
+    applied: bool,
+    labels: tuple[str, ...],
+    annotations: tuple[str, ...],
+    spec: tuple[str, ...],
 ) -> FieldOwner:
     def keys(fields: tuple[str, ...]) -> frozenset[str]:
         return frozenset(field[2:] for field in fields if field.startswith("f:"))
 
-    return FieldOwner(manager, applied, keys(labels), keys(annotations), taints)
+    only = spec == ("f:taints",) and not labels and not annotations
+    return FieldOwner(manager, applied, keys(labels), keys(annotations), "f:taints" in spec, only)
 
 
 def _owners(entries: list[_Entry]) -> tuple[FieldOwner, ...]:
@@ -50,10 +57,10 @@ def _owners(entries: list[_Entry]) -> tuple[FieldOwner, ...]:
         metadata = fields.get("f:metadata", {})
         labels = tuple(metadata.get("f:labels", ()))
         annotations = tuple(metadata.get("f:annotations", ()))
-        taints = "f:taints" in fields.get("f:spec", ())
-        if labels or annotations or taints:
+        spec = tuple(fields.get("f:spec", ()))
+        if labels or annotations or "f:taints" in spec:
             applied = entry.get("operation") == "Apply"
-            owners.append(_owner(entry.get("manager", ""), applied, labels, annotations, taints))
+            owners.append(_owner(entry.get("manager", ""), applied, labels, annotations, spec))
     # The server orders entries by time, so a heartbeat reorders them and changes nothing.
     return tuple(sorted(owners, key=lambda owner: (owner.manager, owner.applied)))
 

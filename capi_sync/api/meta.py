@@ -18,6 +18,7 @@ class Model(BaseModel):
         frozen=True,
         validate_by_name=True,
         defer_build=True,
+        serialize_by_alias=True,
     )
 
 
@@ -31,6 +32,10 @@ class Resource:
     kind: str
     plural: str
     namespaced: bool = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.versions, str) or not self.versions:
+            raise TypeError(f'the versions of {self.kind} must be a tuple, such as ("v1",)')
 
     def api_version(self, version: str | None = None) -> str:
         version = version or self.versions[0]

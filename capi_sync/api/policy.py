@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
@@ -16,7 +15,8 @@ from pydantic import (
 )
 
 from capi_sync.api.findings import Reason
-from capi_sync.api.meta import Object, ObjectMeta, Resource
+from capi_sync.api.meta import Resource
+from capi_sync.api.objects import ApiObject
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.api.schema import (
     MAX_INT32,
@@ -220,28 +220,18 @@ class PolicySpec(Spec):
         return selector
 
 
-class PolicyMeta(ObjectMeta):
-    generation: int = 0
-    creation_timestamp: datetime | None = None
-    finalizers: tuple[str, ...] = ()
-
-
-class NodeLabelPolicy(Object):
+class NodeLabelPolicy(ApiObject):
     """Keeps labels, annotations and taints on the Nodes that it selects, across clusters."""
 
-    model_config = ConfigDict(use_attribute_docstrings=True)
     resource: ClassVar = Resource(GROUP, ("v1alpha1",), "NodeLabelPolicy", "nodelabelpolicies")
 
-    metadata: PolicyMeta
     spec: PolicySpec
     """Which Nodes get which keys, and how carefully."""
     status: PolicyStatus | None = None
     """How far the spec has reached the Nodes."""
 
 
-class PolicyHeader(Object):
+class PolicyHeader(ApiObject):
     """A policy's metadata alone, which parses whatever its spec holds."""
 
     resource: ClassVar = NodeLabelPolicy.resource
-
-    metadata: PolicyMeta

@@ -5,7 +5,8 @@ from typing import Any
 
 from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.manifest import Manifest, type_findings, without_noise
-from capi_sync.api.policy import NodeLabelPolicy, PolicyMeta, PolicySpec
+from capi_sync.api.objects import Metadata
+from capi_sync.api.policy import NodeLabelPolicy, PolicySpec
 from capi_sync.api.strict import Spelling, parse_strictly
 
 _SELECTOR_FIELDS = ("machineSelector", "nodeSelector", "matchLabels", "matchExpressions")
@@ -25,7 +26,7 @@ def check_policy(
     if refusals or parsed.value is None:
         return None, refusals + nulls
     given = parsed.value.metadata
-    metadata = PolicyMeta(
+    metadata = Metadata(
         name=given.name,
         namespace=given.namespace or default_namespace,
         labels=given.labels,

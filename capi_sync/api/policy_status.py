@@ -1,34 +1,15 @@
 """A NodeLabelPolicy's status: counts and a few examples, never an entry for each Node."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict
 
 from capi_sync.api.meta import Model
-
-_BY_TYPE: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-_BY_NAME = _BY_TYPE | {"x-kubernetes-list-map-keys": ["name"]}
+from capi_sync.api.objects import Condition, Conditions, list_map
 
 
 class _Status(Model):
     model_config = ConfigDict(use_attribute_docstrings=True)
-
-
-class Condition(_Status):
-    """One aspect of the policy's state."""
-
-    type: str
-    """The aspect's name."""
-    status: Literal["True", "False", "Unknown"]
-    """Whether it holds."""
-    reason: str = ""
-    """Why, in one word."""
-    message: str = ""
-    """Why, with an example."""
-    observed_generation: int | None = None
-    """The generation that this is about."""
-    last_transition_time: str = Field(default="", json_schema_extra={"format": "date-time"})
-    """When the status last changed."""
 
 
 class Hold(_Status):
@@ -96,9 +77,9 @@ class PolicyStatus(_Status):
     """Set while a change waits for `capi-sync approve`."""
     approval: Approval | None = None
     """Set while an approved change is being carried out."""
-    shards: Annotated[tuple[ShardStatus, ...], Field(json_schema_extra=_BY_NAME)] = ()
+    shards: Annotated[tuple[ShardStatus, ...], list_map("name")] = ()
     """Each shard's part, if any Cluster within the policy's reach belongs to a shard."""
-    conditions: Annotated[tuple[Condition, ...], Field(json_schema_extra=_BY_TYPE)] = ()
+    conditions: Conditions = ()
     """Ready is True only when this generation is on every matched Node. Otherwise its reason is the
     first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable and Progressing."""
 

@@ -39,7 +39,7 @@ def one_message() -> Iterator[None]:
         message = str(error)
         if isinstance(error, NotServed):
             message += (
-                ". Point --kubeconfig at a management cluster, install Cluster API with "
+                ". For Cluster API, point --kubeconfig at a management cluster, run "
                 "`clusterctl init`, or pass --local-cluster to do without it"
             )
         print(f"error: {printable(message)}", file=sys.stderr)

@@ -5,7 +5,6 @@ import asyncio
 from capi_sync.controllers.settings import Settings
 from capi_sync.runtime.endpoints import Address
 from capi_sync.runtime.manager import Manager
-from capi_sync.runtime.signals import run_until_signalled
 
 
 def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None:
@@ -33,4 +32,4 @@ def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None
 
 
 def run_manager(manager: Manager) -> None:
-    asyncio.run(run_until_signalled(manager))
+    asyncio.run(manager.run())

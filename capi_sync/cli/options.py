@@ -117,6 +117,7 @@ def text_setting(about: str, metavar: str, default: str = "") -> Any:
 PROCESS = {
     "kube_api_qps": text_setting("Limit the requests a second to each cluster.", "N", "no limit"),
     "kube_api_burst": text_setting("Requests allowed at once above that limit.", "N", "0"),
+    "watch_timeout": text_setting("Renew each watch after this long.", "DURATION", "290s"),
     "metrics_bind_address": text_setting(
         "Where to serve /metrics; 0 is off.", "ADDRESS", "127.0.0.1:8080"
     ),

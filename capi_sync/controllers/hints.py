@@ -1,19 +1,19 @@
 """Keeps the autoscaler's hints right on the MachineDeployments that ask for them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import structlog
 
 from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Conflict, NotFound
 from capi_sync.planning.hints import LEDGER, OPT_IN, hint_changes, predicted
-from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.node_plan import Planner
 from capi_sync.runtime.controller import Requeue
-from capi_sync.runtime.informer import Informer
+from capi_sync.runtime.objects import Objects
 
 
 def has_hints(deployment: MachineDeployment) -> bool:
@@ -21,20 +21,15 @@ def has_hints(deployment: MachineDeployment) -> bool:
     return OPT_IN in annotations or LEDGER in annotations
 
 
-async def patch_annotations(
-    client: Client, deployment: MachineDeployment, changes: dict[str, str | None]
-) -> MachineDeployment:
+def hint_patch(deployment: MachineDeployment, changes: Mapping[str, str | None]) -> dict[str, Any]:
     # Others write to the same annotations, so the edit must be of the version that was read.
-    metadata = {"resourceVersion": deployment.metadata.resource_version, "annotations": changes}
-    return await client.patch(
-        MachineDeployment, deployment.key, {"metadata": metadata}, manager=MANAGER
-    )
+    version = deployment.metadata.resource_version
+    return {"metadata": {"resourceVersion": version, "annotations": dict(changes)}}
 
 
 @dataclass(frozen=True)
 class HintReconciler:
-    client: Client
-    deployments: Informer[MachineDeployment]
+    deployments: Objects[MachineDeployment]
     clusters: ServedClusters
     planner: Planner
 
@@ -48,7 +43,7 @@ class HintReconciler:
         hints = predicted(self.planner, cluster, deployment)
         if changes := hint_changes(deployment.metadata.annotations, hints):
             try:
-                self.deployments.remember(await patch_annotations(self.client, deployment, changes))
+                await self.deployments.patch(key, hint_patch(deployment, changes))
             except (Conflict, NotFound):
                 await self.deployments.refresh(key)
                 return Requeue()

@@ -51,7 +51,7 @@ class ServedClusters:
         self._workloads.subscribe(self._connection_changed)
         if local is not None:
             self._home.informer(_IDENTITY)
-            self._workloads.watch(_IDENTITY, lambda *_: None)
+            self._workloads.follow(_IDENTITY, lambda *_: None)
             clusters.subscribe(self._cluster_changed)
             manager.add_task(self._start)
 
@@ -85,7 +85,7 @@ class ServedClusters:
         self._subscribers.append(handler)
 
     def watch_nodes(self, handler: Callable[[ObjectKey, Change[Node]], None]) -> None:
-        self._workloads.watch(self._nodes, handler)
+        self._workloads.follow(self._nodes, handler)
         if local := self._local:
 
             def forward(change: Change[Node]) -> None:

@@ -115,6 +115,7 @@ class Settings(BaseSettings, CollectorSettings, FeatureSettings, FlowControlSett
     additional_sync_machine_labels: Patterns = ()
     additional_sync_machine_annotations: Patterns = ()
     sync_period: Period = 600.0
+    watch_timeout: Period = 290.0
     leader_elect: bool | None = None
     leader_elect_lease_duration: Period = 15.0
     leader_elect_renew_deadline: Period = 10.0

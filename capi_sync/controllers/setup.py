@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.core import Node, NodeWithCapacity
@@ -14,6 +15,7 @@ from capi_sync.controllers.features.fleet import Followers
 from capi_sync.controllers.gc.setup import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
 from capi_sync.controllers.nodes.arrivals import Arrivals
+from capi_sync.controllers.nodes.freshness import Freshness
 from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
@@ -28,7 +30,6 @@ from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.published import keep_published
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.settings import Settings
-from capi_sync.kube.client import Selection
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions
 from capi_sync.planning.context import local_cluster
@@ -37,6 +38,7 @@ from capi_sync.planning.shards import MAIN, shard_of
 from capi_sync.planning.source import split_source_name
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.manager import Manager, ManagerOptions
+from capi_sync.runtime.objects import Objects
 
 POLICY_WORKERS = 4
 
@@ -46,7 +48,7 @@ class _Shared:
     manager: Manager
     settings: Settings
     clusters: Informer[Cluster]
-    deployments: Informer[MachineDeployment]
+    deployments: Objects[MachineDeployment]
     served: ServedClusters
     catalog: Catalog
     planner: Planner
@@ -57,7 +59,10 @@ class _Shared:
 def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) -> Manager:
     options = ManagerOptions(
         client=ClientOptions(
-            qps=settings.kube_api_qps, burst=settings.kube_api_burst, read_only=settings.dry_run
+            qps=settings.kube_api_qps,
+            burst=settings.kube_api_burst,
+            read_only=settings.dry_run,
+            watch_timeout=settings.watch_timeout,
         ),
         metrics_address=settings.metrics_bind_address,
         probe_address=settings.health_probe_bind_address,
@@ -73,15 +78,15 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     manager = new_manager(config, settings, elect=settings.elects and not settings.dry_run)
 
     # Machines are not filtered: one that lacked the label would look as if it had vanished.
-    informer, everything = manager.cache.informer, Selection(settings.namespace)
-    plain = settings.local_cluster
+    watch = partial(manager.watch, namespace=settings.namespace)
+    plain, served_only = settings.local_cluster, settings.served.label_selector
     # One watch for all shards' Clusters, so that one that moves is never in none of them.
-    fleet = informer(Watch(Cluster, settings.served, optional=plain))
+    fleet = watch(Cluster, selector=served_only, optional=plain)
     clusters = fleet.where(lambda cluster: shard_of(cluster) == settings.shard)
-    machines = informer(Watch(Machine, everything, optional=plain))
-    deployments = informer(Watch(MachineDeployment, everything, optional=plain))
-    pools = informer(Watch(MachinePool, everything, optional=True))
-    catalog = Catalog(informer(Watch(NodeLabelPolicy, settings.served, optional=True)), settings)
+    machines = watch(Machine, optional=plain)
+    deployments = watch(MachineDeployment, optional=plain)
+    pools = watch(MachinePool, optional=True)
+    catalog = Catalog(watch(NodeLabelPolicy, selector=served_only, optional=True), settings)
     manager.add_task(catalog.start)
 
     local = local_cluster(settings.system_namespace) if settings.local_cluster else None
@@ -106,7 +111,14 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     catalog.subscribe(shared.limits.policy_changed)
 
     inventory = Inventory(clusters.store, machines.store, deployments.store, pools.store, local)
-    triggers = _add_node_controller(shared, inventory)
+    sources: list[Informer[Any]] = [fleet, machines, deployments, pools]
+    freshness = Freshness(
+        manager.client, catalog.informer, {each.watch.model: each for each in sources}
+    )
+    catalog.subscribe(freshness.source_changed)
+    for source in sources:
+        source.subscribe(freshness.source_changed)
+    triggers = _add_node_controller(shared, inventory, freshness)
     clusters.subscribe(triggers.cluster_changed)
     machines.subscribe(triggers.machine_changed)
     deployments.subscribe(triggers.group_changed)
@@ -121,7 +133,7 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     return manager
 
 
-def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
+def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Freshness) -> Triggers:
     arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics)
     settings = shared.settings
     followers = Followers(shared.manager, shared.served, settings) if settings.features else None
@@ -134,6 +146,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
         arrivals,
         Reporter(inventory, shared.manager.cache.events),
         metrics,
+        freshness,
         shared.settings.dry_run,
         followers,
     )
@@ -141,7 +154,6 @@ def _add_node_controller(shared: _Shared, inventory: Inventory) -> Triggers:
         "nodes",
         reconciler.reconcile,
         workers=shared.settings.workers,
-        group=lambda key: key.cluster,
     )
     triggers = Triggers(controller.queue, shared.served, inventory, shared.tally, arrivals, metrics)
     if followers:
@@ -168,14 +180,14 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[
     )
     about = "Nodes whose change waits for `capi-sync approve`"
     manager.metrics.sampled("capi_sync_held_nodes", about, ["policy"], shared.limits.held)
-    queue = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS).queue
+    controller = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS)
+    queue = controller.watches(policies).queue
 
     def cluster_changed(cluster: ObjectKey) -> None:
         for policy in policies.store:
             if policy.key.namespace in (cluster.namespace, shared.settings.system_namespace):
                 queue.add(policy.key, after=TICK)
 
-    policies.subscribe(lambda change: queue.add(change.versions[0].key))
     shared.tally.on_change = lambda name: queue.add(split_source_name(name)[1], after=TICK)
     shared.served.subscribe(cluster_changed)
     fleet.subscribe(lambda change: cluster_changed(change.versions[0].key))
@@ -183,13 +195,17 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[
 
 def _add_hint_controller(shared: _Shared) -> None:
     manager, deployments = shared.manager, shared.deployments
-    reconciler = HintReconciler(manager.client, deployments, shared.served, shared.planner)
-    queue = manager.controller("autoscaler-hints", reconciler.reconcile).queue
+    reconciler = HintReconciler(deployments, shared.served, shared.planner)
 
-    def enqueue(candidates: Iterable[MachineDeployment]) -> None:
-        for deployment in filter(has_hints, candidates):
-            queue.add(deployment.key)
+    def hinted(candidates: Iterable[MachineDeployment]) -> list[ObjectKey]:
+        return [deployment.key for deployment in candidates if has_hints(deployment)]
 
-    deployments.subscribe(lambda change: enqueue(change.versions))
-    shared.clusters.subscribe(lambda _: enqueue(deployments.store))
-    shared.catalog.subscribe(lambda _old, _new: enqueue(deployments.store))
+    controller = manager.controller("autoscaler-hints", reconciler.reconcile)
+    controller.watches(deployments, lambda deployment: hinted([deployment]))
+    controller.watches(shared.clusters, lambda _: hinted(deployments))
+
+    def policy_changed(*_: object) -> None:
+        for key in hinted(deployments):
+            controller.queue.add(key)
+
+    shared.catalog.subscribe(policy_changed)

@@ -26,7 +26,6 @@ from capi_sync.kube.transport import ClientOptions, Request, Transport
 
 PAGE_SIZE = 500
 LIST_TIMEOUT = 60.0
-WATCH_TIMEOUT = 290.0
 WATCH_GRACE = 5.0
 """How long past its timeout a watch may stay open before it counts as dead."""
 
@@ -94,6 +93,10 @@ class Client:
         request = Request(operation, "GET", path, accept=_METADATA if metadata_only else _JSON)
         return decode_object(model, await self._transport.send(request), operation)
 
+    async def get_json(self, resource: Resource, key: ObjectKey) -> dict[str, Any]:
+        request = Request(f"get {resource.kind} {key}", "GET", await self._path(resource, key))
+        return dict(json.loads(await self._transport.send(request)))
+
     async def pages(
         self, model: type[ObjectT], selection: Selection = EVERYTHING, *, size: int = PAGE_SIZE
     ) -> AsyncIterator[Page[ObjectT]]:
@@ -124,13 +127,13 @@ class Client:
         resource_version: str,
         selection: Selection = EVERYTHING,
         *,
-        timeout: float = WATCH_TIMEOUT,
+        timeout: float | None = None,
         on_open: Callable[[], None] = lambda: None,
     ) -> AsyncGenerator[WatchEvent[ObjectT], None]:
         """Yield the events after `resource_version`, until the server ends the stream."""
         operation = f"watch {model.resource}"
         # Jitter keeps the watches of many clusters from reconnecting together.
-        seconds = max(1, int(timeout * random.uniform(0.8, 1)))
+        seconds = max(1, int((timeout or self.options.watch_timeout) * random.uniform(0.8, 1)))
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",

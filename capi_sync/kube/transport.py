@@ -49,6 +49,8 @@ class ClientOptions:
     timeout: float = 10.0
     """Seconds for one attempt at a request."""
     attempts: int = 4
+    watch_timeout: float = 290.0
+    """Seconds after which a watch is renewed, and so the longest that a dead one goes unnoticed."""
     read_only: bool = False
     """Refuse every write before it is sent, and record no Events."""
     permit: WritePermit | None = None

@@ -74,7 +74,7 @@ def predicted(planner: Planner, cluster: Cluster, deployment: MachineDeployment)
         cluster, Node(metadata=NodeMeta(name="", labels=labels)), machine, deployment
     )
     plan = Planner(planner.managed, acting).plan(
-        context, Ledger({}, {}), History(joined_after=lambda _: True)
+        context, Ledger({}, {}), History(joined_after=lambda _: True, registered_taints=frozenset())
     )
     return {
         outcome.key: None if outcome.source in paused else outcome.new

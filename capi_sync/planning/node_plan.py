@@ -1,6 +1,6 @@
 """All sources together for one Node. `run`, `plan`, `explain` and `prune` all start here."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
@@ -25,6 +25,8 @@ class History:
     contested: Collection[tuple[Key, str]] = ()
     joined_after: Callable[[Policy], bool] = lambda _: False
     """Whether it saw the Node join after the policy was made, which beats whole-second clocks."""
+    registered_taints: Set[str] | None = None
+    """The taints with which it saw the Node join."""
 
 
 NO_HISTORY = History()
@@ -149,7 +151,14 @@ def _policy_sources(
         made = policy.object.metadata.creation_timestamp
         newer = history.joined_after(policy) or bool(born and made and born > made)
         acting = replace(policy, stance=Stance.ENFORCE) if policy is enforcing else policy
-        source = policy_source(acting, context, ledger, matched=not mismatch, node_is_newer=newer)
+        source = policy_source(
+            acting,
+            context,
+            ledger,
+            matched=not mismatch,
+            node_is_newer=newer,
+            registered=history.registered_taints,
+        )
         (dry_runs if acting.stance is Stance.DRY_RUN else sources).append(source)
     return [*sources, *features, *dry_runs]
 

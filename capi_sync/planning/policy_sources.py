@@ -1,20 +1,30 @@
 """Sources 3 and 4: what a policy asks of one Node, given its stance and whether it matches."""
 
+from collections.abc import Set
+
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.policies import Policy, Stance
 from capi_sync.planning.policy_values import gone, vanished, wanted_by
+from capi_sync.planning.set_once import maybe_lifted
 from capi_sync.planning.source import Keep, Source, State
 
 _PAUSED = Keep(State.PAUSED, "the policy is paused")
 _DRY_RUN = Keep(State.PAUSED, "the policy is a dry run")
 _STARTING = Keep(State.HELD, "the policy has no finalizer yet")
+_LIFTED = Keep(State.ONCE, "not set, since it may have been lifted already")
 _SET_ONCE = Keep(State.ONCE, "set when the Node was new")
 
 
 def policy_source(
-    policy: Policy, context: NodeContext, ledger: Ledger, *, matched: bool, node_is_newer: bool
+    policy: Policy,
+    context: NodeContext,
+    ledger: Ledger,
+    *,
+    matched: bool,
+    node_is_newer: bool,
+    registered: Set[str] | None,
 ) -> Source:
     name, spec = policy.name, policy.spec
     claimed = ledger.keys_of(name)
@@ -51,7 +61,11 @@ def policy_source(
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Source(name, kept, releases, once=bool(claimed) and node_is_newer)
-    return Source(name, wanted_by(policy, context, ledger), overwrites=force, once=True)
+    wants = {
+        key: _LIFTED if maybe_lifted(key, context.node, registered) else value
+        for key, value in wanted_by(policy, context, ledger).items()
+    }
+    return Source(name, wants, overwrites=force, once=True)
 
 
 def _awaits_owner(policy: Policy, context: NodeContext) -> bool:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
+from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.source import State
 
 _REASONS = {
@@ -35,3 +37,12 @@ def problems_of(decision: Decision) -> list[Problem]:
             if value != outcome.new
         ]
     return problems
+
+
+def awaited(context: NodeContext) -> list[Problem]:
+    """Say what a Node with the gate taint waits for."""
+    if context.owner or context.local or value_on(context.node, GATE) is None:
+        return []
+    provider_id = context.node.spec.provider_id
+    why = "no Machine has its providerID" if provider_id else "the Node has no providerID yet"
+    return [Problem("AwaitingMachine", f"the gate taint stays until it has a Machine: {why}")]

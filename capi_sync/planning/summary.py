@@ -19,6 +19,7 @@ class ClusterReport:
     """By Node."""
     decided: bool = True
     unreachable: bool = False
+    failure: str = ""
 
     @property
     def waiting(self) -> set[str]:
@@ -61,7 +62,9 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
     elif flaw or Progress.INVALID in groups:
         reason, message = "InvalidValue", flaw or _example(groups[Progress.INVALID])
     elif unreachable:
-        reason, message = "Unreachable", f"cannot reach {_first(unreachable)}"
+        why = next(each.failure for each in reports if str(each.cluster) == unreachable[0])
+        reason = "Unreachable"
+        message = f"cannot reach {_first(unreachable)}" + (f": {why}" if why else "")
     elif policy.stance is Stance.PAUSED and policy.object.metadata.deletion_timestamp:
         reason = "Progressing"
         message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"

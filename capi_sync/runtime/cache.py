@@ -10,17 +10,18 @@ from capi_sync.kube.decoding import Unparsable
 from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Informer, Watch
+from capi_sync.runtime.objects import Objects
 
 
 class ClusterCache:
     def __init__(self, client: Client, reporter: str, **log_context: str) -> None:
-        self.client = client
+        self.client, self._name = client, reporter
         self.events = EventRecorder(client, reporter)
         self._log_context = log_context
-        self._informers: dict[Watch[Any], Informer[Any]] = {}
+        self._informers: dict[Watch[Any], Objects[Any]] = {}
         self._started = False
 
-    def informer(self, watch: Watch[ObjectT]) -> Informer[ObjectT]:
+    def informer(self, watch: Watch[ObjectT]) -> Objects[ObjectT]:
         """Return the one informer for `watch`. The first call must come before `run`."""
         if watch not in self._informers:
             if self._started:
@@ -32,7 +33,8 @@ class ClusterCache:
                     watch.model.resource, item.metadata, "Warning", "Unparsable", note
                 )
 
-            self._informers[watch] = informer = Informer(self.client, watch, **self._log_context)
+            informer = Objects(self.client, watch, self._name, self.events, **self._log_context)
+            self._informers[watch] = informer
             informer.on_unparsable(report)
         return self._informers[watch]
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, Generic, NamedTuple, NoReturn
 
 import structlog
 
@@ -18,6 +18,8 @@ from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.informer import Change, Informer, Watch
 from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.objects import Objects
+from capi_sync.runtime.queue import BACKGROUND
 
 _Handler = Callable[[ObjectKey, Change[ObjectT]], None]
 
@@ -26,23 +28,41 @@ def _is_kubeconfig(secret: ObjectKey) -> bool:
     return secret.name.endswith(SUFFIX)
 
 
+class ClusterKey(NamedTuple):
+    """Names an object in a workload cluster."""
+
+    cluster: ObjectKey
+    namespace: str
+    name: str
+
+    @property
+    def key(self) -> ObjectKey:
+        return ObjectKey(self.namespace, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.cluster}/{self.key}"
+
+
 class WorkloadClusters:
     """Keeps a cache of each Cluster that `clusters` holds, as long as it is not being deleted."""
 
     def __init__(
         self,
         manager: Manager,
-        clusters: Informer[Cluster],
+        clusters: Informer[Cluster] | None = None,
         *,
         allow_exec: bool = False,
         options: ConnectionOptions | None = None,
     ) -> None:
         self._manager = manager
+        clusters = manager.watch(Cluster) if clusters is None else clusters
         self._informer, self._clusters = clusters, clusters.store
         self._allow_exec = allow_exec
         self._options = options or ConnectionOptions()
         self._watches: list[tuple[Watch[Any], _Handler[Any]]] = []
         self._subscribers: list[Callable[[ObjectKey], None]] = []
+        self.on_resume: list[Callable[[ObjectKey], None]] = []
+        """Each is called when a Cluster stops being paused."""
         self._connections: dict[ObjectKey, tuple[Connection, asyncio.Task[NoReturn]]] = {}
         self._reported: dict[ObjectKey, str] = {}
         self._changed: asyncio.Queue[ObjectKey] = asyncio.Queue()
@@ -57,7 +77,21 @@ class WorkloadClusters:
         manager.add_task(self._run)
         manager.add_flush(self._flush)
 
-    def watch(self, watch: Watch[ObjectT], handler: _Handler[ObjectT]) -> None:
+    def watch(
+        self,
+        model: type[ObjectT],
+        *,
+        namespace: str = "",
+        selector: str = "",
+        optional: bool = False,
+    ) -> "FleetObjects[ObjectT]":
+        """Watch a kind in every workload cluster."""
+        return FleetObjects(self, Watch(model, Selection(namespace, selector), optional))
+
+    def paused(self, cluster: ObjectKey) -> bool:
+        return (found := self._clusters.get(cluster)) is not None and found.paused
+
+    def follow(self, watch: Watch[ObjectT], handler: _Handler[ObjectT]) -> None:
         """Follow a resource in every cluster. `handler` hears only of connected ones."""
         self._watches.append((watch, handler))
 
@@ -73,7 +107,7 @@ class WorkloadClusters:
 
     async def _run(self) -> NoReturn:
         # Not before now, or a standby would collect changes for as long as it waits.
-        self._informer.subscribe(lambda change: self._changed.put_nowait(change.versions[0].key))
+        self._informer.subscribe(self._cluster_changed)
         for listed in self._clusters:
             self._changed.put_nowait(listed.key)
         async with asyncio.TaskGroup() as tasks:
@@ -89,6 +123,13 @@ class WorkloadClusters:
                     self._connections.pop(key)[1].cancel()
                     self._state_changed(key)
         raise AssertionError("unreachable")
+
+    def _cluster_changed(self, change: Change[Cluster]) -> None:
+        key = change.versions[0].key
+        self._changed.put_nowait(key)
+        if change.old and change.old.paused and not self.paused(key):
+            for handler in self.on_resume:
+                handler(key)
 
     def _connection(self, key: ObjectKey) -> Connection:
         return Connection(
@@ -154,3 +195,31 @@ class WorkloadClusters:
         for key in list(self._connections):
             if cache := self.connected(key):
                 await cache.events.flush()
+
+
+class FleetObjects(Generic[ObjectT]):
+    """One kind in every workload cluster. A controller that watches it gets `ClusterKey`s."""
+
+    def __init__(self, clusters: WorkloadClusters, watch: Watch[ObjectT]) -> None:
+        self._clusters, self._watch = clusters, watch
+        self._handlers: list[Callable[[ClusterKey, ObjectT, int], None]] = []
+        clusters.follow(watch, self._changed)
+        clusters.subscribe(self._replay)
+        clusters.on_resume.append(self._replay)
+
+    def of(self, cluster: ObjectKey) -> Objects[ObjectT] | None:
+        """Return None while the cluster is paused or not connected. Its keys come again after."""
+        cache = self._clusters.connected(cluster)
+        return cache.informer(self._watch) if cache and not self._clusters.paused(cluster) else None
+
+    def on_change(self, handler: Callable[[ClusterKey, ObjectT, int], None]) -> None:
+        self._handlers.append(handler)
+
+    def _changed(self, cluster: ObjectKey, change: Change[ObjectT]) -> None:
+        for handler in self._handlers:
+            for obj in change.versions:
+                handler(ClusterKey(cluster, *obj.key), obj, change.priority)
+
+    def _replay(self, cluster: ObjectKey) -> None:
+        for obj in self.of(cluster) or ():
+            self._changed(cluster, Change(None, obj, BACKGROUND))

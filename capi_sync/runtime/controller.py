@@ -1,18 +1,24 @@
 """The worker pool: runs a reconciler on each key from its queue."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+import inspect
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Generic
+from functools import partial
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import structlog
 
+from capi_sync.api.meta import Object, ObjectT
+from capi_sync.api.objects import ApiObject
 from capi_sync.kube.errors import KubeError, retry_after
 from capi_sync.runtime.failures import being_cancelled, root_cause
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import KeyT, WorkQueue
 
 RECONCILE_TIMEOUT = 60.0
+
+_ObjectT_co = TypeVar("_ObjectT_co", bound=Object, covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +35,11 @@ class TerminalError(Exception):
 Reconciler = Callable[[KeyT], Awaitable[Requeue | None]]
 
 
+class Source(Protocol[_ObjectT_co]):
+    def on_change(self, handler: Callable[[Any, _ObjectT_co, int], None]) -> None:
+        """Call `handler` with a key, each version of a changed object, and a priority."""
+
+
 class Controller(Generic[KeyT]):
     """Runs up to `workers` reconciles at once for each `group` of keys."""
 
@@ -42,6 +53,13 @@ class Controller(Generic[KeyT]):
         group: Callable[[KeyT], Hashable] = lambda _: None,
         timeout: float = RECONCILE_TIMEOUT,
     ) -> None:
+        call = (
+            reconcile
+            if inspect.isroutine(reconcile) or isinstance(reconcile, partial)
+            else type(reconcile).__call__
+        )
+        if not inspect.iscoroutinefunction(call):
+            raise TypeError(f"the reconciler of {name!r} must be asynchronous: write `async def`")
         self.name = name
         self._reconcile = reconcile
         self._timeout = timeout
@@ -49,6 +67,36 @@ class Controller(Generic[KeyT]):
         self._metrics.max_workers.set(workers)
         self._log = structlog.get_logger().bind(controller=name)
         self.queue: WorkQueue[KeyT] = WorkQueue(self._metrics.queue, workers=workers, group=group)
+
+    def watches(
+        self, source: Source[ObjectT], keys: Callable[[ObjectT], Iterable[KeyT]] | None = None
+    ) -> Self:
+        """Reconcile each object of `source` as it changes, or else the `keys` that it maps to."""
+
+        def changed(own: Any, obj: ObjectT, priority: int) -> None:
+            for key in keys(obj) if keys else [own]:
+                self.queue.add(key, priority=priority)
+
+        source.on_change(changed)
+        return self
+
+    def owns(self, source: Source[ApiObject], *, by: type[Object]) -> Self:
+        """Reconcile the owner, of kind `by`, of each object of `source` as that changes."""
+
+        def changed(own: Any, obj: ApiObject, priority: int) -> None:
+            for owner in obj.metadata.owner_references:
+                group = owner.api_version.rpartition("/")[0]
+                if owner.controller and (group, owner.kind) == (
+                    by.resource.group,
+                    by.resource.kind,
+                ):
+                    namespace = obj.metadata.namespace if by.resource.namespaced else ""
+                    self.queue.add(
+                        own._replace(namespace=namespace, name=owner.name), priority=priority
+                    )
+
+        source.on_change(changed)
+        return self
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop`, then take no more keys and finish the reconciles in flight."""

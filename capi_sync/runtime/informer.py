@@ -9,8 +9,8 @@ from typing import Generic, NoReturn
 
 import structlog
 
-from capi_sync.api.meta import ObjectKey, ObjectT
-from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, WATCH_TIMEOUT, Client, Selection
+from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import Unparsable, WatchEvent
 from capi_sync.kube.errors import (
     ApiError,
@@ -61,8 +61,15 @@ class Watch(Generic[ObjectT]):
     """Drops, by name, objects that no selector can exclude."""
     resync: float = 0
     """Seconds between replays of the store. 0 is never."""
-    timeout: float = WATCH_TIMEOUT
+    timeout: float | None = None
     page_size: int = PAGE_SIZE
+
+    def __post_init__(self) -> None:
+        if not isinstance(getattr(self.model, "resource", None), Resource):
+            raise TypeError(
+                f"{getattr(self.model, '__name__', self.model)} is no registered kind. Subclass "
+                "ApiObject, and give it `resource = Resource(GROUP, (VERSION,), KIND, PLURAL)`"
+            )
 
 
 class Informer(Generic[ObjectT]):
@@ -91,6 +98,13 @@ class Informer(Generic[ObjectT]):
 
     def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
         self._subscribers.append(handler)
+
+    def on_change(self, handler: Callable[[ObjectKey, ObjectT, int], None]) -> None:
+        def forward(change: Change[ObjectT]) -> None:
+            for obj in change.versions:
+                handler(obj.key, obj, change.priority)
+
+        self.subscribe(forward)
 
     def on_unparsable(self, handler: Callable[[Unparsable], None]) -> None:
         self._unparsable_subscribers.append(handler)
@@ -127,8 +141,8 @@ class Informer(Generic[ObjectT]):
             self._ahead[obj.key] = version
             self._announce(self._put(obj))
 
-    async def refresh(self, key: ObjectKey) -> None:
-        """Read an object live, after a conflict showed the cached one to be stale."""
+    async def refresh(self, key: ObjectKey) -> bool:
+        """Read a cached object live, when it may be stale. Return whether it is still there."""
         cached = self.store.get(key)
         try:
             live = await self._client.get(
@@ -137,14 +151,16 @@ class Informer(Generic[ObjectT]):
         except NotFound:
             live = None
         if cached is None:
-            return
+            return False
         if live is None or live.metadata.uid != cached.metadata.uid:
             self._expect_deletion(cached)
-        elif _number(live.metadata.resource_version) < _number(cached.metadata.resource_version):
+            return False
+        if _number(live.metadata.resource_version) < _number(cached.metadata.resource_version):
             # Versions go back when etcd is restored, and a watch may never notice.
-            self._list_again()
+            self.list_again()
         else:
             self.remember(live)
+        return True
 
     async def run(self) -> NoReturn:
         """Run until cancelled. Before the first sync, an error that needs a person is raised."""
@@ -159,7 +175,7 @@ class Informer(Generic[ObjectT]):
         if cached is not None and cached.metadata.uid == gone.metadata.uid:
             now = asyncio.get_running_loop().time()
             if now - self._gone_since.setdefault(gone.key, now) >= WATCH_PATIENCE:
-                self._list_again()
+                self.list_again()
 
     async def _follow(self) -> None:
         backoff = Backoff()
@@ -185,7 +201,7 @@ class Informer(Generic[ObjectT]):
             self.synced.set()
             return
         if isinstance(error, _NEEDS_A_PERSON) and not self.synced.is_set():
-            raise error
+            raise NotServed(f"{error}. Install its CRD") if isinstance(error, NotServed) else error
         too_new = isinstance(error, ApiError) and any(
             cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes
         )
@@ -239,7 +255,7 @@ class Informer(Generic[ObjectT]):
             self._watching = None
             await events.aclose()
 
-    def _list_again(self) -> None:
+    def list_again(self) -> None:
         if self._watching is None:
             self._version = ""
         elif not self._watching.expired():

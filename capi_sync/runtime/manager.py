@@ -1,25 +1,32 @@
 """Starts the parts of a controller process in order, and stops them in reverse."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import structlog
 
-from capi_sync.kube.client import Client
-from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.api.meta import ObjectT
+from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.errors import KubeError
+from capi_sync.kube.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.transport import ClientOptions
 from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.controller import Controller, Reconciler
 from capi_sync.runtime.election import Elector, LeaderElection
 from capi_sync.runtime.endpoints import Address, Check, metrics_routes, probe_routes, serving
-from capi_sync.runtime.failures import root_cause
+from capi_sync.runtime.failures import LeadershipLost, StartupError, root_cause
+from capi_sync.runtime.informer import Watch
 from capi_sync.runtime.metrics import Metrics
+from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import KeyT
+from capi_sync.runtime.signals import stop_on_signal
 
 Task = Callable[[], Coroutine[Any, Any, object]]
 Server = Callable[[], AbstractAsyncContextManager[Task]]
@@ -28,7 +35,7 @@ Server = Callable[[], AbstractAsyncContextManager[Task]]
 FLUSH_TIMEOUT = 3.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ManagerOptions:
     client: ClientOptions = field(default_factory=ClientOptions)
     metrics_address: Address | None = None
@@ -39,10 +46,22 @@ class ManagerOptions:
     shutdown_timeout: float = 30.0
 
 
+def _cluster_of(key: object) -> Hashable:
+    return getattr(key, "cluster", None)
+
+
 class Manager:
     def __init__(
-        self, name: str, config: Kubeconfig, options: ManagerOptions | None = None
+        self,
+        name: str,
+        kubeconfig: Kubeconfig | str | os.PathLike[str] | None = None,
+        options: ManagerOptions | None = None,
     ) -> None:
+        """`name` is its field manager. Without `kubeconfig`, it finds a cluster as kubectl does."""
+        if isinstance(kubeconfig, Kubeconfig):
+            config = kubeconfig
+        else:
+            config = find_kubeconfig(None if kubeconfig is None else Path(kubeconfig))
         self.name = name
         self.options = options or ManagerOptions()
         self.metrics = Metrics()
@@ -62,8 +81,22 @@ class Manager:
         self._controllers: dict[str, Controller[Any]] = {}
         self._tasks: list[Task] = []
         self._servers: list[Server] = []
+        self._started = asyncio.Event()
         self._flushes: list[Task] = [self.cache.events.flush]
         self._log = structlog.get_logger()
+
+    def watch(
+        self,
+        model: type[ObjectT],
+        *,
+        namespace: str = "",
+        selector: str = "",
+        optional: bool = False,
+        metadata_only: bool = False,
+    ) -> Objects[ObjectT]:
+        """Keep a cache of a kind. With `optional`, its CRD may be missing, or come later."""
+        selection = Selection(namespace, selector, metadata_only)
+        return self.cache.informer(Watch(model, selection, optional))
 
     def controller(
         self,
@@ -71,9 +104,12 @@ class Manager:
         reconcile: Reconciler[KeyT],
         *,
         workers: int = 1,
-        group: Callable[[KeyT], Hashable] = lambda _: None,
+        group: Callable[[KeyT], Hashable] = _cluster_of,
     ) -> Controller[KeyT]:
-        """Add a controller. It starts once every informer has synced."""
+        """Add a controller, which starts once every cache has synced and the process leads.
+
+        Each `group` of keys has its own `workers`. By default, each workload cluster is a group.
+        """
         if name in self._controllers:
             raise ValueError(f"a controller named {name!r} exists already: choose another name")
         controller = Controller(name, reconcile, self.metrics, workers=workers, group=group)
@@ -92,8 +128,30 @@ class Manager:
         """Give `flush` a moment at shutdown, after the controllers and before the tasks stop."""
         self._flushes.append(flush)
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Run until `stop` is set, then finish the work in flight."""
+    def main(self) -> None:
+        """Run as the process's main job. What a person must mend ends it with one message."""
+        try:
+            asyncio.run(self.run())
+        except (KubeError, LeadershipLost, StartupError) as error:
+            raise SystemExit(f"error: {error}") from None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """Run for the length of a block, which begins once the controllers have started."""
+        stop = asyncio.Event()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.run(stop))
+                await self._started.wait()
+                yield self
+                stop.set()
+        except ExceptionGroup as errors:
+            cause = root_cause(errors)
+            raise cause from cause.__cause__
+
+    async def run(self, stop: asyncio.Event | None = None) -> None:
+        """Run until `stop` is set, or else until a signal. Then finish the work in flight."""
+        stop = stop or stop_on_signal()
         try:
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(self.client)
@@ -152,6 +210,7 @@ class Manager:
             start(task)
         workers = [start(partial(each.run, stop)) for each in self._controllers.values()]
         self._log.info("started", controllers=",".join(self._controllers))
+        self._started.set()
         await stop.wait()
 
         self._log.info("stopping")

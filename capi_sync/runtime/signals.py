@@ -1,14 +1,12 @@
-"""Running a manager as a process."""
+"""Turning signals into a request to stop."""
 
 import asyncio
 import os
 import signal
 
-from capi_sync.runtime.manager import Manager
 
-
-async def run_until_signalled(manager: Manager) -> None:
-    """Stop gracefully on SIGTERM or SIGINT. A second signal exits with 1 at once."""
+def stop_on_signal() -> asyncio.Event:
+    """Return an event that SIGTERM or SIGINT sets. A second signal exits with 1 at once."""
     stop = asyncio.Event()
 
     def on_signal() -> None:
@@ -19,4 +17,4 @@ async def run_until_signalled(manager: Manager) -> None:
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal)
-    await manager.run(stop)
+    return stop

@@ -8,7 +8,6 @@ from capi_sync.planning.policies import PolicySet
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.stock import ManagedKeys
 from capi_sync.runtime.admission.server import AdmissionServer
-from capi_sync.runtime.informer import Watch
 from capi_sync.runtime.manager import Manager
 from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
 from capi_sync.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook
@@ -18,8 +17,8 @@ from capi_sync.webhooks.policies import PolicyWebhook
 def add_flow_control(
     manager: Manager, server: AdmissionServer, settings: FlowControlSettings
 ) -> None:
-    levels = manager.cache.informer(Watch(PriorityLevelConfiguration))
-    schemas = manager.cache.informer(Watch(FlowSchema))
+    levels = manager.watch(PriorityLevelConfiguration)
+    schemas = manager.watch(FlowSchema)
     webhook = FlowControlWebhook(levels, settings)
     server.validate(PriorityLevelConfiguration, webhook.validate_level)
     server.validate(FlowSchema, webhook.validate_schema)
@@ -43,7 +42,9 @@ def add_policies_and_machines(
     managed: ManagedKeys,
 ) -> None:
     policies = PolicyWebhook(system_namespace, protected, PolicySet())
-    informer = manager.cache.informer(Watch(NodeLabelPolicy, served, optional=True))
+    informer = manager.watch(
+        NodeLabelPolicy, namespace=served.namespace, selector=served.label_selector, optional=True
+    )
     informer.subscribe(policies.policy_changed)
     server.validate(NodeLabelPolicy, policies.validate)
 

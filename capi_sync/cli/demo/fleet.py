@@ -70,7 +70,8 @@ class Fleet:
 
 @contextmanager
 def running_fleet() -> Iterator[Fleet]:
-    fleet = Fleet(Environment(), {"eu": Environment(), "us": Environment()})
+    management, eu, us = (Environment(use_existing_cluster=False) for _ in range(3))
+    fleet = Fleet(management, {"eu": eu, "us": us})
     planes = [fleet.management, *fleet.workloads.values()]
     with ExitStack() as stack:
         for plane in planes:

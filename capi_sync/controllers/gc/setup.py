@@ -3,10 +3,10 @@
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.collector import Collector, Target
-from capi_sync.controllers.gc.objects import METADATA, NodeIdentity
+from capi_sync.controllers.gc.objects import NodeIdentity
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.settings import Settings
-from capi_sync.runtime.informer import Informer, Watch
+from capi_sync.runtime.informer import Informer
 from capi_sync.runtime.manager import Manager
 
 _LOCAL = ObjectKey("", "local")
@@ -33,7 +33,7 @@ def collect_in_fleet(
 
 
 def collect_alone(manager: Manager, settings: Settings) -> None:
-    nodes = manager.cache.informer(Watch(NodeIdentity, METADATA))
+    nodes = manager.watch(NodeIdentity, metadata_only=True)
     collector = Collector(manager, settings, lambda _: Target(manager.client, nodes.store))
     nodes.subscribe(lambda change: collector.node_changed(_LOCAL, change))
     collector.cluster_changed(_LOCAL)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
@@ -21,13 +22,18 @@ class _Seen:
     """An earlier manager had acted on this generation already."""
 
 
+class _Joined(NamedTuple):
+    moment: int
+    taints: frozenset[str]
+
+
 class Arrivals:
     """Orders Nodes and policies as they were seen, since their timestamps are whole seconds."""
 
     def __init__(self) -> None:
         self._moments = count(1)
         self._policies: dict[str, _Seen] = {}
-        self._nodes: dict[ObjectKey, dict[str, int | None]] = {}
+        self._nodes: dict[ObjectKey, dict[str, _Joined | None]] = {}
         """The Nodes not yet brought up to date, each with when it joined, if that was seen."""
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
@@ -48,23 +54,27 @@ class Arrivals:
         if young := [node.metadata.name for node in nodes if _young(node)]:
             self._nodes[cluster] = dict.fromkeys(young)
 
-    def joined(self, key: NodeKey) -> None:
-        self._nodes.setdefault(key.cluster, {})[key.name] = next(self._moments)
+    def joined(self, key: NodeKey, node: Node) -> None:
+        taints = frozenset(taint.id for taint in node.spec.taints)
+        self._nodes.setdefault(key.cluster, {})[key.name] = _Joined(next(self._moments), taints)
+
+    def registered_taints(self, key: NodeKey) -> frozenset[str] | None:
+        joined = self._nodes.get(key.cluster, {}).get(key.name)
+        return joined.taints if joined else None
 
     def settled(self, key: NodeKey) -> None:
         self._nodes.get(key.cluster, {}).pop(key.name, None)
 
     def joined_after(self, key: NodeKey, policy: Policy) -> bool:
-        return (self._nodes.get(key.cluster, {}).get(key.name) or 0) > self._policies[
-            policy.name
-        ].policy
+        joined = self._nodes.get(key.cluster, {}).get(key.name)
+        return joined is not None and joined.moment > self._policies[policy.name].policy
 
     def is_new(self, key: NodeKey, node: Node, ledger: Ledger, policy: Policy) -> bool:
         nodes, seen = self._nodes.get(key.cluster, {}), self._policies[policy.name]
         if key.name not in nodes or not _young(node):
             return False
         if (joined := nodes[key.name]) is not None:
-            return joined > seen.generation
+            return joined.moment > seen.generation
         # It was there when the cluster connected, so it may have joined while nobody watched.
         born, made = node.metadata.creation_timestamp, policy.object.metadata.creation_timestamp
         return seen.observed and not ledger.sources and bool(born and made and born > made)

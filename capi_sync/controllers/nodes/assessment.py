@@ -13,7 +13,7 @@ from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.node_plan import NO_HISTORY, History, NodePlan, Planner
 from capi_sync.planning.policies import Policy
-from capi_sync.planning.problems import Problem, problems_of
+from capi_sync.planning.problems import Problem, awaited, problems_of
 from capi_sync.planning.source import Keep
 from capi_sync.planning.standing import Progress, Standing, standings
 from capi_sync.runtime.store import Store
@@ -69,7 +69,11 @@ def assess(
     involved = obstacle.involved if obstacle and obstacle.involved else [context.owner or cluster]
     paused_by = context.paused_by()
     if obstacle is None and paused_by is None:
-        problems = (plan.features.problems if plan.features else []) + problems_of(plan.decision)
+        problems = (
+            (plan.features.problems if plan.features else [])
+            + awaited(context)
+            + problems_of(plan.decision)
+        )
         return Assessment(plan, by_policy, limited, problems, involved, None)
 
     problems = []

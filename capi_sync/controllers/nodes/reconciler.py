@@ -11,6 +11,7 @@ from capi_sync.controllers.features.fleet import Followers
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.contention import Contention
+from capi_sync.controllers.nodes.freshness import Behind, Freshness
 from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
@@ -41,6 +42,7 @@ class NodeReconciler:
     arrivals: Arrivals
     reporter: Reporter
     metrics: NodeMetrics
+    freshness: Freshness
     dry_run: bool
     followers: Followers | None = None
     _contention: dict[NodeKey, Contention] = field(default_factory=dict)
@@ -63,7 +65,11 @@ class NodeReconciler:
 
         contention = self._contention.get(key)
         contested = contention.contested(_now()) if contention else {}
-        history = History(contested, partial(self.arrivals.joined_after, key))
+        history = History(
+            contested,
+            partial(self.arrivals.joined_after, key),
+            self.arrivals.registered_taints(key),
+        )
         is_new = partial(self.arrivals.is_new, key, node)
         now = _now()
         features = follower.view(key.name, now) if follower else None
@@ -80,6 +86,8 @@ class NodeReconciler:
                 self.reporter.would_change(key, changes)
             writes = not (self.dry_run or assessment.blocked)
             complete = writes and await self._carry_out(key, cache.client, nodes, assessment)
+        except Behind:
+            return Requeue()
         except StaleNode:
             await nodes.refresh(node.key)
             return Requeue()
@@ -123,6 +131,7 @@ class NodeReconciler:
         limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
         allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
         plan = holding(assessment.plan, assessment.limited - allowed)
+        await self.freshness.confirm(plan)
 
         latest, requests = plan.context.node, requests_for(plan.decision)
         status = requests[-1:] if requests and _is_status(requests[-1]) else []

@@ -14,7 +14,7 @@ from capi_sync.planning.problems import Problem
 from capi_sync.planning.source import is_policy
 from capi_sync.runtime.events import EventRecorder
 
-_ROUTINE = frozenset({"Stale", "Overridden", "Unparsable"})
+_ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""
 
 

@@ -73,7 +73,7 @@ class Triggers:
     def node_changed(self, cluster: ObjectKey, change: Change[Node]) -> None:
         old, new = change.old, change.new
         if old is None and new is not None:
-            self.arrivals.joined(NodeKey(cluster, new.metadata.name))
+            self.arrivals.joined(NodeKey(cluster, new.metadata.name), new)
         self._add(cluster, change.versions[:1], change.priority)
         if old is None or new is None or old.spec.provider_id != new.spec.provider_id:
             for node in change.versions:

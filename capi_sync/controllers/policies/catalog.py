@@ -8,7 +8,7 @@ from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.controllers.settings import Settings
 from capi_sync.planning.policies import Policy, PolicySet, Stance, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.runtime.informer import Informer
+from capi_sync.runtime.objects import Objects
 
 Handler = Callable[[Policy | None, Policy | None], None]
 
@@ -18,7 +18,7 @@ def policy_name(key: ObjectKey) -> str:
 
 
 class Catalog:
-    def __init__(self, informer: Informer[NodeLabelPolicy], settings: Settings) -> None:
+    def __init__(self, informer: Objects[NodeLabelPolicy], settings: Settings) -> None:
         self.informer = informer
         self.policies = PolicySet()
         self._settings = settings

@@ -6,21 +6,14 @@ from capi_sync.api.policy import FINALIZER, NodeLabelPolicy, PolicyHeader
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import NotFound
 from capi_sync.planning.keys import MANAGER
-
-
-def finalizer_patch(obj: NodeLabelPolicy | PolicyHeader, *, present: bool) -> dict[str, object]:
-    others = [name for name in obj.metadata.finalizers if name != FINALIZER]
-    metadata = {
-        # The list is replaced whole, so this protects other controllers' finalizers.
-        "resourceVersion": obj.metadata.resource_version,
-        "finalizers": [*others, FINALIZER] if present else others or None,
-    }
-    return {"metadata": metadata}
+from capi_sync.runtime.objects import finalizer_patch
 
 
 async def remove_finalizer(client: Client, key: ObjectKey) -> None:
     live = await client.get(PolicyHeader, key, metadata_only=True)
-    await client.patch(PolicyHeader, key, finalizer_patch(live, present=False), manager=MANAGER)
+    await client.patch(
+        PolicyHeader, key, finalizer_patch(live, FINALIZER, present=False), manager=MANAGER
+    )
 
 
 async def is_uninstalling(client: Client, policy: ObjectKey) -> bool:

@@ -1,7 +1,7 @@
 """For one policy: guard it with a finalizer, let disruptions through, and report status."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
@@ -9,15 +9,14 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
 from capi_sync.api.policy_status import ShardStatus
 from capi_sync.controllers.policies.catalog import Catalog, policy_name
-from capi_sync.controllers.policies.finalizer import finalizer_patch, is_uninstalling
+from capi_sync.controllers.policies.finalizer import is_uninstalling
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.kube.client import Client
-from capi_sync.kube.errors import Conflict, Invalid, NotFound
-from capi_sync.planning.keys import MANAGER
+from capi_sync.kube.errors import Conflict, Invalid, KubeconfigError, NotFound
 from capi_sync.planning.policies import Policy
 from capi_sync.planning.summary import ClusterReport, summarize
 from capi_sync.runtime.controller import Requeue
@@ -59,7 +58,7 @@ class PolicyReconciler:
         # `clusterctl move` strips the finalizers of what it is about to delete.
         moving = DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations
         if self.shards.main and not (deleted or guarded or moving) and obj.spec.mode != "DryRun":
-            await self._patch(obj, finalizer_patch(obj, present=True))
+            await self.catalog.informer.set_finalizer(obj, FINALIZER, present=True)
             return None
         if deleted and not self.catalog.uninstalling(obj):
             self.catalog.set_uninstalling(obj, await is_uninstalling(self.client, obj.key))
@@ -84,14 +83,14 @@ class PolicyReconciler:
         # A shard that is uninstalled too may never answer, and the keys stay either way.
         everywhere = released and (others.released or self.catalog.uninstalling(obj))
         if self.shards.main and guarded and everywhere:
-            await self._patch(obj, finalizer_patch(obj, present=False))
+            await self.catalog.informer.set_finalizer(obj, FINALIZER, present=False)
             return None
         if self.shards.main and review.lapsed:
             metadata = {
                 "resourceVersion": obj.metadata.resource_version,
                 "annotations": {APPROVED_ANNOTATION: None},
             }
-            await self._patch(obj, {"metadata": metadata})
+            await self.catalog.informer.patch(obj.key, {"metadata": metadata})
             return None
         if deleted and not guarded:
             return None if decided else Requeue(TICK)
@@ -138,12 +137,14 @@ class PolicyReconciler:
                 or self.tally.left_behind(key, policy.name)
                 or str(key) in held_in
             )
-            if self.clusters.failure(key) is None:
+            if (failure := self.clusters.failure(key)) is None:
                 # Still connecting. Only its Nodes can tell whether they hold the policy's keys.
                 if concerned or anywhere:
                     reports.append(ClusterReport(key, decided=False))
             elif concerned:
-                reports.append(ClusterReport(key, unreachable=True))
+                # Other causes change from one attempt to the next, and status would follow them.
+                why = str(failure) if isinstance(failure, KubeconfigError) else ""
+                reports.append(ClusterReport(key, unreachable=True, failure=why))
         return reports
 
     def _released(self, obj: NodeLabelPolicy, reports: list[ClusterReport]) -> bool:
@@ -158,8 +159,3 @@ class PolicyReconciler:
             )
             for report in reports
         )
-
-    async def _patch(self, obj: NodeLabelPolicy, patch: Mapping[str, object]) -> None:
-        """The reply queues the policy again."""
-        reply = await self.client.patch(NodeLabelPolicy, obj.key, patch, manager=MANAGER)
-        self.catalog.informer.remember(reply)

@@ -2,13 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import structlog
 
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.objects import Condition, condition
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.policy_status import Condition, Hold, PolicyStatus, ShardStatus
+from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.policies import Policy
 from capi_sync.planning.shards import (
@@ -109,17 +109,7 @@ def _sum(obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: Others)
         total = sum(each.disrupted_nodes or 0 for each in used if each and each.same(approval))
         approval = approval.model_copy(update={"disrupted_nodes": total})
 
-    since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    if old.ready and (old.ready.status == "True") == summary.ready:
-        since = old.ready.last_transition_time or since
-    ready = Condition(
-        type="Ready",
-        status="True" if summary.ready else "False",
-        reason=summary.reason,
-        message=summary.message,
-        observed_generation=obj.metadata.generation,
-        last_transition_time=since,
-    )
+    ready = condition(obj, "Ready", summary.ready, summary.reason, summary.message)
     decided = own.observed_generation is not None and not others.behind
     return PolicyStatus(
         observed_generation=obj.metadata.generation if decided else old.observed_generation,

@@ -9,7 +9,7 @@ from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import FINALIZER, PolicyHeader
-from capi_sync.controllers.hints import patch_annotations
+from capi_sync.controllers.hints import hint_patch
 from capi_sync.controllers.nodes.writer import StaleNode, write
 from capi_sync.controllers.policies.finalizer import remove_finalizer
 from capi_sync.controllers.survey.daemon_sets import daemon_set_warnings
@@ -19,7 +19,7 @@ from capi_sync.kube.client import Selection
 from capi_sync.kube.errors import ApiError, NotFound
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.hints import LEDGER, hint_changes
-from capi_sync.planning.keys import Key
+from capi_sync.planning.keys import MANAGER, Key
 from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
@@ -175,7 +175,10 @@ class Pruner:
             annotations = deployment.metadata.annotations
             changes = {LEDGER: None} if self.keep_keys else hint_changes(annotations, {})
             try:
-                await patch_annotations(self.fleet.client, deployment, dict(changes))
+                patch = hint_patch(deployment, changes)
+                await self.fleet.client.patch(
+                    MachineDeployment, deployment.key, patch, manager=MANAGER
+                )
             except ApiError as error:
                 self._result.skipped.append(Skipped(name, str(error)))
                 return
