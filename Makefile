@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 1 2 3 4 5
+ROUNDS ?= 20
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint check generate bench constraints clean
+.PHONY: help demo test lint check test-matrix soak kind-e2e generate bench constraints clean
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -22,9 +24,19 @@ lint: $(VENV)/.dev ## Run ruff, mypy and the import contracts
 
 check: lint test ## Run all that CI runs
 
-generate: $(VENV)/.dev ## Write the CRD in api/ from the models
+test-matrix: ## Run the integration tests on the oldest and newest Kubernetes and Python
+	tests/matrix.sh
+
+soak: $(VENV)/.dev ## Run random edits and faults for long, with five seeds
+	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) $(BIN)/pytest --timeout=0 tests/soak
+
+kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
+	tests/e2e/kind.sh $(BIN)/python
+
+generate: $(VENV)/.dev ## Write the CRD from the models, and the manifests from the chart
 	$(BIN)/capi-sync crds > api/crd.tmp
 	mv api/crd.tmp api/capi-sync.io_nodelabelpolicies.yaml
+	$(BIN)/python -m charts.generate
 
 bench: $(VENV)/.envtest ## Label 2,000 Nodes beside a bare loop of applies
 	$(BIN)/python -m benchmarks.cold_start

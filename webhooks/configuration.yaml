@@ -1,3 +1,4 @@
+# Written by `make generate` from charts/capi-sync. Do not edit.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
@@ -11,7 +12,7 @@ webhooks:
   clientConfig:
     service:
       name: capi-sync-webhook
-      namespace: capi-sync-system
+      namespace: "capi-sync-system"
       path: /validate-flowcontrol-apiserver-k8s-io-v1-prioritylevelconfiguration
   rules:
   - apiGroups: [flowcontrol.apiserver.k8s.io]
@@ -31,7 +32,7 @@ webhooks:
   clientConfig:
     service:
       name: capi-sync-webhook
-      namespace: capi-sync-system
+      namespace: "capi-sync-system"
       path: /validate-flowcontrol-apiserver-k8s-io-v1-flowschema
   rules:
   - apiGroups: [flowcontrol.apiserver.k8s.io]
@@ -52,7 +53,7 @@ webhooks:
   clientConfig:
     service:
       name: capi-sync-webhook
-      namespace: capi-sync-system
+      namespace: "capi-sync-system"
       path: /validate-capi-sync-io-v1alpha1-nodelabelpolicy
   rules:
   - apiGroups: [capi-sync.io]
@@ -72,7 +73,7 @@ webhooks:
   clientConfig:
     service:
       name: capi-sync-webhook
-      namespace: capi-sync-system
+      namespace: "capi-sync-system"
       path: /validate-cluster-x-k8s-io-v1beta2-machine
   rules:
   - apiGroups: [cluster.x-k8s.io]
@@ -95,7 +96,7 @@ webhooks:
   clientConfig:
     service:
       name: capi-sync-webhook
-      namespace: capi-sync-system
+      namespace: "capi-sync-system"
       path: /validate-cluster-x-k8s-io-v1beta2-machinedeployment
   rules:
   - apiGroups: [cluster.x-k8s.io]

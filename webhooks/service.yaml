@@ -1,8 +1,9 @@
+# Written by `make generate` from charts/capi-sync. Do not edit.
 apiVersion: v1
 kind: Service
 metadata:
   name: capi-sync-webhook
-  namespace: capi-sync-system
+  namespace: "capi-sync-system"
   labels:
     app.kubernetes.io/name: capi-sync
 spec:

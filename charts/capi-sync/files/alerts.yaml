@@ -1,0 +1,85 @@
+groups:
+- name: capi-sync
+  rules:
+  - alert: CapiSyncDown
+    expr: absent(capi_sync_build_info{job="capi-sync"})
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No capi-sync process is being scraped.
+  - alert: CapiSyncNoLeader
+    expr: >-
+      max by (name) (max_over_time(leader_election_master_status{job="capi-sync"}[1h]))
+      unless on (name) leader_election_master_status{job="capi-sync"} == 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Nobody holds Lease {{ $labels.name }}, so its Clusters are not served.
+  - alert: CapiSyncClusterUnreachable
+    expr: max by (cluster) (capi_sync_cluster_connected) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Cluster {{ $labels.cluster }} cannot be reached.
+  - alert: CapiSyncNodesOutOfSync
+    expr: max by (cluster) (capi_sync_nodes_out_of_sync) > 0
+    for: 1h
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value }} Nodes of {{ $labels.cluster }} have changes that are not written.'
+  - alert: CapiSyncChangeHeld
+    expr: sum by (policy) (capi_sync_held_nodes) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Policy {{ $labels.policy }} waits for approval to disrupt {{ $value }} Nodes.
+  - alert: CapiSyncConflicts
+    expr: max by (cluster) (capi_sync_conflicts) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.cluster }} has {{ $value }} conflicts.'
+  - alert: CapiSyncRejectedKeys
+    expr: max by (cluster) (capi_sync_rejected_keys) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value }} keys in {{ $labels.cluster }} have no valid value.'
+  - alert: CapiSyncStaleKeys
+    expr: max by (cluster) (capi_sync_stale_keys) > 0
+    for: 6h
+    labels: {severity: info}
+    annotations:
+      summary: '{{ $value }} keys in {{ $labels.cluster }} have lost their source.'
+  - alert: CapiSyncWatchSilent
+    expr: max by (cluster, resource) (capi_sync_watch_age_seconds) > 900
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The watch of {{ $labels.resource }} in {{ or $labels.cluster "the management cluster" }} is silent.
+  - alert: CapiSyncReconcileErrors
+    expr: >-
+      sum by (controller) (rate(controller_runtime_reconcile_errors_total{job="capi-sync"}[10m]))
+      / sum by (controller) (rate(controller_runtime_reconcile_total{job="capi-sync"}[10m])) > 0.1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Over a tenth of the reconciles of {{ $labels.controller }} fail.
+  - alert: CapiSyncCollectorFailing
+    expr: sum by (cluster, kind) (increase(capi_sync_gc_failures_total[15m])) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The collector fails on {{ $labels.kind }} in {{ $labels.cluster }}.
+  - alert: CapiSyncCertificateExpiring
+    expr: min(capi_sync_webhook_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The webhook's certificate ends within a week.
+  - alert: CapiSyncFlowControlViolation
+    expr: max by (kind, name, rule) (capi_sync_apf_violations{severity="error"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.kind }} {{ $labels.name }} breaks the guardrail {{ $labels.rule }}.'

@@ -1,0 +1,648 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodelabelpolicies.capi-sync.io
+  labels:
+    clusterctl.cluster.x-k8s.io: ""
+    clusterctl.cluster.x-k8s.io/move: ""
+spec:
+  group: capi-sync.io
+  names:
+    kind: NodeLabelPolicy
+    listKind: NodeLabelPolicyList
+    plural: nodelabelpolicies
+    singular: nodelabelpolicy
+    shortNames:
+    - nlp
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+      priority: 1
+    - name: Matched
+      type: integer
+      jsonPath: .status.matchedNodes
+    - name: Synced
+      type: integer
+      jsonPath: .status.syncedNodes
+    - name: Conflicts
+      type: integer
+      jsonPath: .status.conflictedNodes
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Keeps labels, annotations and taints on the Nodes that it selects, across clusters.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              clusterSelector:
+                properties:
+                  matchLabels:
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a name of at most 63 characters, with an optional DNS
+                        prefix, such as example.com/my-key
+                      rule: self.all(k, k.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                        && k.matches(r'^([^/]{1,253}/)?[^/]{1,63}$'))
+                    - message: 'a value is null: write "" for empty'
+                      rule: self.all(k, type(self[k]) == string)
+                    additionalProperties:
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          allOf:
+                          - pattern: ^([^/]{1,253}/)?[^/]{1,63}$
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values. NotIn also matches where the
+                            label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
+                    maxItems: 32
+                    type: array
+                type: object
+                description: The Clusters to act on. {} is every Cluster in this namespace.
+              allNamespaces:
+                default: false
+                description: Select Clusters in every namespace, and come before their own policies. Honoured
+                  only in capi-sync's system namespace.
+                type: boolean
+              machineSelector:
+                properties:
+                  matchLabels:
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a name of at most 63 characters, with an optional DNS
+                        prefix, such as example.com/my-key
+                      rule: self.all(k, k.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                        && k.matches(r'^([^/]{1,253}/)?[^/]{1,63}$'))
+                    - message: 'a value is null: write "" for empty'
+                      rule: self.all(k, type(self[k]) == string)
+                    additionalProperties:
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          allOf:
+                          - pattern: ^([^/]{1,253}/)?[^/]{1,63}$
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values. NotIn also matches where the
+                            label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
+                    maxItems: 32
+                    type: array
+                type: object
+                description: Act only on Nodes whose Machine matches. A Node without a Machine then does
+                  not match.
+              priority:
+                default: 0
+                description: Where policies want the same key, the higher priority wins, and then the
+                  earlier name.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              propagate:
+                properties:
+                  labelPrefixes:
+                    description: Copy the labels whose key starts with one of these.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                  annotationPrefixes:
+                    description: Copy the annotations whose key starts with one of these.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                  from:
+                    default:
+                    - Machine
+                    - MachineDeployment
+                    description: Where to copy from. An earlier kind wins. A MachineDeployment, or a MachinePool
+                      in its place, offers its template's metadata and then its own.
+                    items:
+                      enum:
+                      - Machine
+                      - MachineDeployment
+                      - Cluster
+                      type: string
+                    maxItems: 3
+                    minItems: 1
+                    type: array
+                type: object
+                description: Copy labels and annotations to the Node from its Cluster API objects, by
+                  prefix.
+              labels:
+                description: Labels to set. They beat labelsFrom, which beats propagate.
+                maxProperties: 256
+                type: object
+                x-kubernetes-validations:
+                - message: each key must be a name of at most 63 characters, with an optional DNS prefix,
+                    such as example.com/my-key
+                  rule: self.all(k, k.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                    && k.matches(r'^([^/]{1,253}/)?[^/]{1,63}$'))
+                - message: 'a value is null: write "" for empty'
+                  rule: self.all(k, type(self[k]) == string)
+                additionalProperties:
+                  maxLength: 63
+                  nullable: true
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+              labelsFrom:
+                description: Labels to set from fields. If a value is missing or invalid, the last good
+                  one stays.
+                items:
+                  description: A label whose value is a field of another object.
+                  properties:
+                    key:
+                      allOf:
+                      - pattern: ^([^/]{1,253}/)?[^/]{1,63}$
+                      description: The label's key on the Node.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    kind:
+                      description: The Node's Machine, MachineDeployment (or MachinePool) or Cluster.
+                      enum:
+                      - Machine
+                      - MachineDeployment
+                      - Cluster
+                      type: string
+                    fieldPath:
+                      description: 'The field to read: fieldPath must be metadata.name, metadata.namespace,
+                        metadata.labels[''KEY''] or metadata.annotations[''KEY'']; on a Machine also spec.failureDomain
+                        or spec.version, and on a Cluster spec.topology.version.'
+                      maxLength: 350
+                      type: string
+                  required:
+                  - key
+                  - kind
+                  - fieldPath
+                  type: object
+                  x-kubernetes-validations:
+                  - message: fieldPath must be metadata.name, metadata.namespace, metadata.labels['KEY']
+                      or metadata.annotations['KEY']; on a Machine also spec.failureDomain or spec.version,
+                      and on a Cluster spec.topology.version
+                    rule: self.fieldPath.matches(r"^metadata\.(name|namespace|(labels|annotations)\['[-A-Za-z0-9_./]+'\])$")
+                      || (self.kind == 'Machine' && self.fieldPath in ['spec.failureDomain', 'spec.version'])
+                      || (self.kind == 'Cluster' && self.fieldPath in ['spec.topology.version'])
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                x-kubernetes-list-type: map
+              annotations:
+                description: Annotations to set.
+                maxProperties: 256
+                type: object
+                x-kubernetes-validations:
+                - message: each key must be a name of at most 63 characters, with an optional DNS prefix,
+                    such as example.com/my-key
+                  rule: self.all(k, k.matches(r'^([A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?(\.[A-Za-z0-9]([-A-Za-z0-9]*[A-Za-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                    && k.matches(r'^([^/]{1,253}/)?[^/]{1,63}$'))
+                - message: 'a value is null: write "" for empty'
+                  rule: self.all(k, type(self[k]) == string)
+                additionalProperties:
+                  nullable: true
+                  type: string
+              taints:
+                description: Taints to set.
+                items:
+                  description: A taint. Key and effect together identify it.
+                  properties:
+                    key:
+                      allOf:
+                      - pattern: ^([^/]{1,253}/)?[^/]{1,63}$
+                      description: The taint's key.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      description: The taint's value, if any.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    effect:
+                      description: NoExecute also evicts the running Pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                  required:
+                  - key
+                  - effect
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - key
+                - effect
+                x-kubernetes-list-type: map
+              nodeSelector:
+                properties:
+                  matchLabels:
+                    description: Labels that must all be there, with these values.
+                    maxProperties: 256
+                    type: object
+                    x-kubernetes-validations:
+                    - message: each key must be a name of at most 63 characters, with an optional DNS
+                        prefix, such as example.com/my-key
+                      rule: self.all(k, k.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                        && k.matches(r'^([^/]{1,253}/)?[^/]{1,63}$'))
+                    - message: 'a value is null: write "" for empty'
+                      rule: self.all(k, type(self[k]) == string)
+                    additionalProperties:
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          allOf:
+                          - pattern: ^([^/]{1,253}/)?[^/]{1,63}$
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values. NotIn also matches where the
+                            label is absent.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1024
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
+                    maxItems: 32
+                    type: array
+                type: object
+                description: Act only on Nodes that match. It does not see labels that a policy created.
+              propagation:
+                default: Always
+                description: Always keeps the keys right. OnInitialization sets them once on each Node
+                  that is newer than the policy, and never restores or removes them.
+                enum:
+                - Always
+                - OnInitialization
+                type: string
+              conflictPolicy:
+                default: Report
+                description: Report leaves a key that another writer holds. Force overwrites it, and later
+                  removes it.
+                enum:
+                - Report
+                - Force
+                type: string
+              deletionPolicy:
+                default: Delete
+                description: Whether deleting the policy removes its keys or leaves them.
+                enum:
+                - Delete
+                - Orphan
+                type: string
+              mode:
+                default: Enforce
+                description: DryRun only reports in status, and outranks nothing. Paused leaves its keys
+                  as they are.
+                enum:
+                - Enforce
+                - DryRun
+                - Paused
+                type: string
+              rollout:
+                properties:
+                  batchSize:
+                    maximum: 2147483647
+                    minimum: 1
+                    pattern: ^([1-9][0-9]?|100)%$
+                    x-kubernetes-int-or-string: true
+                    description: 'The most Nodes to disrupt per cluster and interval: a number, or a percentage
+                      rounded up.'
+                  interval:
+                    maxLength: 128
+                    pattern: "^[-+]?(0|(([0-9]{1,12}(\\.[0-9]{0,12})?|\\.[0-9]{1,12})(ns|us|\xB5s|ms|s|m|h)){1,8})$"
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be 1ms or longer, such as 2m
+                      rule: duration(self) >= duration('1ms')
+                    description: The time between batches, such as 2m. It is 1m if left out.
+                  maxDisruptedNodes:
+                    maximum: 2147483647
+                    minimum: 0
+                    pattern: ^(0|[1-9][0-9]?|100)%$
+                    x-kubernetes-int-or-string: true
+                    description: 'The most Nodes of one cluster to disrupt in ten minutes: a number, or
+                      a percentage rounded down. Past it, the policy is held until `capi-sync approve`.'
+                type: object
+                description: 'Limits on disrupting Nodes: changing or removing a label, removing a taint,
+                  or adding a NoExecute taint. Without it there is no limit.'
+            required:
+            - clusterSelector
+            type: object
+            x-kubernetes-validations:
+            - message: 'nodeSelector names a label that this policy can write: select by another label'
+              rule: '!has(self.nodeSelector) || !has(self.nodeSelector.matchLabels) || !self.nodeSelector.matchLabels.exists(r,
+                (has(self.labels) && r in self.labels) || (has(self.labelsFrom) && self.labelsFrom.exists(l,
+                l.key == r)) || (has(self.propagate) && has(self.propagate.labelPrefixes) && self.propagate.labelPrefixes.exists(p,
+                r.startsWith(p))))'
+            - message: 'nodeSelector names a label that this policy can write: select by another label'
+              rule: '!has(self.nodeSelector) || !has(self.nodeSelector.matchExpressions) || !self.nodeSelector.matchExpressions.exists(r,
+                (has(self.labels) && r.key in self.labels) || (has(self.labelsFrom) && self.labelsFrom.exists(l,
+                l.key == r.key)) || (has(self.propagate) && has(self.propagate.labelPrefixes) && self.propagate.labelPrefixes.exists(p,
+                r.key.startsWith(p))))'
+            description: Which Nodes get which keys, and how carefully.
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+                description: The latest generation for which every Node of the connected clusters has
+                  been decided.
+              matchedNodes:
+                type: integer
+                description: The Nodes that the selectors match, in the connected clusters.
+              syncedNodes:
+                type: integer
+                description: The matched Nodes that have all that the policy wants.
+              conflictedNodes:
+                type: integer
+                description: The matched Nodes on which another writer or source has a key with another
+                  value.
+              unreachableClusters:
+                type: integer
+                description: The selected clusters that cannot be reached.
+              hold:
+                properties:
+                  nodes:
+                    description: The Nodes that the held change would disrupt, in all clusters.
+                    type: integer
+                  clusters:
+                    description: The clusters that went past the limit, as namespace/name.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - nodes
+                type: object
+                description: Set while a change waits for `capi-sync approve`.
+              approval:
+                properties:
+                  generation:
+                    description: The generation that was approved.
+                    type: integer
+                  nodes:
+                    description: How many Nodes may be disrupted.
+                    type: integer
+                  disruptedNodes:
+                    type: integer
+                    description: How many have been.
+                required:
+                - generation
+                - nodes
+                type: object
+                description: Set while an approved change is being carried out.
+              shards:
+                description: Each shard's part, if any Cluster within the policy's reach belongs to a
+                  shard.
+                items:
+                  description: One process's part of the status. The fields that the status also has mean
+                    the same.
+                  properties:
+                    name:
+                      description: The shard's name, or empty for the process that has none.
+                      type: string
+                    clusters:
+                      description: A fingerprint of the Clusters that this entry is about.
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation for which the shard has decided every Node.
+                    matchedNodes:
+                      default: 0
+                      description: The Nodes that the selectors match.
+                      type: integer
+                    syncedNodes:
+                      default: 0
+                      description: The matched Nodes that have all that the policy wants.
+                      type: integer
+                    conflictedNodes:
+                      default: 0
+                      description: The matched Nodes with a conflict.
+                      type: integer
+                    unreachableClusters:
+                      default: 0
+                      description: The selected clusters that cannot be reached.
+                      type: integer
+                    waitingNodes:
+                      default: 0
+                      description: The Nodes that are still to be disrupted.
+                      type: integer
+                    released:
+                      default: false
+                      description: The policy is being deleted, and this shard no longer needs its finalizer.
+                      type: boolean
+                    reason:
+                      description: What Ready would say of this shard alone.
+                      type: string
+                    message:
+                      description: Why, with an example.
+                      type: string
+                    hold:
+                      properties:
+                        nodes:
+                          description: The Nodes that the held change would disrupt, in all clusters.
+                          type: integer
+                        clusters:
+                          description: The clusters that went past the limit, as namespace/name.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - nodes
+                      type: object
+                      description: Set while a change to this shard's Nodes waits for approval.
+                    approval:
+                      properties:
+                        generation:
+                          description: The generation that was approved.
+                          type: integer
+                        nodes:
+                          description: How many Nodes may be disrupted.
+                          type: integer
+                        disruptedNodes:
+                          type: integer
+                          description: How many have been.
+                      required:
+                      - generation
+                      - nodes
+                      type: object
+                      description: The approval, and how much of it this shard has used.
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              conditions:
+                description: Ready is True only when this generation is on every matched Node. Otherwise
+                  its reason is the first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable
+                  and Progressing.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    type:
+                      description: The aspect's name.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: Why, for a person.
+                      type: string
+                    observedGeneration:
+                      type: integer
+                      description: The generation that this is about.
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            description: How far the spec has reached the Nodes.
+        required:
+        - spec
+        type: object

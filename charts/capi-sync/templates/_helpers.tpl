@@ -1,0 +1,155 @@
+{{/* Takes root, name and, for a cluster-scoped object, cluster. */}}
+{{- define "capi-sync.metadata" -}}
+metadata:
+  name: {{ .name }}
+  {{- if not .cluster }}
+  namespace: {{ .namespace | default .root.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    app.kubernetes.io/name: capi-sync
+{{- end }}
+
+{{/* A role and its binding to `account`: cluster-wide, or else in `namespace` or the release's. */}}
+{{- define "capi-sync.grant" }}
+{{- $kind := ternary "ClusterRole" "Role" (not (not .cluster)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ include "capi-sync.metadata" . }}
+rules:
+{{ include .rules (.with | default .root) | trim }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include "capi-sync.metadata" . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ .account | default "capi-sync" }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+
+{{/* The settings that `command` takes, as list items, but for the one named `without`. */}}
+{{- define "capi-sync.flags" }}
+{{- $takes := get (.root.Files.Get "files/flags.yaml" | fromYaml) .command }}
+{{- range $name, $value := omit .root.Values.settings (.without | default "") }}
+{{- if not (has $name $takes) }}
+{{- else if kindIs "bool" $value }}
+- --{{ if not $value }}no-{{ end }}{{ $name }}
+{{- else }}
+{{- range ternary $value (list $value) (kindIs "slice" $value) }}
+- {{ printf "--%s=%s" $name (ternary (toString .) (toJson .) (kindIs "string" .)) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What every Pod's spec has. It ends inside the container, for the caller to go on. */}}
+{{- define "capi-sync.pod" -}}
+{{- $values := .root.Values -}}
+serviceAccountName: {{ .account | default "capi-sync" }}
+# A Service named capi-sync-* would otherwise set CAPI_SYNC_* variables.
+enableServiceLinks: false
+# The manager takes up to 30 s to finish its writes and release its Lease.
+terminationGracePeriodSeconds: 45
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- range $field, $value := set (omit $values.pod "annotations") "imagePullSecrets" $values.image.pullSecrets }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
+{{- end }}
+{{- end }}
+containers:
+- name: capi-sync
+  image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+  imagePullPolicy: {{ $values.image.pullPolicy }}
+  securityContext:
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    capabilities: {drop: [ALL]}
+  resources: {{- toYaml .resources | nindent 4 }}
+{{- end }}
+
+{{/* Takes root, name, component, command, replicas and resources; also args, account, webhooks. */}}
+{{- define "capi-sync.deployment" }}
+{{- $mounted := and .webhooks .root.Values.webhook.certManager.enabled }}
+{{- $labels := dict "app.kubernetes.io/name" "capi-sync" "app.kubernetes.io/component" .component }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "capi-sync.metadata" . }}
+spec:
+  replicas: {{ .replicas }}
+  selector:
+    matchLabels: {{- toYaml $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- toYaml $labels | nindent 8 }}
+        {{- if .webhooks }}
+        capi-sync.io/serves-webhooks: "true"
+        {{- end }}
+      {{- with .root.Values.pod.annotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{- toYaml $labels | nindent 12 }}
+      {{- include "capi-sync.pod" . | nindent 6 }}
+        args:
+        - {{ .command }}
+        {{- range .args }}
+        - {{ . }}
+        {{- end }}
+        - --metrics-bind-address=:8080
+        - --health-probe-bind-address=:9440
+        {{- if .webhooks }}
+        - --webhook-bind-address=:9443
+        {{- end }}
+        {{- if $mounted }}
+        - --webhook-cert-dir=/etc/capi-sync/tls
+        {{- end }}
+        {{- with include "capi-sync.flags" . | trim }}
+        {{- . | nindent 8 }}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: 8080}
+        - {name: health, containerPort: 9440}
+        {{- if .webhooks }}
+        - {name: webhook, containerPort: 9443}
+        {{- end }}
+        startupProbe:
+          httpGet: {path: /healthz, port: health}
+          periodSeconds: 2
+          failureThreshold: 60
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 5
+          timeoutSeconds: 5
+        {{- if $mounted }}
+        volumeMounts:
+        - {name: tls, mountPath: /etc/capi-sync/tls, readOnly: true}
+      volumes:
+      - name: tls
+        secret: {secretName: capi-sync-webhook-tls}
+        {{- end }}
+{{- if gt (int .replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "capi-sync.metadata" . }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- toYaml $labels | nindent 6 }}
+{{- end }}
+{{- end }}

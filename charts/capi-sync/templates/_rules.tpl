@@ -1,0 +1,95 @@
+{{- define "rules.fleet" }}
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters, machines, machinedeployments, machinepools]
+  verbs: [get, list, watch]
+# Autoscaler hints.
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [patch]}
+- {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [get, list, watch, patch]}
+- {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
+# Kubeconfigs. RBAC cannot select names by their suffix.
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+{{- end }}
+
+{{- define "rules.manager" }}
+# To tell a policy's deletion from an uninstall.
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [nodelabelpolicies.capi-sync.io]
+  verbs: [get]
+{{- end }}
+
+{{- define "rules.system" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [capi-sync{{ range .Values.shards }}, capi-sync-shard-{{ .name }}{{ end }}]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [capi-sync-settings]
+  verbs: [get, create, patch]
+{{- end }}
+
+{{- define "rules.local" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+{{- if .Values.settings.features }}
+- {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures, nodefeaturerules], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [nodefeaturerules.nfd.k8s-sigs.io]
+  verbs: [get]
+# To notice a running nfd-master.
+- {apiGroups: [apps], resources: [deployments], verbs: [list]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [nfd-master.nfd.kubernetes.io]
+  verbs: [get]
+{{- end }}
+{{- end }}
+
+{{- define "rules.collector" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+- {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures], verbs: [list, watch, delete]}
+- {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, delete]}
+{{- end }}
+
+{{/* Takes PLURAL[.GROUP]. */}}
+{{- define "rules.collected" }}
+{{- $parts := splitList "." . }}
+- {apiGroups: [{{ rest $parts | join "." | quote }}], resources: [{{ first $parts | quote }}], verbs: [list, watch, delete]}
+{{- end }}
+
+{{/* The collector's rights, with those for each `gc-resource`. Takes root, name and account. */}}
+{{- define "capi-sync.grantCollector" }}
+{{- include "capi-sync.grant" (merge (dict "cluster" true "rules" "rules.collector") .) }}
+{{- range $index, $mapping := get .root.Values.settings "gc-resource" | default list }}
+{{- $path := splitList "=" $mapping | first | splitList "/" }}
+{{- $scope := dict "cluster" (eq (len $path) 1) "namespace" (first $path) "with" (last $path) }}
+{{- include "capi-sync.grant" (merge $scope (dict "name" (printf "%s-%d" $.name $index) "rules" "rules.collected") $) }}
+{{- end }}
+{{- end }}
+
+{{- define "rules.webhook" }}
+- apiGroups: [flowcontrol.apiserver.k8s.io]
+  resources: [prioritylevelconfigurations, flowschemas]
+  verbs: [list, watch]
+- {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [list, watch]}
+{{- end }}
+
+{{- define "rules.caBundle" }}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [capi-sync]
+  verbs: [get, patch]
+{{- end }}
+
+{{- define "rules.certificate" }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [capi-sync-webhook-cert], verbs: [get, patch]}
+{{- end }}

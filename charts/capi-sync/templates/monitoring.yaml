@@ -1,0 +1,36 @@
+{{- define "capi-sync.monitoringMetadata" }}
+{{- include "capi-sync.metadata" . }}
+{{- with .root.Values.monitoring.labels }}
+{{- toYaml . | nindent 4 }}
+{{- end }}
+{{- end }}
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "capi-sync.monitoringMetadata" (dict "root" . "name" "capi-sync") }}
+spec:
+  # The alerts and the dashboard select job="capi-sync".
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: capi-sync
+  podMetricsEndpoints:
+  - port: metrics
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "capi-sync.monitoringMetadata" (dict "root" . "name" "capi-sync") }}
+spec: {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "capi-sync.monitoringMetadata" (dict "root" . "name" "capi-sync-dashboard") }}
+    grafana_dashboard: "1"
+data:
+  capi-sync.json: | {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -1,0 +1,7 @@
+{{- if .Values.webhook.enabled }}
+{{- include "capi-sync.grant" (dict "root" . "name" "capi-sync-webhook" "rules" "rules.webhook" "cluster" true) }}
+{{- if not .Values.webhook.certManager.enabled }}
+{{- include "capi-sync.grant" (dict "root" . "name" "capi-sync-certificate" "rules" "rules.caBundle" "cluster" true) }}
+{{- include "capi-sync.grant" (dict "root" . "name" "capi-sync-certificate" "rules" "rules.certificate") }}
+{{- end }}
+{{- end }}

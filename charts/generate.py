@@ -1,0 +1,110 @@
+"""Writes the kustomize manifests from the chart, and the chart's generated parts from the code."""
+
+import json
+import re
+from itertools import groupby
+
+import yaml
+from typer.main import get_command
+
+from capi_sync.cli.main import app
+from tests.support.tools import ROOT, run_tool
+
+CHART = "charts/capi-sync"
+HEADER = f"# Written by `make generate` from {CHART}. Do not edit.\n"
+
+COLLECTOR = "manager.enabled=false,webhook.enabled=false,collector.enabled=true"
+WEBHOOK = "manager.enabled=false"
+CERT_MANAGER = "webhook.certManager.enabled=true"
+MONITORING = "monitoring.podMonitor=true,monitoring.alerts=true"
+PRUNE = "manager.replicas=0,prune.enabled=true"
+
+MANIFESTS = {
+    "controllers/deployment.yaml": ("", ["manager"]),
+    "controllers/flow-control.yaml": ("", ["flow-control"]),
+    "controllers/rbac.yaml": ("", ["account", "manager-rbac"]),
+    "webhooks/configuration.yaml": ("", ["webhook-configuration"]),
+    "webhooks/rbac.yaml": ("", ["webhook-rbac"]),
+    "webhooks/service.yaml": ("", ["webhook-service"]),
+    "controllers/collector/collector.yaml": (COLLECTOR, ["collector"]),
+    "controllers/monitoring/monitoring.yaml": (MONITORING, ["monitoring"]),
+    "controllers/prune/job.yaml": (PRUNE, ["prune"]),
+    "webhooks/cert-manager/certificate.yaml": (CERT_MANAGER, ["cert-manager"]),
+    "webhooks/standalone/webhook.yaml": (
+        WEBHOOK,
+        ["account", "webhook-rbac", "webhook", "webhook-service", "webhook-configuration"],
+    ),
+}
+"""Each file's values and templates."""
+
+# The chart sets these itself, or a Pod has no use for them.
+_RESERVED = re.compile(
+    r".*-bind-address|kubeconfig|context|config|shard|leader-elect|system-namespace|webhook-cert-dir"
+)
+_BY_METAVAR = {
+    "N": {"type": "integer", "minimum": 0},
+    "PERCENT": {"type": "number", "minimum": 0, "maximum": 100},
+    "DURATION": {"type": "string", "pattern": r"^(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h))+)$"},
+    "NAME": {"type": "string", "pattern": "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"},
+    "FORMAT": {"enum": ["text", "json"]},
+    "LEVEL": {"enum": ["debug", "info", "warning", "error"]},
+    "RESOURCE=NODE": {
+        "type": "string",
+        "pattern": "^([-a-z0-9]+/)?[-a-z0-9.]+=(name|(label|field):[^,]+)$",
+    },
+}
+_BY_NAME = {
+    "workers": {"type": "integer", "minimum": 1},
+    "kube-api-qps": {"type": "number", "minimum": 0},
+}
+
+
+def render(*values, check=True):
+    flags = ["--namespace=capi-sync-system", *(f"--set={each}" for each in values if each)]
+    return run_tool("helm", "template", "capi-sync", CHART, *flags, check=check)
+
+
+def chart_files():
+    commands = get_command(app).commands
+
+    def options(command):
+        named = {each.opts[0].removeprefix("--"): each for each in commands[command].params}
+        return {name: named[name] for name in sorted(named) if not _RESERVED.fullmatch(name)}
+
+    settings = {name: _schema(name, option) for name, option in options("run").items()}
+    schema = json.loads((ROOT / CHART / "values.schema.json").read_text())
+    schema["properties"]["settings"]["properties"] = settings
+    flags = {
+        command: [name for name in options(command) if name in settings]
+        for command in ("run", "webhook", "gc", "prune")
+    }
+    header = "# Written by `make generate`: the settings that each command takes.\n"
+    return {
+        f"{CHART}/values.schema.json": json.dumps(schema, indent=2) + "\n",
+        f"{CHART}/files/flags.yaml": header + yaml.safe_dump(flags),
+        f"{CHART}/files/crd.yaml": (ROOT / "api/capi-sync.io_nodelabelpolicies.yaml").read_text(),
+    }
+
+
+def _schema(name, option):
+    if option.is_flag:
+        return {"type": "boolean"}
+    one = _BY_NAME.get(name) or _BY_METAVAR.get(option.metavar, {"type": "string"})
+    return {"type": "array", "items": one} if option.multiple else one
+
+
+def kustomize_files():
+    files = {}
+    for values, entries in groupby(MANIFESTS.items(), lambda entry: entry[1][0]):
+        parts = re.split(r"(?m)^---\n# Source: .*/(.*)\.yaml\n", render(values).stdout)
+        documents = list(zip(parts[1::2], parts[2::2], strict=True))
+        for path, (_, templates) in entries:
+            chosen = [text.strip() for source, text in documents if source in templates]
+            files[path] = HEADER + "\n---\n".join(chosen) + "\n"
+    return files
+
+
+if __name__ == "__main__":
+    for files in (chart_files, kustomize_files):
+        for path, text in files().items():
+            (ROOT / path).write_text(text)

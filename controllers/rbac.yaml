@@ -1,0 +1,89 @@
+# Written by `make generate` from charts/capi-sync. Do not edit.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: capi-sync
+  namespace: "capi-sync-system"
+  labels:
+    app.kubernetes.io/name: capi-sync
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-fleet
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters, machines, machinedeployments, machinepools]
+  verbs: [get, list, watch]
+# Autoscaler hints.
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [patch]}
+- {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [get, list, watch, patch]}
+- {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
+# Kubeconfigs. RBAC cannot select names by their suffix.
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+# To tell a policy's deletion from an uninstall.
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [nodelabelpolicies.capi-sync.io]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync-fleet
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-fleet}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: capi-sync
+  namespace: "capi-sync-system"
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [capi-sync]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [capi-sync-settings]
+  verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: capi-sync
+  namespace: "capi-sync-system"
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: capi-sync}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}

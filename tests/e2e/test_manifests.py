@@ -1,0 +1,130 @@
+"""The chart, the kustomizations and the alerts, with no cluster."""
+
+import json
+import os
+import tomllib
+
+import pytest
+import yaml
+
+from charts import generate
+from charts.generate import CHART, render
+from tests.support.process import capi_sync
+from tests.support.tools import ROOT, run_tool
+
+FILES = ROOT / CHART / "files"
+
+
+def objects(result):
+    found = [each for each in yaml.load_all(result.stdout, yaml.CSafeLoader) if each]
+    named = {(e["kind"], e["metadata"].get("namespace"), e["metadata"]["name"]): e for e in found}
+    assert len(named) == len(found)
+    return named
+
+
+def test_generated_files_are_current():
+    files = generate.chart_files() | generate.kustomize_files()
+    stale = [path for path, text in files.items() if (ROOT / path).read_text() != text]
+    assert not stale, "run `make generate`"
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert yaml.safe_load((ROOT / CHART / "Chart.yaml").read_text())["appVersion"] == version
+    run_tool("helm", "lint", "--strict", CHART)
+
+
+@pytest.mark.parametrize(
+    ("base", "components", "values"),
+    [
+        (".", [], []),
+        ("controllers/collector", [], [generate.COLLECTOR]),
+        (
+            "webhooks/standalone",
+            ["webhooks/cert-manager"],
+            [generate.WEBHOOK, generate.CERT_MANAGER],
+        ),
+        (
+            ".",
+            ["webhooks/cert-manager", "controllers/monitoring"],
+            [generate.CERT_MANAGER, generate.MONITORING],
+        ),
+    ],
+)
+def test_both_routes_give_the_same_objects(tmp_path, base, components, values):
+    paths = [os.path.relpath(ROOT / each, tmp_path) for each in (base, *components)]
+    overlay = {"resources": paths[:1], "components": paths[1:]}
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
+    built, rendered = objects(run_tool("kustomize", "build", tmp_path)), objects(render(*values))
+    # Helm makes the namespace itself, and is told to keep the CRD.
+    del built["Namespace", None, "capi-sync-system"]
+    if crd := rendered.get(("CustomResourceDefinition", None, "nodelabelpolicies.capi-sync.io")):
+        assert crd["metadata"].pop("annotations") == {"helm.sh/resource-policy": "keep"}
+    assert built == rendered
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ("replicas=3", "replicas"),
+        ("manager.replicas=-1", "/manager/replicas"),
+        ("manager.resources.requests.cpu=lots", "/manager/resources/requests/cpu"),
+        ("settings.wokers=3", "wokers"),
+        ("settings.workers=0", "/settings/workers"),
+        ("settings.sync-period=soon", "/settings/sync-period"),
+        ("shards[0].name=Not_A_Name", "/shards/0/name"),
+        ("shards[0].name=a,shards[1].name=a", "a is listed twice"),
+        ("prune.enabled=true", "a running manager would undo prune"),
+        ("settings.dry-run=true", "a dry run cannot store certificates"),
+    ],
+)
+def test_bad_values_are_refused(values, words):
+    result = render(values, check=False)
+    assert result.returncode == 1
+    assert words in result.stderr
+
+
+def test_each_process_gets_its_own_flags_and_rights():
+    rendered = objects(
+        render(
+            "shards[0].name=eu,shards[0].resources.limits.memory=1Gi,collector.enabled=true",
+            "settings.local-cluster=true,settings.gc=true,settings.workers=4",
+            "settings.gc-resource={kube-node-lease/leases.coordination.k8s.io=name}",
+            "monitoring.dashboard=true,monitoring.labels.release=prometheus",
+        )
+    )
+
+    def pod(name):
+        return rendered["Deployment", "capi-sync-system", name]["spec"]["template"]
+
+    def flags(name):
+        args = pod(name)["spec"]["containers"][0]["args"]
+        return {arg.partition("=")[0] for arg in args if "-bind-address" not in arg}
+
+    shared = {"run", "--gc", "--gc-resource", "--workers"}
+    assert flags("capi-sync") == shared | {"--leader-elect", "--local-cluster"}
+    assert flags("capi-sync-shard-eu") == shared | {"--shard"}
+    assert flags("capi-sync-gc") == {"gc", "--gc-resource"}
+    shard = pod("capi-sync-shard-eu")
+    assert "capi-sync.io/serves-webhooks" not in shard["metadata"]["labels"]
+    assert shard["spec"]["containers"][0]["resources"] == {"limits": {"memory": "1Gi"}}
+    for name in ("capi-sync-gc-0", "capi-sync-local-gc-0"):
+        [rule] = rendered["Role", "kube-node-lease", name]["rules"]
+        assert (rule["apiGroups"], rule["resources"]) == (["coordination.k8s.io"], ["leases"])
+    dashboard = rendered["ConfigMap", "capi-sync-system", "capi-sync-dashboard"]
+    assert json.loads(dashboard["data"]["capi-sync.json"])["panels"]
+
+
+def test_our_flow_control_passes_our_guardrails():
+    result = capi_sync("validate", "-f", ROOT / "controllers/flow-control.yaml", "-o", "json")
+    assert json.loads(result.stdout)["findings"] == []
+
+
+def test_alerts_and_dashboard_queries(tmp_path):
+    panels = json.loads((FILES / "dashboard.json").read_text())["panels"]
+    queries = [t["expr"].replace("$__rate_interval", "5m") for p in panels for t in p["targets"]]
+    rules = [{"record": f"panel{index}", "expr": query} for index, query in enumerate(queries)]
+    (tmp_path / "panels.yaml").write_text(json.dumps({"groups": [{"name": "a", "rules": rules}]}))
+    run_tool("promtool", "check", "rules", FILES / "alerts.yaml", tmp_path / "panels.yaml")
+    run_tool("promtool", "test", "rules", "tests/e2e/alerts.test.yaml")
+
+    manual = (ROOT / "docs/operations.md").read_text()
+    alerts = yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"][0]["rules"]
+    assert not [each["alert"] for each in alerts if f"`{each['alert']}`" not in manual]
