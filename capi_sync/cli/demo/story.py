@@ -21,7 +21,7 @@ class Step:
     title: str
     action: str
     act: Callable[[Fleet], str | None]
-    """Returns what a command printed, if it ran one."""
+    """Returns what there is to show beside the labels, such as a command's output."""
     expect: Mapping[str, Labels]
     """By Node, the labels that must have this value, or be gone. All others must stay."""
 
@@ -87,6 +87,36 @@ def _publish_hardware(fleet: Fleet) -> None:
     add("NodeFeatureRule", {"rules": [rule]}, name="nvidia")
 
 
+def _schedule_a_pod(fleet: Fleet) -> str:
+    plane = fleet.workloads["eu"]
+    plane.start_scheduler()
+    for node in plane.api.list("Node"):
+        # What a kubelet, and then the node lifecycle controller, would do.
+        name, room = node["metadata"]["name"], {"status": {"allocatable": {"pods": "110"}}}
+        plane.api.patch("Node", name, room, manager="kubelet", subresource="status")
+        plane.api.patch("Node", name, {"spec": {"taints": None}}, manager="kubelet")
+    spec = {"nodeSelector": {TIER: "gold"}, "containers": [{"name": "train", "image": "train"}]}
+    plane.api.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "train"}, "spec": spec}
+    )
+
+    def refusal() -> str:
+        conditions = plane.api.get("Pod", "train")["status"].get("conditions", ())
+        return next((c["message"] for c in conditions if "selector" in c.get("message", "")), "")
+
+    why = wait_for(refusal, message="the scheduler to find no Node with the label")
+    fleet.edit("Machine", "eu-gpu-2", {"metadata": {"labels": {TIER: "gold"}}})
+    node = wait_for(
+        lambda: plane.api.get("Pod", "train")["spec"].get("nodeName"),
+        message="the Pod to be scheduled",
+    )
+    return (
+        f"Pod train is Pending: {why.partition('. ')[0]}.\n"
+        f"$ kubectl -n {NAMESPACE} label machine eu-gpu-2 {TIER}=gold\n"
+        f"Pod train is scheduled on {node}."
+    )
+
+
 STEPS = (
     Step(
         "Labels arrive",
@@ -135,5 +165,11 @@ STEPS = (
         "The selector becomes pool=gup, and is applied despite the warning. No label goes.",
         _plan_and_apply("gup", "ApprovalRequired"),
         {},
+    ),
+    Step(
+        "A Pending Pod is scheduled",
+        "A Pod needs tier=gold, which no Node has. The real kube-scheduler waits for the label.",
+        _schedule_a_pod,
+        {"eu-gpu-2": {TIER: "gold"}},
     ),
 )
