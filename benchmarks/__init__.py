@@ -1,1 +1,1 @@
-"""Benchmarks on real control planes. Run one with `python -m benchmarks.NAME`."""
+"""Benchmarks on real control planes, for Linux. See `python -m benchmarks --help`."""

@@ -1,99 +1,118 @@
-"""`capi-sync run` as a process, and what it and the API server report about themselves."""
+"""A measured process, and what Linux reports about it."""
 
+import asyncio
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
-import urllib.request
+import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
-from prometheus_client.parser import text_string_to_metric_families
+from benchmarks.session import TIMEOUT
 
-from envtest import Environment, wait_for
+_ROOT = Path(__file__).parent.parent
+_POLL = 0.1
+_T = TypeVar("_T")
 
 
-class ManagerProcess:
-    def __init__(self, management: Environment, *flags: str, command: str = "run") -> None:
-        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [
-                *(sys.executable, "-m", "capi_sync", command, *flags),
-                f"--kubeconfig={management.kubeconfig}",
-                "--metrics-bind-address=127.0.0.1:0",
-                "--health-probe-bind-address=0",
-            ],
-            stderr=self._log,
-            env={name: value for name, value in os.environ.items() if "CAPI_SYNC" not in name},
-        )
+class Process:
+    """Its home is an empty directory, and it inherits no kubeconfig, proxy or setting."""
+
+    def __init__(self, *command: str | Path, kubeconfig: Path | None = None) -> None:
+        self._command = " ".join(map(str, command))
+        self._home = tempfile.TemporaryDirectory()
+        self._log = Path(self._home.name, "log")
+        self._peak = 0.0
+        environ = isolated_environ(self._home.name, kubeconfig)
+        with self._log.open("wb") as log:
+            self.started = time.monotonic()
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environ, cwd=_ROOT
+            )
         self.pid = self._process.pid
-        self.cpu_seconds = 0.0
-        """Known once the process has stopped."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self._process.terminate()
+        with self._home, self._process:
+            self._process.terminate()
+            try:
+                self._process.wait(40)
+            finally:
+                self._process.kill()
+
+    def cpu_seconds(self) -> float:
+        return cpu_seconds(self.pid)
+
+    def megabytes(self, field: str = "VmRSS") -> float:
+        """Return the resident memory, or 0 once the process has ended."""
+        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
+        return next((int(line.split()[1]) / 1024 for line in lines if line.startswith(field)), 0)
+
+    def peak_megabytes(self) -> float:
+        """For a process that has ended, this is the last reading that `until` took."""
+        # Not ru_maxrss, which a child inherits from its larger parent.
+        self._peak = max(self._peak, self.megabytes("VmHWM"))
+        return self._peak
+
+    async def until(self, awaitable: Awaitable[_T]) -> _T:
+        """Wait for a result, but fail with the process's log if it fails or takes too long."""
+        future, deadline = asyncio.ensure_future(awaitable), time.monotonic() + TIMEOUT
         try:
-            self._process.wait(40)
+            while not future.done():
+                self.peak_megabytes()
+                self._check_status()
+                if time.monotonic() > deadline:
+                    raise self._failure(f"did not get there in {TIMEOUT} s")
+                await asyncio.wait([future], timeout=_POLL)
+            return future.result()
         finally:
-            self._process.kill()
-            self._log.close()
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self.cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+            future.cancel()
 
-    def peak_megabytes(self) -> float | None:
-        """Return the peak resident memory, where /proc tells it."""
-        status = Path(f"/proc/{self._process.pid}/status")
-        lines = status.read_text().splitlines() if status.exists() else []
-        return next((int(line.split()[1]) / 1024 for line in lines if "VmHWM" in line), None)
+    async def poll(self, condition: Callable[[], Awaitable[_T]]) -> _T:
+        """Return the first truthy result of `condition`."""
 
-    def logged(self, event: str) -> dict[str, str]:
-        def first() -> dict[str, str]:
-            with Path(self._log.name).open() as lines:
+        async def repeat() -> _T:
+            while not (result := await condition()):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL)
+            return result
+
+        return await self.until(repeat())
+
+    async def logged(self, event: str) -> dict[str, Any]:
+        """Return the first JSON log line of this event."""
+
+        async def first() -> dict[str, Any]:
+            with self._log.open() as lines:
                 found = (line for line in lines if f'"{event}"' in line and line.endswith("\n"))
                 return dict(json.loads(next(found, "{}")))
 
-        return wait_for(first, timeout=300, message=f"the log line {event!r}")
+        return await self.poll(first)
 
-    def wait_for_reconciles(self, count: int) -> None:
-        """Wait until so many reconciles have ended and the queue is empty."""
-        url = f"http://{self.logged('serving metrics')['address']}/metrics"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    def _check_status(self) -> None:
+        # Left unreaped, an ended process keeps its CPU time in /proc.
+        ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended and ended.si_status:
+            raise self._failure(f"ended with status {ended.si_status}")
 
-        def idle() -> bool:
-            with direct.open(url, timeout=30) as response:
-                metrics = response.read().decode()
-            done = total(metrics, "controller_runtime_reconcile_total", controller="nodes")
-            return count <= done == total(metrics, "workqueue_adds_total", controller="nodes")
+    def _failure(self, what: str) -> RuntimeError:
+        return RuntimeError(
+            f"{self._command} {what}. Its log ends:\n{self._log.read_text()[-3000:]}"
+        )
 
-        wait_for(idle, timeout=300, message=f"{count} reconciles")
+
+def program(name: str, *arguments: str | Path) -> Process:
+    return Process(sys.executable, "-m", f"benchmarks.programs.{name}", *arguments)
+
+
+def isolated_environ(home: str, kubeconfig: Path | None = None) -> dict[str, str]:
+    return {"HOME": home, "TMPDIR": home, "KUBECONFIG": str(kubeconfig or os.devnull)}
 
 
 def cpu_seconds(pid: int) -> float:
-    """Return a running process's CPU time so far. This needs Linux."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def total(metrics: str, name: str, **labels: str) -> float:
-    lines = "".join(line for line in metrics.splitlines(True) if line.startswith(name))
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(lines)
-        for sample in family.samples
-        if sample.name == name and labels.items() <= sample.labels.items()
-    )
-
-
-def node_writes(plane: Environment) -> int:
-    """Return how many requests to change a Node the API server has had, refused ones too."""
-    metrics = plane.api.request("GET", "/metrics")
-    verbs = ("APPLY", "PATCH", "PUT", "POST", "DELETE")
-    return round(
-        sum(total(metrics, "apiserver_request_total", resource="nodes", verb=v) for v in verbs)
-    )

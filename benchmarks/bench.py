@@ -1,0 +1,38 @@
+"""What a scenario is given: the size, the shared fleet and a way to start capi-sync."""
+
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from itertools import count
+from pathlib import Path
+
+from benchmarks.fleet import Fleet, start_fleet
+from benchmarks.manager import Manager
+
+NODES = 2000
+
+
+class Bench(AsyncExitStack):
+    def __init__(self, runs: int, scale: float, profiles: Path | None) -> None:
+        super().__init__()
+        self.runs = range(runs)
+        self._scale, self._profiles = scale, profiles
+        self._profile_paths: Iterator[Path] = iter(())
+        self._fleet: Fleet | None = None
+
+    def begin(self, scenario: str) -> None:
+        if directory := self._profiles:
+            directory.mkdir(parents=True, exist_ok=True)
+            self._profile_paths = (directory.resolve() / f"{scenario}-{n}.pstats" for n in count(1))
+
+    def scaled(self, full_size: int) -> int:
+        return max(2, round(full_size * self._scale))
+
+    async def fleet(self) -> Fleet:
+        """Return the fleet that scenarios share. It has no policy, but Nodes may be labelled."""
+        if self._fleet is None:
+            self._fleet = await self.enter_async_context(start_fleet(self.scaled(NODES)))
+        await self._fleet.delete_policies()
+        return self._fleet
+
+    def manager(self, kubeconfig: Path, *flags: str, command: str = "run") -> Manager:
+        return Manager(kubeconfig, *flags, command=command, profile=next(self._profile_paths, None))

@@ -1,0 +1,1 @@
+"""What runs as a process beside capi-sync: its peers, its floors and a stand-in server."""

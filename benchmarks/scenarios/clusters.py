@@ -1,0 +1,81 @@
+"""Serve 200 clusters of 10 Nodes, and one. The workload servers are a light stand-in, not real.
+
+The stand-in speaks TLS on a port a cluster. Resident memory is read after every Node is labelled
+and 11 idle seconds, which hold a health probe. A cluster's share includes its Nodes and Machines.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+
+import yaml
+
+from benchmarks import objects
+from benchmarks.bench import Bench
+from benchmarks.fleet import machines, start_management
+from benchmarks.manager import Manager
+from benchmarks.metrics import total
+from benchmarks.plane import Plane
+from benchmarks.process import program
+from benchmarks.results import Run, Target
+
+CLUSTERS, NODES, IDLE = 200, 10, 11
+TARGETS = [Target("MB an idle cluster", "at most", 0.5)]
+
+
+def _home(number: int) -> tuple[str, str]:
+    """Return a cluster's name and namespace. The first is alone in its own."""
+    return f"cluster-{number}", "many" if number else "one"
+
+
+async def _populate(plane: Plane, count: int) -> None:
+    for namespace in ("one", "many"):
+        plane.environment.api.create(objects.namespace(namespace))
+    for number in range(count):
+        name, namespace = _home(number)
+        for obj in objects.cluster(name, namespace):
+            plane.environment.api.create(obj)
+        indexes = range(number * NODES, (number + 1) * NODES)
+        await plane.create(
+            machines(namespace), [objects.machine(n, name, namespace) for n in indexes]
+        )
+
+
+def _connect(plane: Plane, ports: list[int]) -> None:
+    kubeconfig = yaml.safe_load(plane.environment.kubeconfig.read_text())
+    for number, port in enumerate(ports):
+        kubeconfig["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}/{number}"
+        plane.environment.api.apply(objects.secret(yaml.safe_dump(kubeconfig), *_home(number)))
+
+
+async def _labelled(manager: Manager, nodes: int) -> None:
+    async def written() -> bool:
+        return total(await manager.metrics(), "capi_sync_propagation_seconds_count") >= nodes
+
+    await manager.poll(written)
+    await manager.settled(nodes)
+
+
+async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
+    count = bench.scaled(CLUSTERS)
+    async with start_management() as plane:
+        kubeconfig, certificates = plane.environment.kubeconfig, plane.environment.webhook_cert_dir
+        await _populate(plane, count + 1)
+        for _ in bench.runs:
+            with program("stand_in", certificates, str(count + 1), str(NODES)) as servers:
+                _connect(plane, (await servers.logged("serving"))["ports"])
+                with bench.manager(kubeconfig, "--namespace=one") as manager:
+                    await _labelled(manager, NODES)
+                    one = manager.megabytes()
+                with bench.manager(kubeconfig, "--namespace=many") as manager:
+                    await _labelled(manager, count * NODES)
+                    seconds, cpu = time.monotonic() - manager.started, manager.cpu_seconds()
+                    await manager.until(asyncio.sleep(IDLE))
+                    many, idle = manager.megabytes(), manager.cpu_seconds() - cpu
+            yield {
+                "one cluster: MB": one,
+                "all clusters: MB": many,
+                "all clusters: s until labelled": seconds,
+                "all clusters: idle CPU, % of a core": 100 * idle / IDLE,
+                "MB an idle cluster": (many - one) / (count - 1),
+            }
