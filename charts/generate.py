@@ -2,13 +2,16 @@
 
 import json
 import re
+import subprocess
 from itertools import groupby
+from typing import Any
 
 import yaml
+from typer.core import TyperGroup, TyperOption
 from typer.main import get_command
 
 from capi_sync.cli.main import app
-from tests.support.tools import ROOT, run_tool
+from charts.tools import ROOT, run_tool
 
 CHART = "charts/capi-sync"
 HEADER = f"# Written by `make generate` from {CHART}. Do not edit.\n"
@@ -41,7 +44,7 @@ MANIFESTS = {
 _RESERVED = re.compile(
     r".*-bind-address|kubeconfig|context|config|shard|leader-elect|system-namespace|webhook-cert-dir"
 )
-_BY_METAVAR = {
+_BY_METAVAR: dict[str | None, dict[str, Any]] = {
     "N": {"type": "integer", "minimum": 0},
     "PERCENT": {"type": "number", "minimum": 0, "maximum": 100},
     "DURATION": {"type": "string", "pattern": r"^(0|([0-9]*\.?[0-9]+(ns|us|ms|s|m|h))+)$"},
@@ -53,22 +56,24 @@ _BY_METAVAR = {
         "pattern": "^([-a-z0-9]+/)?[-a-z0-9.]+=(name|(label|field):[^,]+)$",
     },
 }
-_BY_NAME = {
+_BY_NAME: dict[str, dict[str, Any]] = {
     "workers": {"type": "integer", "minimum": 1},
     "kube-api-qps": {"type": "number", "minimum": 0},
 }
 
 
-def render(*values, check=True):
+def render(*values: str, check: bool = True) -> subprocess.CompletedProcess[str]:
     flags = ["--namespace=capi-sync-system", *(f"--set={each}" for each in values if each)]
     return run_tool("helm", "template", "capi-sync", CHART, *flags, check=check)
 
 
-def chart_files():
-    commands = get_command(app).commands
+def chart_files() -> dict[str, str]:
+    group = get_command(app)
+    assert isinstance(group, TyperGroup)
 
-    def options(command):
-        named = {each.opts[0].removeprefix("--"): each for each in commands[command].params}
+    def options(command: str) -> dict[str, TyperOption]:
+        flags = (each for each in group.commands[command].params if isinstance(each, TyperOption))
+        named = {each.opts[0].removeprefix("--"): each for each in flags}
         return {name: named[name] for name in sorted(named) if not _RESERVED.fullmatch(name)}
 
     settings = {name: _schema(name, option) for name, option in options("run").items()}
@@ -86,14 +91,14 @@ def chart_files():
     }
 
 
-def _schema(name, option):
+def _schema(name: str, option: TyperOption) -> dict[str, Any]:
     if option.is_flag:
         return {"type": "boolean"}
     one = _BY_NAME.get(name) or _BY_METAVAR.get(option.metavar, {"type": "string"})
     return {"type": "array", "items": one} if option.multiple else one
 
 
-def kustomize_files():
+def kustomize_files() -> dict[str, str]:
     files = {}
     for values, entries in groupby(MANIFESTS.items(), lambda entry: entry[1][0]):
         parts = re.split(r"(?m)^---\n# Source: .*/(.*)\.yaml\n", render(values).stdout)

@@ -1,6 +1,16 @@
 """Keeps a ConfigMap for each Greeting. Run it with `python greeting.py`."""
 
-from capi_sync import ApiObject, Conditions, Manager, Model, ObjectKey, Resource, condition
+from capi_sync import (
+    ApiObject,
+    Conditions,
+    LeaderElection,
+    Manager,
+    ManagerOptions,
+    Model,
+    ObjectKey,
+    Resource,
+    condition,
+)
 
 
 class GreetingSpec(Model):
@@ -37,4 +47,5 @@ def add_greetings(manager: Manager) -> Manager:
 
 
 if __name__ == "__main__":
-    add_greetings(Manager("greeter")).main()
+    options = ManagerOptions(election=LeaderElection("default", "greeter"))
+    add_greetings(Manager("greeter", options=options)).main()

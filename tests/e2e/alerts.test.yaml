@@ -1,6 +1,7 @@
 rule_files: [../../charts/capi-sync/files/alerts.yaml]
 tests:
 - name: a shard whose Pods are gone has no leader, and a standby is no fault
+  interval: 1m
   input_series:
   - {series: 'capi_sync_build_info{job="capi-sync"}', values: 1x30}
   - {series: 'leader_election_master_status{job="capi-sync",name="capi-sync",pod="a"}', values: 1x30}
@@ -16,6 +17,7 @@ tests:
     - exp_labels: {name: capi-sync-shard-eu, severity: critical}
       exp_annotations: {summary: "Nobody holds Lease capi-sync-shard-eu, so its Clusters are not served."}
 - name: nothing is scraped
+  interval: 1m
   alert_rule_test:
   - eval_time: 10m
     alertname: CapiSyncDown
@@ -23,6 +25,7 @@ tests:
     - exp_labels: {job: capi-sync, severity: critical}
       exp_annotations: {summary: No capi-sync process is being scraped.}
 - name: a hold is summed over shards, and a short outage is not reported
+  interval: 1m
   input_series:
   - {series: 'capi_sync_held_nodes{policy="ml/gpu",pod="a"}', values: 3x30}
   - {series: 'capi_sync_held_nodes{policy="ml/gpu",pod="b"}', values: 4x30}
@@ -40,6 +43,7 @@ tests:
     - exp_labels: {cluster: ml/us, severity: warning}
       exp_annotations: {summary: Cluster ml/us cannot be reached.}
 - name: a process without a certificate has none that expires
+  interval: 1m
   input_series:
   - {series: capi_sync_webhook_certificate_expiry_timestamp_seconds, values: 0x30}
   alert_rule_test:

@@ -17,7 +17,7 @@ if [ -z "$engine" ]; then
   exit 1
 fi
 
-kind=$("$python" -m tests.support.tools kind)
+kind=$("$python" -m charts.tools kind)
 scratch=$(mktemp -d)
 name=capi-sync-e2e-$$
 export KUBECONFIG=$scratch/kubeconfig KIND_EXPERIMENTAL_PROVIDER=$engine

@@ -6,12 +6,12 @@ import re
 import pytest
 import yaml
 
+from charts.generate import CHART
+from charts.tools import ROOT
 from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature, nfd_crds
 from tests.support.process import http_get
-from tests.support.sites import CHART
-from tests.support.tools import ROOT
 
 TEAM, NODE = "example.com/team", "capi-sync-e2e"
 CRD = "customresourcedefinition/nodelabelpolicies.capi-sync.io"
@@ -90,12 +90,14 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
         pod = {"metadata": {"name": "restricted"}, "spec": deployment["spec"]["template"]["spec"]}
         assert api.request("POST", f"/api/v1/namespaces/{SYSTEM}/pods?dryRun=All", pod)
 
-    # The webhook is down, and holds up neither of these.
+    # The webhook is down, and holds up only the policy.
     fleet = Fleet(site.plane, workload).create()
     fleet.add_pair("a", {POOL: "gpu"})
     Fleet(site.plane, site.plane).add_node("own")
     fleet.add_deployment("workers")
     fleet.annotate("MachineDeployment", "workers", {"capi-sync.io/autoscaler-hints": "true"})
+    api.patch("FlowSchema", "capi-sync", {"spec": {"matchingPrecedence": 1001}})
+    assert "failed calling webhook" in site.create(a_policy("early"), check=False).stderr
 
     site.start("capi-sync", "capi-sync-gc")
     site.kubectl("apply", "-k", ".")

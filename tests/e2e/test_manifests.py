@@ -1,7 +1,9 @@
-"""The chart, the kustomizations and the alerts, with no cluster."""
+"""The chart, the kustomizations, the alerts and the workflow, with no cluster."""
 
 import json
 import os
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -9,8 +11,8 @@ import yaml
 
 from charts import generate
 from charts.generate import CHART, render
+from charts.tools import ROOT, run_tool
 from tests.support.process import capi_sync
-from tests.support.tools import ROOT, run_tool
 
 FILES = ROOT / CHART / "files"
 
@@ -128,3 +130,15 @@ def test_alerts_and_dashboard_queries(tmp_path):
     manual = (ROOT / "docs/operations.md").read_text()
     alerts = yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"][0]["rules"]
     assert not [each["alert"] for each in alerts if f"`{each['alert']}`" not in manual]
+
+
+def test_the_workflow_passes_actionlint():
+    run_tool("actionlint", ".github/workflows/ci.yaml")
+
+
+def test_kind_without_a_container_engine_says_so_and_stops():
+    command = [ROOT / "tests/e2e/kind.sh", sys.executable]
+    variables = os.environ | {"CONTAINER_ENGINE": "false"}
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=30)
+    assert result.returncode == 1
+    assert "kind needs a running container engine" in result.stderr

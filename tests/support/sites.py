@@ -7,13 +7,13 @@ from pathlib import Path
 
 import yaml
 
+from charts.generate import CHART
+from charts.tools import run_tool
 from envtest import wait_for
 from tests.support.fleet import SYSTEM
 from tests.support.process import ManagerProcess, capi_sync, http_get
-from tests.support.tools import run_tool
 from tests.support.webhooks import CONFIGURATION
 
-CHART = "charts/capi-sync"
 ACCOUNTS = f"system:serviceaccount:{SYSTEM}:"
 
 

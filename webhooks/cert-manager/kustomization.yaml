@@ -8,7 +8,7 @@ patches:
     - op: add
       path: /metadata/annotations
       value: {cert-manager.io/inject-ca-from: capi-sync-system/capi-sync-webhook}
-- target: {kind: Deployment, name: capi-sync(-webhook)?}
+- target: {kind: Deployment, name: "capi-sync(-webhook)?"}
   patch: |-
     - op: add
       path: /spec/template/spec/containers/0/args/-

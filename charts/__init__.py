@@ -1,0 +1,1 @@
+"""The Helm chart, and the scripts that derive the other manifests from it."""

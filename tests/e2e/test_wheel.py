@@ -1,0 +1,132 @@
+"""What a user installs, in a clean environment and from a project of their own."""
+
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from capi_sync.cli.demo.story import STEPS
+from charts.tools import ROOT
+from tests.support.process import environment
+
+OWN_PACKAGES = """
+from pathlib import Path
+
+import api, capi_sync, controllers, envtest
+
+def test_every_package_is_the_right_one():
+    assert (api.OWNER, controllers.OWNER) == ("user", "user")
+    for package in (capi_sync, envtest):
+        home = Path(package.__file__).parent
+        assert home.parent.name == "site-packages" and (home / "py.typed").exists()
+"""
+
+
+class User:
+    """Has a git repository of this tree, an empty environment, and the examples as a project."""
+
+    def __init__(self, home):
+        self.home, self.source, self.project = home, home / "source", home / "project"
+        self.bin = home / "venv/bin"
+        self.env = {
+            name: value
+            for name, value in environment().items()
+            if not name.startswith(("PYTHON", "PYTEST_", "GIT_", "USE_EXISTING_CLUSTER"))
+        }
+        # A copy, since a git URL of the checkout would lack what is not committed yet.
+        shutil.copytree(ROOT, self.source, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        shutil.copytree(self.source / "examples", self.project)
+        for package in ("api", "controllers"):
+            (self.project / package).mkdir()
+            (self.project / package / "__init__.py").write_text('OWNER = "user"\n')
+        (self.project / "test_own_packages.py").write_text(OWN_PACKAGES)
+
+        identity = "-c", "user.name=test", "-c", "user.email=test@example.com"
+        for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=test"]):
+            self.run("git", "-C", self.source, *identity, *command)
+        self.run(sys.executable, "-m", "venv", "--without-pip", home / "venv")
+
+    def run(self, *command, status=0):
+        result = subprocess.run(
+            command, cwd=self.project, env=self.env, capture_output=True, text=True, timeout=280
+        )
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    def pip(self, *args):
+        self.run(sys.executable, "-m", "pip", "--python", self.bin / "python", *args)
+
+    def install(self, *args):
+        self.pip("install", "--no-compile", "--constraint", ROOT / "constraints.txt", *args)
+
+    def installed_files(self):
+        """Each file's hash, by its path, but for pip's own notes."""
+        [record] = self.home.glob("venv/lib/*/site-packages/capi_sync-*.dist-info/RECORD")
+        files = dict(line.split(",")[:2] for line in record.read_text().splitlines())
+        return {path: files[path] for path in files if not path.endswith("direct_url.json")}
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("user"))
+    user.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", user.home, user.source)
+    [wheel] = user.home.glob("*.whl")
+    user.install(f"{wheel}[envtest]")
+    yield user
+    shutil.rmtree(user.home)
+
+
+def test_the_demo_passes_stays_up_and_cleans_up(user):
+    command = [user.bin / "capi-sync", "demo", "--keep"]
+    options = {"cwd": user.project, "env": user.env, "text": True}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as demo:
+        try:
+            output = ""
+            for line in demo.stdout:
+                output += line
+                if "tail -f" in line:
+                    break
+            kubeconfigs = [Path(path) for path in re.findall(r"[A-Z]=(/\S+)", output)]
+            assert [path.exists() for path in kubeconfigs] == [True] * 3, output
+        finally:
+            demo.send_signal(signal.SIGTERM)
+    assert demo.returncode == 0
+    assert all(step.title in output for step in STEPS)
+    assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
+    assert f"All {len(STEPS)} steps passed" in output
+    assert not any(path.exists() for path in kubeconfigs)
+
+
+def test_a_git_url_installs_the_wheels_files_and_the_examples_pass(user):
+    from_wheel = user.installed_files()
+    roots = {path.partition("/")[0].partition("-")[0] for path in from_wheel}
+    assert roots == {"..", "capi_sync", "envtest"}  # The first holds the command.
+
+    user.pip("uninstall", "--yes", "capi-sync")
+    # Older versions of pip refuse a URL that has no host.
+    url = f"capi-sync[envtest] @ git+{user.source.as_uri().replace('//', '//localhost', 1)}"
+    user.install(url, "pytest", "pytest-asyncio", "kopf")
+    # The same bytes, so what passes with one passes with the other.
+    assert user.installed_files() == from_wheel
+    assert "4 passed" in user.run(user.bin / "pytest", "-q")
+
+
+def test_the_dockerfiles_files_install_without_envtest(user):
+    context = user.home / "image"
+    context.mkdir()
+    copied = " ".join(re.findall(r"(?m)^COPY (?!--from)(.*) \S+$", read("Dockerfile"))).split()
+    assert set(copied) == set(re.findall(r"(?m)^!(.*)", read(".dockerignore")))
+    user.run("cp", "-R", *(user.source / name for name in copied), context)
+
+    target = user.home / "target"
+    user.install("--no-deps", "--target", target, context)
+    assert {path.name.partition("-")[0] for path in target.iterdir()} == {"bin", "capi_sync"}
+    assert (target / "bin/capi-sync").exists()
+
+
+def read(name):
+    return (ROOT / name).read_text()
