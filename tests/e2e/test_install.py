@@ -11,7 +11,7 @@ from charts.tools import ROOT
 from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature, nfd_crds
-from tests.support.process import http_get
+from tests.support.process import capi_sync, http_get
 
 TEAM, NODE = "example.com/team", "capi-sync-e2e"
 CRD = "customresourcedefinition/nodelabelpolicies.capi-sync.io"
@@ -117,6 +117,12 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     with fleet.no_writes():
         site.kubectl("delete", "-k", ".", "--wait=false")
         site.wait_until_stopped()
+    assert fleet.labels("a") == {"kubernetes.io/hostname": "a", POOL: "gpu", TEAM: "ml"}
+
+    # The policy's finalizer is left behind, and holds up the CRD until a prune.
+    pruned = capi_sync("prune", "--keep-keys", "--yes", f"--kubeconfig={site.plane.kubeconfig}")
+    assert pruned.returncode == 0, pruned.stderr
+    wait_for(lambda: not site.get(CRD))
     assert fleet.labels("a") == {"kubernetes.io/hostname": "a", POOL: "gpu", TEAM: "ml"}
 
 

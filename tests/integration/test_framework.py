@@ -1,7 +1,12 @@
 """The public API, beyond what the examples show."""
 
+import os
+import re
+import signal
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +23,7 @@ from capi_sync import (
     condition,
     custom_resource_definition,
 )
+from charts.tools import ROOT, tool
 from envtest import eventually, wait_for
 from tests.support.process import environment
 
@@ -154,7 +160,27 @@ async def test_misuse_fails_at_start_up_and_names_the_fix(workload):
 
 def test_main_ends_with_one_message(workload):
     variables = environment(KUBECONFIG=str(workload.kubeconfig))
-    command = [sys.executable, "examples/greeting/greeting.py"]
+    command = [sys.executable, ROOT / "examples/greeting/greeting.py"]
     result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "Install its CRD" in result.stderr
+
+
+def test_the_tutorials_two_replicas_hand_over(workload, tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text().partition("In it, install the CRD")[2]
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
+    programs = [Path(sys.executable).parent, tool("kubectl").parent, os.environ["PATH"]]
+    variables = environment(
+        KUBECONFIG=str(workload.kubeconfig),
+        KUBECACHEDIR=str(tmp_path),
+        PATH=os.pathsep.join(map(str, programs)),
+    )
+    options = {"cwd": ROOT / "examples/greeting", "env": variables, "start_new_session": True}
+    with subprocess.Popen(["bash", "-e", "-c", script], **options) as shell:
+        try:
+            assert shell.wait(90) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert workload.api.get("ConfigMap", "ada")["data"] == {"text": "Hello, Ada!"}
+    assert workload.api.get("Lease", "greeter")["spec"]["leaseTransitions"] == 1

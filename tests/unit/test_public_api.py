@@ -1,0 +1,79 @@
+"""Each line of public_api.txt is a promise. Lines may be added, but never changed or removed."""
+
+import ast
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import get_type_hints
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PINNED = Path(__file__).with_name("public_api.txt").read_text().splitlines()
+MANUALS = {"capi_sync": "docs/framework.md", "envtest": "docs/envtest.md"}
+
+
+def parts(line):
+    return line.partition("(")[0].split(".")
+
+
+def member(owner, name):
+    """Return a function or a class, or else the type of an attribute if that is declared."""
+    if hasattr(owner, name):
+        found = getattr(owner, name)
+        return get_type_hints(found.fget)["return"] if isinstance(found, property) else found
+    for base in owner.__mro__:
+        if name in (annotations := inspect.get_annotations(base)):
+            return annotations[name]
+    assert re.search(rf"self\.{name}\b[^=\n]* = ", inspect.getsource(owner)), f"{name} is gone"
+    return None
+
+
+def signature(function, pinned):
+    """Without types, and without optional parameters that are not public and shift none that is."""
+    names = set(re.findall(r"[(*\s](\w+)(?=[=,)])", pinned))
+    every = [
+        each for each in inspect.signature(function).parameters.values() if each.name != "self"
+    ]
+    last = max((index for index, each in enumerate(every) if each.name in names), default=-1)
+    shown = [
+        each.replace(annotation=each.empty)
+        for index, each in enumerate(every)
+        if each.name in names
+        or each.default is each.empty
+        or (index < last and each.kind is not each.KEYWORD_ONLY)
+    ]
+    return str(inspect.Signature(shown)) + " async" * inspect.iscoroutinefunction(function)
+
+
+@pytest.mark.parametrize("package", MANUALS)
+def test_the_exports_are_the_pinned_names_for_python_and_for_type_checkers(package):
+    module = import_module(package)
+    imports = (
+        n for n in ast.walk(ast.parse(inspect.getsource(module))) if type(n) is ast.ImportFrom
+    )
+    typed = {
+        name.name for each in imports if each.module.startswith(package) for name in each.names
+    }
+    pinned = {parts(line)[1] for line in PINNED if parts(line)[0] == package}
+    assert set(module.__all__) == typed == pinned
+
+
+def test_every_pinned_member_has_its_signature():
+    def current(line):
+        package, *names = parts(line)
+        found = import_module(package)
+        for name in names:
+            found = member(found, name)
+        return ".".join(parts(line)) + (signature(found, line) if "(" in line else "")
+
+    assert [current(line) for line in PINNED] == PINNED
+
+
+@pytest.mark.parametrize(("package", "manual"), MANUALS.items())
+def test_the_manual_has_every_pinned_member_and_signature(package, manual):
+    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / manual).read_text())).replace('"', "'")
+    members = [line.removesuffix(" async") for line in PINNED if parts(line)[0] == package]
+    endings = [line[len(".".join(parts(line)[:-1])) + 1 :] for line in members]
+    assert not [each for each in endings if not re.search(rf"\b{re.escape(each)}(?!\w)", code)]
