@@ -139,9 +139,14 @@ class NodeFeatureRuleSpec(Model):
     rules: tuple[Rule, ...] = ()
 
 
+class NodeFeatureRuleMeta(Identity):
+    generation: int = 0
+
+
 class NodeFeatureRule(Object):
     resource: ClassVar = Resource(
         GROUP, ("v1alpha1",), "NodeFeatureRule", "nodefeaturerules", namespaced=False
     )
 
+    metadata: NodeFeatureRuleMeta
     spec: NodeFeatureRuleSpec = NodeFeatureRuleSpec()

@@ -112,12 +112,7 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
 
     inventory = Inventory(clusters.store, machines.store, deployments.store, pools.store, local)
     sources: list[Informer[Any]] = [fleet, machines, deployments, pools]
-    freshness = Freshness(
-        manager.client, catalog.informer, {each.watch.model: each for each in sources}
-    )
-    catalog.subscribe(freshness.source_changed)
-    for source in sources:
-        source.subscribe(freshness.source_changed)
+    freshness = Freshness(catalog.informer, {each.watch.model: each for each in sources})
     triggers = _add_node_controller(shared, inventory, freshness)
     clusters.subscribe(triggers.cluster_changed)
     machines.subscribe(triggers.machine_changed)
@@ -160,6 +155,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
         followers.enqueue = triggers.features_changed
     shared.served.watch_nodes(triggers.node_changed)
     shared.served.subscribe(reconciler.forget_cluster)
+    shared.served.subscribe(shared.catalog.policies.forget_cluster)
     shared.served.subscribe(triggers.connection_changed)
     shared.catalog.subscribe(arrivals.policy_changed)
     shared.catalog.subscribe(triggers.policy_changed)

@@ -143,6 +143,9 @@ class PolicySet:
         self._by_name.pop(name, None)
         self._by_cluster.clear()
 
+    def forget_cluster(self, cluster: ObjectKey) -> None:
+        self._by_cluster.pop(cluster, None)
+
     def selecting(self, cluster: Cluster) -> list[Policy]:
         """Return the policies whose clusterSelector matches, winners first."""
         cached = self._by_cluster.get(cluster.key)

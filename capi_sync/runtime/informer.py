@@ -4,11 +4,12 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NoReturn
 
 import structlog
 
+from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import Unparsable, WatchEvent
@@ -161,6 +162,21 @@ class Informer(Generic[ObjectT]):
         else:
             self.remember(live)
         return True
+
+    async def live_generations(self) -> dict[ObjectKey, tuple[str, int]]:
+        """List the UID and generation of each object, to learn whether the store is behind."""
+        selection = replace(self.watch.selection, metadata_only=True)
+        try:
+            return {
+                each.key: (each.metadata.uid, each.metadata.generation)
+                async for page in self._client.pages(
+                    header_of(self.watch.model.resource), selection
+                )
+                for each in page.items
+                if not isinstance(each, Unparsable)
+            }
+        except NotServed:
+            return {}
 
     async def run(self) -> NoReturn:
         """Run until cancelled. Before the first sync, an error that needs a person is raised."""

@@ -64,10 +64,10 @@ class Follower:
         self._enqueue, self._on_obstacle = enqueue, on_obstacle
         self._log = structlog.get_logger().bind(cluster=cluster)
         watch = Watch(NodeFeature, optional=True, page_size=PAGE_SIZE)
-        self._objects = Informer(cache.client, watch, cluster=cluster)
-        self._rules = Informer(cache.client, Watch(NodeFeatureRule, optional=True), cluster=cluster)
-        self._informers: tuple[Informer[Any], ...] = (self._objects, self._rules)
-        self.features = ClusterFeatures(keys, self._objects.store)
+        self.objects = Informer(cache.client, watch, cluster=cluster)
+        self.rules = Informer(cache.client, Watch(NodeFeatureRule, optional=True), cluster=cluster)
+        self._informers: tuple[Informer[Any], ...] = (self.objects, self.rules)
+        self.features = ClusterFeatures(keys, self.objects.store)
         self._grace = Grace(keys.settings.feature_grace)
         self._wake = asyncio.Event()
         self._rules_changed = True
@@ -81,18 +81,18 @@ class Follower:
         self._reported: dict[str, set[str]] = {}
         """By source, the problems that have an Event."""
 
-        self._objects.subscribe(self._object_changed)
-        self._rules.subscribe(self._rule_changed)
-        self._rules.on_unparsable(self._rule_changed)
+        self.objects.subscribe(self._object_changed)
+        self.rules.subscribe(self._rule_changed)
+        self.rules.on_unparsable(self._rule_changed)
         for informer in self._informers:
             informer.on_unparsable(partial(self._unparsable, informer.watch.model.resource))
 
     def view(self, node: str, now: float) -> FeatureView | Keep:
-        self.features.served &= self._objects.served
+        self.features.served &= self.objects.served
 
         def expired(source: str) -> bool:
             # A watch that is down may be hiding the object's return.
-            return self._objects.failure is None and self._grace.expired(node, source, now)
+            return self.objects.failure is None and self._grace.expired(node, source, now)
 
         return self.features.view(node, expired)
 
@@ -161,7 +161,7 @@ class Follower:
 
     async def _refresh(self) -> None:
         features = self.features
-        was_down, self._down = self._down, self._objects.failure is not None
+        was_down, self._down = self._down, self.objects.failure is not None
         if was_down and not self._down and features.rules is not None:
             self._enqueue(None)  # No grace could end meanwhile.
         for informer in self._informers:
@@ -175,7 +175,7 @@ class Follower:
                 return
         try:
             # A CRD that has just appeared is acted on only after a look for its nfd-master.
-            if served := self._objects.served:
+            if served := self.objects.served:
                 await self._look_for_master(at_once=not features.served)
             rules = await self._read_rules()
         except KubeError as error:
@@ -203,7 +203,7 @@ class Follower:
 
     async def _read_rules(self) -> RuleSet | None:
         """Return the rules if they have changed."""
-        known, served = self.features.rules, self._rules.served
+        known, served = self.features.rules, self.rules.served
         # A doubt about a CRD that is served can end without any change to a rule.
         in_doubt = served and known is not None and known.doubt is not None
         in_doubt &= _now() >= self._next_doubt_check
@@ -211,7 +211,7 @@ class Follower:
         if not changed and not in_doubt:
             return None
         # The rules are taken before the CRD is read, so that its state covers each deletion.
-        rules = rule_set(self._rules.store, NO_RULE_CRD, known)
+        rules = rule_set(self.rules.store, NO_RULE_CRD, known)
         self._rules_changed, self._rules_served = False, served
         try:
             if served:

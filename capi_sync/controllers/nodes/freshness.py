@@ -4,15 +4,17 @@ A person who moves a key adds it to one object and then drops it from another. T
 separately, so the second change can arrive first.
 """
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.api.policy import NodeLabelPolicy, PolicyHeader
-from capi_sync.kube.client import Client, Selection
-from capi_sync.kube.errors import NotServed
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.controllers.features.follower import Follower
+from capi_sync.controllers.nodes.shared_reads import SharedReads
+from capi_sync.planning.features.names import is_feature
+from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.keys import GATE
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.runtime.informer import Informer
@@ -22,58 +24,44 @@ class Behind(Exception):
     """A cache was out of date, so the decision must be made again."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Freshness:
-    client: Client
     policies: Informer[NodeLabelPolicy]
     informers: Mapping[type[Object], Informer[Any]]
-    _changes: int = 0
-    _confirmed: dict[object, int] = field(default_factory=dict)
-    """For what many Nodes share: how many changes had been seen when its last read began."""
-    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _reads: SharedReads = field(default_factory=SharedReads)
 
-    def source_changed(self, *_: object) -> None:
-        self._changes += 1
-        self._confirmed.clear()
-
-    async def confirm(self, plan: NodePlan) -> None:
-        if not any(each.new is None and each.key != GATE for each in plan.decision.changes):
+    async def confirm(self, plan: NodePlan, follower: Follower | None) -> None:
+        """Call this with no await since the plan was made, so that the caches are the plan's."""
+        going = [each for each in plan.decision.changes if each.new is None and each.key != GATE]
+        if not going:
             return
-        context, since = plan.context, self._changes
-        async with self._lock:
-            for subject in (None, None if context.local else context.cluster, context.group):
-                name = subject and (type(subject), subject.key)
-                if self._confirmed.get(name, -1) < since:
-                    began = self._changes
-                    await (self._confirm(subject) if subject else self._confirm_policies())
-                    self._confirmed[name] = began
-        if context.machine is not None:
-            await self._confirm(context.machine)
+        context = plan.context
+        await self._confirm_all(self.policies, {each.key: each for each in self.policies.store})
+        for obj in (None if context.local else context.cluster, context.group, context.machine):
+            if obj is not None:
+                await self._confirm(self.informers[type(obj)], obj)
+        view = context.features
+        from_features = any(is_feature(each.source) for each in going)
+        if from_features and follower and isinstance(view, FeatureView):
+            rules = {rule.key: rule for rule, _ in view.rules.objects.values()}
+            await self._confirm_all(follower.rules, rules)
+            for feature in view.objects:
+                await self._confirm(follower.objects, feature)
 
-    async def _confirm(self, obj: Object) -> None:
-        informer = self.informers[type(obj)]
-        exists = await informer.refresh(obj.key)
-        cached = informer.store.get(obj.key)
-        if not exists or cached is None or not cached.reads_same(obj):
+    async def _confirm(self, informer: Informer[Any], used: Object) -> None:
+        exists = await self._reads.get((informer, used.key), partial(informer.refresh, used.key))
+        cached = informer.store.get(used.key)
+        if not exists or cached is None or not cached.reads_same(used):
             raise Behind
 
-    async def _confirm_policies(self) -> None:
-        served = self.policies.watch.selection
-        selection = Selection(served.namespace, served.label_selector, metadata_only=True)
-        live: dict[ObjectKey, tuple[str, int]] = {}
-        try:
-            async for page in self.client.pages(PolicyHeader, selection):
-                live |= {
-                    each.key: (each.metadata.uid, each.metadata.generation)
-                    for each in page.items
-                    if isinstance(each, PolicyHeader)
-                }
-        except NotServed:
-            return
-        store = self.policies.store
+    async def _confirm_all(self, informer: Informer[Any], used: Mapping[ObjectKey, Any]) -> None:
+        live = await self._reads.get(informer, informer.live_generations)
         for key, version in live.items():
-            cached = store.get(key)
-            known = cached and (cached.metadata.uid, cached.metadata.generation)
-            if known != version and key not in store.quarantined:
-                self.policies.list_again()
+            if version != _version(used.get(key)) and key not in informer.store.quarantined:
+                if version != _version(informer.store.get(key)):
+                    informer.list_again()
                 raise Behind
+
+
+def _version(obj: Any) -> tuple[str, int] | None:
+    return obj and (obj.metadata.uid, obj.metadata.generation)

@@ -131,7 +131,9 @@ class NodeReconciler:
         limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
         allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
         plan = holding(assessment.plan, assessment.limited - allowed)
-        await self.freshness.confirm(plan)
+        await self.freshness.confirm(
+            plan, self.followers.get(key.cluster) if self.followers else None
+        )
 
         latest, requests = plan.context.node, requests_for(plan.decision)
         status = requests[-1:] if requests and _is_status(requests[-1]) else []

@@ -98,3 +98,28 @@ def test_a_deletion_is_noticed_across_an_expired_watch(fleet, management_proxy, 
             management_proxy.expire_watches(policies)
         fleet.wait_for_labels("a", {TEAM: None})
     wait_for(lambda: not fleet.management.api.list("NodeLabelPolicy"))
+
+
+def test_a_relabelled_node_keeps_a_key_that_a_policy_not_yet_seen_wants(
+    fleet, management_proxy, launch
+):
+    def zone(name):
+        fleet.apply_policy(name, nodeSelector={"matchLabels": {"zone": name}}, labels={TEAM: name})
+
+    for name in "ab":
+        fleet.add_node(name, {"zone": "east"})
+    zone("east")
+    launch(management_proxy.kubeconfig)
+    fleet.wait_for_policy("east")
+    # The reads that let this key go must not vouch for a later removal.
+    fleet.label_node("b", {"zone": None})
+    fleet.wait_for_labels("b", {TEAM: None})
+
+    with fleet.workload.api.watch("Node") as watch:
+        with management_proxy.stall_watches("nodelabelpolicies"):
+            lists = len(management_proxy.requests("list", "nodelabelpolicies"))
+            zone("west")
+            fleet.label_node("a", {"zone": "west"})
+            wait_for(lambda: management_proxy.requests("list", "nodelabelpolicies")[lists:])
+        fleet.wait_for_labels("a", {TEAM: "west"})
+    assert all(TEAM in labels_of(node) for _, node in watch.events)

@@ -13,9 +13,7 @@ def wait_for_stale(manager, count):
     wait_until_equal(lambda: manager.metric("capi_sync_stale_keys"), count)
 
 
-def test_fault_1_an_unfinished_or_refused_list_strips_nothing_and_stops_nothing(
-    fleet, api, run, cli
-):
+def test_an_unfinished_or_refused_list_strips_nothing_and_stops_nothing(fleet, api, run, cli):
     names = [f"n{number:02}" for number in range(30)]
     api.create(RULE)
     for name in names:
@@ -57,7 +55,7 @@ def test_fault_1_an_unfinished_or_refused_list_strips_nothing_and_stops_nothing(
         manager.stop()
 
 
-def test_fault_2_a_node_feature_that_vanishes_keeps_its_keys_for_the_grace(fleet, api, run, cli):
+def test_a_node_feature_that_vanishes_keeps_its_keys_for_the_grace(fleet, api, run, cli):
     vendor = a_node_feature("a", HARDWARE, name="vendor")
     for name in "ab":
         fleet.add_node(name)
@@ -120,3 +118,23 @@ def test_keys_are_only_stale_when_a_crd_or_every_node_feature_goes(
         manager.wait_for_log(f"label {OWN}: the NodeFeature CRD is gone")
     assert {each["key"] for each in cli("prune", "--stale", "--yes")["changes"]} == {GPU, OWN}
     assert fleet.labels("a").keys() == {POOL, "kubernetes.io/hostname"}
+
+
+def test_a_key_stays_when_the_hardware_changes_before_the_widened_rule_is_seen(
+    fleet, api, proxy, run
+):
+    def rule(*models):
+        matcher = when("gpu.card", "model", "In", *models)
+        api.apply(a_feature_rule("gpu", {"name": "r", "labels": {"gpu": "true"}, **matcher}))
+
+    fleet.add_node("a")
+    rule("h100")
+    api.apply(a_node_feature("a", HARDWARE))
+    run("--features")
+    fleet.wait_for_labels("a", {GPU: "true"})
+    wait_for(lambda: proxy.open_watches("nodefeaturerules"))
+    with api.watch("Node") as watch, proxy.stall_watches("nodefeaturerules"):
+        rule("h100", "h200")
+        api.apply(a_node_feature("a", {"gpu.card": {"model": "h200"}}, {"own": "yes"}))
+        fleet.wait_for_labels("a", {OWN: "yes", GPU: "true"})
+    assert all(GPU in labels_of(node) for _, node in watch.events)
