@@ -8,11 +8,13 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from envtest import wait_for
 
+ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "capi_sync"]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -49,12 +51,11 @@ def http_status(url):
 
 
 class ManagerProcess:
-    def __init__(self, kubeconfig, *flags, env=None, command="run"):
+    def __init__(self, kubeconfig, *flags, env=None, command="run", module="capi_sync"):
         self.log = []
         self.process = subprocess.Popen(
             [
-                *COMMAND,
-                command,
+                *[sys.executable, "-m", module, command],
                 f"--kubeconfig={kubeconfig}",
                 "--metrics-bind-address=127.0.0.1:0",
                 "--health-probe-bind-address=0",
@@ -64,6 +65,7 @@ class ManagerProcess:
             stdin=subprocess.DEVNULL,
             text=True,
             env=environment(**env or {}),
+            cwd=ROOT if module.startswith("tests.") else None,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

@@ -1,0 +1,57 @@
+"""The manager, with a census on SIGUSR1, and with a bug if PLANTED_BUG names one."""
+
+import asyncio
+import gc
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from capi_sync.cli.main import main
+from capi_sync.controllers.nodes import reconciler
+from capi_sync.planning import bodies, decision, source
+from capi_sync.planning.requests import Patch
+
+
+def absence_removes():
+    sound = decision._unwanted
+
+    def unwanted(*args):
+        outcome = sound(*args)
+        return outcome._replace(new=None, new_claim=None) if outcome.state == "stale" else outcome
+
+    decision._unwanted = unwanted
+
+
+def taints_are_overwritten():
+    sound = bodies._taints
+    bodies._taints = lambda *args: [each for each in sound(*args) if "/" in each["key"]]
+
+
+def always_writes():
+    sound = reconciler.requests_for
+    reconciler.requests_for = lambda decided: sound(decided) or [Patch({})]
+
+
+def bad_value_is_sent():
+    source.invalid = lambda key, value: None
+
+
+def census(*_):
+    gc.collect()
+    sockets = 0
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            sockets += descriptor.readlink().name.startswith("socket:")
+    counts = {"tasks": len(asyncio.all_tasks()), "sockets": sockets}
+    line = {"event": "census", "blocks": sys.getallocatedblocks(), **counts}
+    os.write(2, f"{json.dumps(line)}\n".encode())
+
+
+if __name__ == "__main__":
+    if bug := os.environ.get("PLANTED_BUG"):
+        globals()[bug]()
+    signal.signal(signal.SIGUSR1, census)
+    main()

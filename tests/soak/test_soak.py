@@ -1,0 +1,100 @@
+"""Short by default. `make soak` sets SOAK_SEEDS and SOAK_ROUNDS."""
+
+import os
+import signal
+
+import pytest
+
+from envtest import wait_for
+from tests.soak.run import Soak
+from tests.support.fleet import POOL, Fleet
+
+SEEDS = os.environ.get("SOAK_SEEDS", "0").split()
+ROUNDS = int(os.environ.get("SOAK_ROUNDS", "2"))
+
+
+@pytest.fixture
+def fleets(management, workload, other_workload):
+    """The first cluster manages itself, so a restart of its server takes the sources away too."""
+    planes = {"ash": management, "birch": workload, "cedar": other_workload}
+    return [Fleet(management, plane, name=name) for name, plane in planes.items()]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_promises_hold_under_random_edits_and_faults(fleets, seed):
+    with Soak(int(seed), fleets) as soak:
+        try:
+            soak.settle()
+            for _ in range(ROUNDS):
+                soak.round(faults=6)
+        finally:
+            print(*soak.world.history[-150:], *soak.managers[-1].log[-150:], sep="\n")
+            print(f"{len(soak.world.history)} steps, {soak.events} Node events")
+    assert soak.events > 20 * ROUNDS
+
+
+@pytest.mark.parametrize(
+    ("bug", "complaint"),
+    [
+        ("absence_removes", "a wanted key went"),
+        ("taints_are_overwritten", "another writer's key changed"),
+        ("always_writes", "writes did not stop"),
+        ("bad_value_is_sent", "the end state is wrong"),
+    ],
+)
+def test_the_soak_catches_a_planted_bug(fleets, bug, complaint):
+    def briefly(soak):
+        soak.managers[-1].wait_for_log("cluster connected", cluster="fleet/cedar")
+        soak.settle()
+        soak.round(faults=0)
+
+    # The last two are found by waiting in vain.
+    patience = 5 if bug in ("always_writes", "bad_value_is_sent") else 120
+    with (
+        Soak(0, fleets, bug=bug, patience=patience) as soak,
+        pytest.raises((AssertionError, TimeoutError), match=complaint),
+    ):
+        briefly(soak)
+
+
+def test_memory_tasks_and_sockets_stay_flat_while_clusters_come_and_go(fleet, launch):
+    fleet.add_pair("a", {POOL: "gpu"})
+    fleet.apply_policy("team", mode="DryRun", labels={"team": "ml"})
+    manager = launch(fleet.management.kubeconfig, "--features", "--gc", module="tests.soak.manager")
+    fleet.wait_for_labels("a", {POOL: "gpu"})
+
+    def census():
+        taken = len(manager.logged("census"))
+        manager.process.send_signal(signal.SIGUSR1)
+        return wait_for(lambda: manager.logged("census")[taken:])[0]
+
+    def matched():
+        return fleet.policy("team").get("status", {}).get("matchedNodes")
+
+    def come_and_go(batch):
+        names = [f"c{batch}-{number}" for number in range(10)]
+        for name in names:
+            Fleet(fleet.management, fleet.workload, name=name).create()
+        wait_for(lambda: manager.metric("capi_sync_cluster_connected") == 1 + len(names))
+        wait_for(lambda: matched() == 1 + len(names))
+        for name in names:
+            fleet.delete("Cluster", name)
+            fleet.management.api.delete("Secret", f"{name}-kubeconfig", fleet.namespace)
+        wait_for(lambda: matched() == 1)
+
+    for batch in ("warm", "warmer"):
+        come_and_go(batch)
+    before = census()
+    for batch in range(ROUNDS):
+        come_and_go(batch)
+
+    def flat():
+        after = census()
+        print(before, after)
+        assert after["tasks"] <= before["tasks"]
+        assert after["sockets"] <= before["sockets"]
+        # One connection that stayed would hold thousands of blocks.
+        assert after["blocks"] - before["blocks"] < 2000
+        return True
+
+    wait_for(flat)
