@@ -13,7 +13,7 @@ import aiohttp
 import yaml
 
 IN_FLIGHT = 16
-TIMEOUT = 300
+TIMEOUT = 400
 """The longest wait for anything, in seconds."""
 METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"

@@ -1,7 +1,8 @@
 """Serve 200 clusters of 10 Nodes, and one. The workload servers are a light stand-in, not real.
 
 The stand-in speaks TLS on a port a cluster. Resident memory is read after every Node is labelled
-and 11 idle seconds, which hold a health probe. A cluster's share includes its Nodes and Machines.
+and 31 idle seconds, in which spare connections close. A cluster's share includes its Nodes and
+Machines. A restart, with nothing to write, shows how much of it the writes left behind.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from benchmarks.plane import Plane
 from benchmarks.process import program
 from benchmarks.results import Run, Target
 
-CLUSTERS, NODES, IDLE = 200, 10, 11
+CLUSTERS, NODES, IDLE = 200, 10, 31
 TARGETS = [Target("MB an idle cluster", "at most", 0.5)]
 
 
@@ -72,10 +73,14 @@ async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
                     seconds, cpu = time.monotonic() - manager.started, manager.cpu_seconds()
                     await manager.until(asyncio.sleep(IDLE))
                     many, idle = manager.megabytes(), manager.cpu_seconds() - cpu
+                with bench.manager(kubeconfig, "--namespace=many") as manager:
+                    await manager.settled(count * NODES)
+                    restarted = manager.megabytes()
             yield {
                 "one cluster: MB": one,
                 "all clusters: MB": many,
                 "all clusters: s until labelled": seconds,
                 "all clusters: idle CPU, % of a core": 100 * idle / IDLE,
+                "MB a cluster after a restart": (restarted - one) / (count - 1),
                 "MB an idle cluster": (many - one) / (count - 1),
             }

@@ -1,6 +1,7 @@
 """Cold start with 20,000 Nodes and Machines, and with 2,000, each on control planes of its own.
 
-The memory of a Node with its Machine is the difference in peak memory, over the 18,000 more.
+A policy has a new value at each start, so every Node needs a write and none needs stripping. The
+memory of a Node with its Machine is the difference in peak memory, over the 18,000 more.
 """
 
 from collections.abc import AsyncGenerator
@@ -8,7 +9,8 @@ from functools import partial
 
 from benchmarks.bench import NODES, Bench
 from benchmarks.fleet import Fleet, start_fleet
-from benchmarks.labelling import Cost, time_process
+from benchmarks.labelling import Cost, new_wave, time_process
+from benchmarks.objects import LABELS, policy
 from benchmarks.results import Run, Target
 
 FACTOR = 10
@@ -20,8 +22,9 @@ TARGETS = [
 
 
 async def _cost(bench: Bench, fleet: Fleet) -> Cost:
-    await fleet.workload.strip_nodes()
-    return await time_process(fleet, partial(bench.manager, fleet.kubeconfig))
+    wave = new_wave()
+    await fleet.apply_policy(policy("wave", wave))
+    return await time_process(fleet, partial(bench.manager, fleet.kubeconfig), LABELS | wave)
 
 
 async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
