@@ -16,7 +16,7 @@ def report(name: str, result: Result) -> bool:
     scenario, runs = SCENARIOS[name], result["runs"]
     size = "full size" if result["scale"] == 1 else f"scale {result['scale']:g}, NOT FULL SIZE"
     print(f"\n{name}: median (least to most) of {len(runs)}; {size}; {result['machine']}")
-    print(textwrap.indent(textwrap.fill(" ".join(str(scenario.__doc__).split()), 96), "  "))
+    print(textwrap.indent(str(scenario.__doc__).strip(), "  "))
 
     def line(figure: str) -> str:
         values = [run[figure] for run in runs]

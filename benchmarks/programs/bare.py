@@ -10,7 +10,14 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks.session import apply_node, each, open_session
+import aiohttp
+
+from benchmarks.session import IN_FLIGHT, apply_node, each, open_session
+
+
+async def _connect(session: aiohttp.ClientSession) -> None:
+    async with session.get("/version", headers={"Accept": "application/json"}) as response:
+        await response.read()
 
 
 def _mark(clock: Path) -> None:
@@ -19,6 +26,8 @@ def _mark(clock: Path) -> None:
 
 async def _apply(kubeconfig: Path, bodies: list[dict[str, object]], clock: Path) -> None:
     async with open_session(kubeconfig) as session:
+        # A running capi-sync may have its connections open, so the floor must not pay for its own.
+        await each(range(IN_FLIGHT), lambda _: _connect(session))
         _mark(clock)
         await each(bodies, partial(apply_node, session))
 

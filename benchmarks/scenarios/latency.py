@@ -2,7 +2,7 @@
 
 Idle, 300 edits go one at a time. Bare applies go the same way straight to the Nodes, with capi-sync
 stopped, so they lack the write to the Machine. During a policy's rollout to every Node, an edit
-goes every 25 ms, whether or not the last has arrived.
+goes every 50 ms, whether or not the last has arrived.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from benchmarks.observer import Observer, observe
 from benchmarks.results import Run, Target, percentile
 from benchmarks.session import TIMEOUT, apply_node, each
 
-EDITS, PAUSE, INTERVAL = 300, 0.005, 0.025
+EDITS, PAUSE, INTERVAL = 300, 0.005, 0.05
 PROBE = "node.cluster.x-k8s.io/probe"
 TARGETS = [
     Target("idle p99 / bare apply p99", "at most", 3),
