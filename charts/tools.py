@@ -1,4 +1,4 @@
-"""Deployment tools, each fetched once. `python -m charts.tools helm` prints a path."""
+"""Tools for the manifests and the e2e tests, each fetched once. `python -m charts.tools helm` prints a path."""
 
 import asyncio
 import fcntl
@@ -17,6 +17,7 @@ CONDA_FORGE = {
     "kind": "kubernetes-kind=0.31.0",
     "kubectl": "kubernetes-client=1.34.3",
     "kustomize": "kustomize=5.8.1",
+    "uv": "uv=0.12.21",
 }
 # conda-forge's prometheus lacks promtool. Newer Debian releases give it a package of its own.
 DEBIAN = {"promtool": ("promtool", "prometheus")}

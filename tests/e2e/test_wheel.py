@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from capi_sync.cli.demo.story import STEPS
-from charts.tools import ROOT
+from charts.tools import ROOT, tool
 from tests.support.process import environment
 
 OWN_PACKAGES = """
@@ -37,6 +37,7 @@ class User:
             for name, value in environment().items()
             if not name.startswith(("PYTHON", "PYTEST_", "GIT_", "USE_EXISTING_CLUSTER"))
         }
+        self.env["UV_CACHE_DIR"] = str(home / "cache")
         # A copy, since a git URL of the checkout would lack what is not committed yet.
         shutil.copytree(ROOT, self.source, ignore=shutil.ignore_patterns(".*", "__pycache__"))
         shutil.copytree(self.source / "examples", self.project)
@@ -61,19 +62,24 @@ class User:
         self.run(sys.executable, "-m", "pip", "--python", self.bin / "python", *args)
 
     def install(self, *args):
-        self.pip("install", "--no-compile", "--constraint", ROOT / "constraints.txt", *args)
+        """With uv, since pip takes most of a minute to choose the dependencies."""
+        pinned = "--constraint", ROOT / "constraints.txt"
+        self.run(tool("uv"), "pip", "install", "--python", self.bin / "python", *pinned, *args)
 
     def installed_files(self):
-        """Each file's hash, by its path, but for pip's own notes."""
+        """Each file's hash, by its path, but for what the installer itself writes."""
         [record] = self.home.glob("venv/lib/*/site-packages/capi_sync-*.dist-info/RECORD")
         files = dict(line.split(",")[:2] for line in record.read_text().splitlines())
-        return {path: files[path] for path in files if not path.endswith("direct_url.json")}
+        installers = re.compile(r"^\.\./|/(INSTALLER|REQUESTED|direct_url.json|uv_\w+.json)$")
+        return {path: files[path] for path in files if not installers.search(path)}
 
 
 @pytest.fixture(scope="module")
 def user(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("user"))
-    user.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", user.home, user.source)
+    user.run(
+        tool("uv"), "build", "--wheel", f"--python={sys.executable}", "-o", user.home, user.source
+    )
     [wheel] = user.home.glob("*.whl")
     user.install(f"{wheel}[envtest]")
     yield user
@@ -104,14 +110,16 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
 def test_a_git_url_installs_the_wheels_files_and_the_examples_pass(user):
     from_wheel = user.installed_files()
     roots = {path.partition("/")[0].partition("-")[0] for path in from_wheel}
-    assert roots == {"..", "capi_sync", "envtest"}  # The first holds the command.
+    assert roots == {"capi_sync", "envtest"}
 
     user.pip("uninstall", "--yes", "capi-sync")
     # Older versions of pip refuse a URL that has no host.
     url = f"capi-sync[envtest] @ git+{user.source.as_uri().replace('//', '//localhost', 1)}"
-    user.install(url, "pytest", "pytest-asyncio", "kopf")
+    user.pip("install", "--no-compile", url)
+    user.install("pytest", "pytest-asyncio", "kopf")
     # The same bytes, so what passes with one passes with the other.
     assert user.installed_files() == from_wheel
+    assert user.run(user.bin / "capi-sync", "--version").startswith("capi-sync ")
     assert "4 passed" in user.run(user.bin / "pytest", "-q")
 
 
@@ -124,7 +132,7 @@ def test_the_dockerfiles_files_install_without_envtest(user):
 
     target = user.home / "target"
     user.install("--no-deps", "--target", target, context)
-    assert {path.name.partition("-")[0] for path in target.iterdir()} == {"bin", "capi_sync"}
+    assert [path.parent.name for path in target.glob("*/__init__.py")] == ["capi_sync"]
     assert (target / "bin/capi-sync").exists()
 
 
