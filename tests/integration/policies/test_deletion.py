@@ -97,7 +97,9 @@ def test_uninstalling_orphans_the_keys(fleet, proxy, run, going):
     assert (fleet.taints("a"), fleet.annotations("a")) == ({"t:NoSchedule": "v"}, {})
 
 
-def test_clusterctl_move_writes_nothing_and_the_new_objects_adopt_the_keys(fleet, run):
+def test_clusterctl_move_writes_nothing_and_the_new_objects_adopt_the_keys(
+    fleet, run, planes, launch
+):
     spec = {"machineSelector": match(pool="gpu"), "labels": {GPU: "true"}, "taints": [taint("t")]}
     fleet.add_pair("a", {"pool": "gpu"})
     fleet.apply_policy("stripped", **spec)
@@ -116,12 +118,17 @@ def test_clusterctl_move_writes_nothing_and_the_new_objects_adopt_the_keys(fleet
             fleet.delete(KIND, name)
             wait_until_gone(fleet, name)
 
-        fleet.apply_policy("stripped", **spec)
-        fleet.apply_policy("guarded", labels={TIER: "1"})
-        fleet.add_machine("a", {"pool": "gpu"})
-        fleet.edit("Cluster", "orchard", {"spec": {"paused": False}})
-        wait_for_message(fleet, "stripped", "on 1 Node", "Synced")
-        fleet.wait_for_policy("guarded")
+        target = Fleet(planes.management("v1beta1"), fleet.workload, "v1beta1").create()
+        target.edit("Cluster", "orchard", {"spec": {"paused": True}})
+        launch(target.management.kubeconfig)
+        target.apply_policy("stripped", **spec)
+        target.apply_policy("guarded", labels={TIER: "1"})
+        target.add_machine("a", {"pool": "gpu"})
+        target.edit("Cluster", "orchard", {"spec": {"paused": False}})
+        wait_for_message(target, "stripped", "on 1 Node", "Synced")
+        target.wait_for_policy("guarded")
+    target.delete(KIND, "guarded")
+    target.wait_for_labels("a", {GPU: "true", TIER: None})
 
 
 def test_a_policy_that_is_missing_after_a_restore_leaves_its_keys(fleet, run):

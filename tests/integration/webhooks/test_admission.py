@@ -89,6 +89,7 @@ def test_policies_are_refused_or_warned_of(fleet, serve):
     assert f"overlaps policy fleet/first: where both match, that one wins label {TEAM}" in (
         warned.stderr
     )
+    assert apply(plane, a_policy("trial", labels={TEAM: "x"}, mode="DryRun")).returncode == 0
     # A mistake that is stored already blocks no edit.
     edited = patch(plane, "nlp", "old", "-n", "fleet", {"spec": {"mode": "Paused"}})
     assert (edited.returncode, edited.stderr[:8]) == (0, "Warning:")
