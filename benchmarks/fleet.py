@@ -14,10 +14,7 @@ from capi_sync.api.policy_crd import policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds
 
 POLICIES = f"/apis/capi-sync.io/v1alpha1/namespaces/{NAMESPACE}/nodelabelpolicies"
-
-
-def machines(namespace: str = NAMESPACE) -> str:
-    return f"/apis/cluster.x-k8s.io/v1beta2/namespaces/{namespace}/machines"
+MACHINES = f"/apis/cluster.x-k8s.io/v1beta2/namespaces/{NAMESPACE}/machines"
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Fleet:
 
     async def label_machine(self, name: str, key: str, value: str | None) -> None:
         body = {"metadata": {"labels": {key: value}}}
-        await patch(self.management.session, f"{machines()}/{name}", body, "merge-patch+json")
+        await patch(self.management.session, f"{MACHINES}/{name}", body, "merge-patch+json")
 
     async def apply_policy(self, policy: Json) -> None:
         path = f"{POLICIES}/{policy['metadata']['name']}?fieldManager=bench"
@@ -76,7 +73,7 @@ async def start_fleet(count: int) -> AsyncIterator[Fleet]:
             management.environment.api.create(obj)
         fleet.connect(workload.environment.kubeconfig)
         await asyncio.gather(
-            management.create(machines(), map(objects.machine, range(count))),
+            management.create(MACHINES, map(objects.machine, range(count))),
             workload.create_nodes(count),
         )
         yield fleet

@@ -33,25 +33,25 @@ def namespace(name: str) -> Json:
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
 
 
-def cluster(name: str = CLUSTER, namespace: str = NAMESPACE) -> list[Json]:
+def cluster(name: str = CLUSTER) -> list[Json]:
     """Return a Cluster and its MachineDeployment."""
     return [
-        _object(_CAPI, "Cluster", name, namespace, spec={"paused": False}),
-        _object(_CAPI, "MachineDeployment", name, namespace, spec={"clusterName": name}),
+        _object(_CAPI, "Cluster", name, spec={"paused": False}),
+        _object(_CAPI, "MachineDeployment", name, spec={"clusterName": name}),
     ]
 
 
-def secret(kubeconfig: str, cluster: str = CLUSTER, namespace: str = NAMESPACE) -> Json:
+def secret(kubeconfig: str, cluster: str = CLUSTER) -> Json:
     data = {"value": base64.b64encode(kubeconfig.encode()).decode()}
-    return _object("v1", "Secret", f"{cluster}-kubeconfig", namespace, data=data)
+    return _object("v1", "Secret", f"{cluster}-kubeconfig", data=data)
 
 
 def policy(name: str, labels: Mapping[str, str], **selectors: Json) -> Json:
     spec = {"clusterSelector": {}, "labels": labels, **selectors}
-    return _object("capi-sync.io/v1alpha1", "NodeLabelPolicy", name, NAMESPACE, spec=spec)
+    return _object("capi-sync.io/v1alpha1", "NodeLabelPolicy", name, spec=spec)
 
 
-def machine(index: int, cluster: str = CLUSTER, namespace: str = NAMESPACE) -> Json:
+def machine(index: int, cluster: str = CLUSTER) -> Json:
     name = node_name(index)
     identity = {"cluster-name": cluster, "deployment-name": cluster, "set-name": f"{cluster}-x"}
     labels = LABELS | rack(index) | {f"cluster.x-k8s.io/{k}": v for k, v in identity.items()}
@@ -63,13 +63,13 @@ def machine(index: int, cluster: str = CLUSTER, namespace: str = NAMESPACE) -> J
         "bootstrap": {"dataSecretName": name},
         "infrastructureRef": {"apiGroup": "example.com", "kind": "Server", "name": name},
     }
-    obj = _object(_CAPI, "Machine", name, namespace, spec=spec, status={"nodeRef": {"name": name}})
+    obj = _object(_CAPI, "Machine", name, spec=spec, status={"nodeRef": {"name": name}})
     obj["metadata"]["labels"] = labels
     return obj
 
 
-def _object(api_version: str, kind: str, name: str, namespace: str, **fields: Json) -> Json:
-    metadata = {"name": name, "namespace": namespace}
+def _object(api_version: str, kind: str, name: str, **fields: Json) -> Json:
+    metadata = {"name": name, "namespace": NAMESPACE}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 

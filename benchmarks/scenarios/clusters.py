@@ -1,4 +1,4 @@
-"""Serve 200 clusters of 10 Nodes, and one. The workload servers are a light stand-in, not real.
+"""Serve 200 clusters of 10 Nodes, and none. The workload servers are a light stand-in, not real.
 
 The stand-in speaks TLS on a port a cluster. Resident memory is read after every Node is labelled
 and 31 idle seconds, in which spare connections close. A cluster's share includes its Nodes and
@@ -13,7 +13,7 @@ import yaml
 
 from benchmarks import objects
 from benchmarks.bench import Bench
-from benchmarks.fleet import machines, start_management
+from benchmarks.fleet import MACHINES, start_management
 from benchmarks.manager import Manager
 from benchmarks.metrics import total
 from benchmarks.plane import Plane
@@ -24,29 +24,19 @@ CLUSTERS, NODES, IDLE = 200, 10, 31
 TARGETS = [Target("MB an idle cluster", "at most", 0.5)]
 
 
-def _home(number: int) -> tuple[str, str]:
-    """Return a cluster's name and namespace. The first is alone in its own."""
-    return f"cluster-{number}", "many" if number else "one"
-
-
 async def _populate(plane: Plane, count: int) -> None:
-    for namespace in ("one", "many"):
-        plane.environment.api.create(objects.namespace(namespace))
     for number in range(count):
-        name, namespace = _home(number)
-        for obj in objects.cluster(name, namespace):
+        for obj in objects.cluster(f"cluster-{number}"):
             plane.environment.api.create(obj)
-        indexes = range(number * NODES, (number + 1) * NODES)
-        await plane.create(
-            machines(namespace), [objects.machine(n, name, namespace) for n in indexes]
-        )
+    bodies = (objects.machine(n, f"cluster-{n // NODES}") for n in range(count * NODES))
+    await plane.create(MACHINES, bodies)
 
 
 def _connect(plane: Plane, ports: list[int]) -> None:
     kubeconfig = yaml.safe_load(plane.environment.kubeconfig.read_text())
     for number, port in enumerate(ports):
         kubeconfig["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}/{number}"
-        plane.environment.api.apply(objects.secret(yaml.safe_dump(kubeconfig), *_home(number)))
+        plane.environment.api.apply(objects.secret(yaml.safe_dump(kubeconfig), f"cluster-{number}"))
 
 
 async def _labelled(manager: Manager, nodes: int) -> None:
@@ -61,26 +51,26 @@ async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
     count = bench.scaled(CLUSTERS)
     async with start_management() as plane:
         kubeconfig, certificates = plane.environment.kubeconfig, plane.environment.webhook_cert_dir
-        await _populate(plane, count + 1)
+        await _populate(plane, count)
         for _ in bench.runs:
-            with program("stand_in", certificates, str(count + 1), str(NODES)) as servers:
+            with program("stand_in", certificates, str(count), str(NODES)) as servers:
                 _connect(plane, (await servers.logged("serving"))["ports"])
-                with bench.manager(kubeconfig, "--namespace=one") as manager:
-                    await _labelled(manager, NODES)
-                    one = manager.megabytes()
-                with bench.manager(kubeconfig, "--namespace=many") as manager:
+                with bench.manager(kubeconfig, "--namespace=default") as manager:
+                    await manager.logged("started")
+                    none = manager.megabytes()
+                with bench.manager(kubeconfig) as manager:
                     await _labelled(manager, count * NODES)
                     seconds, cpu = time.monotonic() - manager.started, manager.cpu_seconds()
                     await manager.until(asyncio.sleep(IDLE))
                     many, idle = manager.megabytes(), manager.cpu_seconds() - cpu
-                with bench.manager(kubeconfig, "--namespace=many") as manager:
+                with bench.manager(kubeconfig) as manager:
                     await manager.settled(count * NODES)
                     restarted = manager.megabytes()
             yield {
-                "one cluster: MB": one,
+                "no cluster: MB": none,
                 "all clusters: MB": many,
                 "all clusters: s until labelled": seconds,
                 "all clusters: idle CPU, % of a core": 100 * idle / IDLE,
-                "MB a cluster after a restart": (restarted - one) / (count - 1),
-                "MB an idle cluster": (many - one) / (count - 1),
+                "MB a cluster after a restart": (restarted - none) / count,
+                "MB an idle cluster": (many - none) / count,
             }
