@@ -1,4 +1,4 @@
-"""Tools for the manifests and the e2e tests, each fetched once. `python -m charts.tools helm` prints a path."""
+"""Deployment and test tools, each fetched once. `python -m charts.tools helm` prints a path."""
 
 import asyncio
 import fcntl
