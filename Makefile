@@ -38,8 +38,8 @@ generate: $(VENV)/.dev ## Write the CRD from the models, and the manifests from 
 	mv api/crd.tmp api/capi-sync.io_nodelabelpolicies.yaml
 	$(BIN)/python -m charts.generate
 
-bench: $(VENV)/.envtest ## Label 2,000 Nodes beside a bare loop of applies
-	$(BIN)/python -m benchmarks.cold_start
+bench: $(VENV)/.dev ## Measure every performance target, beside the peers
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 constraints: ## Pin every dependency at its newest version
 	$(PYTHON) -m venv --clear $(VENV)

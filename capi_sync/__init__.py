@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from capi_sync.runtime.manager import Manager as Manager
     from capi_sync.runtime.manager import ManagerOptions as ManagerOptions
     from capi_sync.runtime.objects import Objects as Objects
+    from capi_sync.runtime.store import Index as Index
 
 # Loaded on first use, so that the command line starts quickly.
 _EXPORTS = {
@@ -49,6 +50,7 @@ _EXPORTS = {
     "runtime.endpoints": ["Address"],
     "runtime.manager": ["Manager", "ManagerOptions"],
     "runtime.objects": ["Objects"],
+    "runtime.store": ["Index"],
 }
 
 if not TYPE_CHECKING:

@@ -70,7 +70,10 @@ def _structural(schema: Schema, definitions: Mapping[str, Schema], partial: bool
         target = definitions[schema.pop("$ref").rpartition("/")[2]]
         return _structural(target | schema, definitions, partial)
     if "anyOf" in schema:
-        (option,) = (option for option in schema.pop("anyOf") if option != {"type": "null"})
+        option, *more = (option for option in schema.pop("anyOf") if option != {"type": "null"})
+        if more:
+            field = schema.get("title", "a field")
+            raise TypeError(f"a CRD cannot hold the union in {field}: give it one type, or None")
         return _structural(option | schema, definitions, partial)
 
     for keyword in ("$defs", "title", "propertyNames"):

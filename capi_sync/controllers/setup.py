@@ -150,7 +150,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
         reconciler.reconcile,
         workers=shared.settings.workers,
     )
-    triggers = Triggers(controller.queue, shared.served, inventory, shared.tally, arrivals, metrics)
+    triggers = Triggers(controller, shared.served, inventory, shared.tally, arrivals, metrics)
     if followers:
         followers.enqueue = triggers.features_changed
     shared.served.watch_nodes(triggers.node_changed)
@@ -177,14 +177,14 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[
     about = "Nodes whose change waits for `capi-sync approve`"
     manager.metrics.sampled("capi_sync_held_nodes", about, ["policy"], shared.limits.held)
     controller = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS)
-    queue = controller.watches(policies).queue
+    enqueue = partial(controller.watches(policies).enqueue, after=TICK)
 
     def cluster_changed(cluster: ObjectKey) -> None:
         for policy in policies.store:
             if policy.key.namespace in (cluster.namespace, shared.settings.system_namespace):
-                queue.add(policy.key, after=TICK)
+                enqueue(policy.key)
 
-    shared.tally.on_change = lambda name: queue.add(split_source_name(name)[1], after=TICK)
+    shared.tally.on_change = lambda name: enqueue(split_source_name(name)[1])
     shared.served.subscribe(cluster_changed)
     fleet.subscribe(lambda change: cluster_changed(change.versions[0].key))
 
@@ -202,6 +202,6 @@ def _add_hint_controller(shared: _Shared) -> None:
 
     def policy_changed(*_: object) -> None:
         for key in hinted(deployments):
-            controller.queue.add(key)
+            controller.enqueue(key)
 
     shared.catalog.subscribe(policy_changed)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy, PolicySpec
 from capi_sync.planning.context import NodeContext
@@ -27,10 +27,12 @@ class Stance(Enum):
 
 def stance_of(policy: NodeLabelPolicy, *, uninstalling: bool | None = False) -> Stance:
     """`uninstalling` is None until a live read has shown why a policy is being deleted."""
-    spec = policy.spec
+    spec, moving = policy.spec, DELETE_FOR_MOVE_ANNOTATION in policy.metadata.annotations
     if policy.metadata.deletion_timestamp is None:
-        return {"Enforce": Stance.ENFORCE, "DryRun": Stance.DRY_RUN}.get(spec.mode, Stance.PAUSED)
-    if uninstalling or spec.deletion_policy == "Orphan" or spec.mode == "DryRun":
+        if spec.mode == "DryRun":
+            return Stance.DRY_RUN
+        return Stance.ENFORCE if spec.mode == "Enforce" and not moving else Stance.PAUSED
+    if moving or uninstalling or spec.deletion_policy == "Orphan" or spec.mode == "DryRun":
         return Stance.ORPHAN
     return Stance.PAUSED if uninstalling is None or spec.mode == "Paused" else Stance.DELETE
 

@@ -14,7 +14,7 @@ from capi_sync.api.objects import ApiObject
 from capi_sync.kube.errors import KubeError, retry_after
 from capi_sync.runtime.failures import being_cancelled, root_cause
 from capi_sync.runtime.metrics import Metrics
-from capi_sync.runtime.queue import KeyT, WorkQueue
+from capi_sync.runtime.queue import FRESH, KeyT, WorkQueue
 
 RECONCILE_TIMEOUT = 60.0
 
@@ -77,7 +77,7 @@ class Controller(Generic[KeyT]):
             for key in keys(obj) if keys else [own]:
                 self.queue.add(key, priority=priority)
 
-        source.on_change(changed)
+        self._follow(source, changed)
         return self
 
     def owns(self, source: Source[ApiObject], *, by: type[Object]) -> Self:
@@ -95,8 +95,20 @@ class Controller(Generic[KeyT]):
                         own._replace(namespace=namespace, name=owner.name), priority=priority
                     )
 
-        source.on_change(changed)
+        self._follow(source, changed)
         return self
+
+    def enqueue(self, key: KeyT, *, after: float = 0, priority: int = FRESH) -> None:
+        """Reconcile `key`, now or after so many seconds. A higher priority goes first."""
+        self.queue.add(key, priority=priority, after=after)
+
+    def _follow(
+        self, source: Source[ObjectT], handler: Callable[[Any, ObjectT, int], None]
+    ) -> None:
+        if not hasattr(source, "on_change"):
+            kind = getattr(source, "__name__", "KIND")
+            raise TypeError(f"{self.name!r} needs a watched kind: pass `manager.watch({kind})`")
+        source.on_change(handler)
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop`, then take no more keys and finish the reconciles in flight."""
@@ -125,6 +137,8 @@ class Controller(Generic[KeyT]):
         try:
             async with deadline:
                 requeue = await self._reconcile(key)
+            if not isinstance(requeue, Requeue | None):
+                raise TypeError(f"it returned a {type(requeue).__name__}: return None or a Requeue")
         except (Exception, asyncio.CancelledError) as error:
             # A reconciler that awaits a cancelled task raises this too, and has merely failed.
             if isinstance(error, asyncio.CancelledError) and being_cancelled():

@@ -51,6 +51,8 @@ def _cluster_of(key: object) -> Hashable:
 
 
 class Manager:
+    metrics: Metrics
+
     def __init__(
         self,
         name: str,

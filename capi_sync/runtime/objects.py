@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,7 @@ from capi_sync.kube.client import Client
 from capi_sync.kube.errors import NotFound
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Change, Informer, Watch
+from capi_sync.runtime.store import Index
 
 
 class Objects(Informer[ObjectT]):
@@ -38,6 +39,9 @@ class Objects(Informer[ObjectT]):
 
     def get(self, key: ObjectKey) -> ObjectT | None:
         return self.store.get(key)
+
+    def find(self, index: Index[ObjectT], value: Hashable) -> list[ObjectT]:
+        return self.store.find(index, value)
 
     async def apply(
         self,

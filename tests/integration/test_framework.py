@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from prometheus_client import Counter
 
 from capi_sync import (
     ApiObject,
     ClusterKey,
     Conditions,
+    Index,
     KubeError,
     Manager,
     Model,
@@ -24,7 +26,7 @@ from capi_sync import (
     custom_resource_definition,
 )
 from charts.tools import ROOT, tool
-from envtest import eventually, wait_for
+from envtest import Proxy, eventually, wait_for
 from tests.support.process import environment
 
 KEY = ObjectKey("default", "a")
@@ -121,6 +123,32 @@ async def test_status_finalizers_events_and_a_mapped_watch(workload):
     assert {each["reason"] for each in workload.api.list("v1/Event")} == {"CleanedUp"}
 
 
+async def test_an_index_a_live_read_a_task_and_a_metric_of_ones_own(workload):
+    metadata = {"name": "n", "labels": {"zone": "east"}}
+    workload.api.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
+    by_zone = Index(lambda node: [node.metadata.labels.get("zone")])
+    with Proxy(workload.kubeconfig) as proxy, proxy.stall_watches():
+        manager, zones = Manager("example", proxy.kubeconfig), []
+        nodes = manager.watch(Node)
+        runs = Counter("runs", "Reconciles", registry=manager.metrics.registry)
+
+        async def reconcile(zone):
+            for node in nodes.find(by_zone, zone):
+                workload.api.patch("Node", "n", {"metadata": {"labels": {"zone": "west"}}})
+                assert await nodes.refresh(node.key)
+            zones.append([len(nodes.find(by_zone, each)) for each in ("east", "west")])
+            runs.inc()
+
+        async def poll():
+            controller.enqueue("east")
+
+        controller = manager.controller("zones", reconcile)
+        manager.add_task(poll)
+        async with manager.running():
+            assert await eventually(lambda: zones) == [[0, 1]]
+    assert manager.metrics.registry.get_sample_value("runs_total") == 1
+
+
 async def test_a_paused_clusters_keys_come_when_it_resumes(fleet):
     fleet.add_node("a")
     fleet.edit("Cluster", "orchard", {"spec": {"paused": True}})
@@ -150,6 +178,14 @@ async def test_misuse_fails_at_start_up_and_names_the_fix(workload):
         Resource("example.com", "v1", "Widget", "widgets")
     with pytest.raises(TypeError, match="write `async def`"):
         manager.controller("sync", lambda key: None)
+    with pytest.raises(TypeError, match=r"pass `manager.watch\(Widget\)`"):
+        manager.controller("unwatched", reconcile).watches(Widget)
+
+    class Either(Widget):
+        size: int | str
+
+    with pytest.raises(TypeError, match="union in Size: give it one type"):
+        custom_resource_definition(Either)
     manager.controller("twice", reconcile).watches(manager.watch(Widget))
     with pytest.raises(ValueError, match="choose another name"):
         manager.controller("twice", reconcile)

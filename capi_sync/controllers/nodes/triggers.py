@@ -16,8 +16,9 @@ from capi_sync.planning.context import NodeContext
 from capi_sync.planning.ledger import may_name, read_ledger
 from capi_sync.planning.node_plan import selectable_labels
 from capi_sync.planning.policies import Policy
+from capi_sync.runtime.controller import Controller
 from capi_sync.runtime.informer import Change
-from capi_sync.runtime.queue import BACKGROUND, FRESH, WorkQueue
+from capi_sync.runtime.queue import BACKGROUND, FRESH
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
@@ -27,7 +28,7 @@ _GroupT = TypeVar("_GroupT", bound=MachineGroup)
 
 @dataclass(frozen=True)
 class Triggers:
-    queue: WorkQueue[NodeKey]
+    controller: Controller[NodeKey]
     clusters: ServedClusters
     inventory: Inventory
     tally: Tally
@@ -37,7 +38,7 @@ class Triggers:
     def enqueue(self, key: NodeKey, priority: int = BULK) -> None:
         self.tally.queued(key)
         self.metrics.queued(key)
-        self.queue.add(key, priority=priority)
+        self.controller.enqueue(key, priority=priority)
 
     def features_changed(self, key: NodeKey, bulk: bool) -> None:
         self.enqueue(key, BULK if bulk else FRESH)

@@ -67,8 +67,6 @@ class Catalog:
         if obj.key in self.informer.store.quarantined:
             return Stance.PAUSED
         stance = stance_of(obj, uninstalling=self.uninstalling(obj))
-        if stance is Stance.ENFORCE and DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations:
-            return Stance.PAUSED
         guarded = FINALIZER in obj.metadata.finalizers or self._settings.dry_run
         return Stance.STARTING if stance is Stance.ENFORCE and not guarded else stance
 

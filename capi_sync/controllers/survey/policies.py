@@ -3,14 +3,13 @@
 from collections.abc import Set
 from contextlib import suppress
 
-from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.policies.finalizer import is_uninstalling
 from capi_sync.controllers.settings import Settings
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
-from capi_sync.planning.policies import PolicySet, Stance, prepare, stance_of
+from capi_sync.planning.policies import PolicySet, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.runtime.store import Store
 
@@ -32,9 +31,6 @@ def prepare_all(
 ) -> PolicySet:
     protected, prepared = ProtectedKeys(settings.allow_keys), PolicySet()
     for policy in policies:
-        moving = DELETE_FOR_MOVE_ANNOTATION in policy.metadata.annotations
-        stance = stance_of(policy, uninstalling=moving or policy.key in uninstalling)
-        if moving and stance is Stance.ENFORCE:
-            stance = Stance.PAUSED
+        stance = stance_of(policy, uninstalling=policy.key in uninstalling)
         prepared.put(prepare(policy, stance, settings.system_namespace, protected))
     return prepared

@@ -30,6 +30,7 @@ HANG = object()
     [
         ([DOWN, DOWN], [0, 0.005, 0.015], {"reconcile_errors": 2, "reconcile_panics": 0}),
         ([KeyError()], [0, 0.005], {"reconcile_panics": 1}),
+        ([True], [0, 0.005], {"reconcile_panics": 1}),
         ([asyncio.CancelledError()], [0, 0.005], {"reconcile_panics": 1}),
         ([ExceptionGroup("", [DOWN])], [0, 0.005], {"reconcile_panics": 0}),
         ([TerminalError()], [0], {"terminal_reconcile_errors": 1}),
