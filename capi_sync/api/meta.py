@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -20,6 +21,20 @@ class Model(BaseModel):
         defer_build=True,
         serialize_by_alias=True,
     )
+
+
+def share_field_sets(model: Model) -> None:
+    """Each model has a set of the fields that it was given. Those are a third of a cached Node."""
+    shared = _field_set(frozenset(model.__pydantic_fields_set__))
+    object.__setattr__(model, "__pydantic_fields_set__", shared)
+    for value in model.__dict__.values():
+        if Model in type(value).__mro__:  # isinstance is slow for Pydantic's classes.
+            share_field_sets(value)
+
+
+@lru_cache(maxsize=256)
+def _field_set(names: frozenset[str]) -> set[str]:
+    return set(names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Building and running the process behind `run` and `webhook`."""
 
 import asyncio
+from asyncio.sslproto import SSLProtocol
 
 from capi_sync.controllers.settings import Settings
 from capi_sync.runtime.endpoints import Address
@@ -32,4 +33,6 @@ def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None
 
 
 def run_manager(manager: Manager) -> None:
+    # Every connection holds a read buffer, by default of 256 KiB. This fits one TLS record.
+    SSLProtocol.max_size = 17 * 1024
     asyncio.run(manager.run())

@@ -23,7 +23,7 @@ from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.nodes.triggers import Triggers
 from capi_sync.controllers.policies.catalog import Catalog
 from capi_sync.controllers.policies.limits import Limits
-from capi_sync.controllers.policies.reconciler import TICK, PolicyReconciler
+from capi_sync.controllers.policies.reconciler import PolicyReconciler
 from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
@@ -177,7 +177,10 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[
     about = "Nodes whose change waits for `capi-sync approve`"
     manager.metrics.sampled("capi_sync_held_nodes", about, ["policy"], shared.limits.held)
     controller = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS)
-    enqueue = partial(controller.watches(policies).enqueue, after=TICK)
+    controller.watches(policies)
+
+    def enqueue(key: ObjectKey) -> None:
+        controller.enqueue(key, after=reconciler.tick)
 
     def cluster_changed(cluster: ObjectKey) -> None:
         for policy in policies.store:

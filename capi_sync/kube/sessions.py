@@ -1,11 +1,14 @@
 """The connection pools to one API server: one for each client certificate in use."""
 
+import asyncio
 import ssl
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 from kubernetes.aio.client import ApiClient, Configuration
 
 from capi_sync.kube.kubeconfig import Kubeconfig, Server
@@ -65,6 +68,23 @@ class Sessions:
             await api.rest_client.close()
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Opens one connection at a time, so that a burst of requests mostly reuses a few.
+
+    A handshake costs more than a request. If every worker of hundreds of clusters began one, they
+    would all time out together, and again on each retry.
+    """
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        # Workers bound the requests. A pool limit would only let watches starve them.
+        super().__init__(limit=0, ssl=context)
+        self._turn = asyncio.Lock()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        async with self._turn:
+            return await super().connect(*args, **kwargs)
+
+
 def _api_client(
     server: Server, proxy: str | None, context: ssl.SSLContext, middlewares: _Middlewares
 ) -> ApiClient:
@@ -75,14 +95,12 @@ def _api_client(
         "read_bufsize": 2**16,
         "middlewares": middlewares,
     }
-    # Workers bound the requests. A pool limit would only let watches starve them.
-    configuration.connection_pool_maxsize = 0
     configuration.tls_server_name = server.tls_server_name or None
     configuration.proxy = proxy
     # Any authority keeps the client from loading the system's, for a context that is replaced.
     configuration.ca_cert_data = next(iter(context.get_ca_certs(binary_form=True)), None)
     api = ApiClient(configuration)
-    api.rest_client.ssl_context = context
+    api.rest_client._create_connector = lambda: _Connector(context)  # type: ignore[method-assign]
     return api
 
 

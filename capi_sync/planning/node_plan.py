@@ -71,18 +71,13 @@ class Planner:
         if context.local and ledger.owner:
             # A Cluster served this Node before, and its absence is no reason to remove anything.
             elsewhere = {}
-        selected = {
-            key
-            for policy in selecting
-            if policy.spec.node_selector
-            for key, _, _ in policy.spec.node_selector.requirements
-        }
+        selected = selecting.node_keys
         first = machine_sources(context, ledger, self.managed)
         fifth = features.sources if features else ()
         owner = "" if context.local else (context.owner or context.cluster).resource.kind
 
         def plan_for(labels: Mapping[str, str]) -> NodePlan:
-            policies = {each: each.node_mismatch(context, labels) for each in selecting} | elsewhere
+            policies = selecting.mismatches(context, labels) | elsewhere
             sources = first + _policy_sources(context, ledger, history, policies, enforcing, fifth)
             decision = decide(
                 context.node, ledger, sources, owner=owner, contested=history.contested

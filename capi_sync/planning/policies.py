@@ -7,10 +7,13 @@ from enum import Enum, auto
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy, PolicySpec
+from capi_sync.api.selector import LabelSelector
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.keys import Key
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.source import Keep, State, source_name
+
+_MOST_ANSWERS = 256
 
 
 class Stance(Enum):
@@ -48,6 +51,10 @@ class Policy:
     fixed: Mapping[Key, str | Keep]
     """The keys that are the same on every Node."""
     protected: ProtectedKeys
+
+    @property
+    def version(self) -> tuple[str, int]:
+        return self.object.metadata.uid, self.object.metadata.generation
 
     @property
     def fleet_wide(self) -> bool:
@@ -126,10 +133,42 @@ def flaws(policy: Policy) -> Iterator[tuple[tuple[str | int, ...], str]]:
             yield ("spec", *path), f"{key}: {refusal}"
 
 
+class Selecting:
+    """The policies whose clusterSelector matches one Cluster, winners first."""
+
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        self._policies = list(policies)
+        self.node_keys = _keys(each.spec.node_selector for each in self._policies)
+        self._machine_keys = _keys(each.spec.machine_selector for each in self._policies)
+        self._known: dict[object, dict[Policy, str | None]] = {}
+
+    def __iter__(self) -> Iterator[Policy]:
+        return iter(self._policies)
+
+    def mismatches(
+        self, context: NodeContext, node_labels: Mapping[str, str]
+    ) -> dict[Policy, str | None]:
+        """Nodes that agree in every label that a selector reads share one answer."""
+        machine, on_node = context.machine, context.node.metadata.labels
+        read = (
+            tuple((node_labels.get(key), key in on_node) for key in self.node_keys),
+            machine and tuple(map(machine.metadata.labels.get, self._machine_keys)),
+        )
+        if read not in self._known:
+            if len(self._known) >= _MOST_ANSWERS:
+                self._known.clear()
+            self._known[read] = {each: each.node_mismatch(context, node_labels) for each in self}
+        return self._known[read]
+
+
+def _keys(selectors: Iterable[LabelSelector | None]) -> list[str]:
+    return sorted({key for each in selectors if each for key, _, _ in each.requirements})
+
+
 class PolicySet:
     def __init__(self, policies: Iterable[Policy] = ()) -> None:
         self._by_name = {policy.name: policy for policy in policies}
-        self._by_cluster: dict[ObjectKey, tuple[Cluster, list[Policy]]] = {}
+        self._by_cluster: dict[ObjectKey, tuple[Cluster, Selecting]] = {}
 
     def __iter__(self) -> Iterator[Policy]:
         return iter(sorted(self._by_name.values(), key=lambda policy: (policy.rank, policy.name)))
@@ -148,10 +187,9 @@ class PolicySet:
     def forget_cluster(self, cluster: ObjectKey) -> None:
         self._by_cluster.pop(cluster, None)
 
-    def selecting(self, cluster: Cluster) -> list[Policy]:
-        """Return the policies whose clusterSelector matches, winners first."""
+    def selecting(self, cluster: Cluster) -> Selecting:
         cached = self._by_cluster.get(cluster.key)
         if cached is None or cached[0] is not cluster:
-            selected = [policy for policy in self if policy.cluster_mismatch(cluster) is None]
+            selected = Selecting(each for each in self if each.cluster_mismatch(cluster) is None)
             self._by_cluster[cluster.key] = cached = cluster, selected
         return cached[1]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic
 
-from capi_sync.api.meta import ObjectKey, ObjectT
+from capi_sync.api.meta import ObjectKey, ObjectT, share_field_sets
 from capi_sync.kube.decoding import Unparsable
 
 
@@ -52,6 +52,7 @@ class Store(Generic[ObjectT]):
             self.quarantined[key] = item
             return
         self.remove(key)
+        share_field_sets(item)
         self._objects[key] = item
         for index, entries in self._indexes.items():
             for value in index.values(item):

@@ -83,10 +83,12 @@ class Triggers:
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
         name = next(policy.name for policy in (new, old) if policy)
+        # With the same spec, each Node that it matches has a standing or is queued already.
+        same = old is not None and new is not None and old.version == new.version
         for cluster in self.clusters:
             key = cluster.key
             affected = set(self.tally.standings(key, name))
-            selected = new is not None and not new.cluster_mismatch(cluster)
+            selected = new is not None and not same and not new.cluster_mismatch(cluster)
             for node in self.clusters.node_store(key) if selected or old is None else ():
                 if node.metadata.name in affected:
                     continue

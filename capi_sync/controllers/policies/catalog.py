@@ -53,7 +53,8 @@ class Catalog:
             self._uninstalling.pop(old.object.metadata.uid, None)
         if obj is not None:
             stance = self._stance(obj)
-            if old and (old.stance, *_version(old.object)) == (stance, *_version(obj)):
+            version = obj.metadata.uid, obj.metadata.generation
+            if old and (old.stance, old.version) == (stance, version):
                 return
             new = prepare(obj, stance, self._settings.system_namespace, self._protected)
             self.policies.put(new)
@@ -69,7 +70,3 @@ class Catalog:
         stance = stance_of(obj, uninstalling=self.uninstalling(obj))
         guarded = FINALIZER in obj.metadata.finalizers or self._settings.dry_run
         return Stance.STARTING if stance is Stance.ENFORCE and not guarded else stance
-
-
-def _version(obj: NodeLabelPolicy) -> tuple[str, int]:
-    return obj.metadata.uid, obj.metadata.generation

@@ -21,9 +21,6 @@ from capi_sync.planning.policies import Policy
 from capi_sync.planning.summary import ClusterReport, summarize
 from capi_sync.runtime.controller import Requeue
 
-TICK = 0.2
-"""Seconds between looks at a policy whose Nodes are changing."""
-
 
 @dataclass(frozen=True)
 class PolicyReconciler:
@@ -35,6 +32,11 @@ class PolicyReconciler:
     status: StatusWriter
     shards: Shards
     enqueue_node: Callable[[NodeKey], None]
+
+    @property
+    def tick(self) -> float:
+        """Seconds between looks at a policy whose Nodes are changing. Many policies take turns."""
+        return min(max(0.2, len(self.catalog.informer.store) / 50), 2)
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
         informer = self.catalog.informer
@@ -93,7 +95,7 @@ class PolicyReconciler:
             await self.catalog.informer.patch(obj.key, {"metadata": metadata})
             return None
         if deleted and not guarded:
-            return None if decided else Requeue(TICK)
+            return None if decided else Requeue(self.tick)
 
         own = ShardStatus(
             name=self.shards.name,
@@ -115,7 +117,7 @@ class PolicyReconciler:
             self.catalog.informer.remember(written)
         elif written is not None:
             review.ask_again(written)
-        review.ask_again(None if decided else TICK)
+        review.ask_again(None if decided else self.tick)
         return None if review.again_after is None else Requeue(review.again_after)
 
     def _reports(

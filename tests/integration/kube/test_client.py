@@ -108,6 +108,26 @@ async def test_a_closed_port_is_unreachable(workload, tmp_path):
                 await client.probe(5)
 
 
+async def test_a_burst_of_requests_opens_one_connection_at_a_time(workload, tmp_path):
+    hellos, most = [], 0
+
+    async def refuse_after_hello(reader, writer):
+        nonlocal most
+        hellos.append(writer)
+        most = max(most, len(hellos))
+        await reader.read(1)
+        hellos.remove(writer)
+        writer.close()
+
+    async with await asyncio.start_server(refuse_after_hello, "127.0.0.1") as listener:
+        server = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        (tmp_path / "config").write_text(edited(workload.kubeconfig, server=server))
+        async with connect(tmp_path / "config") as client:
+            probes = [client.probe(30) for _ in range(10)]
+            failures = await asyncio.gather(*probes, return_exceptions=True)
+    assert (most, {type(each) for each in failures}) == (1, {errors.Unreachable})
+
+
 async def test_retry_after_is_honoured(proxy, client, version):
     proxy.answer(429, headers={"Retry-After": "1"}, times=1)
     await client.get(Node, A)
