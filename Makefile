@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+WORKERS ?= 3
 SEEDS ?= 1 2 3 4 5
 ROUNDS ?= 20
 BIN := $(VENV)/bin
@@ -13,8 +14,10 @@ help: ## List the targets
 demo: $(VENV)/.envtest ## Run the main job on real control planes
 	$(BIN)/capi-sync demo
 
+# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would make each compile anew.
 test: $(VENV)/.dev ## Run the tests
-	$(BIN)/pytest $(PYTEST_ARGS)
+	@$(BIN)/python -m compileall -q capi_sync envtest
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev ## Run ruff, mypy and the import contracts
 	$(BIN)/ruff check .

@@ -91,6 +91,21 @@ def test_the_largest_value_passes_and_the_next_does_not(shares, other, seats):
     assert worst(verdict(largest + 1)) == "error"
 
 
+@settings(max_examples=150)
+@given(
+    st.sampled_from(["leader-election", "system", "workload-low", "own"]),
+    st.integers(1, 3000),
+    st.integers(0, 100),
+)
+def test_the_advised_value_passes_and_one_nearer_the_request_does_not(name, shares, lent):
+    for finding in change(limited_level(name, shares, lent)):
+        if advice := re.search(r"(largest|smallest) value that passes is (\d+)", finding.message):
+            value, step = int(advice[2]), 1 if advice[1] == "largest" else -1
+            for tried, denied in ((value, False), (value + step, True)):
+                asked = (shares, tried) if finding.path[-1] == "lendablePercent" else (tried, lent)
+                assert (worst(change(limited_level(name, *asked))) == "error") == denied
+
+
 def test_what_makes_nothing_worse_passes_on_a_broken_cluster():
     broken = exempt_level(1000), limited_level("big", 10_000, queues=20_000)
     for level in (*broken, exempt_level(999), limited_level("big", 9, queues=19_999)):

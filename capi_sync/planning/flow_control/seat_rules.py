@@ -108,14 +108,27 @@ class SeatRules:
         """Find the value of one field that passes and is nearest to the one asked for."""
         asked = after.claims[name]
 
+        seats, others = after.server_seats, after.total - asked.shares
+        # The errors of `_harm`, with what does not depend on the value worked out once.
+        floors = [
+            (each, min(100 * before.lower(each), self._stock.lower(each) * self._floor("error")))
+            for each in PROTECTED
+            if each in after.claims
+        ]
+        cap = self._share_limits(name)[1]
+
         def passes(field: str, value: int) -> bool:
-            claim = (
-                asked._replace(shares=value)
-                if field == "shares"
-                else asked._replace(lendable_percent=value)
+            shares, lent = (
+                (value, asked.lendable_percent) if field == "shares" else (asked.shares, value)
             )
-            share, fallen = self._harm(before, after.replacing(name, claim), name)
-            return share != "error" and "error" not in fallen.values()
+            total = others + shares
+            if total > before.total and 100 * shares / total > cap:
+                return False
+            for each, floor in floors:
+                claim = Claim(shares, lent) if each == name else after.claims[each]
+                if 100 * claim.lower(seats, total) < floor:
+                    return False
+            return True
 
         for known in (before.claims.get(name), self._stock.claims.get(name), Claim()):
             for field in _FIELDS:
@@ -133,11 +146,11 @@ class SeatRules:
         settings = self._settings
         if name == EXEMPT:
             return settings.apf_exempt_warn_percent, settings.apf_exempt_deny_percent
+        if name in self._stock.claims:
+            return 100, 100
         return settings.apf_level_warn_percent, settings.apf_level_deny_percent
 
     def _share_severity(self, division: Division, name: str) -> Severity | None:
-        if name != EXEMPT and name in self._stock.claims:
-            return None
         return severity_above(division.percent(name), *self._share_limits(name))
 
     def _share(self, division: Division, name: str, severity: Severity) -> str:
