@@ -4,7 +4,9 @@ WORKERS ?= 3
 SEEDS ?= 1 2 3 4 5
 ROUNDS ?= 20
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+# Modules are compiled on first use, and that is to happen once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint check test-matrix soak kind-e2e generate bench constraints clean
 
@@ -14,9 +16,7 @@ help: ## List the targets
 demo: $(VENV)/.envtest ## Run the main job on real control planes
 	$(BIN)/capi-sync demo
 
-# The tests start hundreds of processes, and PYTHONDONTWRITEBYTECODE would make each compile anew.
 test: $(VENV)/.dev ## Run the tests
-	@$(BIN)/python -m compileall -q capi_sync envtest
 	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev ## Run ruff, mypy and the import contracts

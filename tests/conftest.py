@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,10 @@ from envtest import Proxy
 from tests.support.fleet import Fleet
 from tests.support.planes import Planes
 from tests.support.process import ManagerProcess
+
+# The servers are short-lived Go programs, which by default spend much of their CPU on garbage.
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMEMLIMIT", "900MiB")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -20,7 +20,6 @@ run() {
   name=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
   echo "== Python $name, Kubernetes $version"
   make --no-print-directory PYTHON="$python" VENV=".venv-$name" ".venv-$name/.dev"
-  ".venv-$name/bin/python" -m compileall -q capi_sync envtest
   ENVTEST_KUBERNETES_VERSION=$version ".venv-$name/bin/pytest" -q "$@" ||
     failed+=("Python $name with Kubernetes $version")
 }

@@ -9,10 +9,12 @@ import threading
 import urllib.error
 import urllib.request
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from envtest import wait_for
+from tests.support.preloaded import Forked
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "capi_sync"]
@@ -26,15 +28,31 @@ def environment(**variables):
     return clean | {"KUBECONFIG": "/nonexistent/kubeconfig", "COLUMNS": "200"} | variables
 
 
-def capi_sync(*args, input="", env=None, timeout=120):
-    return subprocess.run(
-        [*COMMAND, *map(str, args)],
-        input=input,
-        capture_output=True,
-        text=True,
+def _start(args, env, streams, module="capi_sync"):
+    """With variables or a module of its own, it is a new interpreter. Otherwise it is a fork."""
+    args = list(map(str, args))
+    if not env and module == "capi_sync":
+        return Forked(args, environment(), streams)
+    return subprocess.Popen(
+        [sys.executable, "-m", module, *args],
+        **dict(zip(("stdin", "stdout", "stderr"), streams, strict=True)),
         env=environment(**env or {}),
-        timeout=timeout,
+        cwd=ROOT if module.startswith("tests.") else None,
     )
+
+
+def capi_sync(*args, input="", env=None, timeout=120):
+    with TemporaryFile("w+") as given, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+        given.write(input)
+        given.seek(0)
+        process = _start(args, env, (given, out, err))
+        try:
+            code = process.wait(timeout)
+        finally:
+            process.kill()
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(args, code, out.read(), err.read())
 
 
 def http_get(url):
@@ -53,25 +71,16 @@ def http_status(url):
 class ManagerProcess:
     def __init__(self, kubeconfig, *flags, env=None, command="run", module="capi_sync"):
         self.log = []
-        self.process = subprocess.Popen(
-            [
-                *[sys.executable, "-m", module, command],
-                f"--kubeconfig={kubeconfig}",
-                "--metrics-bind-address=127.0.0.1:0",
-                "--health-probe-bind-address=0",
-                *map(str, flags),
-            ],
-            stderr=subprocess.PIPE,
-            stdin=subprocess.DEVNULL,
-            text=True,
-            env=environment(**env or {}),
-            cwd=ROOT if module.startswith("tests.") else None,
-        )
+        own = "--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=0"
+        args = command, f"--kubeconfig={kubeconfig}", *own, *flags
+        self._stderr, theirs = os.pipe()
+        with Path(os.devnull).open("r+") as nothing, os.fdopen(theirs, "w") as stderr:
+            self.process = _start(args, env, (nothing, nothing, stderr), module)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     def _read(self):
-        with self.process.stderr as lines:
+        with os.fdopen(self._stderr) as lines:
             for line in lines:
                 self.log.append(json.loads(line) if line[0] == "{" else {"text": line})
 

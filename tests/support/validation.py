@@ -17,7 +17,11 @@ def policy_text(spec="labels: {a: b}", metadata="{name: p}", selector="clusterSe
 
 def invoke(*args, input=None, **variables):
     ambient = [name for name in os.environ if name.startswith(("CAPI_SYNC_", "FORCE_COLOR"))]
-    env = dict.fromkeys(ambient) | {"KUBECONFIG": "/nonexistent/kubeconfig"} | variables
+    env = (
+        dict.fromkeys(ambient)
+        | {"KUBECONFIG": "/nonexistent/kubeconfig", "COLUMNS": "200"}
+        | variables
+    )
     return CliRunner().invoke(app, list(map(str, args)), input, env, catch_exceptions=False)
 
 

@@ -72,7 +72,8 @@ def test_ready_gives_the_first_reason_that_applies(fleet, run):
     edit(fleet, "all", labels={GPU: None, TIER: "1"})
     fleet.wait_for_policy("all", "InvalidValue")
     edit(fleet, "all", labelsFrom=None)
-    assert message(fleet.wait_for_policy("all", "Unreachable")) == "cannot reach fleet/lost"
+    why = "cannot reach fleet/lost: Secret fleet/lost-kubeconfig does not exist"
+    assert message(fleet.wait_for_policy("all", "Unreachable")).startswith(why)
     fleet.delete("Cluster", "lost")
     assert "the Node is paused on orchard/c" in message(fleet.wait_for_policy("all", "Progressing"))
     fleet.annotate_node("c", {"capi-sync.io/paused": None})

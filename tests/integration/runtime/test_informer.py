@@ -132,10 +132,9 @@ async def test_a_relist_finds_what_was_missed(workload, proxy, following, form):
     assert stores == [{"a", "same"}] * 3
 
 
-async def test_a_failed_page_discards_the_list(workload, proxy, client, monkeypatch):
+async def test_a_failed_page_discards_the_list(workload, proxy, client):
     workload.api.create(a_node("b"))
-    monkeypatch.setattr(client, "pages", partial(client.pages, size=1))
-    informer = Informer(client, Watch(Node))
+    informer = Informer(client, Watch(Node, page_size=1))
     fault = proxy.answer(410, "list", when=lambda request: "continue" in request.query)
     async with running(informer.run()):
         await until(lambda: informer.failure)
