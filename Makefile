@@ -31,7 +31,7 @@ test-matrix: ## Run the integration tests on the oldest and newest Kubernetes an
 	tests/matrix.sh
 
 soak: $(VENV)/.dev ## Run random edits and faults for long, with five seeds
-	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) $(BIN)/pytest --timeout=0 tests/soak
+	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 tests/soak $(PYTEST_ARGS)
 
 kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
 	tests/e2e/kind.sh $(BIN)/python

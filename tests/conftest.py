@@ -9,7 +9,7 @@ from tests.support.planes import Planes
 from tests.support.process import ManagerProcess
 
 # The servers are short-lived Go programs, which by default spend much of their CPU on garbage.
-os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOGC", "300")
 os.environ.setdefault("GOMEMLIMIT", "900MiB")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
