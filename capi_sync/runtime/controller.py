@@ -122,8 +122,7 @@ class Controller(Generic[KeyT]):
         while True:
             key, priority = await self.queue.get()
             workers.create_task(self._work(key, priority))
-            # Work under way goes first. Started all at once, the writes of hundreds of clusters
-            # would each open a connection, time out together and be retried together.
+            # Work under way goes first: `get` does not yield while keys are ready.
             await asyncio.sleep(0)
 
     async def _work(self, key: KeyT, priority: int) -> None:

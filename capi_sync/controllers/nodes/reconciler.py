@@ -8,6 +8,7 @@ from functools import partial
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.features.fleet import Followers
+from capi_sync.controllers.features.follower import Follower
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.contention import Contention
@@ -85,7 +86,9 @@ class NodeReconciler:
                 changes = [] if assessment.blocked else assessment.plan.decision.changes
                 self.reporter.would_change(key, changes)
             writes = not (self.dry_run or assessment.blocked)
-            complete = writes and await self._carry_out(key, cache.client, nodes, assessment)
+            complete = writes and await self._carry_out(
+                key, cache.client, nodes, assessment, follower
+            )
         except Behind:
             return Requeue()
         except StaleNode:
@@ -125,15 +128,18 @@ class NodeReconciler:
         self._refusals.pop(key, None)
 
     async def _carry_out(
-        self, key: NodeKey, client: Client, nodes: Informer[Node], assessment: Assessment
+        self,
+        key: NodeKey,
+        client: Client,
+        nodes: Informer[Node],
+        assessment: Assessment,
+        follower: Follower | None,
     ) -> bool:
         """Return whether nothing was held back."""
         limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
         allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
         plan = holding(assessment.plan, assessment.limited - allowed)
-        await self.freshness.confirm(
-            plan, self.followers.get(key.cluster) if self.followers else None
-        )
+        await self.freshness.confirm(plan, follower)
 
         latest, requests = plan.context.node, requests_for(plan.decision)
         status = requests[-1:] if requests and _is_status(requests[-1]) else []
