@@ -114,16 +114,19 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     assert not site.may("capi-sync", "patch", "nodes")
     assert not named_metrics() - exposed_metrics(site.running.values())
 
-    with fleet.no_writes():
+    # The manager races the loss of its RBAC. It may get to orphan the keys, which rewrites the
+    # ledger, or it may leave the policy's finalizer behind, to hold up the CRD until a prune.
+    with workload.api.watch("Node") as watch:
         site.kubectl("delete", "-k", ".", "--wait=false")
         site.wait_until_stopped()
-    assert fleet.labels("a") == {"kubernetes.io/hostname": "a", POOL: "gpu", TEAM: "ml"}
-
-    # The policy's finalizer is left behind, and holds up the CRD until a prune.
-    pruned = capi_sync("prune", "--keep-keys", "--yes", f"--kubeconfig={site.plane.kubeconfig}")
-    assert pruned.returncode == 0, pruned.stderr
-    wait_for(lambda: not site.get(CRD))
-    assert fleet.labels("a") == {"kubernetes.io/hostname": "a", POOL: "gpu", TEAM: "ml"}
+        pruned = capi_sync("prune", "--keep-keys", "--yes", f"--kubeconfig={site.plane.kubeconfig}")
+        assert pruned.returncode == 0, pruned.stderr
+        wait_for(lambda: not site.get(CRD))
+    wanted = {"kubernetes.io/hostname": "a", POOL: "gpu", TEAM: "ml"}
+    assert {(kind, labels_of(node) == wanted) for kind, node in watch.events} == {
+        ("MODIFIED", True)
+    }
+    assert fleet.ledger("a") == {}
 
 
 def test_a_shard_in_one_namespace_and_then_the_prune_job(processes, workload):
