@@ -16,7 +16,8 @@ import pytest
 from envtest import Environment, EnvtestError, wait_for
 
 PARENT = """
-import json, os, sys, envtest
+import json, os, signal, sys, envtest
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 env = envtest.Environment().start()
 if "fork" in sys.argv and os.fork() == 0:
     sys.stdin.read()
