@@ -30,6 +30,11 @@ class ApiObject(Object):
     metadata: Metadata
 
 
+def generation_of(obj: Object) -> tuple[str, int]:
+    """What changes with an object's spec, and when the object is made anew."""
+    return obj.metadata.uid, getattr(obj.metadata, "generation", 0)
+
+
 class Condition(Model):
     """One aspect of an object's state."""
 

@@ -229,9 +229,3 @@ class NodeLabelPolicy(ApiObject):
     """Which Nodes get which keys, and how carefully."""
     status: PolicyStatus | None = None
     """How far the spec has reached the Nodes."""
-
-
-class PolicyHeader(ApiObject):
-    """A policy's metadata alone, which parses whatever its spec holds."""
-
-    resource: ClassVar = NodeLabelPolicy.resource

@@ -9,7 +9,6 @@ from capi_sync.cli.errors import CommandError
 from capi_sync.cli.session import open_session
 from capi_sync.controllers.settings import Settings
 from capi_sync.kube.client import Client
-from capi_sync.kube.decoding import Unparsable
 from capi_sync.kube.errors import KubeError
 from capi_sync.planning.flow_control.preview import Configuration
 
@@ -26,11 +25,8 @@ async def read_cluster(flags: Mapping[str, Any]) -> tuple[Configuration, Setting
 
 
 async def _by_name(client: Client, model: type[ObjectT]) -> dict[str, ObjectT]:
-    objects = {}
-    async for page in client.pages(model):
-        for item in page.items:
-            if isinstance(item, Unparsable):
-                # Leaving one level out would make every other level's seats wrong.
-                raise CommandError(f"cannot read {model.resource.kind} {item.key}: {item.reason}")
-            objects[item.metadata.name] = item
-    return objects
+    objects = await client.list(model)
+    for key, item in objects.quarantined.items():
+        # Leaving one level out would make every other level's seats wrong.
+        raise CommandError(f"cannot read {model.resource.kind} {key}: {item.reason}")
+    return {each.metadata.name: each for each in objects}

@@ -1,11 +1,44 @@
-"""Building and running the process behind `run` and `webhook`."""
+"""Building and running the process behind `run`, `webhook` and `gc`."""
 
 import asyncio
+import platform
 from asyncio.sslproto import SSLProtocol
+from importlib.metadata import version
+
+from prometheus_client import Gauge
 
 from capi_sync.controllers.settings import Settings
+from capi_sync.controllers.setup import add_controllers
+from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.kube.transport import ClientOptions
 from capi_sync.runtime.endpoints import Address
-from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.manager import Manager, ManagerOptions
+
+
+def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) -> Manager:
+    options = ManagerOptions(
+        client=ClientOptions(
+            qps=settings.kube_api_qps,
+            burst=settings.kube_api_burst,
+            read_only=settings.dry_run,
+            watch_timeout=settings.watch_timeout,
+        ),
+        metrics_address=settings.metrics_bind_address,
+        probe_address=settings.health_probe_bind_address,
+        election=settings.election() if elect else None,
+    )
+    manager = Manager("capi-sync", config, options)
+    build = Gauge(
+        "capi_sync_build_info", "Always 1", ["version", "python"], registry=manager.metrics.registry
+    )
+    build.labels(version("capi-sync"), platform.python_version()).set(1)
+    return manager
+
+
+def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
+    manager = new_manager(config, settings, elect=settings.elects and not settings.dry_run)
+    add_controllers(manager, settings)
+    return manager
 
 
 def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None:
@@ -25,7 +58,8 @@ def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None
     add_policies_and_machines(
         manager,
         server,
-        served=settings.served,
+        namespace=settings.namespace,
+        selector=settings.selector,
         system_namespace=settings.system_namespace,
         protected=ProtectedKeys(settings.allow_keys),
         managed=settings.managed_keys,

@@ -37,8 +37,7 @@ def run(
     """Run the controller manager, which keeps the Nodes right."""
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.logs import configure_logs
-    from capi_sync.cli.managers import add_webhooks, run_manager
-    from capi_sync.controllers.setup import build_manager
+    from capi_sync.cli.managers import add_webhooks, build_manager, run_manager
 
     with one_message():
         cluster, settings = cluster_and_settings(invocation.params)

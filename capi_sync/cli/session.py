@@ -44,7 +44,9 @@ class Session:
 @asynccontextmanager
 async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> AsyncIterator[Session]:
     cluster, settings = cluster_and_settings(flags)
-    options = ClientOptions(settings.kube_api_qps, settings.kube_api_burst, read_only=not writes)
+    options = ClientOptions(
+        qps=settings.kube_api_qps, burst=settings.kube_api_burst, read_only=not writes
+    )
     async with Client(cluster, options) as client:
         await client.probe(options.timeout)
         where = f"ConfigMap {ObjectKey(settings.system_namespace, NAME)}"

@@ -20,8 +20,7 @@ def webhook(
     """Run the admission server alone."""
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.logs import configure_logs
-    from capi_sync.cli.managers import add_webhooks, run_manager
-    from capi_sync.controllers.setup import new_manager
+    from capi_sync.cli.managers import add_webhooks, new_manager, run_manager
     from capi_sync.runtime.endpoints import Address
 
     with one_message():

@@ -6,14 +6,12 @@ from typing import Any
 
 import structlog
 
+from capi_sync import Conflict, NotFound, Objects, Requeue
 from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.kube.errors import Conflict, NotFound
 from capi_sync.planning.hints import LEDGER, OPT_IN, hint_changes, predicted
 from capi_sync.planning.node_plan import Planner
-from capi_sync.runtime.controller import Requeue
-from capi_sync.runtime.objects import Objects
 
 
 def has_hints(deployment: MachineDeployment) -> bool:

@@ -6,11 +6,10 @@ from typing import Any, NoReturn
 
 import structlog
 
+from capi_sync import Client, KubeError, NotFound
 from capi_sync.api.core import ConfigMap
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.settings import Settings
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import KubeError, NotFound, Unreadable
 from capi_sync.planning.features.settings import FeatureSettings
 from capi_sync.planning.flow_control.settings import FlowControlSettings
 from capi_sync.planning.keys import MANAGER
@@ -42,7 +41,7 @@ async def read_published(client: Client, system_namespace: str) -> dict[str, Any
     except (ValueError, RecursionError):
         values = None
     if not isinstance(values, dict):
-        raise Unreadable(f"ConfigMap {key} is damaged. Delete it, and the manager writes it again")
+        raise KubeError(f"ConfigMap {key} is damaged. Delete it, and the manager writes it again")
     return {name.replace("-", "_"): value for name, value in values.items()}
 
 

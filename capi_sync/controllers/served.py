@@ -5,20 +5,13 @@ from typing import NamedTuple
 
 import structlog
 
+from capi_sync import Change, ClusterCache, Manager, Objects, Store, WorkloadClusters
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Namespace, Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.kube.client import Selection
-from capi_sync.runtime.cache import ClusterCache
-from capi_sync.runtime.clusters import WorkloadClusters
-from capi_sync.runtime.informer import Change, Informer, Watch
-from capi_sync.runtime.manager import Manager
-from capi_sync.runtime.store import Store
 
 KUBE_SYSTEM = ObjectKey("", "kube-system")
 """The UID of this Namespace identifies a cluster."""
-
-_IDENTITY = Watch(Namespace, Selection(metadata_only=True), keep=KUBE_SYSTEM.__eq__)
 
 
 class NodeKey(NamedTuple):
@@ -33,15 +26,15 @@ class ServedClusters:
     def __init__(
         self,
         manager: Manager,
-        clusters: Informer[Cluster],
-        nodes: Watch[Node],
+        clusters: Objects[Cluster],
+        nodes: type[Node],
         *,
+        resync: float,
         local: Cluster | None,
         allow_exec: bool,
     ) -> None:
         self._home = manager.cache
         self._clusters = clusters.store
-        self._nodes = nodes
         self._local = local
         self._local_started = False
         self._twins: set[ObjectKey] = set()
@@ -49,9 +42,14 @@ class ServedClusters:
         self._subscribers: list[Callable[[ObjectKey], None]] = []
         self._workloads = WorkloadClusters(manager, clusters, allow_exec=allow_exec)
         self._workloads.subscribe(self._connection_changed)
+        self._nodes = self._workloads.watch(nodes, resync=resync)
         if local is not None:
-            self._home.informer(_IDENTITY)
-            self._workloads.follow(_IDENTITY, lambda *_: None)
+            self._local_nodes = manager.watch(nodes, resync=resync)
+            selector = f"kubernetes.io/metadata.name={KUBE_SYSTEM.name}"
+            self._local_identity = manager.watch(Namespace, selector=selector, metadata_only=True)
+            self._identities = self._workloads.watch(
+                Namespace, selector=selector, metadata_only=True
+            )
             clusters.subscribe(self._cluster_changed)
             manager.add_task(self._start)
 
@@ -72,9 +70,10 @@ class ServedClusters:
     def failure(self, key: ObjectKey) -> BaseException | None:
         return self._workloads.failure(key)
 
-    def nodes(self, key: ObjectKey) -> Informer[Node] | None:
-        cache = self.connected(key)
-        return cache.informer(self._nodes) if cache else None
+    def nodes(self, key: ObjectKey) -> Objects[Node] | None:
+        if self.connected(key) is self._home:
+            return self._local_nodes
+        return self._nodes.of(key, even_if_paused=True)
 
     def node_store(self, key: ObjectKey) -> Store[Node]:
         nodes = self.nodes(key)
@@ -85,14 +84,14 @@ class ServedClusters:
         self._subscribers.append(handler)
 
     def watch_nodes(self, handler: Callable[[ObjectKey, Change[Node]], None]) -> None:
-        self._workloads.follow(self._nodes, handler)
+        self._nodes.subscribe(handler)
         if local := self._local:
 
             def forward(change: Change[Node]) -> None:
                 if self.connected(local.key) is self._home:
                     handler(local.key, change)
 
-            self._home.informer(self._nodes).subscribe(forward)
+            self._local_nodes.subscribe(forward)
 
     def _served_local(self) -> Cluster | None:
         if self._local is None or self._twins or self._clusters.get(self._local.key):
@@ -104,15 +103,15 @@ class ServedClusters:
 
     def _cluster_changed(self, change: Change[Cluster]) -> None:
         # A Cluster with a finalizer lost its connection earlier, so nothing else says that it went.
-        key = change.versions[0].key
+        key = change.key
         if change.new is None and not self._workloads.connected(key):
             self._connection_changed(key)
 
     def _connection_changed(self, key: ObjectKey) -> None:
         had_twins = bool(self._twins)
         if self._local is not None:
-            if cache := self._workloads.connected(key):
-                same = _identity(cache) == _identity(self._home)
+            if namespaces := self._identities.of(key, even_if_paused=True):
+                same = _identity(namespaces) == _identity(self._local_identity)
                 (self._twins.add if same else self._twins.discard)(key)
             elif self._clusters.get(key) is None:
                 self._twins.discard(key)
@@ -139,6 +138,6 @@ class ServedClusters:
             handler(key)
 
 
-def _identity(cache: ClusterCache) -> object:
-    namespace = cache.informer(_IDENTITY).store.get(KUBE_SYSTEM)
+def _identity(namespaces: Objects[Namespace]) -> object:
+    namespace = namespaces.get(KUBE_SYSTEM)
     return namespace.metadata.uid if namespace else object()

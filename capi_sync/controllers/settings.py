@@ -14,19 +14,17 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from capi_sync import Address, LeaderElection
 from capi_sync.api.cluster_api import WATCH_FILTER_LABEL
 from capi_sync.api.duration import parse_duration
 from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.schema import LabelValue, refusing
 from capi_sync.api.validation import namespace_error
 from capi_sync.controllers.gc.settings import CollectorSettings
-from capi_sync.kube.client import Selection
 from capi_sync.planning.features.settings import FeatureSettings
 from capi_sync.planning.flow_control.settings import FlowControlSettings
 from capi_sync.planning.shards import lease_name
 from capi_sync.planning.stock import ManagedKeys, compile_pattern
-from capi_sync.runtime.election import LeaderElection
-from capi_sync.runtime.endpoints import Address
 
 ENV_PREFIX = "CAPI_SYNC_"
 
@@ -165,7 +163,7 @@ class Settings(BaseSettings, CollectorSettings, FeatureSettings, FlowControlSett
         )
 
     def unserved(self, metadata: ObjectMeta) -> str | None:
-        """Return why a Cluster or policy is not among those `served`."""
+        """Return why a Cluster or policy is not among those served."""
         if self.namespace not in ("", metadata.namespace):
             return f"the manager serves only namespace {self.namespace}"
         if self.watch_filter not in ("", metadata.labels.get(WATCH_FILTER_LABEL)):
@@ -173,10 +171,9 @@ class Settings(BaseSettings, CollectorSettings, FeatureSettings, FlowControlSett
         return None
 
     @property
-    def served(self) -> Selection:
-        """The Clusters and policies to serve."""
-        selector = f"{WATCH_FILTER_LABEL}={self.watch_filter}" if self.watch_filter else ""
-        return Selection(self.namespace, selector)
+    def selector(self) -> str:
+        """Of the Clusters and policies to serve."""
+        return f"{WATCH_FILTER_LABEL}={self.watch_filter}" if self.watch_filter else ""
 
     @property
     def managed_keys(self) -> ManagedKeys:

@@ -1,12 +1,10 @@
 """Wires the controllers to a manager."""
 
-import platform
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
-from typing import Any
 
+from capi_sync import Manager, Objects
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.core import Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey
@@ -30,15 +28,10 @@ from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.published import keep_published
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.settings import Settings
-from capi_sync.kube.kubeconfig import Kubeconfig
-from capi_sync.kube.transport import ClientOptions
 from capi_sync.planning.context import local_cluster
 from capi_sync.planning.node_plan import Planner
 from capi_sync.planning.shards import MAIN, shard_of
 from capi_sync.planning.source import split_source_name
-from capi_sync.runtime.informer import Informer, Watch
-from capi_sync.runtime.manager import Manager, ManagerOptions
-from capi_sync.runtime.objects import Objects
 
 POLICY_WORKERS = 4
 
@@ -47,7 +40,7 @@ POLICY_WORKERS = 4
 class _Shared:
     manager: Manager
     settings: Settings
-    clusters: Informer[Cluster]
+    clusters: Objects[Cluster]
     deployments: Objects[MachineDeployment]
     served: ServedClusters
     catalog: Catalog
@@ -56,30 +49,10 @@ class _Shared:
     limits: Limits
 
 
-def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) -> Manager:
-    options = ManagerOptions(
-        client=ClientOptions(
-            qps=settings.kube_api_qps,
-            burst=settings.kube_api_burst,
-            read_only=settings.dry_run,
-            watch_timeout=settings.watch_timeout,
-        ),
-        metrics_address=settings.metrics_bind_address,
-        probe_address=settings.health_probe_bind_address,
-        election=settings.election() if elect else None,
-    )
-    manager = Manager("capi-sync", config, options)
-    build = manager.metrics.gauge("capi_sync_build_info", "Always 1", "version", "python")
-    build.labels(version("capi-sync"), platform.python_version()).set(1)
-    return manager
-
-
-def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
-    manager = new_manager(config, settings, elect=settings.elects and not settings.dry_run)
-
+def add_controllers(manager: Manager, settings: Settings) -> None:
     # Machines are not filtered: one that lacked the label would look as if it had vanished.
     watch = partial(manager.watch, namespace=settings.namespace)
-    plain, served_only = settings.local_cluster, settings.served.label_selector
+    plain, served_only = settings.local_cluster, settings.selector
     # One watch for all shards' Clusters, so that one that moves is never in none of them.
     fleet = watch(Cluster, selector=served_only, optional=plain)
     clusters = fleet.where(lambda cluster: shard_of(cluster) == settings.shard)
@@ -90,11 +63,14 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     manager.add_task(catalog.start)
 
     local = local_cluster(settings.system_namespace) if settings.local_cluster else None
-    nodes = Watch[Node](
-        NodeWithCapacity if settings.features else Node, resync=settings.sync_period
-    )
+    nodes = NodeWithCapacity if settings.features else Node
     served = ServedClusters(
-        manager, clusters, nodes, local=local, allow_exec=settings.allow_kubeconfig_exec
+        manager,
+        clusters,
+        nodes,
+        resync=settings.sync_period,
+        local=local,
+        allow_exec=settings.allow_kubeconfig_exec,
     )
     planner = Planner(settings.managed_keys, catalog.policies)
     shared = _Shared(
@@ -111,8 +87,10 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     catalog.subscribe(shared.limits.policy_changed)
 
     inventory = Inventory(clusters.store, machines.store, deployments.store, pools.store, local)
-    sources: list[Informer[Any]] = [fleet, machines, deployments, pools]
-    freshness = Freshness(catalog.informer, {each.watch.model: each for each in sources})
+    freshness = Freshness(
+        catalog.informer,
+        {Cluster: fleet, Machine: machines, MachineDeployment: deployments, MachinePool: pools},
+    )
     triggers = _add_node_controller(shared, inventory, freshness)
     clusters.subscribe(triggers.cluster_changed)
     machines.subscribe(triggers.machine_changed)
@@ -124,12 +102,11 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
         _add_policy_controller(shared, triggers, fleet)
         _add_hint_controller(shared)
         if settings.shard == MAIN:
-            manager.add_task(partial(keep_published, manager.client, settings))
-    return manager
+            manager.add_task(partial(keep_published, manager.cache.client, settings))
 
 
 def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Freshness) -> Triggers:
-    arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics)
+    arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics.registry)
     settings = shared.settings
     followers = Followers(shared.manager, shared.served, settings) if settings.features else None
     reconciler = NodeReconciler(
@@ -139,7 +116,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
         shared.tally,
         shared.limits,
         arrivals,
-        Reporter(inventory, shared.manager.cache.events),
+        Reporter(inventory, shared.manager.cache),
         metrics,
         freshness,
         shared.settings.dry_run,
@@ -162,10 +139,10 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
     return triggers
 
 
-def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[Cluster]) -> None:
+def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Objects[Cluster]) -> None:
     manager, policies = shared.manager, shared.catalog.informer
     reconciler = PolicyReconciler(
-        manager.client,
+        manager.cache.client,
         shared.catalog,
         shared.served,
         shared.tally,
@@ -174,8 +151,7 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[
         Shards(shared.settings.shard, shared.settings.system_namespace, fleet.store),
         triggers.enqueue,
     )
-    about = "Nodes whose change waits for `capi-sync approve`"
-    manager.metrics.sampled("capi_sync_held_nodes", about, ["policy"], shared.limits.held)
+    manager.metrics.registry.register(shared.limits)
     controller = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS)
     controller.watches(policies)
 
@@ -189,7 +165,7 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Informer[
 
     shared.tally.on_change = lambda name: enqueue(split_source_name(name)[1])
     shared.served.subscribe(cluster_changed)
-    fleet.subscribe(lambda change: cluster_changed(change.versions[0].key))
+    fleet.subscribe(lambda change: cluster_changed(change.key))
 
 
 def _add_hint_controller(shared: _Shared) -> None:

@@ -20,8 +20,9 @@ from capi_sync.kube.decoding import (
     split_lines,
 )
 from capi_sync.kube.discovery import discover_resource, discover_version, not_served
-from capi_sync.kube.errors import NotFound
+from capi_sync.kube.errors import NotFound, NotServed
 from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.kube.store import Store
 from capi_sync.kube.transport import ClientOptions, Request, Transport
 
 PAGE_SIZE = 500
@@ -120,6 +121,25 @@ class Client:
             yield page
             if not (token := page.continue_token):
                 return
+
+    async def list(
+        self,
+        model: type[ObjectT],
+        *,
+        namespace: str = "",
+        selector: str = "",
+        optional: bool = False,
+        metadata_only: bool = False,
+        page_size: int = PAGE_SIZE,
+    ) -> Store[ObjectT]:
+        """With `optional`, a resource that is not served has no objects."""
+        pages = self.pages(model, Selection(namespace, selector, metadata_only), size=page_size)
+        try:
+            return Store([item async for page in pages for item in page.items])
+        except NotServed:
+            if not optional:
+                raise
+            return Store()
 
     async def watch(
         self,

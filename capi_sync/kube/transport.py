@@ -41,7 +41,7 @@ MAX_RETRY_AFTER = 30.0
 _backoff = wait_exponential(multiplier=0.1, max=2) + wait_random(0, 0.1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ClientOptions:
     qps: float = 0
     """Requests a second. At 0 the server's 429s set the pace."""

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import NodeLabelPolicy, PolicySpec
 from capi_sync.api.selector import LabelSelector
 from capi_sync.planning.context import NodeContext
@@ -54,7 +55,7 @@ class Policy:
 
     @property
     def version(self) -> tuple[str, int]:
-        return self.object.metadata.uid, self.object.metadata.generation
+        return generation_of(self.object)
 
     @property
     def fleet_wide(self) -> bool:

@@ -4,6 +4,8 @@ import asyncio
 import random
 from contextlib import suppress
 
+from capi_sync.kube.errors import retry_after
+
 
 class Backoff:
     """Doubles with jitter, and starts over after a healthy spell."""
@@ -13,14 +15,15 @@ class Backoff:
         self._delay = first
         self._resumed = 0.0
 
-    def next(self) -> float:
+    def next(self, error: BaseException | None = None) -> float:
+        """Never less than the server asked for with `error`."""
         now = asyncio.get_running_loop().time()
         if now - self._resumed >= self._healthy:
             self._delay = self._first
         delay = min(self._delay * random.uniform(1, 1.25), self._limit)
         self._delay = min(self._delay * 2, self._limit)
         self._resumed = now + delay
-        return delay
+        return max(delay, retry_after(error))
 
 
 async def wait_at_most(event: asyncio.Event, seconds: float) -> None:

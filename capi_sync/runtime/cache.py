@@ -4,8 +4,8 @@ import asyncio
 import time
 from typing import Any, NoReturn
 
-from capi_sync.api.meta import ObjectT
-from capi_sync.kube.client import Client
+from capi_sync.api.meta import Object, ObjectT
+from capi_sync.kube.client import PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import Unparsable
 from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime.events import EventRecorder
@@ -14,6 +14,8 @@ from capi_sync.runtime.objects import Objects
 
 
 class ClusterCache:
+    client: Client
+
     def __init__(self, client: Client, reporter: str, **log_context: str) -> None:
         self.client, self._name = client, reporter
         self.events = EventRecorder(client, reporter)
@@ -26,17 +28,35 @@ class ClusterCache:
         if watch not in self._informers:
             if self._started:
                 raise RuntimeError(f"watch {watch.model.resource} before the manager starts")
-
-            def report(item: Unparsable) -> None:
-                note = f"This object is ignored until it can be parsed: {item.reason}"
-                self.events.record(
-                    watch.model.resource, item.metadata, "Warning", "Unparsable", note
-                )
-
-            informer = Objects(self.client, watch, self._name, self.events, **self._log_context)
-            self._informers[watch] = informer
-            informer.on_unparsable(report)
+            self._informers[watch] = self._objects(watch)
         return self._informers[watch]
+
+    def detached(
+        self,
+        model: type[ObjectT],
+        *,
+        namespace: str = "",
+        selector: str = "",
+        optional: bool = False,
+        metadata_only: bool = False,
+        page_size: int = PAGE_SIZE,
+    ) -> Objects[ObjectT]:
+        """Return a cache for the caller to run. The cluster's connection does not depend on it."""
+        selection = Selection(namespace, selector, metadata_only)
+        return self._objects(Watch(model, selection, optional, page_size=page_size))
+
+    def event(self, obj: Object, reason: str, note: str, *, warning: bool = False) -> None:
+        """Record an Event in the background. It never blocks or fails."""
+        self.events.event(obj, reason, note, warning=warning)
+
+    def _objects(self, watch: Watch[ObjectT]) -> Objects[ObjectT]:
+        def report(item: Unparsable) -> None:
+            note = f"This object is ignored until it can be parsed: {item.reason}"
+            self.events.record(watch.model.resource, item.metadata, "Warning", "Unparsable", note)
+
+        objects = Objects(self.client, watch, self._name, self.events, **self._log_context)
+        objects.on_unparsable(report)
+        return objects
 
     def unsynced(self) -> list[Informer[Any]]:
         return [informer for informer in self._informers.values() if not informer.synced.is_set()]

@@ -16,7 +16,7 @@ from capi_sync.kube.errors import KubeError
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
-from capi_sync.runtime.informer import Change, Informer, Watch
+from capi_sync.runtime.informer import Change, Watch
 from capi_sync.runtime.manager import Manager
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
@@ -49,7 +49,7 @@ class WorkloadClusters:
     def __init__(
         self,
         manager: Manager,
-        clusters: Informer[Cluster] | None = None,
+        clusters: Objects[Cluster] | None = None,
         *,
         allow_exec: bool = False,
         options: ConnectionOptions | None = None,
@@ -84,9 +84,12 @@ class WorkloadClusters:
         namespace: str = "",
         selector: str = "",
         optional: bool = False,
+        metadata_only: bool = False,
+        resync: float = 0,
     ) -> "FleetObjects[ObjectT]":
         """Watch a kind in every workload cluster."""
-        return FleetObjects(self, Watch(model, Selection(namespace, selector), optional))
+        selection = Selection(namespace, selector, metadata_only)
+        return FleetObjects(self, Watch(model, selection, optional, resync=resync))
 
     def paused(self, cluster: ObjectKey) -> bool:
         return (found := self._clusters.get(cluster)) is not None and found.paused
@@ -125,7 +128,7 @@ class WorkloadClusters:
         raise AssertionError("unreachable")
 
     def _cluster_changed(self, change: Change[Cluster]) -> None:
-        key = change.versions[0].key
+        key = change.key
         self._changed.put_nowait(key)
         if change.old and change.old.paused and not self.paused(key):
             for handler in self.on_resume:
@@ -154,7 +157,7 @@ class WorkloadClusters:
         return cache
 
     def _secret_changed(self, change: Change[SecretVersion]) -> None:
-        namespace, name = change.versions[0].key
+        namespace, name = change.key
         if entry := self._connections.get(ObjectKey(namespace, name.removesuffix(SUFFIX))):
             entry[0].kubeconfig_changed.set()
 
@@ -189,7 +192,7 @@ class WorkloadClusters:
             log.error("cluster connection crashed, and will be retried", exc_info=failure)
         if cluster := self._clusters.get(key):
             reason = "KubeconfigMissing" if isinstance(failure, NoKubeconfig) else "Unreachable"
-            self._manager.cache.events.warning(cluster, reason, message)
+            self._manager.cache.event(cluster, reason, message, warning=True)
 
     async def _flush(self) -> None:
         for key in list(self._connections):
@@ -207,10 +210,16 @@ class FleetObjects(Generic[ObjectT]):
         clusters.subscribe(self._replay)
         clusters.on_resume.append(self._replay)
 
-    def of(self, cluster: ObjectKey) -> Objects[ObjectT] | None:
+    def of(self, cluster: ObjectKey, *, even_if_paused: bool = False) -> Objects[ObjectT] | None:
         """Return None while the cluster is paused or not connected. Its keys come again after."""
         cache = self._clusters.connected(cluster)
-        return cache.informer(self._watch) if cache and not self._clusters.paused(cluster) else None
+        if cache is None or (not even_if_paused and self._clusters.paused(cluster)):
+            return None
+        return cache.informer(self._watch)
+
+    def subscribe(self, handler: _Handler[ObjectT]) -> None:
+        """Call `handler` with a connected cluster, and each change after its first list."""
+        self._clusters.follow(self._watch, handler)
 
     def on_change(self, handler: Callable[[ClusterKey, ObjectT, int], None]) -> None:
         self._handlers.append(handler)
@@ -221,5 +230,5 @@ class FleetObjects(Generic[ObjectT]):
                 handler(ClusterKey(cluster, *obj.key), obj, change.priority)
 
     def _replay(self, cluster: ObjectKey) -> None:
-        for obj in self.of(cluster) or ():
+        for obj in (self._handlers and self.of(cluster)) or ():
             self._changed(cluster, Change(None, obj, BACKGROUND))

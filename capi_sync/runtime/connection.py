@@ -16,7 +16,6 @@ from capi_sync.kube.errors import (
     TooManyRequests,
     Unauthorized,
     Unreachable,
-    retry_after,
 )
 from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.runtime.backoff import Backoff, wait_at_most
@@ -71,7 +70,7 @@ class Connection:
                 self.failure = None if isinstance(cause, _Moved) else cause
             self._notify()
             if self.failure is not None:
-                delay = max(backoff.next(), retry_after(self.failure))
+                delay = backoff.next(self.failure)
                 await wait_at_most(self.kubeconfig_changed, delay)
 
     async def _session(self) -> None:
@@ -117,7 +116,7 @@ class Connection:
                 structlog.get_logger().warning(
                     "cannot read a changed kubeconfig, and will retry", error=str(error)
                 )
-                await asyncio.sleep(max(backoff.next(), retry_after(error)))
+                await asyncio.sleep(backoff.next(error))
 
     async def _probe(self, cache: ClusterCache) -> NoReturn:
         failures = 0

@@ -56,11 +56,8 @@ class EventRecorder:
         self._refilled_at: OrderedDict[str, float] = OrderedDict()
         self._last_failure = ""
 
-    def warning(self, obj: Object, reason: str, note: str) -> None:
-        self.record(obj.resource, obj.metadata, "Warning", reason, note)
-
-    def normal(self, obj: Object, reason: str, note: str) -> None:
-        self.record(obj.resource, obj.metadata, "Normal", reason, note)
+    def event(self, obj: Object, reason: str, note: str, *, warning: bool = False) -> None:
+        self.record(obj.resource, obj.metadata, "Warning" if warning else "Normal", reason, note)
 
     def record(
         self, resource: Resource, about: Identity, type_: str, reason: str, note: str

@@ -4,13 +4,14 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, NoReturn
 
 import structlog
 
 from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.api.objects import generation_of
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import Unparsable, WatchEvent
 from capi_sync.kube.errors import (
@@ -24,11 +25,10 @@ from capi_sync.kube.errors import (
     Unauthorized,
     Unreadable,
     Untrusted,
-    retry_after,
 )
+from capi_sync.kube.store import Store
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.queue import BACKGROUND, FRESH
-from capi_sync.runtime.store import Store
 
 RECONNECT_DELAY = 0.1
 WATCH_PATIENCE = 5.0
@@ -48,6 +48,10 @@ class Change(Generic[ObjectT]):
     @property
     def versions(self) -> list[ObjectT]:
         return [obj for obj in (self.old, self.new) if obj is not None]
+
+    @property
+    def key(self) -> ObjectKey:
+        return self.versions[0].key
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,7 @@ class Informer(Generic[ObjectT]):
         self._gone_since: dict[ObjectKey, float] = {}
         """When a live read first showed that a cached object no longer exists."""
         self._watching: asyncio.Timeout | None = None
+        self._source: Informer[ObjectT] | None = None
 
     def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
         self._subscribers.append(handler)
@@ -110,28 +115,11 @@ class Informer(Generic[ObjectT]):
     def on_unparsable(self, handler: Callable[[Unparsable], None]) -> None:
         self._unparsable_subscribers.append(handler)
 
-    def where(self, wanted: Callable[[ObjectT], bool]) -> "Informer[ObjectT]":
-        """Return a view that is never run. An object that stops being wanted is deleted from it."""
-        view = Informer(self._client, self.watch)
-        view.synced = self.synced
-
-        def forward(change: Change[ObjectT]) -> None:
-            key = change.versions[0].key
-            old, new = (
-                view.store.get(key),
-                change.new if change.new and wanted(change.new) else None,
-            )
-            view.store.remove(key)
-            for item in filter(None, (new, new and self.store.quarantined.get(key))):
-                view.store.put(item)
-            if old or new:
-                view._announce([Change(old, new, change.priority)])
-
-        self.subscribe(forward)
-        return view
-
     def remember(self, obj: ObjectT) -> None:
         """Take the reply to a write, so that no decision rests on what the write replaced."""
+        if self._source is not None:
+            self._source.remember(obj)
+            return
         cached = self.store.quarantined.get(obj.key) or self.store.get(obj.key)
         version = _number(obj.metadata.resource_version)
         if (
@@ -164,27 +152,35 @@ class Informer(Generic[ObjectT]):
         return True
 
     async def live_generations(self) -> dict[ObjectKey, tuple[str, int]]:
-        """List the UID and generation of each object, to learn whether the store is behind."""
-        selection = replace(self.watch.selection, metadata_only=True)
-        try:
-            return {
-                each.key: (each.metadata.uid, each.metadata.generation)
-                async for page in self._client.pages(
-                    header_of(self.watch.model.resource), selection
-                )
-                for each in page.items
-                if not isinstance(each, Unparsable)
-            }
-        except NotServed:
-            return {}
+        """List each object's UID and generation. A store that is behind them lists again."""
+        selection = self.watch.selection
+        live = await self._client.list(
+            header_of(self.watch.model.resource),
+            namespace=selection.namespace,
+            selector=selection.label_selector,
+            optional=True,
+            metadata_only=True,
+        )
+        generations = {each.key: generation_of(each) for each in live}
+        for key, (uid, generation) in generations.items():
+            cached = self.store.get(key)
+            known = generation_of(cached) if cached else ("", 0)
+            if (known[0] != uid or known[1] < generation) and key not in self.store.quarantined:
+                self.list_again()
+        return generations
 
-    async def run(self) -> NoReturn:
-        """Run until cancelled. Before the first sync, an error that needs a person is raised."""
+    async def run(self, *, retry: bool = True) -> NoReturn:
+        """Follow the server until cancelled.
+
+        Without `retry` any failure is raised, and with it only one that needs a person and comes
+        before the first sync.
+        """
+        follow = self._follow_and_retry if retry else self._follow
+        if not self.watch.resync:
+            await follow()
         async with asyncio.TaskGroup() as tasks:
-            if self.watch.resync:
-                tasks.create_task(self._resync())
-            await self._follow()
-        raise AssertionError("unreachable")
+            tasks.create_task(self._resync())
+            await follow()
 
     def _expect_deletion(self, gone: ObjectT) -> None:
         cached = self.store.get(gone.key)
@@ -193,20 +189,25 @@ class Informer(Generic[ObjectT]):
             if now - self._gone_since.setdefault(gone.key, now) >= WATCH_PATIENCE:
                 self.list_again()
 
-    async def _follow(self) -> None:
+    async def _follow(self) -> NoReturn:
         backoff = Backoff()
         loop = asyncio.get_running_loop()
         while True:
             started = loop.time()
+            if not self._version:
+                await self.sync()
+            await self._watch()
+            # A server that ends every watch at once must not be hammered.
+            await asyncio.sleep(RECONNECT_DELAY if loop.time() - started > 1 else backoff.next())
+
+    async def _follow_and_retry(self) -> NoReturn:
+        backoff = Backoff()
+        while True:
             try:
-                if not self._version:
-                    await self._list()
-                await self._watch()
-                # A server that ends every watch at once must not be hammered.
-                delay = RECONNECT_DELAY if loop.time() - started > 1 else backoff.next()
+                await self._follow()
             except KubeError as error:
                 self._failed(error)
-                delay = max(backoff.next(), retry_after(error))
+                delay = backoff.next(error)
             await asyncio.sleep(delay)
 
     def _failed(self, error: KubeError) -> None:
@@ -216,6 +217,7 @@ class Informer(Generic[ObjectT]):
             self._version, self.served, self.failure = "", False, None
             self.synced.set()
             return
+        self.failure = error
         if isinstance(error, _NEEDS_A_PERSON) and not self.synced.is_set():
             raise NotServed(f"{error}. Install its CRD") if isinstance(error, NotServed) else error
         too_new = isinstance(error, ApiError) and any(
@@ -224,11 +226,11 @@ class Informer(Generic[ObjectT]):
         # A user who may list but not watch would otherwise keep the first list for ever.
         if too_new or isinstance(error, Forbidden | Gone | NotFound | Unreadable):
             self._version = ""
-        self.failure = error
         report = self._log.info if isinstance(error, Gone) else self._log.warning
         report("list and watch failed, and will be retried", error=str(error))
 
-    async def _list(self) -> None:
+    async def sync(self) -> None:
+        """List once. `run` goes on from there."""
         self._ahead.clear()
         listed: dict[ObjectKey, ObjectT | Unparsable] = {}
         version = ""
@@ -272,7 +274,9 @@ class Informer(Generic[ObjectT]):
             await events.aclose()
 
     def list_again(self) -> None:
-        if self._watching is None:
+        if self._source is not None:
+            self._source.list_again()
+        elif self._watching is None:
             self._version = ""
         elif not self._watching.expired():
             self._watching.reschedule(0)
@@ -319,6 +323,21 @@ class Informer(Generic[ObjectT]):
         self._ahead.pop(key, None)
         self._gone_since.pop(key, None)
         return [] if old is None else [Change(old, None)]
+
+    def _mirror(self, source: "Informer[ObjectT]", wanted: Callable[[ObjectT], bool]) -> None:
+        """Hold the wanted objects of `source`, in place of following the server."""
+        self.synced, self._source = source.synced, source
+
+        def forward(change: Change[ObjectT]) -> None:
+            old = self.store.get(change.key)
+            new = change.new if change.new and wanted(change.new) else None
+            self.store.remove(change.key)
+            for item in filter(None, (new, new and source.store.quarantined.get(change.key))):
+                self.store.put(item)
+            if old or new:
+                self._announce([Change(old, new, change.priority)])
+
+        source.subscribe(forward)
 
     def _announce(self, changes: list[Change[ObjectT]]) -> None:
         for change in changes:

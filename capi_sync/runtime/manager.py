@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -37,7 +37,7 @@ FLUSH_TIMEOUT = 3.0
 
 @dataclass(frozen=True, kw_only=True)
 class ManagerOptions:
-    client: ClientOptions = field(default_factory=ClientOptions)
+    client: ClientOptions | None = None
     metrics_address: Address | None = None
     probe_address: Address | None = None
     election: LeaderElection | None = None
@@ -51,6 +51,7 @@ def _cluster_of(key: object) -> Hashable:
 
 
 class Manager:
+    cache: ClusterCache
     metrics: Metrics
 
     def __init__(
@@ -68,7 +69,9 @@ class Manager:
         self.options = options or ManagerOptions()
         self.metrics = Metrics()
         self._permit = WritePermit()
-        client = replace(self.options.client, observe=self.metrics.observe_request)
+        client = replace(
+            self.options.client or ClientOptions(), observe=self.metrics.observe_request
+        )
         self.client = Client(
             config, replace(client, permit=self._permit if self.options.election else None)
         )
@@ -95,10 +98,11 @@ class Manager:
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,
+        resync: float = 0,
     ) -> Objects[ObjectT]:
         """Keep a cache of a kind. With `optional`, its CRD may be missing, or come later."""
         selection = Selection(namespace, selector, metadata_only)
-        return self.cache.informer(Watch(model, selection, optional))
+        return self.cache.informer(Watch(model, selection, optional, resync=resync))
 
     def controller(
         self,
@@ -106,7 +110,7 @@ class Manager:
         reconcile: Reconciler[KeyT],
         *,
         workers: int = 1,
-        group: Callable[[KeyT], Hashable] = _cluster_of,
+        group: Callable[[KeyT], Hashable] | None = None,
     ) -> Controller[KeyT]:
         """Add a controller, which starts once every cache has synced and the process leads.
 
@@ -114,7 +118,9 @@ class Manager:
         """
         if name in self._controllers:
             raise ValueError(f"a controller named {name!r} exists already: choose another name")
-        controller = Controller(name, reconcile, self.metrics, workers=workers, group=group)
+        controller = Controller(
+            name, reconcile, self.metrics, workers=workers, group=group or _cluster_of
+        )
         self._controllers[name] = controller
         return controller
 

@@ -46,6 +46,8 @@ _Samples = Callable[[], Iterable[Sequence[Any]]]
 
 @dataclass(frozen=True, eq=False)
 class _Sampled(Collector):
+    """A gauge that is read at each scrape. Each sample is its labels, then its value."""
+
     name: str
     about: str
     labels: Sequence[str]
@@ -91,13 +93,11 @@ class Metrics:
     def observe_request(self, code: str, method: str, host: str) -> None:
         self._requests.labels(code, method, host).inc()
 
-    def sampled(self, name: str, about: str, labels: Sequence[str], read: _Samples) -> None:
-        """Add a gauge that is read at each scrape. Each sample is its labels, then its value."""
-        self.registry.register(_Sampled(name, about, labels, read))
-
     def observe_watches(self, ages: _Samples) -> None:
         about = "Time since a watch last delivered anything. No cluster is the manager's own"
-        self.sampled("capi_sync_watch_age_seconds", about, ("cluster", "resource"), ages)
+        self.registry.register(
+            _Sampled("capi_sync_watch_age_seconds", about, ("cluster", "resource"), ages)
+        )
 
     def controller(self, name: str) -> ControllerMetrics:
         def counter(suffix: str, about: str) -> Counter:

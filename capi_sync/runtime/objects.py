@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +13,9 @@ from capi_sync.api.objects import ApiObject
 from capi_sync.kube.applied import is_applied
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import NotFound
+from capi_sync.kube.store import Index
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Change, Informer, Watch
-from capi_sync.runtime.store import Index
 
 
 class Objects(Informer[ObjectT]):
@@ -42,6 +42,12 @@ class Objects(Informer[ObjectT]):
 
     def find(self, index: Index[ObjectT], value: Hashable) -> list[ObjectT]:
         return self.store.find(index, value)
+
+    def where(self, wanted: Callable[[ObjectT], bool]) -> "Objects[ObjectT]":
+        """Return a view, from which an object that stops being wanted is deleted."""
+        view = Objects(self._client, self.watch, self._field_manager, self._events)
+        view._mirror(self, wanted)
+        return view
 
     async def apply(
         self,
@@ -94,7 +100,7 @@ class Objects(Informer[ObjectT]):
 
     def event(self, obj: ObjectT, reason: str, note: str, *, warning: bool = False) -> None:
         """Record an Event in the background. It never blocks or fails."""
-        (self._events.warning if warning else self._events.normal)(obj, reason, note)
+        self._events.event(obj, reason, note, warning=warning)
 
     async def _apply(
         self, key: ObjectKey, body: dict[str, Any], subresource: str, force: bool

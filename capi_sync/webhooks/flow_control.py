@@ -7,14 +7,12 @@ from typing import Any, NoReturn
 import structlog
 from prometheus_client import Gauge
 
+from capi_sync import Objects, Review, Store
 from capi_sync.api.findings import Finding
 from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.planning.flow_control.guardrails import Violation, audit, review_level, review_schema
 from capi_sync.planning.flow_control.settings import FlowControlSettings
-from capi_sync.runtime.admission.review import Review
 from capi_sync.runtime.backoff import wait_at_most
-from capi_sync.runtime.informer import Informer
-from capi_sync.runtime.store import Store
 
 API_SERVER = "system:apiserver"
 """Its repairs of the stock objects must pass, or it never becomes ready."""
@@ -25,7 +23,7 @@ AUDIT_PAUSE = 1.0
 
 @dataclass(frozen=True)
 class FlowControlWebhook:
-    levels: Informer[PriorityLevelConfiguration]
+    levels: Objects[PriorityLevelConfiguration]
     settings: FlowControlSettings
 
     async def validate_level(self, review: Review[PriorityLevelConfiguration]) -> list[Finding]:
@@ -50,8 +48,8 @@ def _is_repair(review: Review[Any]) -> bool:
 class FlowControlAudit:
     """Concurrent writes, and writes made while the webhook was down, are not reviewed."""
 
-    levels: Informer[PriorityLevelConfiguration]
-    schemas: Informer[FlowSchema]
+    levels: Objects[PriorityLevelConfiguration]
+    schemas: Objects[FlowSchema]
     settings: FlowControlSettings
     gauge: Gauge
     changed: asyncio.Event = field(default_factory=asyncio.Event)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+from capi_sync import Review
 from capi_sync.api.cluster_api import Machine, MachineDeployment, MachineTemplate, TemplateMeta
 from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.meta import Model, Object, ObjectMeta
@@ -12,7 +13,6 @@ from capi_sync.planning.near_misses import meant_domain
 from capi_sync.planning.overlap import propagates
 from capi_sync.planning.policies import PolicySet
 from capi_sync.planning.stock import ManagedKeys
-from capi_sync.runtime.admission.review import Review
 
 _TEMPLATE: Path = ("spec", "template", "metadata")
 _MISPLACED = "never reaches a Node from here. Move it to spec.template.metadata"

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from capi_sync import Change, Review
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_checks import spec_warnings
 from capi_sync.planning.overlap import contested_keys
 from capi_sync.planning.policies import Policy, PolicySet, Stance, flaws, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.runtime.admission.review import Review
-from capi_sync.runtime.informer import Change
 
 MAX_OVERLAPS = 5
 

@@ -1,22 +1,20 @@
 """Wires capi-sync's handlers to an admission server."""
 
+from prometheus_client import Gauge
+
+from capi_sync import Manager, Webhooks
 from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.kube.client import Selection
 from capi_sync.planning.flow_control.settings import FlowControlSettings
 from capi_sync.planning.policies import PolicySet
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.stock import ManagedKeys
-from capi_sync.runtime.admission.server import AdmissionServer
-from capi_sync.runtime.manager import Manager
 from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
 from capi_sync.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook
 from capi_sync.webhooks.policies import PolicyWebhook
 
 
-def add_flow_control(
-    manager: Manager, server: AdmissionServer, settings: FlowControlSettings
-) -> None:
+def add_flow_control(manager: Manager, server: Webhooks, settings: FlowControlSettings) -> None:
     levels = manager.watch(PriorityLevelConfiguration)
     schemas = manager.watch(FlowSchema)
     webhook = FlowControlWebhook(levels, settings)
@@ -25,7 +23,7 @@ def add_flow_control(
 
     about = "1 for each guardrail that a stored priority level or flow schema breaks"
     labels = "kind", "name", "rule", "severity"
-    gauge = manager.metrics.gauge("capi_sync_apf_violations", about, *labels)
+    gauge = Gauge("capi_sync_apf_violations", about, labels, registry=manager.metrics.registry)
     audit = FlowControlAudit(levels, schemas, settings, gauge)
     levels.subscribe(lambda _: audit.changed.set())
     schemas.subscribe(lambda _: audit.changed.set())
@@ -34,17 +32,16 @@ def add_flow_control(
 
 def add_policies_and_machines(
     manager: Manager,
-    server: AdmissionServer,
+    server: Webhooks,
     *,
-    served: Selection,
+    namespace: str,
+    selector: str,
     system_namespace: str,
     protected: ProtectedKeys,
     managed: ManagedKeys,
 ) -> None:
     policies = PolicyWebhook(system_namespace, protected, PolicySet())
-    informer = manager.watch(
-        NodeLabelPolicy, namespace=served.namespace, selector=served.label_selector, optional=True
-    )
+    informer = manager.watch(NodeLabelPolicy, namespace=namespace, selector=selector, optional=True)
     informer.subscribe(policies.policy_changed)
     server.validate(NodeLabelPolicy, policies.validate)
 

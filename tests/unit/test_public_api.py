@@ -26,7 +26,9 @@ def member(owner, name):
     for base in owner.__mro__:
         if name in (annotations := inspect.get_annotations(base)):
             return annotations[name]
-    assert re.search(rf"self\.{name}\b[^=\n]* = ", inspect.getsource(owner)), f"{name} is gone"
+    ours = [base for base in owner.__mro__ if base.__module__.startswith(tuple(MANUALS))]
+    source = "".join(map(inspect.getsource, ours))
+    assert re.search(rf"self\.{name}\b[^=\n]* = ", source), f"{name} is gone"
     return None
 
 

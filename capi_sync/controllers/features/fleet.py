@@ -6,7 +6,9 @@ from functools import partial
 from typing import NoReturn
 
 import structlog
+from prometheus_client import Gauge
 
+from capi_sync import Change, Manager
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.features.follower import Follower
@@ -16,8 +18,6 @@ from capi_sync.planning.features.filtering import KeyFilter
 from capi_sync.planning.problems import Problem
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.failures import being_cancelled
-from capi_sync.runtime.informer import Change
-from capi_sync.runtime.manager import Manager
 
 
 class Followers:
@@ -25,15 +25,15 @@ class Followers:
         keys = KeyFilter(settings, settings.allow_keys)
         self.enqueue: Callable[[NodeKey, bool], None] = lambda _key, _bulk: None
         """Takes a Node, and whether all of its cluster's are coming."""
-        self._served, self._keys, self._events = served, keys, manager.cache.events
+        self._served, self._keys, self._home = served, keys, manager.cache
         self._followers: dict[ObjectKey, Follower] = {}
         self._changed: asyncio.Queue[ObjectKey] = asyncio.Queue()
-        gauge = manager.metrics.gauge
+        gauge = partial(Gauge, labelnames=["cluster"], registry=manager.metrics.registry)
         self._active = gauge(
-            "capi_sync_features_active", "1 if the features are listed and acted on", "cluster"
+            "capi_sync_features_active", "1 if the features are listed and acted on"
         )
         self._ignored = gauge(
-            "capi_sync_features_ignored", "NodeFeatures outside the trusted namespaces", "cluster"
+            "capi_sync_features_ignored", "NodeFeatures outside the trusted namespaces"
         )
         served.subscribe(self._connection_changed)
         served.watch_nodes(self._node_changed)
@@ -75,7 +75,7 @@ class Followers:
     def _obstructed(self, key: ObjectKey, problem: Problem) -> None:
         # The local cluster is no object, and has no UID.
         if (cluster := self._served.get(key)) and cluster.metadata.uid:
-            self._events.warning(cluster, problem.reason, problem.message)
+            self._home.event(cluster, problem.reason, problem.message, warning=True)
 
     async def _run(self) -> NoReturn:
         running: dict[ObjectKey, tuple[Follower, asyncio.Task[NoReturn]]] = {}

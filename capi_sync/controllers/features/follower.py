@@ -6,13 +6,13 @@ Its informers are not among the cluster's own, so that the other sources never w
 import asyncio
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NoReturn
 
 import structlog
 
+from capi_sync import Change, ClusterCache, Forbidden, KubeError, Objects
 from capi_sync.api.core import Node
-from capi_sync.api.meta import Resource
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.controllers.features.grace import Grace
 from capi_sync.controllers.features.probes import NO_RULE_CRD, doubt_about_rules, sign_of_master
@@ -23,8 +23,6 @@ from capi_sync.controllers.features.state import (
     rule_set,
     unreadable,
 )
-from capi_sync.kube.decoding import Unparsable
-from capi_sync.kube.errors import Forbidden, KubeError
 from capi_sync.planning.features.filtering import KeyFilter
 from capi_sync.planning.features.names import is_feature
 from capi_sync.planning.features.rules import RuleSet
@@ -34,14 +32,11 @@ from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.source import Keep, source_name
 from capi_sync.runtime.backoff import Backoff, wait_at_most
-from capi_sync.runtime.cache import ClusterCache
-from capi_sync.runtime.failures import being_cancelled, root_cause
-from capi_sync.runtime.informer import Change, Informer, Watch
 
 PATIENCE = 3.0
 """Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
 TICK = 2.0
-"""An informer does not announce that it fails, or that its CRD came or went."""
+"""An informer does not announce that it fails, that its CRD came or went, or a broken object."""
 PERMISSION_CHECK = 30.0
 MASTER_CHECK = 60.0
 MASTER_RECHECK = 5.0
@@ -63,15 +58,15 @@ class Follower:
         self.starting = True
         self._enqueue, self._on_obstacle = enqueue, on_obstacle
         self._log = structlog.get_logger().bind(cluster=cluster)
-        watch = Watch(NodeFeature, optional=True, page_size=PAGE_SIZE)
-        self.objects = Informer(cache.client, watch, cluster=cluster)
-        self.rules = Informer(cache.client, Watch(NodeFeatureRule, optional=True), cluster=cluster)
-        self._informers: tuple[Informer[Any], ...] = (self.objects, self.rules)
+        self.objects = cache.detached(NodeFeature, optional=True, page_size=PAGE_SIZE)
+        self.rules = cache.detached(NodeFeatureRule, optional=True)
+        self._informers: tuple[Objects[Any], ...] = (self.objects, self.rules)
         self.features = ClusterFeatures(keys, self.objects.store)
         self._grace = Grace(keys.settings.feature_grace)
         self._wake = asyncio.Event()
         self._rules_changed = True
         self._rules_served = True
+        self._broken_rules: dict[ObjectKey, str] = {}
         self._deserted = True
         self._down = False
         self._sign: str | None = None
@@ -83,9 +78,6 @@ class Follower:
 
         self.objects.subscribe(self._object_changed)
         self.rules.subscribe(self._rule_changed)
-        self.rules.on_unparsable(self._rule_changed)
-        for informer in self._informers:
-            informer.on_unparsable(partial(self._unparsable, informer.watch.model.resource))
 
     def view(self, node: str, now: float) -> FeatureView | Keep:
         self.features.served &= self.objects.served
@@ -118,7 +110,7 @@ class Follower:
         reported = self._reported.setdefault(source_name(obj), set()) if obj else set()
         if obj is not None and problem.message not in reported and len(reported) < 10:
             reported.add(problem.message)
-            self.cache.events.warning(obj, problem.reason, f"Node {node}: {problem.message}")
+            self.cache.event(obj, problem.reason, f"Node {node}: {problem.message}", warning=True)
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -132,21 +124,16 @@ class Follower:
                 await wait_at_most(self._wake, TICK)
         raise AssertionError("unreachable")
 
-    async def _follow(self, informer: Informer[Any]) -> NoReturn:
+    async def _follow(self, informer: Objects[Any]) -> NoReturn:
         backoff = Backoff()
         while True:
             try:
                 await informer.run()
-            except Exception as error:
-                if being_cancelled():
-                    raise asyncio.CancelledError from None
-                if not isinstance(cause := root_cause(error), KubeError):
-                    raise
-                informer.failure = cause
-                self._wake.set()
+            except KubeError:
+                self._wake.set()  # To report its `failure`.
             await asyncio.sleep(backoff.next())
 
-    async def _wake_when_synced(self, informer: Informer[Any]) -> None:
+    async def _wake_when_synced(self, informer: Objects[Any]) -> None:
         await informer.synced.wait()
         self._wake.set()
 
@@ -207,12 +194,16 @@ class Follower:
         # A doubt about a CRD that is served can end without any change to a rule.
         in_doubt = served and known is not None and known.doubt is not None
         in_doubt &= _now() >= self._next_doubt_check
-        changed = self._rules_changed or served != self._rules_served
+        broken = {key: each.reason for key, each in self.rules.store.quarantined.items()}
+        changed = self._rules_changed or (served, broken) != (
+            self._rules_served,
+            self._broken_rules,
+        )
         if not changed and not in_doubt:
             return None
         # The rules are taken before the CRD is read, so that its state covers each deletion.
         rules = rule_set(self.rules.store, NO_RULE_CRD, known)
-        self._rules_changed, self._rules_served = False, served
+        self._rules_changed, self._rules_served, self._broken_rules = False, served, broken
         try:
             if served:
                 rules.doubt = await doubt_about_rules(self.cache.client)
@@ -234,9 +225,8 @@ class Follower:
             self._log.warning(obstacle.message, reason=obstacle.reason)
             self._on_obstacle(obstacle)
 
-    def _rule_changed(self, change: Change[NodeFeatureRule] | Unparsable) -> None:
-        if isinstance(change, Change):
-            self._reported.pop(source_name(change.versions[0]), None)
+    def _rule_changed(self, change: Change[NodeFeatureRule]) -> None:
+        self._reported.pop(source_name(change.versions[0]), None)
         self._rules_changed = True
         self._wake.set()
 
@@ -253,10 +243,6 @@ class Follower:
             self._deserted = deserted
             self._grace.restart()
             self._enqueue(None)
-
-    def _unparsable(self, resource: Resource, item: Unparsable) -> None:
-        note = f"This object is ignored until it can be parsed: {item.reason}"
-        self.cache.events.record(resource, item.metadata, "Warning", "Unparsable", note)
 
 
 def _now() -> float:

@@ -3,12 +3,11 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from capi_sync import Client, Forbidden, NotFound
 from capi_sync.api.core import CustomResourceDefinition
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.nfd_master import MasterDeployment, MasterLease
-from capi_sync.kube.client import Client, Selection
-from capi_sync.kube.errors import Forbidden, NotFound
 
 NO_RULE_CRD = "the NodeFeatureRule CRD is gone or going"
 
@@ -28,10 +27,9 @@ async def doubt_about_rules(client: Client) -> str | None:
 async def sign_of_master(client: Client, namespace: str) -> str | None:
     """Return what shows that nfd-master is running. What may not be read shows nothing."""
     with suppress(Forbidden):
-        async for page in client.pages(MasterDeployment, Selection(namespace)):
-            for item in page.items:
-                if isinstance(item, MasterDeployment) and item.runs_master:
-                    return f"Deployment {item.key} has replicas"
+        for deployment in await client.list(MasterDeployment, namespace=namespace):
+            if deployment.runs_master:
+                return f"Deployment {deployment.key} has replicas"
     with suppress(Forbidden, NotFound):
         lease = await client.get(MasterLease, ObjectKey(namespace, MasterLease.NAME))
         if lease.held_at(datetime.now(UTC)):

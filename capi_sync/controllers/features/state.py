@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from capi_sync import Index, Store
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.planning.features.filtering import KeyFilter
@@ -11,7 +12,6 @@ from capi_sync.planning.features.rules import RuleSet
 from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.source import Keep, State, split_source_name
-from capi_sync.runtime.store import Index, Store
 
 PAGE_SIZE = 25
 """A NodeFeature is some 100 KB, and parsing a page takes several times its size."""

@@ -8,24 +8,28 @@ from typing import Any, NamedTuple, NoReturn
 
 import structlog
 
+from capi_sync import (
+    Change,
+    ClusterCache,
+    Forbidden,
+    KubeError,
+    Manager,
+    Requeue,
+    Store,
+    TerminalError,
+)
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.counts import Counts
 from capi_sync.controllers.gc.judge import WORKERS, Judge, Outcome
 from capi_sync.controllers.gc.mapping import NodeMapping
 from capi_sync.controllers.gc.sweeper import Sweeper
 from capi_sync.controllers.settings import Settings
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import Forbidden, KubeError
-from capi_sync.runtime.controller import Requeue, TerminalError
-from capi_sync.runtime.informer import Change
-from capi_sync.runtime.manager import Manager
-from capi_sync.runtime.store import Store
 
 
 class Target(NamedTuple):
     """A cluster in which objects may be deleted now."""
 
-    client: Client
+    cache: ClusterCache
     nodes: Store[Any]
 
 
@@ -51,15 +55,15 @@ class Collector:
     def __init__(
         self, manager: Manager, settings: Settings, find: Callable[[ObjectKey], Target | None]
     ) -> None:
-        self.counts = Counts(manager.metrics)
+        self.counts = Counts(manager.metrics.registry)
         self._settings = settings
         self._find = find
         self._clusters: dict[ObjectKey, _Cluster] = {}
         self._changed: set[ObjectKey] = set()
         self._wake = asyncio.Event()
-        self._queue = manager.controller(
+        self._controller = manager.controller(
             "gc", self._reconcile, workers=WORKERS, group=lambda each: (each.cluster, each.mapping)
-        ).queue
+        )
         manager.add_task(self._run)
 
     def cluster_changed(self, key: ObjectKey) -> None:
@@ -100,17 +104,23 @@ class Collector:
         if target is None:
             return
         judge = Judge(
-            *target, settings.gc_grace, settings.dry_run, lambda: self._find(key) == target
+            target.cache.client,
+            target.nodes,
+            settings.gc_grace,
+            settings.dry_run,
+            lambda: self._find(key) == target,
         )
         self._clusters[key] = cluster = _Cluster(target, judge)
         for mapping in settings.gc_resource:
             enqueue = partial(self._enqueue, key, mapping)
-            sweeper = Sweeper(key, mapping, judge, self.counts, settings.gc_interval, enqueue)
+            sweeper = Sweeper(
+                key, target.cache, mapping, judge, self.counts, settings.gc_interval, enqueue
+            )
             cluster.sweepers[mapping] = sweeper
             cluster.tasks.append(tasks.create_task(sweeper.run()))
 
     def _enqueue(self, cluster: ObjectKey, mapping: NodeMapping, key: ObjectKey) -> None:
-        self._queue.add(Suspect(cluster, mapping, key))
+        self._controller.enqueue(Suspect(cluster, mapping, key))
 
     async def _reconcile(self, suspect: Suspect) -> Requeue | None:
         cluster = self._clusters.get(suspect.cluster)

@@ -1,17 +1,20 @@
 """The collector's metrics."""
 
+from functools import partial
+
+from prometheus_client import CollectorRegistry, Counter
+
 from capi_sync.api.meta import ObjectKey
-from capi_sync.runtime.metrics import Metrics
 
 
 class Counts:
-    def __init__(self, metrics: Metrics) -> None:
-        labels = "cluster", "kind"
-        self._deleted = metrics.counter(
-            "capi_sync_gc_deleted_total", "Objects deleted because their Node is gone", *labels
+    def __init__(self, registry: CollectorRegistry) -> None:
+        counter = partial(Counter, labelnames=["cluster", "kind"], registry=registry)
+        self._deleted = counter(
+            "capi_sync_gc_deleted_total", "Objects deleted because their Node is gone"
         )
-        self._failures = metrics.counter(
-            "capi_sync_gc_failures_total", "Failures to read a kind or collect an object", *labels
+        self._failures = counter(
+            "capi_sync_gc_failures_total", "Failures to read a kind or collect an object"
         )
         self._kinds: dict[ObjectKey, set[str]] = {}
 

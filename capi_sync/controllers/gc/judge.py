@@ -6,11 +6,9 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
+from capi_sync import Client, Conflict, NotFound, Store
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.objects import NodeIdentity, PerNode
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import Conflict, NotFound
-from capi_sync.runtime.store import Store
 
 WORKERS = 4
 """Objects in hand at once, for each kind in each cluster."""

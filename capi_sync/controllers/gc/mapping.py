@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from capi_sync.api.validation import label_key_error, namespace_error, object_name_error
-from capi_sync.kube.client import Selection
 
 _NAME = ("metadata", "name")
 _LABELS = ("metadata", "labels")
@@ -25,9 +24,12 @@ class NodeMapping:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     @property
-    def selection(self) -> Selection:
-        label = self.path[2] if len(self.path) == 3 and self.path[:2] == _LABELS else ""
-        return Selection(self.namespace, label, metadata_only=self.path[0] == "metadata")
+    def selector(self) -> str:
+        return self.path[2] if len(self.path) == 3 and self.path[:2] == _LABELS else ""
+
+    @property
+    def metadata_only(self) -> bool:
+        return self.path[0] == "metadata"
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.resource}" if self.namespace else self.resource

@@ -6,15 +6,11 @@ from typing import Annotated, ClassVar
 
 from pydantic import AliasPath, BeforeValidator, ConfigDict, Field
 
+from capi_sync import Client, Index, KubeError
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Identity, Object, Resource
 from capi_sync.api.validation import object_name_error
 from capi_sync.controllers.gc.mapping import NodeMapping
-from capi_sync.kube.client import Client, Selection
-from capi_sync.kube.errors import KubeError
-from capi_sync.runtime.store import Index, Store
-
-METADATA = Selection(metadata_only=True)
 
 
 class NodeIdentity(Object):
@@ -34,6 +30,10 @@ class PerNode(Object):
     node: str = ""
     """Empty if the object names no Node."""
 
+    def reads_same(self, other: Object) -> bool:
+        # A deletion names the version, so one that was refused must be tried on the next.
+        return self == other
+
 
 BY_NODE: Index[PerNode] = Index(lambda obj: (obj.node,))
 
@@ -45,19 +45,6 @@ async def discover_model(client: Client, mapping: NodeMapping) -> type[PerNode]:
             f"cannot list {mapping}: {resource} has no namespaces. Drop it from --gc-resource"
         )
     return _model(resource, mapping.path)
-
-
-async def list_objects(
-    client: Client, model: type[PerNode], mapping: NodeMapping
-) -> tuple[Store[PerNode], str]:
-    """Return the objects, and the resourceVersion from which to watch them."""
-    store: Store[PerNode] = Store()
-    version = ""
-    async for page in client.pages(model, mapping.selection):
-        for item in page.items:
-            store.put(item)
-        version = page.resource_version
-    return store, version
 
 
 def _node_name(value: object) -> str:

@@ -4,20 +4,16 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from capi_sync import Client, KubeError, NotServed
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.judge import WORKERS, Judge, Outcome
 from capi_sync.controllers.gc.mapping import NodeMapping
 from capi_sync.controllers.gc.objects import (
-    METADATA,
     NodeIdentity,
     PerNode,
     discover_model,
-    list_objects,
 )
 from capi_sync.controllers.settings import Settings
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import KubeError, NotServed
-from capi_sync.runtime.store import Store
 
 
 @dataclass(frozen=True, order=True)
@@ -44,8 +40,7 @@ class Swept:
 
 
 async def sweep_once(client: Client, settings: Settings) -> list[Swept]:
-    pages = client.pages(NodeIdentity, METADATA)
-    nodes = Store([node async for page in pages for node in page.items])
+    nodes = await client.list(NodeIdentity, metadata_only=True)
     judge = Judge(client, nodes, settings.gc_grace, settings.dry_run)
     results = [Swept(mapping) for mapping in settings.gc_resource]
     async with asyncio.TaskGroup() as tasks:
@@ -55,10 +50,16 @@ async def sweep_once(client: Client, settings: Settings) -> list[Swept]:
 
 
 async def _sweep(judge: Judge, swept: Swept) -> None:
+    mapping = swept.mapping
     try:
-        model = await discover_model(judge.client, swept.mapping)
+        model = await discover_model(judge.client, mapping)
         swept.kind = model.resource.kind
-        store, _ = await list_objects(judge.client, model, swept.mapping)
+        store = await judge.client.list(
+            model,
+            namespace=mapping.namespace,
+            selector=mapping.selector,
+            metadata_only=mapping.metadata_only,
+        )
     except NotServed:
         swept.served = False
         return

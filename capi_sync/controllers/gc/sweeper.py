@@ -5,25 +5,26 @@ A shared informer would not do: a cluster counts as connected only while all of 
 
 import asyncio
 from collections.abc import Callable, Iterable
-from contextlib import aclosing, suppress
+from contextlib import suppress
+from http import HTTPStatus
 from typing import NoReturn
 
 import structlog
 
+from capi_sync import ApiError, ClusterCache, KubeError, NotFound, NotServed, Store
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.counts import Counts
 from capi_sync.controllers.gc.judge import Judge
 from capi_sync.controllers.gc.mapping import NodeMapping
-from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model, list_objects
-from capi_sync.kube.errors import Gone, KubeError, NotFound, NotServed, retry_after
+from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model
 from capi_sync.runtime.backoff import Backoff
-from capi_sync.runtime.store import Store
 
 
 class Sweeper:
     def __init__(
         self,
         cluster: ObjectKey,
+        cache: ClusterCache,
         mapping: NodeMapping,
         judge: Judge,
         counts: Counts,
@@ -32,6 +33,7 @@ class Sweeper:
     ) -> None:
         self.store: Store[PerNode] = Store()
         self._cluster = cluster
+        self._cache = cache
         self._mapping = mapping
         self._judge = judge
         self._counts = counts
@@ -58,41 +60,34 @@ class Sweeper:
             except Exception as error:
                 # Whatever one kind does must not reach the task group that holds the manager.
                 self._failed(error)
-                await asyncio.sleep(max(backoff.next(), retry_after(error)))
+                await asyncio.sleep(backoff.next(error))
 
     async def _sweep(self) -> None:
-        client = self._judge.client
-        model = await discover_model(client, self._mapping)
+        mapping = self._mapping
+        model = await discover_model(self._cache.client, mapping)
         self._kind = model.resource.kind
         self._counts.add(self._cluster, self._kind)
-        self.store, version = await list_objects(client, model, self._mapping)
-        self._served = True
+        objects = self._cache.detached(
+            model,
+            namespace=mapping.namespace,
+            selector=mapping.selector,
+            metadata_only=mapping.metadata_only,
+        )
+        await objects.sync()
+        self.store, self._served = objects.store, True
         self.offer_all()
+        objects.subscribe(lambda change: self._offer(filter(None, [change.new])))
         self._log.info("sweeping", objects=len(self.store))
         with suppress(TimeoutError):
             async with asyncio.timeout(self._interval):
-                await self._watch(model, version)
-
-    async def _watch(self, model: type[PerNode], version: str) -> NoReturn:
-        backoff = Backoff()
-        while True:
-            watch = self._judge.client.watch(model, version, self._mapping.selection)
-            async with aclosing(watch) as events:
-                async for event in events:
-                    version, obj = event.resource_version, event.object
-                    if isinstance(obj, PerNode) and event.type != "DELETED":
-                        self.store.put(obj)
-                        self._offer([obj])
-                    elif obj is not None:
-                        self.store.remove(obj.key)
-            await asyncio.sleep(backoff.next())
+                await objects.run(retry=False)
 
     def _offer(self, objects: Iterable[PerNode]) -> None:
         for obj in filter(self._judge.suspects, objects):
             self._enqueue(obj.key)
 
     def _failed(self, error: Exception) -> None:
-        if isinstance(error, Gone):
+        if isinstance(error, ApiError) and error.code == HTTPStatus.GONE:
             return
         if isinstance(error, NotServed | NotFound):
             self.store = Store()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from capi_sync import Store
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
@@ -16,7 +17,6 @@ from capi_sync.planning.policies import Policy
 from capi_sync.planning.problems import Problem, awaited, problems_of
 from capi_sync.planning.source import Keep
 from capi_sync.planning.standing import Progress, Standing, standings
-from capi_sync.runtime.store import Store
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from capi_sync import Objects
 from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.features.follower import Follower
 from capi_sync.controllers.nodes.shared_reads import SharedReads
@@ -17,7 +19,6 @@ from capi_sync.planning.features.names import is_feature
 from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.keys import GATE
 from capi_sync.planning.node_plan import NodePlan
-from capi_sync.runtime.informer import Informer
 
 
 class Behind(Exception):
@@ -26,8 +27,8 @@ class Behind(Exception):
 
 @dataclass(frozen=True)
 class Freshness:
-    policies: Informer[NodeLabelPolicy]
-    informers: Mapping[type[Object], Informer[Any]]
+    policies: Objects[NodeLabelPolicy]
+    informers: Mapping[type[Object], Objects[Any]]
     _reads: SharedReads = field(default_factory=SharedReads)
 
     async def confirm(self, plan: NodePlan, follower: Follower | None) -> None:
@@ -48,20 +49,15 @@ class Freshness:
             for feature in view.objects:
                 await self._confirm(follower.objects, feature)
 
-    async def _confirm(self, informer: Informer[Any], used: Object) -> None:
+    async def _confirm(self, informer: Objects[Any], used: Object) -> None:
         exists = await self._reads.get((informer, used.key), partial(informer.refresh, used.key))
         cached = informer.store.get(used.key)
         if not exists or cached is None or not cached.reads_same(used):
             raise Behind
 
-    async def _confirm_all(self, informer: Informer[Any], used: Mapping[ObjectKey, Any]) -> None:
+    async def _confirm_all(self, informer: Objects[Any], used: Mapping[ObjectKey, Any]) -> None:
         live = await self._reads.get(informer, informer.live_generations)
-        for key, version in live.items():
-            if version != _version(used.get(key)) and key not in informer.store.quarantined:
-                if version != _version(informer.store.get(key)):
-                    informer.list_again()
+        for key, generation in live.items():
+            known = generation_of(used[key]) if key in used else None
+            if known != generation and key not in informer.store.quarantined:
                 raise Behind
-
-
-def _version(obj: Any) -> tuple[str, int] | None:
-    return obj and (obj.metadata.uid, obj.metadata.generation)

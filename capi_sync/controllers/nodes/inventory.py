@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from capi_sync import Index, Store
 from capi_sync.api.cluster_api import (
     DEPLOYMENT_NAME_LABEL,
     POOL_NAME_LABEL,
@@ -18,7 +19,6 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.planning.context import NodeContext, matches
 from capi_sync.planning.source import split_source_name
-from capi_sync.runtime.store import Index, Store
 
 
 def _node_links(machine: Machine) -> Iterator[tuple[ObjectKey, str]]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 
+from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -10,7 +11,6 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.nodes.assessment import Assessment
 from capi_sync.controllers.served import NodeKey
 from capi_sync.planning.source import State
-from capi_sync.runtime.metrics import Metrics
 
 _GAUGES = {
     "capi_sync_nodes_out_of_sync": "Nodes with a change that is not written yet, held ones too",
@@ -23,13 +23,16 @@ _Counts = tuple[int, int, int, int]
 
 
 class NodeMetrics(Collector):
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, registry: CollectorRegistry) -> None:
         self._troubled: dict[ObjectKey, dict[str, _Counts]] = {}
         self._changed_at: dict[ObjectKey, dict[str, float]] = {}
-        self._latency = metrics.histogram(
-            "capi_sync_propagation_seconds", "Time from seeing a change to its Node being written"
+        self._latency = Histogram(
+            "capi_sync_propagation_seconds",
+            "Time from seeing a change to its Node being written",
+            buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600),
+            registry=registry,
         )
-        metrics.registry.register(self)
+        registry.register(self)
 
     def queued(self, key: NodeKey) -> None:
         self._changed_at.setdefault(key.cluster, {}).setdefault(key.name, _now())

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 
+from capi_sync import ApiError, Client, Objects, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.features.fleet import Followers
@@ -20,8 +21,6 @@ from capi_sync.controllers.nodes.writer import StaleNode, write
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import ApiError
 from capi_sync.planning.disruption import causes, disrupts, holding
 from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.node_plan import History, NodePlan, Planner
@@ -29,8 +28,6 @@ from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.planning.source import State
 from capi_sync.planning.standing import Progress, Standing
-from capi_sync.runtime.controller import Requeue
-from capi_sync.runtime.informer import Informer
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,7 @@ class NodeReconciler:
         finally:
             self.metrics.record(key, assessment, written=complete)
             report = follower.report if follower else None
-            self.reporter.problems(key, node, problems, assessment.involved, cache.events, report)
+            self.reporter.problems(key, node, problems, assessment.involved, cache, report)
         waits = list(contested.values())
         if follower and (deadline := follower.next_deadline(key.name, now)) is not None:
             waits.append(deadline - now)
@@ -131,7 +128,7 @@ class NodeReconciler:
         self,
         key: NodeKey,
         client: Client,
-        nodes: Informer[Node],
+        nodes: Objects[Node],
         assessment: Assessment,
         follower: Follower | None,
     ) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import structlog
 
+from capi_sync import ClusterCache
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.controllers.nodes.inventory import Inventory
@@ -12,14 +13,13 @@ from capi_sync.planning.decision import Outcome
 from capi_sync.planning.features.names import is_feature
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.source import is_policy
-from capi_sync.runtime.events import EventRecorder
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""
 
 
 class Reporter:
-    def __init__(self, inventory: Inventory, management: EventRecorder) -> None:
+    def __init__(self, inventory: Inventory, management: ClusterCache) -> None:
         self._inventory = inventory
         self._management = management
         self._reported: dict[ObjectKey, dict[str, frozenset[Problem]]] = {}
@@ -51,7 +51,7 @@ class Reporter:
         node: Node,
         problems: Sequence[Problem],
         involved: Sequence[Object],
-        workload: EventRecorder,
+        workload: ClusterCache,
         on_feature: Callable[[str, Problem], None] | None = None,
     ) -> None:
         """Report those of a Node's current problems that are new."""
@@ -80,10 +80,10 @@ class Reporter:
             for obj in [source] if source else () if is_policy(problem.source) else involved:
                 note = f"Node {key.name}: {problem.message}"
                 if obj is not self._inventory.local:
-                    self._management.warning(obj, problem.reason, note)
+                    self._management.event(obj, problem.reason, note, warning=True)
             # One bad value in a template would otherwise be an Event on each of its Nodes.
             if problem.reason not in ("InvalidValue", "Conflict"):
-                workload.warning(node, problem.reason, problem.message)
+                workload.event(node, problem.reason, problem.message, warning=True)
 
     def forget(self, key: NodeKey) -> None:
         self._reported.get(key.cluster, {}).pop(key.name, None)

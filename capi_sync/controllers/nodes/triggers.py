@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from capi_sync import BACKGROUND, FRESH, Change, Controller
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
@@ -16,9 +17,6 @@ from capi_sync.planning.context import NodeContext
 from capi_sync.planning.ledger import may_name, read_ledger
 from capi_sync.planning.node_plan import selectable_labels
 from capi_sync.planning.policies import Policy
-from capi_sync.runtime.controller import Controller
-from capi_sync.runtime.informer import Change
-from capi_sync.runtime.queue import BACKGROUND, FRESH
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
@@ -53,7 +51,7 @@ class Triggers:
             self.tally.forget_cluster(cluster)
 
     def cluster_changed(self, change: Change[Cluster]) -> None:
-        key = change.versions[0].key
+        key = change.key
         if change.new is None:
             self.tally.forget_cluster(key)
         else:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
+from capi_sync import ApiError, Client, Conflict, Invalid, NotFound
 from capi_sync.api.core import Node, NodeOwnership
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import Conflict, Invalid, NotFound, ServerError
 from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.requests import Apply, Patch
@@ -43,9 +42,9 @@ async def _apply(client: Client, node: Node, request: Apply) -> Node:
     body = apply_body(node, request)
     try:
         reply = await client.apply(Node, body, manager=MANAGER, force=True, metadata_only=True)
-    except ServerError as error:
+    except ApiError as error:
         # Before 1.29, no apply works on a Node with two addresses of one type (dual stack).
-        if "duplicate entries for key" not in error.message:
+        if error.code < 500 or "duplicate entries for key" not in error.message:
             raise
         return await _patch(client, node, Patch(request.values))
     # The version in the request proves that the spec is still the one that we hold.

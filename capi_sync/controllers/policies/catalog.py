@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from capi_sync import Objects
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.controllers.settings import Settings
 from capi_sync.planning.policies import Policy, PolicySet, Stance, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.runtime.objects import Objects
 
 Handler = Callable[[Policy | None, Policy | None], None]
 
@@ -29,7 +30,7 @@ class Catalog:
 
     async def start(self) -> None:
         """Begin as the leader, so that holds are resumed from the last leader's status."""
-        self.informer.subscribe(lambda change: self._update(change.versions[0].key))
+        self.informer.subscribe(lambda change: self._update(change.key))
         for obj in list(self.informer.store):
             self._update(obj.key)
 
@@ -53,8 +54,7 @@ class Catalog:
             self._uninstalling.pop(old.object.metadata.uid, None)
         if obj is not None:
             stance = self._stance(obj)
-            version = obj.metadata.uid, obj.metadata.generation
-            if old and (old.stance, old.version) == (stance, version):
+            if old and (old.stance, old.version) == (stance, generation_of(obj)):
                 return
             new = prepare(obj, stance, self._settings.system_namespace, self._protected)
             self.policies.put(new)

@@ -1,19 +1,9 @@
-"""A policy's finalizer, and the live read that tells a deletion from an uninstall."""
+"""The live read that tells a policy's deletion from an uninstall."""
 
+from capi_sync import Client, NotFound
 from capi_sync.api.core import CustomResourceDefinition, Namespace
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.policy import FINALIZER, NodeLabelPolicy, PolicyHeader
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import NotFound
-from capi_sync.planning.keys import MANAGER
-from capi_sync.runtime.objects import finalizer_patch
-
-
-async def remove_finalizer(client: Client, key: ObjectKey) -> None:
-    live = await client.get(PolicyHeader, key, metadata_only=True)
-    await client.patch(
-        PolicyHeader, key, finalizer_patch(live, FINALIZER, present=False), manager=MANAGER
-    )
+from capi_sync.api.policy import NodeLabelPolicy
 
 
 async def is_uninstalling(client: Client, policy: ObjectKey) -> bool:

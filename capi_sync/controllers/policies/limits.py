@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Iterator
 
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
 from capi_sync.planning.limiter import Limiter
 from capi_sync.planning.policies import Policy
 
 
-class Limits:
+class Limits(Collector):
     def __init__(self, shard: str) -> None:
         self._shard = shard
         self._limiters: dict[str, Limiter] = {}
@@ -15,10 +18,12 @@ class Limits:
     def get(self, policy: str) -> Limiter | None:
         return self._limiters.get(policy)
 
-    def held(self) -> Iterator[tuple[str, int]]:
-        """Yield each policy with the number of Nodes whose change waits for approval."""
+    def collect(self) -> Iterator[Metric]:
+        about = "Nodes whose change waits for `capi-sync approve`"
+        held = GaugeMetricFamily("capi_sync_held_nodes", about, labels=["policy"])
         for name, limiter in self._limiters.items():
-            yield name.partition("/")[2], limiter.hold.nodes if limiter.hold else 0
+            held.add_metric([name.partition("/")[2]], limiter.hold.nodes if limiter.hold else 0)
+        yield held
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
         if old and new and old.object.metadata.uid == new.object.metadata.uid:

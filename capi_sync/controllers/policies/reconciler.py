@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from capi_sync import Client, Conflict, Invalid, KubeconfigError, NotFound, Requeue
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
@@ -15,11 +16,8 @@ from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.kube.client import Client
-from capi_sync.kube.errors import Conflict, Invalid, KubeconfigError, NotFound
 from capi_sync.planning.policies import Policy
 from capi_sync.planning.summary import ClusterReport, summarize
-from capi_sync.runtime.controller import Requeue
 
 
 @dataclass(frozen=True)

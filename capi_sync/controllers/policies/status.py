@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import structlog
 
+from capi_sync import ClusterCache
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import Condition, condition
 from capi_sync.api.policy import NodeLabelPolicy
@@ -19,7 +20,6 @@ from capi_sync.planning.shards import (
     merge_summaries,
     summary_of,
 )
-from capi_sync.runtime.cache import ClusterCache
 
 INTERVAL = 1.0
 """The least time between two writes of one policy's status."""
@@ -91,9 +91,7 @@ class StatusWriter:
         return written
 
     def _announce(self, obj: NodeLabelPolicy, ready: Condition) -> None:
-        events = self._cache.events
-        record = events.normal if ready.status == "True" else events.warning
-        record(obj, ready.reason, ready.message)
+        self._cache.event(obj, ready.reason, ready.message, warning=ready.status != "True")
         structlog.get_logger().info(
             "policy status", policy=str(obj.key), reason=ready.reason, message=ready.message
         )

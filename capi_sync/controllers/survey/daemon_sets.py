@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from capi_sync.api.core import DaemonSet
-from capi_sync.controllers.survey.fleet import Workload, read_store
+from capi_sync.controllers.survey.fleet import Workload
 from capi_sync.kube.errors import Forbidden
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.summary import count
@@ -25,7 +25,7 @@ async def daemon_set_warnings(workload: Workload, decisions: Sequence[Decision])
     if not losses:
         return []
     try:
-        daemon_sets = await read_store(workload.client, DaemonSet)
+        daemon_sets = await workload.client.list(DaemonSet)
     except Forbidden:
         return [f"the DaemonSets of {cluster} were not checked: its kubeconfig may not list them"]
 

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.core import Namespace, Node, NodeWithCapacity
-from capi_sync.api.meta import ObjectKey, ObjectT
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.features.reading import read_features
@@ -18,14 +18,14 @@ from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.served import KUBE_SYSTEM
 from capi_sync.controllers.settings import Settings
 from capi_sync.controllers.survey.policies import prepare_all, read_uninstalling
-from capi_sync.kube.client import EVERYTHING, Client, Selection
+from capi_sync.kube.client import Client
 from capi_sync.kube.cluster_secret import read_cluster_kubeconfig
-from capi_sync.kube.errors import KubeError, NotServed
+from capi_sync.kube.errors import KubeError
+from capi_sync.kube.store import Store
 from capi_sync.planning.context import local_cluster
 from capi_sync.planning.features.filtering import KeyFilter
 from capi_sync.planning.node_plan import Planner
 from capi_sync.runtime.failures import root_cause
-from capi_sync.runtime.store import Store
 
 CLUSTERS_AT_ONCE = 8
 """Each holds all its Nodes in memory during its visit."""
@@ -38,21 +38,6 @@ Progress = Callable[[int, int], None]
 class Unreached(NamedTuple):
     cluster: ObjectKey
     reason: str
-
-
-async def read_store(
-    client: Client,
-    model: type[ObjectT],
-    selection: Selection = EVERYTHING,
-    *,
-    optional: bool = False,
-) -> Store[ObjectT]:
-    try:
-        return Store([item async for page in client.pages(model, selection) for item in page.items])
-    except NotServed:
-        if not optional:
-            raise
-        return Store()
 
 
 @dataclass(frozen=True)
@@ -87,15 +72,15 @@ class Fleet:
 
     @classmethod
     async def read(cls, client: Client, settings: Settings, progress: Progress) -> "Fleet":
-        everything, plain = Selection(settings.namespace), settings.local_cluster
+        read, plain = partial(client.list, namespace=settings.namespace), settings.local_cluster
         inventory = Inventory(
-            await read_store(client, Cluster, settings.served, optional=plain),
-            await read_store(client, Machine, everything, optional=plain),
-            await read_store(client, MachineDeployment, everything, optional=plain),
-            await read_store(client, MachinePool, everything, optional=True),
+            await read(Cluster, selector=settings.selector, optional=plain),
+            await read(Machine, optional=plain),
+            await read(MachineDeployment, optional=plain),
+            await read(MachinePool, optional=True),
             local_cluster(settings.system_namespace) if plain else None,
         )
-        policies = await read_store(client, NodeLabelPolicy, settings.served, optional=True)
+        policies = await read(NodeLabelPolicy, selector=settings.selector, optional=True)
         uninstalling = await read_uninstalling(client, policies)
         return cls(client, settings, inventory, policies, uninstalling, progress)
 
@@ -150,7 +135,7 @@ class Fleet:
                 keys = KeyFilter(self.settings, self.settings.allow_keys)
                 features = await read_features(client, keys, self.proposed_rules)
             # With features off too, or `prune` would leave extended resources behind.
-            nodes: Store[Node] = await read_store(client, NodeWithCapacity)
+            nodes: Store[Node] = await client.list(NodeWithCapacity)
             await action(Workload(self, cluster, client, nodes, features))
 
         async def connect(cluster: Cluster) -> None:

@@ -9,9 +9,9 @@ from capi_sync.controllers.policies.finalizer import is_uninstalling
 from capi_sync.controllers.settings import Settings
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
+from capi_sync.kube.store import Store
 from capi_sync.planning.policies import PolicySet, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.runtime.store import Store
 
 
 async def read_uninstalling(

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.core import Node
+from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.policy import FINALIZER, PolicyHeader
+from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.controllers.hints import hint_patch
 from capi_sync.controllers.nodes.writer import StaleNode, write
-from capi_sync.controllers.policies.finalizer import remove_finalizer
 from capi_sync.controllers.survey.daemon_sets import daemon_set_warnings
-from capi_sync.controllers.survey.fleet import Fleet, Unreached, Workload, read_store
+from capi_sync.controllers.survey.fleet import Fleet, Unreached, Workload
 from capi_sync.controllers.survey.records import Change
-from capi_sync.kube.client import Selection
 from capi_sync.kube.errors import ApiError, NotFound
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.hints import LEDGER, hint_changes
@@ -24,8 +23,12 @@ from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
 from capi_sync.planning.source import source_name
+from capi_sync.runtime.objects import finalizer_patch
 
 ATTEMPTS = 5
+
+_POLICY = header_of(NodeLabelPolicy.resource)
+"""A policy whose spec cannot be parsed has a finalizer too."""
 
 
 class Skipped(NamedTuple):
@@ -71,8 +74,9 @@ class Pruner:
     async def run(self) -> Pruning:
         fleet, result = self.fleet, self._result
         # Without the watch filter: a policy that another manager serves is not gone.
-        selection = Selection(fleet.settings.namespace, metadata_only=True)
-        policies = await read_store(fleet.client, PolicyHeader, selection, optional=True)
+        policies = await fleet.client.list(
+            _POLICY, namespace=fleet.settings.namespace, optional=True, metadata_only=True
+        )
         self._policies = {source_name(policy) for policy in policies}
         result.unreachable = await fleet.visit(self._visit)
         result.changes.sort(key=lambda change: change[:4])
@@ -186,8 +190,11 @@ class Pruner:
 
     async def _prune_finalizer(self, policy: ObjectKey) -> None:
         if self.confirmed is not None:
+            client = self.fleet.client
             try:
-                await remove_finalizer(self.fleet.client, policy)
+                live = await client.get(_POLICY, policy, metadata_only=True)
+                patch = finalizer_patch(live, FINALIZER, present=False)
+                await client.patch(_POLICY, policy, patch, manager=MANAGER)
             except NotFound:
                 pass
             except ApiError as error:

@@ -36,36 +36,36 @@ def node(name):
 
 async def test_repeats_extend_a_series_within_its_window(workload, recorder, sent, monkeypatch):
     for _ in range(3):
-        recorder.warning(node("a"), "Broken", "note")
+        recorder.event(node("a"), "Broken", "note", warning=True)
     [event] = await sent()
     assert (event["type"], event["series"]["count"]) == ("Warning", 3)
 
     workload.api.delete("events.k8s.io/v1/Event", event["metadata"]["name"])
-    recorder.warning(node("a"), "Broken", "note")
+    recorder.event(node("a"), "Broken", "note", warning=True)
     assert len(await sent()) == 1
 
     monkeypatch.setattr(events, "SERIES_WINDOW", 0)
-    recorder.warning(node("a"), "Broken", "note")
+    recorder.event(node("a"), "Broken", "note", warning=True)
     assert len(await sent()) == 2
 
 
 async def test_long_text_is_cut_to_what_the_server_takes(recorder, sent):
-    recorder.normal(node("a" * 229 + "." + "b" * 23), "R" * 200, "x" + "é" * 1000)
+    recorder.event(node("a" * 229 + "." + "b" * 23), "R" * 200, "x" + "é" * 1000)
     [event] = await sent()
     assert (event["reason"], event["note"]) == ("R" * 128, "x" + "é" * 511)
 
 
 async def test_each_object_has_its_own_burst(recorder, sent):
     for index in range(40):
-        recorder.warning(node("a"), "Broken", str(index))
-    recorder.warning(node("b"), "Broken", "note")
+        recorder.event(node("a"), "Broken", str(index), warning=True)
+    recorder.event(node("b"), "Broken", "note", warning=True)
     assert sorted(event["regarding"]["name"] for event in await sent()) == ["a"] * 25 + ["b"]
 
 
 async def test_a_refused_event_does_not_stop_the_next(proxy, recorder, sent):
     proxy.answer(403, "create", times=1)
     for note in ("refused", "taken"):
-        recorder.warning(node("a"), "Broken", note)
+        recorder.event(node("a"), "Broken", note, warning=True)
     assert [event["note"] for event in await sent()] == ["taken"]
 
 
@@ -74,7 +74,7 @@ async def test_a_full_buffer_drops_instead_of_blocking(workload, monkeypatch):
     async with connect(workload.kubeconfig) as client:
         recorder = EventRecorder(client, "capi-sync")
         for name in "abc":
-            recorder.warning(node(name), "Broken", "note")
+            recorder.event(node(name), "Broken", "note", warning=True)
         async with running(recorder.run()):
             await recorder.flush()
     found = workload.api.list("events.k8s.io/v1/Event")

@@ -16,7 +16,6 @@ from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime import informer as informer_module
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.cache import ClusterCache
-from capi_sync.runtime.failures import root_cause
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.queue import BACKGROUND, FRESH
 from envtest import Proxy
@@ -265,9 +264,8 @@ async def test_an_optional_resource_is_picked_up(workload, following):
 
 async def test_a_refusal_before_the_first_sync_is_raised(workload):
     async with connect(workload.add_user("nobody")) as client:
-        with pytest.raises(ExceptionGroup) as raised:
+        with pytest.raises(Forbidden):
             await asyncio.wait_for(Informer(client, Watch(Node)).run(), 20)
-    assert isinstance(root_cause(raised.value), Forbidden)
 
 
 async def test_a_cache_shares_informers_and_says_why_it_did_not_sync(proxy, client):

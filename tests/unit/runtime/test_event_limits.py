@@ -15,6 +15,6 @@ async def test_after_its_burst_an_object_gets_one_event_in_five_minutes():
     for pause in (0, 290, 10, 600, 10**5):
         await asyncio.sleep(pause)
         for _ in range(100):
-            recorder.warning(node, "Broken", "note")
+            recorder.event(node, "Broken", "note", warning=True)
         accepted.append(recorder._buffer.qsize() - sum(accepted))
     assert accepted == [25, 0, 1, 2, 25]
