@@ -1,3 +1,44 @@
-from capi_sync.cli.main import main
+"""The entry point. It answers a bare `--help` itself, since typer is slow to load."""
 
-main()
+import sys
+
+# A test keeps this equal to what typer would print.
+HELP = """\
+Usage: capi-sync [OPTIONS] COMMAND [ARGS]...
+
+  Keep Node labels, annotations and taints right across a Cluster API fleet.
+
+Options:
+  --version             Print the version.
+  --install-completion  Install completion for the current shell.
+  --show-completion     Show completion for the current shell, to copy it or
+                        customize the installation.
+  -h, --help            Show this message and exit.
+
+Commands:
+  demo      Show capi-sync at work on a small fleet of real control planes.
+  run       Run the controller manager, which keeps the Nodes right.
+  webhook   Run the admission server alone.
+  gc        Delete per-node objects whose Node is gone, in one cluster.
+  plan      Show what would change on which Node.
+  explain   Show why a Node has each key, and which policies match it.
+  status    Show how each cluster and policy stands.
+  approve   Show a policy's held change, and let it through.
+  prune     Remove what capi-sync put on Nodes, and its finalizers.
+  validate  Check policies, flow control and feature rules, with no cluster.
+  apf       Show each priority level's seats, now and with -f.
+  crds      Print capi-sync's CRDs, to pipe into `kubectl apply -f -`.
+"""
+
+
+def main() -> None:
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(HELP, end="")
+        return
+    from capi_sync.cli.main import app
+
+    app(prog_name="capi-sync")
+
+
+if __name__ == "__main__":
+    main()

@@ -23,7 +23,7 @@ def apf(
     config: options.ConfigFile = None,
     system_namespace: options.SystemNamespace = None,
 ) -> None:
-    """Show each priority level's seats, now and with the objects in -f.
+    """Show each priority level's seats, now and with -f.
 
     Exits with 1 if one of them is invalid or would be denied.
     """

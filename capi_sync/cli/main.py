@@ -48,7 +48,3 @@ def _capi_sync(
     ] = False,
 ) -> None:
     """Keep Node labels, annotations and taints right across a Cluster API fleet."""
-
-
-def main() -> None:
-    app(prog_name="capi-sync")

@@ -25,7 +25,7 @@ def validate(
     ] = None,
     allow_keys: options.AllowKeys = None,
 ) -> None:
-    """Check policies, priority levels, flow schemas and feature rules, with no cluster.
+    """Check policies, flow control and feature rules, with no cluster.
 
     Exits with 1 if one is invalid.
     """

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from capi_sync.cli.main import main
+from capi_sync.__main__ import main
 from capi_sync.controllers.nodes import reconciler
 from capi_sync.planning import bodies, decision, source
 from capi_sync.planning.requests import Patch
