@@ -93,10 +93,19 @@ class Transport:
             total=timeout or self.options.timeout, sock_connect=self.options.timeout
         )
 
+        failed: list[KubeError] = []
+
         async def attempt() -> bytes:
+            if failed:
+                raise failed.pop()
             async with self.open(request, limit) as response:
                 return await response.read()
 
+        # tenacity costs a fifth of a request, so it takes over only from a first failure.
+        try:
+            return await attempt()
+        except KubeError as error:
+            failed.append(error)
         retrying = AsyncRetrying(
             retry=retry_if_exception(
                 lambda error: not self._sessions.closed and _transient(error, request)
