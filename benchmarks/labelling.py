@@ -72,13 +72,13 @@ async def time_process(
     return Cost(ended, ended - process.started, cpu, megabytes, server_cpu, writes)
 
 
-async def time_bare(fleet: Fleet, labels: Mapping[str, str]) -> tuple[Cost, float]:
+async def time_bare(fleet: Fleet, labels: Mapping[str, str], *flags: str) -> tuple[Cost, float]:
     """Return the cost of the bare loop, and its seconds from the first apply on."""
     with tempfile.NamedTemporaryFile("w+") as bodies, tempfile.NamedTemporaryFile("r") as clock:
         json.dump(await fleet.workload.applies(labels), bodies)
         bodies.flush()
         arguments = fleet.workload.environment.kubeconfig, bodies.name, clock.name
-        cost = await time_process(fleet, lambda: program("bare", *arguments), labels)
+        cost = await time_process(fleet, lambda: program("bare", *arguments, *flags), labels)
         return cost, cost.ended - float(clock.read())
 
 

@@ -2,7 +2,8 @@
 
 capi-sync and kopf take them from 2,000 Machines in another cluster. The Nodes are stripped before
 each program, and the order turns with each run. The ratio to bare applies leaves out the bare
-loop's start-up, but not capi-sync's.
+loop's start-up, but not capi-sync's. "reader" is the bare loop with a list and a watch of the
+Nodes, which it does not parse, timed from its start: the least that a controller can take.
 """
 
 import sys
@@ -17,7 +18,7 @@ from benchmarks.process import Process
 from benchmarks.results import Run, Target
 from envtest._binaries import find_binary
 
-PROGRAMS = ("bare", "capi-sync", "kopf", "kubectl")
+PROGRAMS = ("bare", "reader", "capi-sync", "kopf", "kubectl")
 TARGETS = [
     Target("time / bare applies", "at most", 1.7),
     Target("time / kubectl", "at most", 0.5),
@@ -53,12 +54,18 @@ async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
             await fleet.workload.strip_nodes()
             if name == "bare":
                 costs[name], applies = await time_bare(fleet, LABELS)
+            elif name == "reader":
+                costs[name], _ = await time_bare(fleet, LABELS, "--read")
             else:
                 costs[name] = await time_process(fleet, starts[name])
         ours, kopf = costs["capi-sync"], costs["kopf"]
         yield {
             "bare applies: s": applies,
             **{key: value for name in PROGRAMS for key, value in costs[name].figures(name).items()},
+            "reader: time / bare applies": costs["reader"].seconds / applies,
+            "reader: time / kubectl": costs["reader"].seconds / costs["kubectl"].seconds,
+            "reader: CPU / kopf": costs["reader"].cpu / kopf.cpu,
+            "time / reader": ours.seconds / costs["reader"].seconds,
             "time / kopf": ours.seconds / kopf.seconds,
             "time / bare applies": ours.seconds / applies,
             "time / kubectl": ours.seconds / costs["kubectl"].seconds,
