@@ -1,6 +1,7 @@
 """Building and running the process behind `run`, `webhook` and `gc`."""
 
 import asyncio
+import gc
 import platform
 from asyncio.sslproto import SSLProtocol
 from importlib.metadata import version
@@ -69,4 +70,6 @@ def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None
 def run_manager(manager: Manager) -> None:
     # Every connection holds a read buffer, by default of 256 KiB. This fits one TLS record.
     SSLProtocol.max_size = 17 * 1024
+    # Modules never become garbage, and walking them would make each full collection a long pause.
+    gc.freeze()
     asyncio.run(manager.run())
