@@ -1,11 +1,11 @@
-"""Edit a policy over 400 Nodes, with 20 ms added to each request to either cluster by a proxy.
+"""Edit a policy over 2,000 Nodes, with a proxy that adds 20 ms to each request to either cluster.
 
 The time is from sending the edit to an idle capi-sync until a separate watch has seen every Node.
 """
 
 from collections.abc import AsyncGenerator
 
-from benchmarks.bench import Bench
+from benchmarks.bench import NODES, Bench
 from benchmarks.fleet import start_fleet
 from benchmarks.labelling import new_wave, settle, time_policy_edit
 from benchmarks.objects import policy
@@ -13,7 +13,7 @@ from benchmarks.observer import observe
 from benchmarks.results import Run, Target
 from envtest import Proxy
 
-NODES, DELAY = 400, 0.02
+DELAY = 0.02
 TARGETS = [Target("speed of 16 workers / speed of one", "at least", 6)]
 
 
