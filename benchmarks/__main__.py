@@ -73,6 +73,7 @@ def main() -> int:
         verdicts = [report(name, saved[name]) for name in names if name in saved]
         return 0 if verdicts and all(verdicts) else 1
     # As for Ctrl-C, asyncio then cancels the scenario, which ends its processes.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         return 0 if asyncio.run(_measure(names, arguments)) else 1
