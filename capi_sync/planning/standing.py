@@ -25,6 +25,7 @@ class Standing(NamedTuple):
     in_ledger: bool
     progress: Progress
     message: str = ""
+    """Why. Only SYNCED and PENDING may have none."""
     disrupts: bool = False
     """It has a disruptive change to make, which counts against its limits."""
     paused: bool = False

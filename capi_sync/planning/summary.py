@@ -1,5 +1,6 @@
 """A policy's standing in all clusters, summed into its counts and its Ready condition."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -41,26 +42,30 @@ class Summary(NamedTuple):
 
 def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | None) -> Summary:
     """Messages hold no times and pick their example by name, so they change only with the facts."""
-    matched = synced = conflicted = 0
-    groups: dict[Progress, list[tuple[str, Standing]]] = {}
+    matched = synced = conflicted = pending = 0
+    explained: dict[Progress, list[tuple[str, Standing]]] = {}
     own = policy.object.metadata.namespace
     for report in reports:
+        # This runs several times a second in a rollout, and most Nodes stand alike.
+        for standing, nodes in Counter(report.standings.values()).items():
+            pending += nodes if standing.progress == Progress.PENDING else 0
+            if standing.matched:
+                matched += nodes
+                synced += nodes if standing.progress <= Progress.SHARED else 0
+                conflicted += nodes if standing.progress == Progress.CONFLICT else 0
         cluster = report.cluster.name if report.cluster.namespace == own else str(report.cluster)
         for node, standing in report.standings.items():
-            matched += standing.matched
-            synced += standing.matched and standing.progress <= Progress.SHARED
-            conflicted += standing.matched and standing.progress == Progress.CONFLICT
-            if standing.progress != Progress.SYNCED:
-                groups.setdefault(standing.progress, []).append((f"{cluster}/{node}", standing))
+            if standing.message:
+                explained.setdefault(standing.progress, []).append((f"{cluster}/{node}", standing))
     unreachable = sorted(str(report.cluster) for report in reports if report.unreachable)
     flaw = next((message for _, message in flaws(policy)), None)
 
     if hold is not None:
         reason, message = "ApprovalRequired", held_message(policy, hold)
-    elif Progress.CONFLICT in groups:
-        reason, message = "Conflict", _example(groups[Progress.CONFLICT])
-    elif flaw or Progress.INVALID in groups:
-        reason, message = "InvalidValue", flaw or _example(groups[Progress.INVALID])
+    elif Progress.CONFLICT in explained:
+        reason, message = "Conflict", _example(explained[Progress.CONFLICT])
+    elif flaw or Progress.INVALID in explained:
+        reason, message = "InvalidValue", flaw or _example(explained[Progress.INVALID])
     elif unreachable:
         why = next(each.failure for each in reports if str(each.cluster) == unreachable[0])
         reason = "Unreachable"
@@ -68,14 +73,14 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
     elif policy.stance is Stance.PAUSED and policy.object.metadata.deletion_timestamp:
         reason = "Progressing"
         message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
-    elif Progress.PENDING in groups:
-        reason, message = "Progressing", _pending(policy, groups[Progress.PENDING])
+    elif pending:
+        reason, message = "Progressing", _pending(policy, pending, explained.get(Progress.PENDING))
     elif not all(report.decided for report in reports) or policy.stance is Stance.STARTING:
         reason, message = "Progressing", "deciding which Nodes change"
     else:
         reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
-        if Progress.SHARED in groups:
-            message += f"; {_example(groups[Progress.SHARED])}, with the same value"
+        if Progress.SHARED in explained:
+            message += f"; {_example(explained[Progress.SHARED])}, with the same value"
     return Summary(matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE])
 
 
@@ -90,15 +95,13 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
-def _pending(policy: Policy, nodes: list[tuple[str, Standing]]) -> str:
-    amount = count(len(nodes), "Node")
+def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, Standing]] | None) -> str:
+    amount = count(nodes, "Node")
     if policy.stance is Stance.DRY_RUN:
         return f"DryRun: enforcing it would change {amount}"
     if policy.stance is Stance.PAUSED:
         return f"Paused: resuming it would change {amount}"
-    if stuck := [(name, standing) for name, standing in nodes if standing.message]:
-        return f"{amount} to go; {_example(stuck)}"
-    return f"{amount} to go"
+    return f"{amount} to go; {_example(stuck)}" if stuck else f"{amount} to go"
 
 
 def _example(nodes: list[tuple[str, Standing]]) -> str:

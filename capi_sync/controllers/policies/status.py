@@ -23,6 +23,8 @@ from capi_sync.planning.shards import (
 
 INTERVAL = 1.0
 """The least time between two writes of one policy's status."""
+PROGRESS_RATE = 10
+"""Writes a second, of all policies together, that merely count progress."""
 PATIENCE = 5.0
 """How long a new generation's Nodes may be undecided before status says so."""
 RESTART_PATIENCE = 60.0
@@ -59,8 +61,8 @@ class StatusWriter:
             before = stored.part(own.name)
             seen = before.observed_generation == obj.metadata.generation
             patience = RESTART_PATIENCE if seen else PATIENCE
-            if now - clock.undecided_since < patience and own.hold == before.hold:
-                return INTERVAL
+            if (wait := clock.undecided_since + patience - now) > 0 and own.hold == before.hold:
+                return wait
 
         entry = tuple(each for each in stored.shards if each.name == own.name)
         if own.name == MAIN:
@@ -73,8 +75,9 @@ class StatusWriter:
             old = PolicyStatus(shards=entry)
         if new == old:
             return None
-        if now - clock.written < INTERVAL:
-            return clock.written + INTERVAL - now
+        turn = len(self._clocks) / PROGRESS_RATE if _merely_progress(old, new) else 0
+        if (wait := clock.written + max(INTERVAL, turn) - now) > 0:
+            return wait
 
         clock.written = now
         fields = new.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -95,6 +98,15 @@ class StatusWriter:
         structlog.get_logger().info(
             "policy status", policy=str(obj.key), reason=ready.reason, message=ready.message
         )
+
+
+def _merely_progress(old: PolicyStatus, new: PolicyStatus) -> bool:
+    """Whether they differ in nothing that a shard, a next leader or `kubectl wait` acts on."""
+    if not (old.ready and new.ready and old.ready.reason == new.ready.reason == "Progressing"):
+        return False
+    counts = {"matched_nodes", "synced_nodes", "conditions"}
+    same_generation = old.ready.observed_generation == new.ready.observed_generation
+    return same_generation and old.model_dump(exclude=counts) == new.model_dump(exclude=counts)
 
 
 def _sum(obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: Others) -> PolicyStatus:

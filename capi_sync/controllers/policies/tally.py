@@ -49,7 +49,8 @@ class Tally:
 
     def record(self, key: NodeKey, standings: Mapping[str, Standing]) -> None:
         by_policy = self._of(key.cluster).standings
-        for policy in by_policy.keys() | standings.keys():
+        before = {policy for policy, nodes in by_policy.items() if key.name in nodes}
+        for policy in before.union(standings):
             nodes = by_policy.setdefault(policy, {})
             old, new = nodes.get(key.name), standings.get(policy)
             if old == new:

@@ -53,6 +53,24 @@ def test_ready_means_applied_and_status_is_written_only_on_change(fleet, proxy, 
     assert [each for each in status_writes(fleet) if each.name == "gpu"] == writes
 
 
+def test_many_policies_take_turns_to_report_progress(fleet, run):
+    names = [f"p{number}" for number in range(30)]
+    fleet.add_pair("a")
+    fleet.annotate_node("a", {"capi-sync.io/paused": ""})
+    for name in names:
+        fleet.apply_policy(name, labels={f"example.com/{name}": "1"})
+    run()
+    for name in names:
+        wait_for_message(fleet, name, "1 Node to go", "Progressing")
+
+    fleet.add_pair("b")
+    wait_for(lambda: counts(fleet.policy("p0")["status"]) == (2, 1, 0))
+    before, last = [each for each in status_writes(fleet) if each.name == "p0"][-2:]
+    assert (last.time - before.time).total_seconds() > 2.5
+    fleet.annotate_node("a", {"capi-sync.io/paused": None})
+    assert counts(fleet.wait_for_policy("p0")) == (2, 2, 0)
+
+
 def test_ready_gives_the_first_reason_that_applies(fleet, run):
     Fleet(fleet.management, fleet.workload, name="lost").create(secret=False)
     for name in "abc":
