@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from pydantic_core import from_json
+
 from capi_sync.__main__ import main
 from capi_sync.controllers.nodes import reconciler
 from capi_sync.planning import bodies, decision, source
@@ -40,6 +42,8 @@ def bad_value_is_sent():
 
 
 def census(*_):
+    # Pydantic keeps up to 16,384 strings that it has parsed. Full, they count the same each time.
+    from_json(json.dumps([f"filler-{number}" for number in range(100_000)]))
     gc.collect()
     sockets = 0
     for descriptor in Path("/proc/self/fd").iterdir():
