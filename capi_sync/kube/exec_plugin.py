@@ -65,6 +65,9 @@ async def run_plugin(plugin: Exec, config: Kubeconfig) -> ExecStatus:
         if process.returncode is None:
             with suppress(ProcessLookupError):
                 process.kill()
+            # Briefly, since a child of the plugin can keep its pipes open.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 1)
 
     if process.returncode:
         said = " ".join((complaint or b"").decode(errors="replace").split())[-300:]

@@ -3,8 +3,11 @@
 import asyncio
 import base64
 import json
+import os
+import signal
 import sys
 import tempfile
+from contextlib import suppress
 from typing import ClassVar
 from urllib.parse import urlsplit
 
@@ -134,6 +137,29 @@ async def test_a_failed_plugin_sends_nothing(plugin, monkeypatch, fields, messag
             await whoami(client)
     assert sent == []
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("with_child", [False, True])
+async def test_a_silent_plugin_has_ended_when_it_is_reported(plugin, monkeypatch, with_child):
+    started, start = [], asyncio.create_subprocess_exec
+
+    async def noting(*args, **options):
+        started.append(await start(*args, **options, start_new_session=True))
+        await started[0].stdout.readline()
+        return started[0]
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", noting)
+    monkeypatch.setattr(exec_plugin, "TIMEOUT", 0.1)
+    script = f"import os, signal; {with_child} and os.fork(); print(flush=True); signal.pause()"
+    try:
+        async with connect(plugin(script=script)) as client:
+            with pytest.raises(KubeconfigError, match="gave no answer"):
+                await whoami(client)
+            assert started[0].returncode == -signal.SIGKILL
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(started[0].pid, signal.SIGKILL)
+        await started[0].communicate()
 
 
 async def test_impersonation(workload, kubeconfig):
