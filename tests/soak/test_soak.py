@@ -74,10 +74,7 @@ def test_memory_tasks_and_sockets_stay_flat_while_clusters_come_and_go(fleet, la
     def come_and_go(batch):
         names = [f"c{batch}-{number}" for number in range(10)]
         for name in names:
-            # The Secret first, or the manager may record an Event, and it remembers thousands.
-            other = Fleet(fleet.management, fleet.workload, name=name)
-            other.set_kubeconfig(fleet.workload.kubeconfig.read_text())
-            other.create(secret=False)
+            Fleet(fleet.management, fleet.workload, name=name).create()
         wait_for(lambda: manager.metric("capi_sync_cluster_connected") == 1 + len(names))
         wait_for(lambda: matched() == 1 + len(names))
         for name in names:

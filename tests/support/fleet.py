@@ -26,9 +26,10 @@ class Fleet:
                 self.management.api.create(
                     {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
                 )
-        self.add("Cluster", self.name, {"paused": False}, labels=labels)
+        # The Secret first, or a running manager may find it missing and record an Event.
         if secret:
             self.set_kubeconfig(self.workload.kubeconfig.read_text())
+        self.add("Cluster", self.name, {"paused": False}, labels=labels)
         return self
 
     def set_kubeconfig(self, text, key="value"):
