@@ -212,8 +212,7 @@ class Client:
             "PATCH",
             await self._path(resource, key, query, subresource),
             _as_yaml(document),
-            # With the charset, the official client passes the body through unchanged.
-            "application/apply-patch+yaml; charset=utf-8",
+            "application/apply-patch+yaml",
             _METADATA if metadata_only else _JSON,
         )
         return decode_object(model, await self._transport.send(request), request.operation)

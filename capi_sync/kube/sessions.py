@@ -8,19 +8,14 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
+from aiohttp import ClientSession
 from aiohttp.connector import Connection
-from kubernetes.aio.client import ApiClient, Configuration
 
-from capi_sync.kube.kubeconfig import Kubeconfig, Server
+from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.proxies import proxy_for
 from capi_sync.kube.tls import ssl_context
 
 _Middlewares = tuple[aiohttp.ClientMiddlewareType, ...]
-
-
-class Redirected(Exception):
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 class Sessions:
@@ -31,41 +26,48 @@ class Sessions:
     """
 
     def __init__(self, config: Kubeconfig, middlewares: _Middlewares = ()) -> None:
-        self._middlewares = (_refuse_redirects, *middlewares)
+        self._middlewares = middlewares
         self.closed = False
         self._proxy = proxy_for(config)
-        self._current: ApiClient | None = None
+        self._current: ClientSession | None = None
         self._certificate = b""
-        self._requests: Counter[ApiClient] = Counter()
+        self._requests: Counter[ClientSession] = Counter()
 
     @asynccontextmanager
-    async def use(self, config: Kubeconfig, certificate_and_key: bytes) -> AsyncIterator[ApiClient]:
+    async def use(
+        self, config: Kubeconfig, certificate_and_key: bytes
+    ) -> AsyncIterator[ClientSession]:
         if self.closed:
             raise aiohttp.ClientConnectionError
-        api = previous = self._current
-        if api is None or self._certificate != certificate_and_key:
-            context = ssl_context(config, certificate_and_key)
-            api = _api_client(config.cluster, self._proxy, context, self._middlewares)
-            self._current, self._certificate = api, certificate_and_key
-        self._requests[api] += 1
+        session = previous = self._current
+        if session is None or self._certificate != certificate_and_key:
+            # Not `trust_env`: it looks up proxies in a thread on every request, doubling its cost.
+            session = ClientSession(
+                connector=_Connector(ssl_context(config, certificate_and_key)),
+                proxy=self._proxy,
+                middlewares=self._middlewares,
+                read_bufsize=2**16,
+            )
+            self._current, self._certificate = session, certificate_and_key
+        self._requests[session] += 1
         try:
             await self._close_if_retired(previous)
             if self.closed:
                 raise aiohttp.ClientConnectionError
-            yield api
+            yield session
         finally:
-            self._requests[api] -= 1
-            await self._close_if_retired(api)
+            self._requests[session] -= 1
+            await self._close_if_retired(session)
 
     async def close(self) -> None:
         self.closed = True
-        for api in list(self._requests):
-            await api.rest_client.close()
+        for session in list(self._requests):
+            await session.close()
 
-    async def _close_if_retired(self, api: ApiClient | None) -> None:
-        if api is not None and api is not self._current and not self._requests[api]:
-            del self._requests[api]
-            await api.rest_client.close()
+    async def _close_if_retired(self, session: ClientSession | None) -> None:
+        if session is not None and session is not self._current and not self._requests[session]:
+            del self._requests[session]
+            await session.close()
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -83,33 +85,3 @@ class _Connector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         async with self._turn:
             return await super().connect(*args, **kwargs)
-
-
-def _api_client(
-    server: Server, proxy: str | None, context: ssl.SSLContext, middlewares: _Middlewares
-) -> ApiClient:
-    configuration = Configuration(host=server.server)
-    configuration.client_session_kwargs = {
-        # trust_env looks up netrc and proxies in a thread on every request, doubling its cost.
-        "trust_env": False,
-        "read_bufsize": 2**16,
-        "middlewares": middlewares,
-    }
-    configuration.tls_server_name = server.tls_server_name or None
-    configuration.proxy = proxy
-    # Any authority keeps the client from loading the system's, for a context that is replaced.
-    configuration.ca_cert_data = next(iter(context.get_ca_certs(binary_form=True)), None)
-    api = ApiClient(configuration)
-    api.rest_client._create_connector = lambda: _Connector(context)  # type: ignore[method-assign]
-    return api
-
-
-async def _refuse_redirects(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """Following one would let a workload cluster aim our requests at any address."""
-    response = await send(request)
-    if 300 <= response.status < 400:
-        response.close()
-        raise Redirected(response.status)
-    return response

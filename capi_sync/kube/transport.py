@@ -1,12 +1,13 @@
 """HTTP to one API server: authentication, rate limits, bounded retries and typed errors."""
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -31,7 +32,7 @@ from capi_sync.kube.errors import (
     retry_after,
 )
 from capi_sync.kube.kubeconfig import Kubeconfig
-from capi_sync.kube.sessions import Redirected, Sessions
+from capi_sync.kube.sessions import Sessions
 from capi_sync.kube.write_permit import WritePermit
 
 USER_AGENT = f"capi-sync/{version('capi-sync')}"
@@ -157,7 +158,7 @@ class Transport:
         credentials = self._credentials
         credential = await credentials.get()
         try:
-            api = await stack.enter_async_context(
+            session = await stack.enter_async_context(
                 self._sessions.use(self.config, credential.certificate_and_key)
             )
         except KubeconfigError:
@@ -172,26 +173,33 @@ class Transport:
                 "User-Agent": USER_AGENT,
             }
         )
+        server, body = self.config.cluster, request.body
         code = "<error>"
         try:
-            url = self.config.cluster.server + request.path
-            reply = await api.call_api(
-                request.method, url, headers, request.body, _request_timeout=timeout
+            response = await stack.enter_async_context(
+                session.request(
+                    request.method,
+                    server.server + request.path,
+                    headers=headers,
+                    data=body if isinstance(body, bytes | None) else json.dumps(body).encode(),
+                    timeout=timeout,
+                    server_hostname=server.tls_server_name or None,
+                    # Following one would let a workload cluster aim our requests at any address.
+                    allow_redirects=False,
+                )
             )
-            code = str(reply.status)
-        except Redirected as redirect:
-            code = str(redirect.status)
-            message = (
-                f"{self.config.cluster.server} answers with a redirect, which is not followed. "
-                f"Put the API server's own address in {self.config.origin}"
-            )
-            raise ApiError(request.operation, redirect.status, {"message": message}) from None
+            code = str(response.status)
         finally:
             if self.options.observe:
                 self.options.observe(code, request.method, self._host)
-        if reply.status == 401:
+        if 300 <= response.status < 400:
+            message = (
+                f"{server.server} answers with a redirect, which is not followed. "
+                f"Put the API server's own address in {self.config.origin}"
+            )
+            raise ApiError(request.operation, response.status, {"message": message})
+        if response.status == 401:
             credentials.reject(credential)
-        response = await stack.enter_async_context(cast(aiohttp.ClientResponse, reply.response))
         self._responses.add(response)
         stack.callback(self._responses.discard, response)
         return response

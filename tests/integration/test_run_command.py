@@ -1,6 +1,8 @@
 """A user's mistake gets one message with the cause and the remedy."""
 
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -72,3 +74,9 @@ def test_settings_come_from_a_file_and_variables(fleet, run, tmp_path):
     fleet.wait_for_labels("a", {"team": "db"})
     assert manager.metric("controller_runtime_max_concurrent_reconciles", controller="nodes") == 3
     assert manager.stop() == 0
+
+
+def test_the_manager_does_not_load_the_official_client():
+    """It costs half a second and 15 MB at each start."""
+    code = "import sys, capi_sync.cli.managers; print('kubernetes' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
