@@ -2,8 +2,12 @@
 
 import contextlib
 import json
+import os
+import shutil
+import signal
 import socket
 import ssl
+import tempfile
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -57,8 +61,9 @@ class ControlPlane:
 
             etcd_port, port = _free_ports(2)
             storage = cleanup.enter_context(contextlib.closing(Transport(etcd_port)))
-            self._run("etcd", [str(etcd), *etcd_flags(self.directory, storage.url)])
-            self._wait_until_ready("etcd", storage, ["/health"])
+            self._etcd = [str(etcd), *etcd_flags(self.directory, storage.url)]
+            self._storage = storage
+            self._start_etcd()
 
             transport = cleanup.enter_context(
                 contextlib.closing(Transport(port, self._set_up_tls()))
@@ -104,6 +109,33 @@ class ControlPlane:
         self.supervisor.kill("kube-apiserver")
         self._transport.disconnect()
 
+    def backup(self) -> Path:
+        copy = Path(tempfile.mkdtemp(prefix="backup-", dir=self.directory))
+        # Frozen, etcd's files are as after a crash, from which it is built to recover.
+        os.kill(self.pids["etcd"], signal.SIGSTOP)
+        try:
+            # The log's next file is made ahead of time, and is large and empty.
+            unused = shutil.ignore_patterns("*.tmp")
+            shutil.copytree(self.directory / "etcd", copy, ignore=unused, dirs_exist_ok=True)
+        finally:
+            os.kill(self.pids["etcd"], signal.SIGCONT)
+        return copy
+
+    def restore(self, backup: Path) -> None:
+        if backup.parent != self.directory or not (backup / "member").is_dir():
+            raise EnvtestError(
+                f"{backup} is no backup of this Environment. Pass what its backup() returned "
+                "since the last reset."
+            )
+        self.stop_api_server()
+        self.supervisor.kill("etcd")
+        self._storage.disconnect()
+        shutil.rmtree(self.directory / "etcd")
+        shutil.copytree(backup, self.directory / "etcd")
+        self._start_etcd()
+        self.start_api_server()
+        self.discovery.forget()
+
     def start_component(self, binary: Path, name: str, *flags: str) -> None:
         if name not in self.pids:
             common = f"--kubeconfig={self.kubeconfig}", "--secure-port=0", "--leader-elect=false"
@@ -118,12 +150,18 @@ class ControlPlane:
     def reset(self) -> None:
         for name in self.pids.keys() - {"etcd", "kube-apiserver"}:
             self.supervisor.kill(name)
+        for backup in self.directory.glob("backup-*"):
+            shutil.rmtree(backup)
         self._baseline.restore()
         if self.audit:
             self.audit.clear()
 
     def stop(self) -> None:
         self._cleanup.close()
+
+    def _start_etcd(self) -> None:
+        self._run("etcd", self._etcd)
+        self._wait_until_ready("etcd", self._storage, ["/health"])
 
     def _run(self, name: str, argv: list[str]) -> None:
         self.supervisor.spawn(name, argv, child_environ())

@@ -163,6 +163,16 @@ class Environment:
         finally:
             plane.start_api_server()
 
+    def backup(self) -> Path:
+        """Copy etcd's data, for `restore`. The copy lasts until the next `reset`."""
+        with self._lock:
+            return self._own("backup").backup()
+
+    def restore(self, backup: str | os.PathLike[str]) -> None:
+        """Restart both servers on a backup. Every object goes back, and so do resourceVersions."""
+        with self._lock:
+            self._own("restore").restore(Path(backup))
+
     def audit_log(self) -> list[AuditEvent]:
         """Return the requests made and completed since the start or the last reset."""
         audit = self._own("audit_log").audit
