@@ -63,7 +63,8 @@ def _application(size: int) -> web.Application:
         cluster = cluster_of(request)
         if "watch" not in request.query:
             metadata = {"resourceVersion": str(cluster.version)}
-            return web.json_response({"metadata": metadata, "items": [*cluster.nodes.values()]})
+            items = [] if "fieldSelector" in request.query else [*cluster.nodes.values()]
+            return web.json_response({"metadata": metadata, "items": items})
         response, seen = web.StreamResponse(), int(request.query["resourceVersion"])
         await response.prepare(request)
         while True:

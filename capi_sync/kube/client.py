@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 
-from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
 from capi_sync.kube.decoding import (
     Page,
     WatchEvent,
@@ -140,6 +140,15 @@ class Client:
             if not optional:
                 raise
             return Store()
+
+    async def current_version(self, model: type[ObjectT], namespace: str = "") -> str:
+        """Return the server's resourceVersion, by a list that costs it a single lookup."""
+        operation = f"list {model.resource}"
+        query = {"fieldSelector": "metadata.name=-"}
+        path = await self._path(model.resource, ObjectKey(namespace, ""), query)
+        request = Request(operation, "GET", path, accept=_METADATA_LIST)
+        body = await self._transport.send(request, attempts=1)
+        return decode_page(Object, body, operation).resource_version
 
     async def watch(
         self,

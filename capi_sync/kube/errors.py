@@ -19,6 +19,10 @@ class Unreachable(KubeError):
     """No answer came: connecting, the TLS handshake or reading failed or timed out."""
 
 
+class TimedOut(Unreachable):
+    """The server, or the way to it, went silent."""
+
+
 class Untrusted(Unreachable):
     """The server's certificate is not signed by the kubeconfig's authority."""
 

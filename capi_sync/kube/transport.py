@@ -26,6 +26,7 @@ from capi_sync.kube.errors import (
     ApiError,
     KubeconfigError,
     KubeError,
+    TimedOut,
     Unreachable,
     Untrusted,
     response_error,
@@ -223,7 +224,7 @@ class Transport:
                 f"Check the server and certificate-authority in {self.config.origin}"
             ) from None
         except (TimeoutError, aiohttp.ClientError, OSError) as error:
-            raise Unreachable(
+            raise (TimedOut if isinstance(error, TimeoutError) else Unreachable)(
                 f"{failed} is unreachable ({_cause(error)}). "
                 f"Check that it is up, and its address in {self.config.origin}"
             ) from None
@@ -244,7 +245,7 @@ def _cause(error: BaseException) -> str:
 
 def _transient(error: BaseException, request: Request) -> bool:
     if not isinstance(error, ApiError):
-        return type(error) is Unreachable and request.repeatable
+        return type(error) in (Unreachable, TimedOut) and request.repeatable
     if error.retry_after is not None:
         return error.retry_after <= MAX_RETRY_AFTER
     # A gateway that fails may have passed the request on.

@@ -1,4 +1,10 @@
-"""Keeps a store equal to the server's objects by list and watch, and announces each change."""
+"""Keeps a store equal to the server's objects by list and watch, and announces each change.
+
+A watch resumes from the last resourceVersion that it saw. That is safe only while the server has
+the same history: after etcd is restored from a backup, versions start again from an earlier
+number, and the server accepts a watch from the future and stays silent. So a watch resumes only if
+the server has not gone back, and has not been away, since it may by now have passed our version.
+"""
 
 import asyncio
 import random
@@ -22,7 +28,10 @@ from capi_sync.kube.errors import (
     KubeError,
     NotFound,
     NotServed,
+    ServerError,
+    TimedOut,
     Unauthorized,
+    Unreachable,
     Unreadable,
     Untrusted,
 )
@@ -95,6 +104,10 @@ class Informer(Generic[ObjectT]):
         self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
         self._unparsable_subscribers: list[Callable[[Unparsable], None]] = []
         self._version = ""
+        self._resuming = False
+        """A watch has been tried since the last list."""
+        self._open = False
+        """The server accepted the latest watch."""
         self._ahead: dict[ObjectKey, int] = {}
         """The versions from replies that the watch has not delivered yet."""
         self._gone_since: dict[ObjectKey, float] = {}
@@ -194,11 +207,22 @@ class Informer(Generic[ObjectT]):
         loop = asyncio.get_running_loop()
         while True:
             started = loop.time()
+            if self._version and self._resuming:
+                await self._check_version()
             if not self._version:
                 await self.sync()
             await self._watch()
             # A server that ends every watch at once must not be hammered.
             await asyncio.sleep(RECONNECT_DELAY if loop.time() - started > 1 else backoff.next())
+
+    async def _check_version(self) -> None:
+        self._open = False
+        current = await self._client.current_version(
+            self.watch.model, self.watch.selection.namespace
+        )
+        if _number(current) < _number(self._version):
+            self._log.warning("the server's version went back, as after a restore. Listing again")
+            self._version = ""
 
     async def _follow_and_retry(self) -> NoReturn:
         backoff = Backoff()
@@ -223,8 +247,9 @@ class Informer(Generic[ObjectT]):
         too_new = isinstance(error, ApiError) and any(
             cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes
         )
+        away = isinstance(error, TimedOut if self._open else Unreachable | ServerError)
         # A user who may list but not watch would otherwise keep the first list for ever.
-        if too_new or isinstance(error, Forbidden | Gone | NotFound | Unreadable):
+        if too_new or away or isinstance(error, Forbidden | Gone | NotFound | Unreadable):
             self._version = ""
         report = self._log.info if isinstance(error, Gone) else self._log.warning
         report("list and watch failed, and will be retried", error=str(error))
@@ -249,18 +274,23 @@ class Informer(Generic[ObjectT]):
         if not self.synced.is_set():
             changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
         self._version, self.served, self.failure = version, True, None
+        self._resuming = False
         self.heard_at = time.monotonic()
         self.synced.set()
         self._announce(changes)
 
     async def _watch(self) -> None:
+        def opened() -> None:
+            self._open, self.failure = True, None
+
         watch = self.watch
+        self._open, self._resuming = False, True
         events = self._client.watch(
             watch.model,
             self._version,
             watch.selection,
             timeout=watch.timeout,
-            on_open=lambda: setattr(self, "failure", None),
+            on_open=opened,
         )
         try:
             async with asyncio.timeout(None) as self._watching:

@@ -82,7 +82,7 @@ class Triggers:
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
         name = next(policy.name for policy in (new, old) if policy)
         # With the same spec, each Node that it matches has a standing or is queued already.
-        same = old is not None and new is not None and old.version == new.version
+        same = old is not None and new is not None and old.spec == new.spec
         for cluster in self.clusters:
             key = cluster.key
             affected = set(self.tally.standings(key, name))

@@ -54,7 +54,12 @@ class Catalog:
             self._uninstalling.pop(old.object.metadata.uid, None)
         if obj is not None:
             stance = self._stance(obj)
-            if old and (old.stance, old.version) == (stance, generation_of(obj)):
+            # After a restore, a generation can come round again with another spec.
+            if old and (old.stance, old.version, old.spec) == (
+                stance,
+                generation_of(obj),
+                obj.spec,
+            ):
                 return
             new = prepare(obj, stance, self._settings.system_namespace, self._protected)
             self.policies.put(new)

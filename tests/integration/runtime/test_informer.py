@@ -36,6 +36,11 @@ class FussyNode(Node):
     metadata: ShortMeta
 
 
+def lists(proxy):
+    """Without the lists of nothing, which only ask for the server's version."""
+    return [each for each in proxy.requests("list") if "fieldSelector" not in each.query]
+
+
 @pytest.fixture(autouse=True)
 def _quick_backoff(monkeypatch):
     monkeypatch.setattr(informer_module, "Backoff", partial(Backoff, first=0.05, limit=0.1))
@@ -108,7 +113,7 @@ async def test_a_cut_watch_resumes_from_its_bookmark(proxy, following, label):
         await until(lambda: changes)
     assert changes == [("a", {}, {"x": "2"})]
     assert proxy.requests("watch")[1].query["resourceVersion"] == version
-    assert len(proxy.requests("list")) == 1
+    assert len(lists(proxy)) == 1
 
 
 @pytest.mark.parametrize("form", ["status", "event", "garbage", "forbidden"])
@@ -152,7 +157,28 @@ async def test_a_silent_watch_is_replaced(proxy, following, label, monkeypatch):
         await until(lambda: len(proxy.requests("watch")) == 2)
         stall.lift()
         assert await until(lambda: changes) == [("a", {}, {"x": "1"})]
-    assert len(proxy.requests("list")) == 1
+    # Anything may have happened to the server in the silence, a restore too.
+    assert len(lists(proxy)) == 2
+
+
+async def test_a_watch_does_not_resume_from_the_future(proxy, following, label):
+    async with following() as (_, changes):
+        future = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9" * 12}}}
+        proxy.cut_watches(last_line=json.dumps(future).encode())
+        await until(lambda: len(proxy.requests("watch")) == 2)
+        label(x="1")
+        assert await until(lambda: changes) == [("a", {}, {"x": "1"})]
+
+
+@pytest.mark.parametrize(("code", "listed"), [(503, 2), (429, 1)])
+async def test_a_server_that_was_away_is_listed_again_and_a_busy_one_is_not(
+    proxy, following, code, listed
+):
+    async with following():
+        proxy.answer(code, times=1)
+        proxy.cut_watches()
+        await until(lambda: len(proxy.requests("watch")) == 2)
+    assert len(lists(proxy)) == listed
 
 
 @pytest.mark.parametrize(
