@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from capi_sync.kube.errors import KubeError as KubeError
     from capi_sync.kube.errors import NotFound as NotFound
     from capi_sync.kube.errors import NotServed as NotServed
-    from capi_sync.kube.store import Index as Index
-    from capi_sync.kube.store import Store as Store
     from capi_sync.kube.transport import ClientOptions as ClientOptions
     from capi_sync.runtime.admission.review import Review as Review
     from capi_sync.runtime.admission.webhooks import Webhooks as Webhooks
@@ -46,6 +44,8 @@ if TYPE_CHECKING:
     from capi_sync.runtime.objects import Objects as Objects
     from capi_sync.runtime.queue import BACKGROUND as BACKGROUND
     from capi_sync.runtime.queue import FRESH as FRESH
+    from capi_sync.store import Index as Index
+    from capi_sync.store import Store as Store
 
 # Loaded on first use, so that the command line starts quickly.
 _EXPORTS = {
@@ -65,7 +65,7 @@ _EXPORTS = {
         "NotFound",
         "NotServed",
     ],
-    "kube.store": ["Index", "Store"],
+    "store": ["Index", "Store"],
     "kube.transport": ["ClientOptions"],
     "runtime.admission.review": ["Review"],
     "runtime.admission.webhooks": ["Webhooks"],

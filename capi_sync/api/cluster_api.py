@@ -8,7 +8,7 @@ from pydantic import Field
 
 from capi_sync.api.core import Taint
 from capi_sync.api.meta import Model, Object, ObjectKey, ObjectMeta, OwnerReference, Resource
-from capi_sync.api.validation import label_value_error
+from capi_sync.api.syntax import label_value_error
 
 GROUP = "cluster.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, PlainValidator, WithJsonSchema
 from capi_sync.api.duration import DURATION_PATTERN, parse_duration
 from capi_sync.api.findings import Reason
 from capi_sync.api.meta import Model
-from capi_sync.api.validation import (
+from capi_sync.api.syntax import (
     NAME_PATTERN,
     SUBDOMAIN_PATTERN,
     annotation_key_error,

@@ -7,10 +7,10 @@ from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.meta import ObjectT
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.session import open_session
-from capi_sync.controllers.settings import Settings
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import KubeError
-from capi_sync.planning.flow_control.preview import Configuration
+from capi_sync.planning.apf.preview import Configuration
+from capi_sync.settings import Settings
 
 
 async def read_cluster(flags: Mapping[str, Any]) -> tuple[Configuration, Settings]:

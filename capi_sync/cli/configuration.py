@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 from pydantic_settings import EnvSettingsSource
 
-from capi_sync.cli.documents import read_documents
 from capi_sync.cli.errors import CommandError
-from capi_sync.controllers.settings import ENV_PREFIX, Settings
-from capi_sync.kube.kubeconfig import Kubeconfig, find_kubeconfig
+from capi_sync.cli.files.documents import read_documents
+from capi_sync.kube.config.kubeconfig import Kubeconfig, find_kubeconfig
+from capi_sync.settings import ENV_PREFIX, Settings
 
 _Given = dict[str, tuple[object, str]]
 """Each setting's value, and where it was given."""

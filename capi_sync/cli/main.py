@@ -4,18 +4,18 @@ from typing import Annotated
 
 import typer
 
-from capi_sync.cli.apf import apf
-from capi_sync.cli.approve import approve
-from capi_sync.cli.crds import crds
+from capi_sync.cli.commands.apf import apf
+from capi_sync.cli.commands.approve import approve
+from capi_sync.cli.commands.crds import crds
+from capi_sync.cli.commands.explain import explain
+from capi_sync.cli.commands.gc import gc
+from capi_sync.cli.commands.plan import plan
+from capi_sync.cli.commands.prune import prune
+from capi_sync.cli.commands.run import run
+from capi_sync.cli.commands.status import status
+from capi_sync.cli.commands.validate import validate
+from capi_sync.cli.commands.webhook import webhook
 from capi_sync.cli.demo.command import demo
-from capi_sync.cli.explain import explain
-from capi_sync.cli.gc import gc
-from capi_sync.cli.plan import plan
-from capi_sync.cli.prune import prune
-from capi_sync.cli.run import run
-from capi_sync.cli.status import status
-from capi_sync.cli.validate import validate
-from capi_sync.cli.webhook import webhook
 
 app = typer.Typer(
     name="capi-sync",

@@ -8,12 +8,12 @@ from importlib.metadata import version
 
 from prometheus_client import Gauge
 
-from capi_sync.controllers.settings import Settings
 from capi_sync.controllers.setup import add_controllers
-from capi_sync.kube.kubeconfig import Kubeconfig
+from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions
 from capi_sync.runtime.endpoints import Address
 from capi_sync.runtime.manager import Manager, ManagerOptions
+from capi_sync.settings import Settings
 
 
 def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) -> Manager:

@@ -10,12 +10,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cli.configuration import cluster_and_settings, load_settings
 from capi_sync.cli.terminal import console, note
-from capi_sync.controllers.published import NAME, PUBLISHED, read_published
-from capi_sync.controllers.settings import Settings
-from capi_sync.controllers.survey.fleet import Fleet
+from capi_sync.commands.fleet import Fleet
+from capi_sync.fleet.published import NAME, PUBLISHED, read_published
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
 from capi_sync.kube.transport import ClientOptions
+from capi_sync.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, Machi
 from capi_sync.api.core import Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.controllers.features.fleet import Followers
 from capi_sync.controllers.gc.setup import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
+from capi_sync.controllers.nfd.fleet import Followers
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.freshness import Freshness
-from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
 from capi_sync.controllers.nodes.reporting import Reporter
@@ -25,13 +24,14 @@ from capi_sync.controllers.policies.reconciler import PolicyReconciler
 from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
-from capi_sync.controllers.published import keep_published
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.controllers.settings import Settings
+from capi_sync.fleet.published import keep_published
 from capi_sync.planning.context import local_cluster
+from capi_sync.planning.intent import split_source_name
+from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.node_plan import Planner
 from capi_sync.planning.shards import MAIN, shard_of
-from capi_sync.planning.source import split_source_name
+from capi_sync.settings import Settings
 
 POLICY_WORKERS = 4
 

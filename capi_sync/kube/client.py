@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import aiohttp
 
 from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
+from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.decoding import (
     Page,
     WatchEvent,
@@ -21,9 +22,8 @@ from capi_sync.kube.decoding import (
 )
 from capi_sync.kube.discovery import discover_resource, discover_version, not_served
 from capi_sync.kube.errors import NotFound, NotServed
-from capi_sync.kube.kubeconfig import Kubeconfig
-from capi_sync.kube.store import Store
 from capi_sync.kube.transport import ClientOptions, Request, Transport
+from capi_sync.store import Store
 
 PAGE_SIZE = 500
 LIST_TIMEOUT = 60.0

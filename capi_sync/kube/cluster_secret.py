@@ -5,8 +5,8 @@ import base64
 from capi_sync.api.core import Secret
 from capi_sync.api.meta import ObjectKey
 from capi_sync.kube.client import Client
+from capi_sync.kube.config.kubeconfig import Kubeconfig, parse_kubeconfig
 from capi_sync.kube.errors import KubeconfigError, NotFound
-from capi_sync.kube.kubeconfig import Kubeconfig, parse_kubeconfig
 
 SUFFIX = "-kubeconfig"
 

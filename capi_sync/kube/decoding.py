@@ -9,8 +9,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from capi_sync.api.meta import Identity, Model, Object, ObjectKey, ObjectT
+from capi_sync.api.meta import Model, Object, ObjectT
 from capi_sync.kube.errors import Unreadable, describe, status_error
+from capi_sync.store import Unparsable
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
@@ -18,18 +19,6 @@ MAX_DEPTH = 100
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
 
 _T = TypeVar("_T")
-
-
-@dataclass(frozen=True)
-class Unparsable:
-    """An object that exists but does not fit its model."""
-
-    metadata: Identity
-    reason: str
-
-    @property
-    def key(self) -> ObjectKey:
-        return ObjectKey(self.metadata.namespace, self.metadata.name)
 
 
 @dataclass(frozen=True)

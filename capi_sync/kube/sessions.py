@@ -11,9 +11,9 @@ import aiohttp
 from aiohttp import ClientSession
 from aiohttp.connector import Connection
 
-from capi_sync.kube.kubeconfig import Kubeconfig
-from capi_sync.kube.proxies import proxy_for
-from capi_sync.kube.tls import ssl_context
+from capi_sync.kube.config.kubeconfig import Kubeconfig
+from capi_sync.kube.config.proxies import proxy_for
+from capi_sync.kube.config.tls import ssl_context
 
 _Middlewares = tuple[aiohttp.ClientMiddlewareType, ...]
 

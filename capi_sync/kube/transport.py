@@ -21,7 +21,8 @@ from tenacity import (
     wait_random,
 )
 
-from capi_sync.kube.credentials import Credentials
+from capi_sync.kube.config.credentials import Credentials
+from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import (
     ApiError,
     KubeconfigError,
@@ -32,7 +33,6 @@ from capi_sync.kube.errors import (
     response_error,
     retry_after,
 )
-from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.kube.sessions import Sessions
 from capi_sync.kube.write_permit import WritePermit
 

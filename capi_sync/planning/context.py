@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectMeta
+from capi_sync.planning.intent import Keep
 from capi_sync.planning.keys import PAUSED_ANNOTATION
-from capi_sync.planning.source import Keep
 
 if TYPE_CHECKING:
-    from capi_sync.planning.features.sources import FeatureView
+    from capi_sync.planning.sources.nfd.sources import FeatureView
 
 
 @dataclass(frozen=True, slots=True)

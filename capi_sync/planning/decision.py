@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from capi_sync.api.core import Node
-from capi_sync.api.validation import MAX_ANNOTATION_BYTES
-from capi_sync.planning.features.names import NFD_MASTER, is_feature
+from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
+from capi_sync.planning.intent import Keep, Source, State, is_policy, tier
 from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import (
     APPLIED,
@@ -15,7 +15,7 @@ from capi_sync.planning.ledger import (
     closest_owner,
     render_claims,
 )
-from capi_sync.planning.source import Keep, Source, State, is_policy, tier
+from capi_sync.planning.sources.nfd.names import NFD_MASTER, is_feature
 from capi_sync.planning.stock import synced_by_stock
 
 

@@ -16,11 +16,11 @@ from capi_sync.api.cluster_api import (
 )
 from capi_sync.api.core import Node, NodeMeta
 from capi_sync.planning.context import NodeContext
+from capi_sync.planning.intent import is_policy
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.node_plan import History, Planner
-from capi_sync.planning.policies import PolicySet, Stance
-from capi_sync.planning.source import is_policy
+from capi_sync.planning.sources.policy.prepared import PolicySet, Stance
 
 OPT_IN = f"{DOMAIN}/autoscaler-hints"
 LEDGER = f"{DOMAIN}/autoscaler-hints-applied"

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from capi_sync.api.core import Node
 from capi_sync.api.managed_fields import UNKNOWN_MANAGERS, FieldOwner
 from capi_sync.api.quantity import extended_resource_error
-from capi_sync.api.validation import (
+from capi_sync.api.syntax import (
     annotation_key_error,
     label_key_error,
     label_value_error,

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capi_sync.api.core import Node
-from capi_sync.planning.features.names import is_feature
+from capi_sync.planning.intent import is_policy
 from capi_sync.planning.keys import DOMAIN, Key, KeyType, applied_keys, value_on
-from capi_sync.planning.source import is_policy
+from capi_sync.planning.sources.nfd.names import is_feature
 
 VERSION = 1
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision, Outcome, decide
-from capi_sync.planning.features.sources import FeaturePlan, plan_features
+from capi_sync.planning.intent import Source, State, is_policy, source_name
 from capi_sync.planning.keys import GATE, ONCE_MANAGER, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.machine_sources import machine_sources
-from capi_sync.planning.policies import Policy, PolicySet, Stance
-from capi_sync.planning.policy_sources import policy_source
-from capi_sync.planning.source import Source, State, is_policy, source_name
+from capi_sync.planning.sources.machine import machine_sources
+from capi_sync.planning.sources.nfd.sources import FeaturePlan, plan_features
+from capi_sync.planning.sources.policy.prepared import Policy, PolicySet, Stance
+from capi_sync.planning.sources.policy.source import policy_source
 from capi_sync.planning.stock import ManagedKeys, synced_by_stock
 
 _SELECTOR_ROUNDS = 4

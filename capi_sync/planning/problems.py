@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
+from capi_sync.planning.intent import State
 from capi_sync.planning.keys import GATE, value_on
-from capi_sync.planning.source import State
 
 _REASONS = {
     State.CONFLICT: "Conflict",

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.decision import Decision, decide
+from capi_sync.planning.intent import Keep, Source, State
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.node_plan import NodePlan
-from capi_sync.planning.source import Keep, Source, State
 from capi_sync.planning.stock import synced_by_stock
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from capi_sync.api.core import Node
 from capi_sync.planning.decision import Decision, Outcome
+from capi_sync.planning.intent import State
 from capi_sync.planning.keys import (
     MANAGER,
     ONCE_MANAGER,
@@ -19,7 +20,6 @@ from capi_sync.planning.keys import (
     value_on,
 )
 from capi_sync.planning.ledger import APPLIED, ONCE, RESOURCES, TAINTS, render
-from capi_sync.planning.source import State
 
 Values = Mapping[Key, str | None]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
-from capi_sync.planning.limiter import Elsewhere
-from capi_sync.planning.policies import Policy
+from capi_sync.planning.limits.limiter import Elsewhere
+from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import Summary, count, held_message
 
 SHARD_LABEL = "capi-sync.io/shard"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy_status import Hold
-from capi_sync.planning.policies import Policy, Stance, flaws
-from capi_sync.planning.standing import Progress, Standing
+from capi_sync.planning.policy_status import Progress, Standing
+from capi_sync.planning.sources.policy.prepared import Policy, Stance, flaws
 
 _MAX_MESSAGE = 1000
 

@@ -12,8 +12,8 @@ from capi_sync.api.core import SecretVersion
 from capi_sync.api.meta import ObjectKey, ObjectT
 from capi_sync.kube.client import Client, Selection
 from capi_sync.kube.cluster_secret import SUFFIX, NoKubeconfig, read_cluster_kubeconfig
+from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import KubeError
-from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.informer import Change, Watch

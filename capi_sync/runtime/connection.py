@@ -9,6 +9,7 @@ from typing import NoReturn
 import structlog
 
 from capi_sync.kube.client import Client
+from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import (
     KubeconfigError,
     KubeError,
@@ -17,7 +18,6 @@ from capi_sync.kube.errors import (
     Unauthorized,
     Unreachable,
 )
-from capi_sync.kube.kubeconfig import Kubeconfig
 from capi_sync.runtime.backoff import Backoff, wait_at_most
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.failures import being_cancelled, root_cause

@@ -19,7 +19,7 @@ from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
 from capi_sync.api.objects import generation_of
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
-from capi_sync.kube.decoding import Unparsable, WatchEvent
+from capi_sync.kube.decoding import WatchEvent
 from capi_sync.kube.errors import (
     ApiError,
     Forbidden,
@@ -35,9 +35,9 @@ from capi_sync.kube.errors import (
     Unreadable,
     Untrusted,
 )
-from capi_sync.kube.store import Store
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.queue import BACKGROUND, FRESH
+from capi_sync.store import Store, Unparsable
 
 RECONNECT_DELAY = 0.1
 WATCH_PATIENCE = 5.0

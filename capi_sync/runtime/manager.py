@@ -13,8 +13,8 @@ import structlog
 
 from capi_sync.api.meta import ObjectT
 from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.config.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.errors import KubeError
-from capi_sync.kube.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.transport import ClientOptions
 from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.cache import ClusterCache

@@ -13,9 +13,9 @@ from capi_sync.api.objects import ApiObject
 from capi_sync.kube.applied import is_applied
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import NotFound
-from capi_sync.kube.store import Index
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Change, Informer, Watch
+from capi_sync.store import Index
 
 
 class Objects(Informer[ObjectT]):

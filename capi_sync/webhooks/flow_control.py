@@ -10,8 +10,8 @@ from prometheus_client import Gauge
 from capi_sync import Objects, Review, Store
 from capi_sync.api.findings import Finding
 from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
-from capi_sync.planning.flow_control.guardrails import Violation, audit, review_level, review_schema
-from capi_sync.planning.flow_control.settings import FlowControlSettings
+from capi_sync.planning.apf.guardrails import Violation, audit, review_level, review_schema
+from capi_sync.planning.apf.settings import FlowControlSettings
 from capi_sync.runtime.backoff import wait_at_most
 
 API_SERVER = "system:apiserver"

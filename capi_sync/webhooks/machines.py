@@ -10,8 +10,8 @@ from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.meta import Model, Object, ObjectMeta
 from capi_sync.planning.keys import Key, KeyType
 from capi_sync.planning.near_misses import meant_domain
-from capi_sync.planning.overlap import propagates
-from capi_sync.planning.policies import PolicySet
+from capi_sync.planning.sources.policy.overlap import propagates
+from capi_sync.planning.sources.policy.prepared import PolicySet
 from capi_sync.planning.stock import ManagedKeys
 
 _TEMPLATE: Path = ("spec", "template", "metadata")

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from capi_sync import Change, Review
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.policy_checks import spec_warnings
-from capi_sync.planning.overlap import contested_keys
-from capi_sync.planning.policies import Policy, PolicySet, Stance, flaws, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.sources.policy.overlap import contested_keys
+from capi_sync.planning.sources.policy.prepared import (
+    Policy,
+    PolicySet,
+    Stance,
+    flaws,
+    prepare,
+    stance_of,
+)
+from capi_sync.validation.policy_checks import spec_warnings
 
 MAX_OVERLAPS = 5
 

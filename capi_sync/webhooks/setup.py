@@ -5,9 +5,9 @@ from prometheus_client import Gauge
 from capi_sync import Manager, Webhooks
 from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.planning.flow_control.settings import FlowControlSettings
-from capi_sync.planning.policies import PolicySet
+from capi_sync.planning.apf.settings import FlowControlSettings
 from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.sources.policy.prepared import PolicySet
 from capi_sync.planning.stock import ManagedKeys
 from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
 from capi_sync.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook

@@ -4,9 +4,9 @@ import pytest
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.nodes.writer import StaleNode, write
+from capi_sync.fleet.writer import StaleNode, write
 from capi_sync.kube.client import Client
-from capi_sync.kube.kubeconfig import find_kubeconfig
+from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.planning.keys import Key
 from capi_sync.planning.requests import Apply, Patch
 from tests.support.fleet import POOL, RACK, Fleet, wait_until_equal

@@ -7,9 +7,9 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from capi_sync.api.policy_checks import check_policy
-from capi_sync.cli.documents import read_documents
-from capi_sync.cli.scalars import key_survives
+from capi_sync.cli.files.documents import read_documents
+from capi_sync.cli.files.scalars import key_survives
+from capi_sync.validation.policy_checks import check_policy
 from envtest import ApiError, wait_for
 from tests.support.validation import HEAD, findings_in, policy_text
 

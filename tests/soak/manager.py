@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from capi_sync.__main__ import main
 from capi_sync.controllers.nodes import reconciler
-from capi_sync.planning import bodies, decision, source
+from capi_sync.planning import bodies, decision, intent
 from capi_sync.planning.requests import Patch
 
 
@@ -38,7 +38,7 @@ def always_writes():
 
 
 def bad_value_is_sent():
-    source.invalid = lambda key, value: None
+    intent.invalid = lambda key, value: None
 
 
 def census(*_):

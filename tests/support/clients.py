@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import yaml
 
 from capi_sync.kube.client import Client
-from capi_sync.kube.kubeconfig import find_kubeconfig
+from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.kube.transport import ClientOptions
 
 

@@ -21,20 +21,20 @@ from capi_sync.api.core import NodeWithCapacity
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
-from capi_sync.controllers.features.state import ClusterFeatures, rule_set
-from capi_sync.controllers.nodes.assessment import assess
-from capi_sync.controllers.nodes.inventory import Inventory
-from capi_sync.controllers.nodes.writer import write
+from capi_sync.controllers.nfd.state import ClusterFeatures, rule_set
 from capi_sync.controllers.policies.catalog import Catalog
-from capi_sync.controllers.settings import Settings
+from capi_sync.fleet.assessment import assess
+from capi_sync.fleet.writer import write
 from capi_sync.kube.decoding import decode_page
 from capi_sync.planning.context import local_cluster
-from capi_sync.planning.features.filtering import KeyFilter
 from capi_sync.planning.hints import hint_changes, predicted
+from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.node_plan import History, Planner
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
+from capi_sync.planning.sources.nfd.filtering import KeyFilter
 from capi_sync.planning.summary import ClusterReport, summarize
+from capi_sync.settings import Settings
 
 SYSTEM = "capi-sync-system"
 GATE = "capi-sync.io/uninitialized:NoSchedule"

@@ -15,9 +15,9 @@ from capi_sync.api.selector import LabelSelector
 from capi_sync.kube.decoding import decode_event, decode_page
 from capi_sync.kube.errors import KubeError
 from capi_sync.planning.context import NodeContext
+from capi_sync.planning.intent import Keep
 from capi_sync.planning.ledger import ANNOTATIONS, read_ledger
-from capi_sync.planning.policy_values import _read
-from capi_sync.planning.source import Keep
+from capi_sync.planning.sources.policy.values import _read
 
 fuzz = settings(max_examples=200)
 

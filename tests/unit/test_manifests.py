@@ -3,10 +3,10 @@ import json
 import pytest
 import yaml
 
-from capi_sync.cli.documents import MAX_BYTES, MAX_DEPTH
 from capi_sync.cli.errors import CommandError
-from capi_sync.cli.manifests import read_manifests
-from capi_sync.cli.policy_files import read_policies
+from capi_sync.cli.files.documents import MAX_BYTES, MAX_DEPTH
+from capi_sync.cli.files.manifests import read_manifests
+from capi_sync.cli.files.policies import read_policies
 from tests.support.validation import HEAD, findings_in, policy_text
 
 CLEAN = policy_text('labels: {a: "1.30", b: ""}\n  annotations: {a: "1.30", b: "", c: é🙂}')

@@ -14,7 +14,7 @@ from typing import Any
 from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
 from capi_sync.api.policy_crd import policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds
-from capi_sync.controllers.settings import ENV_PREFIX
+from capi_sync.settings import ENV_PREFIX
 from envtest import Environment
 
 NAMESPACE = "fleet"

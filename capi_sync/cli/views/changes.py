@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from capi_sync.cli.terminal import table, text
-from capi_sync.controllers.survey.fleet import Unreached
-from capi_sync.controllers.survey.records import Change, some
+from capi_sync.commands.fleet import Unreached
+from capi_sync.commands.records import Change, some
 from capi_sync.planning.summary import count
 
 ROWS_PER_KEY = 8

@@ -14,8 +14,8 @@ from capi_sync.cli.views.changes import (
     unreachable_data,
     value,
 )
-from capi_sync.controllers.survey.preview import Held, Preview
-from capi_sync.controllers.survey.records import Conflict
+from capi_sync.commands.plan import Held, Preview
+from capi_sync.commands.records import Conflict
 from capi_sync.planning.summary import count
 
 

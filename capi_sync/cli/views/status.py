@@ -12,7 +12,7 @@ from rich.text import Text
 
 from capi_sync.cli.terminal import table, text
 from capi_sync.cli.views.changes import node_names, without_own_name
-from capi_sync.controllers.survey.overview import NodeProblem, Overview
+from capi_sync.commands.status import NodeProblem, Overview
 from capi_sync.planning.summary import count
 
 PROBLEM_ROWS = 30

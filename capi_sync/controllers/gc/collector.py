@@ -20,10 +20,10 @@ from capi_sync import (
 )
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.counts import Counts
-from capi_sync.controllers.gc.judge import WORKERS, Judge, Outcome
-from capi_sync.controllers.gc.mapping import NodeMapping
+from capi_sync.controllers.gc.orphans import WORKERS, Judge, Outcome
 from capi_sync.controllers.gc.sweeper import Sweeper
-from capi_sync.controllers.settings import Settings
+from capi_sync.planning.collector import NodeMapping
+from capi_sync.settings import Settings
 
 
 class Target(NamedTuple):

@@ -9,8 +9,8 @@ from pydantic import AliasPath, BeforeValidator, ConfigDict, Field
 from capi_sync import Client, Index, KubeError
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Identity, Object, Resource
-from capi_sync.api.validation import object_name_error
-from capi_sync.controllers.gc.mapping import NodeMapping
+from capi_sync.api.syntax import object_name_error
+from capi_sync.planning.collector import NodeMapping
 
 
 class NodeIdentity(Object):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from capi_sync import Client, KubeError, NotServed
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.gc.judge import WORKERS, Judge, Outcome
-from capi_sync.controllers.gc.mapping import NodeMapping
 from capi_sync.controllers.gc.objects import (
     NodeIdentity,
     PerNode,
     discover_model,
 )
-from capi_sync.controllers.settings import Settings
+from capi_sync.controllers.gc.orphans import WORKERS, Judge, Outcome
+from capi_sync.planning.collector import NodeMapping
+from capi_sync.settings import Settings
 
 
 @dataclass(frozen=True, order=True)

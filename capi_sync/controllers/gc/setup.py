@@ -6,7 +6,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.collector import Collector, Target
 from capi_sync.controllers.gc.objects import NodeIdentity
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.controllers.settings import Settings
+from capi_sync.settings import Settings
 
 _LOCAL = ObjectKey("", "local")
 

@@ -14,9 +14,9 @@ import structlog
 from capi_sync import ApiError, ClusterCache, KubeError, NotFound, NotServed, Store
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.counts import Counts
-from capi_sync.controllers.gc.judge import Judge
-from capi_sync.controllers.gc.mapping import NodeMapping
 from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model
+from capi_sync.controllers.gc.orphans import Judge
+from capi_sync.planning.collector import NodeMapping
 from capi_sync.runtime.backoff import Backoff
 
 

@@ -9,7 +9,7 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.served import NodeKey
 from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.policies import Policy
+from capi_sync.planning.sources.policy.prepared import Policy
 
 YOUTH = timedelta(minutes=10)
 

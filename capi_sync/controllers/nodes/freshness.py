@@ -13,12 +13,12 @@ from capi_sync import Objects
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.controllers.features.follower import Follower
+from capi_sync.controllers.nfd.watcher import Follower
 from capi_sync.controllers.nodes.shared_reads import SharedReads
-from capi_sync.planning.features.names import is_feature
-from capi_sync.planning.features.sources import FeatureView
 from capi_sync.planning.keys import GATE
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.sources.nfd.names import is_feature
+from capi_sync.planning.sources.nfd.sources import FeatureView
 
 
 class Behind(Exception):

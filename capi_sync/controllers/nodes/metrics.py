@@ -8,9 +8,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.nodes.assessment import Assessment
 from capi_sync.controllers.served import NodeKey
-from capi_sync.planning.source import State
+from capi_sync.fleet.assessment import Assessment
+from capi_sync.planning.intent import State
 
 _GAUGES = {
     "capi_sync_nodes_out_of_sync": "Nodes with a change that is not written yet, held ones too",

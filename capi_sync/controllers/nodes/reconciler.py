@@ -8,26 +8,26 @@ from functools import partial
 from capi_sync import ApiError, Client, Objects, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.features.fleet import Followers
-from capi_sync.controllers.features.follower import Follower
+from capi_sync.controllers.nfd.fleet import Followers
+from capi_sync.controllers.nfd.watcher import Follower
 from capi_sync.controllers.nodes.arrivals import Arrivals
-from capi_sync.controllers.nodes.assessment import Assessment, assess
 from capi_sync.controllers.nodes.contention import Contention
 from capi_sync.controllers.nodes.freshness import Behind, Freshness
-from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
-from capi_sync.controllers.nodes.writer import StaleNode, write
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.planning.disruption import causes, disrupts, holding
+from capi_sync.fleet.assessment import Assessment, assess
+from capi_sync.fleet.writer import StaleNode, write
+from capi_sync.planning.intent import State
+from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.keys import GATE, value_on
+from capi_sync.planning.limits.disruption import causes, disrupts, holding
 from capi_sync.planning.node_plan import History, NodePlan, Planner
+from capi_sync.planning.policy_status import Progress, Standing
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
-from capi_sync.planning.source import State
-from capi_sync.planning.standing import Progress, Standing
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import structlog
 from capi_sync import ClusterCache
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.served import NodeKey
 from capi_sync.planning.decision import Outcome
-from capi_sync.planning.features.names import is_feature
+from capi_sync.planning.intent import is_policy
+from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.problems import Problem
-from capi_sync.planning.source import is_policy
+from capi_sync.planning.sources.nfd.names import is_feature
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""

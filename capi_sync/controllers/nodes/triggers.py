@@ -9,14 +9,14 @@ from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.nodes.arrivals import Arrivals
-from capi_sync.controllers.nodes.inventory import Inventory
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.planning.context import NodeContext
+from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.ledger import may_name, read_ledger
 from capi_sync.planning.node_plan import selectable_labels
-from capi_sync.planning.policies import Policy
+from capi_sync.planning.sources.policy.prepared import Policy
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""

@@ -7,9 +7,9 @@ from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
-from capi_sync.controllers.settings import Settings
-from capi_sync.planning.policies import Policy, PolicySet, Stance, prepare, stance_of
 from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.sources.policy.prepared import Policy, PolicySet, Stance, prepare, stance_of
+from capi_sync.settings import Settings
 
 Handler = Callable[[Policy | None, Policy | None], None]
 

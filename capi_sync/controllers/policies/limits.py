@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from capi_sync.planning.limiter import Limiter
-from capi_sync.planning.policies import Policy
+from capi_sync.planning.limits.limiter import Limiter
+from capi_sync.planning.sources.policy.prepared import Policy
 
 
 class Limits(Collector):

@@ -16,7 +16,7 @@ from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import Tally
 from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.planning.policies import Policy
+from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import ClusterReport, summarize
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import PolicyStatus
-from capi_sync.planning.limiter import Elsewhere
-from capi_sync.planning.policies import Policy
+from capi_sync.planning.limits.limiter import Elsewhere
 from capi_sync.planning.shards import MAIN, Others, fingerprint, shard_of
+from capi_sync.planning.sources.policy.prepared import Policy
 
 
 @dataclass(frozen=True)

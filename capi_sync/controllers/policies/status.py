@@ -11,7 +11,6 @@ from capi_sync.api.objects import Condition, condition
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.planning.keys import MANAGER
-from capi_sync.planning.policies import Policy
 from capi_sync.planning.shards import (
     MAIN,
     Others,
@@ -20,6 +19,7 @@ from capi_sync.planning.shards import (
     merge_summaries,
     summary_of,
 )
+from capi_sync.planning.sources.policy.prepared import Policy
 
 INTERVAL = 1.0
 """The least time between two writes of one policy's status."""

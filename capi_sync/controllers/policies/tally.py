@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.served import NodeKey
-from capi_sync.planning.standing import Standing
+from capi_sync.planning.policy_status import Standing
 
 
 @dataclass

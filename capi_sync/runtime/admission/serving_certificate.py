@@ -9,7 +9,7 @@ from typing import NoReturn
 import structlog
 from cryptography import x509
 
-from capi_sync.kube.tls import as_file
+from capi_sync.kube.config.tls import as_file
 from capi_sync.runtime.failures import StartupError
 from capi_sync.runtime.metrics import Metrics
 

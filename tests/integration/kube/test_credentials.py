@@ -16,10 +16,10 @@ import yaml
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Model, Resource
-from capi_sync.kube import credentials, exec_plugin
 from capi_sync.kube.client import Client
+from capi_sync.kube.config import credentials, exec_plugin
+from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.kube.errors import KubeconfigError, Unauthorized, Untrusted
-from capi_sync.kube.kubeconfig import find_kubeconfig
 from tests.support.clients import a_node, connect, edited, issue_token, user_of
 
 ACCOUNT = "system:serviceaccount:default:"

@@ -10,14 +10,14 @@ from capi_sync.api.cluster_api import Cluster, Machine
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.controllers.nodes.writer import write
+from capi_sync.fleet.writer import write
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.node_plan import Planner
-from capi_sync.planning.policies import PolicySet, Stance, prepare
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.requests import requests_for
+from capi_sync.planning.sources.policy.prepared import PolicySet, Stance, prepare
 from capi_sync.planning.stock import ManagedKeys
 from tests.support.clients import connect
 from tests.support.fleet import POOL, RACK, SYSTEM, Fleet, a_policy

@@ -6,8 +6,8 @@ import pytest
 
 from capi_sync.api.core import Node
 from capi_sync.kube.client import Client
+from capi_sync.kube.config.kubeconfig import find_kubeconfig, parse_kubeconfig
 from capi_sync.kube.errors import Forbidden, ServerError, Unauthorized
-from capi_sync.kube.kubeconfig import find_kubeconfig, parse_kubeconfig
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.informer import Watch

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from capi_sync.kube.kubeconfig import find_kubeconfig
+from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.runtime import manager as manager_module
 from capi_sync.runtime.endpoints import Address
 from capi_sync.runtime.failures import StartupError

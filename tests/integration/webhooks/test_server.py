@@ -10,7 +10,7 @@ import yaml
 
 from capi_sync.api.core import ConfigMap
 from capi_sync.api.findings import Finding, Reason
-from capi_sync.kube.kubeconfig import find_kubeconfig
+from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.runtime.admission.webhooks import Webhooks
 from capi_sync.runtime.endpoints import Address
 from capi_sync.runtime.manager import Manager

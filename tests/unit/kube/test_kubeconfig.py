@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from capi_sync.kube.credentials import Credentials
+from capi_sync.kube.config.credentials import Credentials
+from capi_sync.kube.config.kubeconfig import find_kubeconfig, parse_kubeconfig
 from capi_sync.kube.errors import KubeconfigError
-from capi_sync.kube.kubeconfig import find_kubeconfig, parse_kubeconfig
 
 SECRET = "hunter2"
 

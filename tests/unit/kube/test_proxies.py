@@ -1,8 +1,8 @@
 import pytest
 
+from capi_sync.kube.config.kubeconfig import Kubeconfig, Server, User
+from capi_sync.kube.config.proxies import proxy_for
 from capi_sync.kube.errors import KubeconfigError
-from capi_sync.kube.kubeconfig import Kubeconfig, Server, User
-from capi_sync.kube.proxies import proxy_for
 
 
 def config(host, proxy_url=""):

@@ -1,0 +1,60 @@
+"""`capi-sync explain`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from capi_sync.cli import options
+from capi_sync.cli.errors import CommandError, one_message
+from capi_sync.cli.feature_options import FEATURES
+from capi_sync.cli.options import Format
+
+if TYPE_CHECKING:
+    from capi_sync.commands.explain import Explanation
+
+
+@options.with_options(options.FLEET, FEATURES)
+def explain(
+    invocation: typer.Context,
+    cluster: Annotated[str, typer.Argument(metavar="NAMESPACE/CLUSTER", help="The Cluster.")],
+    node: Annotated[str, typer.Argument(metavar="NODE", help="The Node's name.")],
+    output: options.Output = Format.TABLE,
+) -> None:
+    """Show why a Node has each key, and which policies match it."""
+    import asyncio
+    from dataclasses import asdict
+
+    from capi_sync.cli.terminal import console, print_data
+    from capi_sync.cli.views.explain import print_explanation
+
+    with one_message():
+        explanation = asyncio.run(_explain(invocation.params, cluster, node))
+    if output is Format.TABLE:
+        print_explanation(console(), explanation)
+    else:
+        print_data(asdict(explanation), output)
+
+
+async def _explain(flags: Mapping[str, Any], cluster: str, node: str) -> "Explanation":
+    from capi_sync.cli.names import find_key
+    from capi_sync.cli.session import open_session
+    from capi_sync.commands.explain import explain as explain_node
+    from capi_sync.commands.fleet import Workload
+
+    found: list[Explanation] = []
+
+    async def visit(workload: Workload) -> None:
+        name = find_key(f"Node in {key} named", node, workload.nodes.keys())
+        if (parsed := workload.nodes.get(name)) is None:
+            reason = workload.nodes.quarantined[name].reason
+            raise CommandError(f"Node {name} cannot be parsed, and is left as it is: {reason}")
+        found.append(explain_node(workload, parsed))
+
+    async with open_session(flags) as session, session.fleet() as fleet:
+        key = find_key("served Cluster", cluster, fleet.clusters)
+        unreachable = dict(await fleet.visit(visit, lambda each: each.key == key))
+    if not found:
+        twin = "it is served as a Cluster of Cluster API. See `capi-sync status`"
+        raise CommandError(f"{key}: {unreachable.get(key, twin)}")
+    return found[0]

@@ -1,0 +1,145 @@
+"""Checking every object in some files, each by the checker for its kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+
+from capi_sync.api.findings import Finding, Reason
+from capi_sync.api.flow_control import FlowControlObject, FlowSchema, PriorityLevelConfiguration
+from capi_sync.api.meta import Resource
+from capi_sync.api.nfd import NodeFeatureRule
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cli.files.documents import BadFile, Document, expand, label_of
+from capi_sync.cli.files.manifests import describe, read_items
+from capi_sync.cli.files.policies import check_policy_document, given_twice
+from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
+from capi_sync.cli.files.verdict import Located, Verdict
+from capi_sync.planning.apf.preview import Configuration, preview
+from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.sources.policy.prepared import flaws, prepare, stance_of
+from capi_sync.settings import Settings
+from capi_sync.validation.flow_control_checks import check_flow_control
+from capi_sync.validation.manifest import resembles, shape_findings
+
+FLOW_CONTROL_KINDS = (PriorityLevelConfiguration.resource, FlowSchema.resource)
+KINDS = (NodeLabelPolicy.resource, *FLOW_CONTROL_KINDS, NodeFeatureRule.resource)
+
+
+def _check_policy(document: Document, settings: Settings) -> list[Finding]:
+    # With no cluster there is no current namespace, so a missing one gets the benefit of the doubt.
+    policy, findings = check_policy_document(document, settings.system_namespace)
+    if policy is None:
+        return findings
+    protected = ProtectedKeys(settings.allow_keys)
+    prepared = prepare(policy, stance_of(policy), settings.system_namespace, protected)
+    findings += [Finding(path, Reason.FORBIDDEN, why, "guardrail") for path, why in flaws(prepared)]
+    if policy.spec.all_namespaces and not document.data["metadata"].get("namespace"):
+        message = f"honoured only in {settings.system_namespace}. Set metadata.namespace to that"
+        path = ("spec", "allNamespaces")
+        findings.append(Finding(path, Reason.FORBIDDEN, message, "guardrail", "warning"))
+    return findings
+
+
+def check_files(names: Sequence[str], settings: Settings) -> Verdict:
+    """Check all that `-f` names. Only a file that cannot be read raises an error."""
+    files = read_files(names, KINDS, settings)
+    files.judge_flow_control(Configuration.stock(), settings)
+    return files.verdict()
+
+
+@dataclass
+class _Entry:
+    document: Document
+    findings: list[Finding]
+    flow_control: FlowControlObject | None = None
+
+
+@dataclass
+class Files:
+    """What `-f` names, with each object checked on its own."""
+
+    names: Sequence[str]
+    kinds: Sequence[Resource]
+    entries: list[_Entry | BadFile] = field(default_factory=list)
+    checked: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+    def judge_flow_control(self, now: Configuration, settings: Settings) -> Configuration:
+        """Add the findings that depend on the other objects, and return `now` with them applied."""
+        valid = [
+            (each, each.flow_control)
+            for each in self.entries
+            if isinstance(each, _Entry) and each.flow_control
+        ]
+        after, reviews = preview(now, [obj for _, obj in valid], settings)
+        for (entry, _), findings in zip(valid, reviews, strict=True):
+            entry.findings += findings
+        return after
+
+    def verdict(self) -> Verdict:
+        verdict = Verdict(self.checked, skipped=self.skipped)
+        for entry in self.entries:
+            if isinstance(entry, BadFile):
+                finding = Finding((), Reason.INVALID, entry.problem)
+                verdict.findings.append(Located(entry.where, "", finding))
+                continue
+            document, name = entry.document, describe(entry.document)
+            entry.findings.sort(key=lambda finding: document.line(finding.path))
+            verdict.findings += [Located(document.where(f.path), name, f) for f in entry.findings]
+        if self.names and not verdict.checked and not verdict.findings:
+            where = ", ".join(map(label_of, self.names))
+            verdict.findings.append(Located(where, "", _nothing(verdict, self.kinds)))
+        return verdict
+
+
+def read_files(names: Sequence[str], kinds: Sequence[Resource], settings: Settings) -> Files:
+    files = Files(names, kinds)
+    seen: dict[str, Document] = {}
+    for file in [file for name in names for file in expand(name)]:
+        try:
+            documents = read_items(file)
+        except BadFile as bad:
+            files.entries.append(bad)
+            continue
+        for document in documents:
+            name = describe(document)
+            entry = _Entry(document, list(shape_findings(document.data)))
+            if not entry.findings:
+                if (resource := _resource_of(document, kinds)) is None:
+                    files.skipped.append(f"{name} ({document.where()})")
+                    continue
+                files.checked += 1
+                entry = _check(document, resource, settings)
+                named = name != document.data["kind"]
+                if named and seen.setdefault(name, document) is not document:
+                    entry = _Entry(document, [*entry.findings, given_twice(name, seen[name])])
+            files.entries.append(entry)
+    return files
+
+
+def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
+    if resource is NodeLabelPolicy.resource:
+        return _Entry(document, _check_policy(document, settings))
+    if resource is NodeFeatureRule.resource:
+        return _Entry(document, check_rule_document(document, settings))
+    obj, findings = check_flow_control(document.data, resource, document.spelling)
+    return _Entry(document, findings, obj)
+
+
+def _resource_of(document: Document, kinds: Sequence[Resource]) -> Resource | None:
+    if (kind := document.data["kind"]) in OTHER_NFD_KINDS:
+        return None
+    return max(
+        (resource for resource in kinds if resembles(document.data, resource)),
+        key=lambda resource: SequenceMatcher(None, resource.kind, kind[:100]).ratio(),
+        default=None,
+    )
+
+
+def _nothing(verdict: Verdict, kinds: Sequence[Resource]) -> Finding:
+    if not verdict.skipped:
+        # An empty pipe usually means that the command before it failed.
+        return Finding((), Reason.REQUIRED, "holds no object. Check the path, or what wrote it")
+    wanted = " or ".join(resource.kind for resource in kinds)
+    message = f"holds no {wanted}, so nothing was checked"
+    return Finding((), Reason.REQUIRED, message, "guardrail", "warning")

@@ -1,0 +1,114 @@
+"""Why one Node has each of its keys, and why each policy does or does not match it."""
+
+from dataclasses import dataclass
+
+from capi_sync.api.core import Node
+from capi_sync.commands.features import ExplainedRule, explained_rules
+from capi_sync.commands.fleet import Workload
+from capi_sync.commands.records import drift, wanted_value
+from capi_sync.planning.decision import Outcome
+from capi_sync.planning.intent import State, source_name
+from capi_sync.planning.keys import Key, owners_of, value_on
+from capi_sync.planning.ledger import ANNOTATIONS
+from capi_sync.planning.limits.disruption import holding
+from capi_sync.planning.node_plan import NodePlan
+
+_ORDER = ("label", "taint", "annotation", "resource")
+
+
+@dataclass(frozen=True)
+class Loser:
+    source: str
+    value: str
+
+
+@dataclass(frozen=True)
+class ExplainedKey:
+    type: str
+    key: str
+    value: str | None
+    state: str
+    managers: list[str]
+    source: str | None = None
+    wanted: str | None = None
+    reason: str = ""
+    losers: tuple[Loser, ...] = ()
+
+
+@dataclass(frozen=True)
+class ExplainedPolicy:
+    policy: str
+    mode: str
+    matches: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cluster: str
+    node: str
+    owners: list[str]
+    """Its Machine, and its MachineDeployment or MachinePool."""
+    blocked: str | None
+    keys: list[ExplainedKey]
+    policies: list[ExplainedPolicy]
+    rules: list[ExplainedRule]
+
+
+def explain(workload: Workload, node: Node) -> Explanation:
+    assessment, fleet = workload.assess(node), workload.fleet
+    held = {source_name(each) for each in fleet.policies if each.status and each.status.hold}
+    plan = holding(assessment.plan, held & assessment.limited)
+    decided = {outcome.key: outcome for outcome in plan.decision.outcomes}
+    keys = {
+        *decided,
+        *(Key("label", name) for name in node.metadata.labels),
+        *(Key("annotation", name) for name in node.metadata.annotations),
+        *(Key("taint", taint.id) for taint in node.spec.taints),
+    }.difference(ANNOTATIONS)
+
+    policies = []
+    for policy in fleet.planner.policies:
+        mismatch = policy.cluster_mismatch(workload.cluster) or plan.policies.get(policy)
+        mode = "Deleting" if policy.object.metadata.deletion_timestamp else policy.spec.mode
+        policies.append(ExplainedPolicy(str(policy.object.key), mode, not mismatch, mismatch or ""))
+    policies += [
+        ExplainedPolicy(str(key), "", False, f"it cannot be parsed: {item.reason}")
+        for key, item in fleet.policies.quarantined.items()
+    ]
+    rules = explained_rules(plan)
+    matched = {each.rule: each.reason for each in rules if each.matches}
+    return Explanation(
+        str(workload.cluster.key),
+        node.metadata.name,
+        [source_name(owner) for owner in (plan.context.machine, plan.context.group) if owner],
+        assessment.blocked,
+        [
+            _key(plan, key, decided.get(key), matched)
+            for key in sorted(keys, key=lambda key: (_ORDER.index(key.type), key.name))
+        ],
+        sorted(policies, key=lambda policy: not policy.matches),
+        rules,
+    )
+
+
+def _key(
+    plan: NodePlan, key: Key, outcome: Outcome | None, matched: dict[str, str]
+) -> ExplainedKey:
+    node = plan.context.node
+    value = value_on(node, key)
+    managers = [] if value is None else sorted({owner.manager for owner in owners_of(node, key)})
+    if outcome is None:
+        return ExplainedKey(*key, value, "unmanaged", managers)
+    state, reason = str(outcome.state), outcome.reason
+    if outcome.repair:
+        state, reason = "drifted", drift(node, outcome)
+    elif outcome.state == State.REMOVED:
+        state, reason = "pending", reason or "its source no longer wants it"
+    elif outcome.changed:
+        state = "pending"
+    losers = tuple(Loser(*loser) for loser in outcome.losers)
+    wanted = wanted_value(plan, outcome)
+    if wanted is not None and not reason:
+        reason = matched.get(outcome.source, "")
+    return ExplainedKey(*key, value, state, managers, outcome.source, wanted, reason, losers)

@@ -1,0 +1,209 @@
+"""Taking back what capi-sync wrote: one pass to show it, and a fresh one to do it."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from capi_sync.api.cluster_api import MachineDeployment
+from capi_sync.api.core import Node
+from capi_sync.api.header import header_of
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
+from capi_sync.commands.daemon_sets import daemon_set_warnings
+from capi_sync.commands.fleet import Fleet, Unreached, Workload
+from capi_sync.commands.records import Change
+from capi_sync.controllers.hints import hint_patch
+from capi_sync.fleet.writer import StaleNode, write
+from capi_sync.kube.errors import ApiError, NotFound
+from capi_sync.planning.decision import Decision
+from capi_sync.planning.hints import LEDGER, hint_changes
+from capi_sync.planning.intent import source_name
+from capi_sync.planning.keys import MANAGER, Key
+from capi_sync.planning.ledger import read_ledger
+from capi_sync.planning.pruning import prune_all, prune_stale
+from capi_sync.planning.requests import requests_for
+from capi_sync.runtime.objects import finalizer_patch
+
+ATTEMPTS = 5
+
+_POLICY = header_of(NodeLabelPolicy.resource)
+"""A policy whose spec cannot be parsed has a finalizer too."""
+
+
+class Skipped(NamedTuple):
+    object: str
+    reason: str
+
+
+@dataclass
+class Pruning:
+    """What would be done, or was."""
+
+    changes: list[Change] = field(default_factory=list)
+    nodes: dict[tuple[ObjectKey, str], set[Key]] = field(default_factory=dict)
+    """Each Node that is written, with the keys that change or leave its ledger."""
+    hints: list[ObjectKey] = field(default_factory=list)
+    finalizers: list[ObjectKey] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    unreachable: list[Unreached] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def empty(self) -> bool:
+        return not (self.nodes or self.hints or self.finalizers)
+
+    @property
+    def complete(self) -> bool:
+        return not (self.skipped or self.unreachable)
+
+
+@dataclass
+class Pruner:
+    fleet: Fleet
+    stale: bool
+    keep_keys: bool
+    confirmed: Pruning | None = None
+    """The preview that was agreed to. Without one nothing is written, and with one nothing else.
+
+    Sources are read before Nodes, so a source made in between looks gone. The second pass sees it.
+    """
+    _result: Pruning = field(default_factory=Pruning)
+    _policies: set[str] = field(default_factory=set)
+
+    async def run(self) -> Pruning:
+        fleet, result = self.fleet, self._result
+        # Without the watch filter: a policy that another manager serves is not gone.
+        policies = await fleet.client.list(
+            _POLICY, namespace=fleet.settings.namespace, optional=True, metadata_only=True
+        )
+        self._policies = {source_name(policy) for policy in policies}
+        result.unreachable = await fleet.visit(self._visit)
+        result.changes.sort(key=lambda change: change[:4])
+        if self.stale:
+            return result
+        for deployment in fleet.inventory.deployments:
+            if LEDGER in deployment.metadata.annotations and deployment.cluster in fleet.clusters:
+                await self._prune_hints(deployment)
+        guarded = [
+            policy.key
+            for policy in policies
+            if FINALIZER in policy.metadata.finalizers
+            and not fleet.settings.unserved(policy.metadata)
+        ]
+        if result.complete or self.keep_keys:
+            for key in guarded:
+                await self._prune_finalizer(key)
+        elif guarded:
+            result.warnings.append("the policies keep their finalizers until every Node is pruned")
+        return result
+
+    async def _visit(self, workload: Workload) -> None:
+        cluster, result = workload.cluster.key, self._result
+        if self.stale and workload.features and (obstacle := workload.features.obstacle):
+            result.skipped.append(Skipped(f"the feature keys of {cluster}", obstacle.message))
+        blocked: defaultdict[str, list[str]] = defaultdict(list)
+        done: list[Decision] = []
+        nodes = iter(sorted(workload.nodes, key=lambda node: node.metadata.name))
+
+        async def work() -> None:
+            for node in nodes:
+                outcome = await self._prune_node(workload, node)
+                if isinstance(outcome, str):
+                    blocked[outcome].append(node.metadata.name)
+                elif outcome is not None:
+                    done.append(outcome)
+                    name = node.metadata.name
+                    result.nodes[cluster, name] = _touched(outcome)
+                    result.changes += (Change.of(cluster, name, each) for each in outcome.changes)
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(self.fleet.settings.workers):
+                workers.create_task(work())
+        result.skipped += [
+            Skipped(f"Node {cluster}/{name}", reason)
+            for reason, names in blocked.items()
+            for name in names
+        ]
+        if self.confirmed is None:
+            result.warnings.extend(await daemon_set_warnings(workload, done))
+
+    async def _prune_node(self, workload: Workload, node: Node) -> Decision | str | None:
+        """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
+        for _ in range(ATTEMPTS):
+            assessment = workload.assess(node)
+            plan, ledger = assessment.plan, assessment.plan.decision.ledger
+            if ledger.too_new:
+                return assessment.blocked
+            if self.stale:
+                exists = self._exists_anywhere if plan.context.local else self._exists
+                decision = prune_stale(plan, exists, keep_keys=self.keep_keys)
+            else:
+                decision = prune_all(node, read_ledger(node), keep_keys=self.keep_keys)
+            if not requests_for(decision):
+                return None
+            # The sources of a Node that cannot be decided are unknown, not gone.
+            if plan.context.paused_by() or (self.stale and assessment.blocked):
+                return assessment.blocked
+            if self.confirmed is None:
+                return decision
+            agreed = self.confirmed.nodes.get((workload.cluster.key, node.metadata.name))
+            if agreed is None or not _touched(decision) <= agreed:
+                return "it changed after the preview"
+            try:
+                await write(workload.client, node, requests_for(decision), lambda *_: None)
+                return decision
+            except StaleNode:
+                try:
+                    node = await workload.client.get(type(node), node.key)
+                except NotFound:
+                    return None
+                workload.nodes.put(node)
+            except ApiError as error:
+                return str(error)
+        return "another writer keeps changing it"
+
+    def _exists(self, source: str) -> bool:
+        return source in self._policies or self.fleet.inventory.unreadable(source)
+
+    def _exists_anywhere(self, source: str) -> bool:
+        # The local cluster may be a Cluster that could not be reached under its own name.
+        return self._exists(source) or self.fleet.inventory.source(source) is not None
+
+    async def _prune_hints(self, deployment: MachineDeployment) -> None:
+        name = f"MachineDeployment {deployment.key}"
+        if deployment.paused or self.fleet.clusters[deployment.cluster].paused:
+            self._result.skipped.append(Skipped(name, "it or its Cluster is paused"))
+            return
+        if self.confirmed is not None:
+            annotations = deployment.metadata.annotations
+            changes = {LEDGER: None} if self.keep_keys else hint_changes(annotations, {})
+            try:
+                patch = hint_patch(deployment, changes)
+                await self.fleet.client.patch(
+                    MachineDeployment, deployment.key, patch, manager=MANAGER
+                )
+            except ApiError as error:
+                self._result.skipped.append(Skipped(name, str(error)))
+                return
+        self._result.hints.append(deployment.key)
+
+    async def _prune_finalizer(self, policy: ObjectKey) -> None:
+        if self.confirmed is not None:
+            client = self.fleet.client
+            try:
+                live = await client.get(_POLICY, policy, metadata_only=True)
+                patch = finalizer_patch(live, FINALIZER, present=False)
+                await client.patch(_POLICY, policy, patch, manager=MANAGER)
+            except NotFound:
+                pass
+            except ApiError as error:
+                self._result.skipped.append(Skipped(f"NodeLabelPolicy {policy}", str(error)))
+                return
+        self._result.finalizers.append(policy)
+
+
+def _touched(decision: Decision) -> set[Key]:
+    return {
+        each.key for each in decision.outcomes if each.changed or each.old_claim != each.new_claim
+    }

@@ -1,0 +1,1 @@
+"""What the manager and the commands share: the fleet, its assessment and the Node writer."""

@@ -1,0 +1,106 @@
+"""A user's credentials, renewed when they expire or the server rejects them."""
+
+import asyncio
+import base64
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from capi_sync.kube.config.exec_plugin import run_plugin
+from capi_sync.kube.config.kubeconfig import Kubeconfig, User
+from capi_sync.kube.config.tls import read_pem
+from capi_sync.kube.errors import KubeconfigError
+
+FILE_LIFETIME = 60.0
+"""Seconds until a token or certificate file is read again. The kubelet rotates them in place."""
+
+
+@dataclass(frozen=True)
+class Credential:
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    certificate_and_key: bytes = field(repr=False)
+
+
+class Credentials:
+    def __init__(self, config: Kubeconfig) -> None:
+        self._config = config
+        self._current: Credential | None = None
+        self._renew_at = 0.0
+        self._renewing = asyncio.Lock()
+
+    @property
+    def renewable(self) -> bool:
+        user = self._config.user
+        return bool(user.exec or user.token_file or user.client_certificate)
+
+    async def get(self) -> Credential:
+        async with self._renewing:
+            if self._current is None or time.monotonic() >= self._renew_at:
+                self._current, lifetime = await self._load()
+                self._renew_at = time.monotonic() + lifetime
+            return self._current
+
+    def reject(self, credential: Credential) -> None:
+        """Renew before the next request, unless that has happened since this one was sent."""
+        if credential is self._current:
+            self._current = None
+
+    async def _load(self) -> tuple[Credential, float]:
+        origin, user = self._config.origin, self._config.user
+        if urlsplit(self._config.cluster.server).scheme != "https":
+            # As with kubectl: plain HTTP suits `kubectl proxy`, and would expose a credential.
+            user = User(**{name: value for name, value in user if name.startswith("as_")})
+        certificate = read_pem(
+            origin, "client-certificate", user.client_certificate_data, user.client_certificate
+        )
+        key = read_pem(origin, "client-key", user.client_key_data, user.client_key)
+        token = user.token
+        lifetime = FILE_LIFETIME if user.token_file or user.client_certificate else math.inf
+        if user.token_file:
+            token = _read_token(origin, user.token_file)
+        elif user.auth_provider:
+            token = user.auth_provider.config.get("id-token", "")
+            if not token:
+                raise KubeconfigError(
+                    f"{origin}: auth-provider {user.auth_provider.name!r} is not supported. "
+                    "Switch to the provider's exec plugin"
+                )
+        elif user.exec and not token and not certificate:
+            status = await run_plugin(user.exec, self._config)
+            token = status.token
+            certificate = status.client_certificate_data.encode()
+            key = status.client_key_data.encode()
+            if status.expiration_timestamp:
+                # Early, so that no request is in flight when it expires.
+                lifetime = 0.9 * (status.expiration_timestamp.timestamp() - time.time())
+
+        headers = _impersonation(user)
+        if token := token.strip():
+            headers.append(("Authorization", f"Bearer {token}"))
+        elif user.username:
+            basic = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+            headers.append(("Authorization", f"Basic {basic}"))
+        if not all(value.isprintable() for _, value in headers):
+            raise KubeconfigError(f"{origin}: the token or user name holds a control character")
+        pair = certificate + b"\n" + key if certificate or key else b""
+        return Credential(tuple(headers), pair), lifetime
+
+
+def _read_token(origin: str, path: str) -> str:
+    try:
+        token = Path(path).read_text(errors="replace").strip()
+    except OSError as error:
+        raise KubeconfigError(f"{origin}: cannot read tokenFile {path}: {error.strerror}") from None
+    if not token:
+        raise KubeconfigError(f"{origin}: tokenFile {path} is empty")
+    return token
+
+
+def _impersonation(user: User) -> list[tuple[str, str]]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for name, values in user.as_user_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(name, safe='')}", value) for value in values]
+    return [(name, value) for name, value in headers if value]

@@ -1,0 +1,1 @@
+"""Which changes disrupt a Node, and how many may go at once."""

@@ -1,0 +1,84 @@
+"""Where each policy stands on one Node. Status is the sum of these."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from capi_sync.planning.intent import State
+from capi_sync.planning.limits.disruption import causes
+from capi_sync.planning.node_plan import History, NodePlan, Planner
+from capi_sync.planning.sources.policy.prepared import Policy, Stance
+
+
+class Progress(IntEnum):
+    """From best to worst."""
+
+    SYNCED = 0
+    SHARED = 1
+    """Synced, with a key that another writer holds."""
+    PENDING = 2
+    INVALID = 3
+    CONFLICT = 4
+
+
+class Standing(NamedTuple):
+    matched: bool
+    in_ledger: bool
+    progress: Progress
+    message: str = ""
+    """Why. Only SYNCED and PENDING may have none."""
+    disrupts: bool = False
+    """It has a disruptive change to make, which counts against its limits."""
+    paused: bool = False
+    """Nothing is written to the Node for now."""
+    refused: bool = False
+    """The API server refused the last write to the Node."""
+
+    @property
+    def waiting(self) -> bool:
+        return self.disrupts and not self.paused
+
+
+def standings(planner: Planner, plan: NodePlan, history: History) -> dict[str, Standing]:
+    """Return a standing for each policy that matches the Node or is in its ledger."""
+    ledger = plan.decision.ledger
+    named = ledger.sources
+    result = {}
+    for policy, mismatch in plan.policies.items():
+        if mismatch and policy.name not in named:
+            continue
+        judged = plan
+        deleted = policy.object.metadata.deletion_timestamp is not None
+        if policy.stance in (Stance.DRY_RUN, Stance.PAUSED) and not deleted:
+            judged = planner.plan(plan.context, ledger, history, enforcing=policy)
+        result[policy.name] = Standing(not mismatch, policy.name in named, *_judge(policy, judged))
+    return result
+
+
+def _judge(policy: Policy, plan: NodePlan) -> tuple[Progress, str]:
+    name, decision = policy.name, plan.decision
+    findings = [(Progress.SYNCED, "")]
+    if decision.once.get(name) != decision.ledger.once.get(name):
+        findings.append((Progress.PENDING, ""))
+    for outcome in decision.outcomes:
+        key, state = outcome.key.name, outcome.state
+        if outcome.source != name:
+            wanted = dict(outcome.losers).get(name, outcome.new)
+            if wanted != outcome.new:
+                findings.append((Progress.CONFLICT, f"{key} belongs to {outcome.source}"))
+            elif outcome.changed and (
+                name in dict(outcome.losers) or name in causes(plan, outcome)
+            ):
+                findings.append((Progress.PENDING, ""))
+            if outcome.old_claim == name != outcome.new_claim:
+                findings.append((Progress.PENDING, ""))
+        elif state == State.CONFLICT:
+            findings.append((Progress.CONFLICT, f"{key} {outcome.reason}"))
+        elif state == State.CONTESTED:
+            findings.append((Progress.CONFLICT, f"{key}: {outcome.reason}"))
+        elif state == State.REJECTED or (state == State.STALE and outcome.old_claim != name):
+            findings.append((Progress.INVALID, f"{key}: {outcome.reason}"))
+        elif outcome.changed or outcome.old_claim != outcome.new_claim or state == State.HELD:
+            findings.append((Progress.PENDING, ""))
+        elif state == State.SHARED:
+            findings.append((Progress.SHARED, f"{key} {outcome.reason}"))
+    return max(findings, key=lambda finding: finding[0])

@@ -1,0 +1,50 @@
+"""The mistakes in a NodeFeatureRule that its CRD lets through."""
+
+from collections.abc import Iterator
+
+from capi_sync.api.findings import Finding, Path, Reason
+from capi_sync.api.nfd import NodeFeatureRule, Rule
+from capi_sync.planning.intent import Keep
+from capi_sync.planning.keys import Key, KeyType
+from capi_sync.planning.sources.nfd.evaluation import is_dynamic
+from capi_sync.planning.sources.nfd.filtering import KeyFilter, checked_value
+from capi_sync.planning.sources.nfd.rules import compile_rules
+
+_FIELDS: dict[str, KeyType] = {
+    "labels": "label",
+    "annotations": "annotation",
+    "extendedResources": "resource",
+}
+
+
+def rule_findings(obj: NodeFeatureRule, keys: KeyFilter) -> Iterator[Finding]:
+    for index, rule in enumerate(compile_rules(obj)):
+        at, spec = ("spec", "rules", index), rule.spec
+        for path, flaw in rule.flaws():
+            yield Finding((*at, *path), Reason.INVALID, flaw, "guardrail")
+        for path, key, value in _static(spec, keys):
+            checked = checked_value(key, "0" if is_dynamic(key, value) else value)
+            if refusal := keys.refusal(key):
+                yield Finding((*at, *path), Reason.FORBIDDEN, refusal, "guardrail")
+            elif isinstance(checked, Keep):
+                yield Finding((*at, *path), Reason.INVALID, checked.reason, "guardrail")
+            elif is_dynamic(key, value) and value.count(".") < 2:
+                message = "a value that starts with @ has the form @domain.feature.element"
+                yield Finding((*at, *path), Reason.INVALID, message, "guardrail")
+        warnings = {}
+        if spec.taints and not keys.settings.feature_taints:
+            warnings["taints"] = "taints are set only with --feature-taints"
+        if rule.templates and not (spec.match_features or spec.match_any):
+            warnings[rule.templates[0].field] = "never runs without matchFeatures or matchAny"
+        for name, message in warnings.items():
+            yield Finding((*at, name), Reason.INVALID, message, "guardrail", "warning")
+
+
+def _static(rule: Rule, keys: KeyFilter) -> Iterator[tuple[Path, Key, str]]:
+    maps = rule.labels, rule.annotations, rule.extended_resources
+    for (field, key_type), values in zip(_FIELDS.items(), maps, strict=True):
+        for name, value in values.items():
+            (key,) = keys.prefixed(key_type, {name: value})
+            yield (field, name), key, value
+    for index, taint in enumerate(rule.taints):
+        yield ("taints", index), Key("taint", f"{taint.key}:{taint.effect}"), taint.value

@@ -1,0 +1,131 @@
+"""Running a `labelsTemplate` or `varsTemplate`, within bounds on its work and its output."""
+
+from collections import ChainMap
+from collections.abc import Mapping
+
+from capi_sync.planning.sources.nfd.errors import RuleError
+from capi_sync.planning.sources.nfd.template_functions import FUNCTIONS, check_length, noun, printed
+from capi_sync.planning.sources.nfd.template_syntax import (
+    Action,
+    Block,
+    Call,
+    Constant,
+    Expression,
+    parse,
+)
+
+MAX_STEPS = 100_000
+_CHARACTERS_PER_STEP = 256
+
+_Scope = ChainMap[str, object]
+
+
+class Template:
+    """A flaw is raised only when the template runs, as in NFD."""
+
+    def __init__(self, field: str, source: str) -> None:
+        self.field = field
+        self.flaw: str | None = None
+        try:
+            self._block = parse(source)
+        except RuleError as error:
+            self.flaw = str(error)
+
+    def expand(self, data: Mapping[str, object]) -> dict[str, str]:
+        """Return the `key=value` lines of the output."""
+        try:
+            if self.flaw:
+                raise RuleError(self.flaw)
+            run = _Run()
+            run.block(self._block, ChainMap({".": data, "$": data}))
+            lines = filter(None, map(str.strip, "".join(run.output).split("\n")))
+            return dict(map(_pair, lines))
+        except RuleError as error:
+            raise RuleError(f"{self.field}: {error}") from None
+
+
+def _pair(line: str) -> tuple[str, str]:
+    key, equals, value = line.partition("=")
+    if not equals:
+        raise RuleError(f"the line {line[:63]!r} is not key=value")
+    return key, value
+
+
+class _Run:
+    def __init__(self) -> None:
+        self.output: list[str] = []
+        self._length = 0
+        self._steps = 0
+
+    def block(self, block: Block, scope: _Scope) -> None:
+        self._step()
+        for item in block:
+            if isinstance(item, str):
+                self._write(item)
+            else:
+                self._action(item, scope)
+
+    def _action(self, action: Action, scope: _Scope) -> None:
+        value, names = self._value(action.value, scope), action.variables
+        if not action.keyword:
+            self._write(printed(value))
+        elif action.keyword == ":=":
+            scope[names[0]] = value
+        elif action.keyword == "=":
+            next(each for each in scope.maps if names[0] in each)[names[0]] = value
+        elif action.keyword == "range" and (items := _items(value)):
+            for item in items:
+                bound = dict(zip(reversed(names), reversed(item), strict=False))
+                self.block(action.body, scope.new_child({".": item[1], **bound}))
+        else:
+            inner = scope.new_child(dict.fromkeys(names, value))
+            if value and action.keyword == "with":
+                inner["."] = value
+            self.block(action.body if value else action.otherwise, inner)
+
+    def _value(self, expression: Expression, scope: _Scope) -> object:
+        self._step()
+        if isinstance(expression, Constant):
+            return expression.value
+        if isinstance(expression, Call):
+            return self._call(expression, scope)
+        start = expression.start
+        value = scope[start] if isinstance(start, str) else self._value(start, scope)
+        for name in expression.names:
+            if not isinstance(value, Mapping) or name not in value:
+                raise RuleError(f"there is no .{name} in what the rule matched")
+            value = value[name]
+        return value
+
+    def _call(self, call: Call, scope: _Scope) -> object:
+        if call.name in ("and", "or"):
+            for argument in call.arguments:
+                if bool(value := self._value(argument, scope)) == (call.name == "or"):
+                    break
+            return value
+        arguments = [self._value(argument, scope) for argument in call.arguments]
+        try:
+            result = FUNCTIONS[call.name](arguments)
+        except RuleError as error:
+            raise RuleError(f"{call.name}: {error}") from None
+        texts = (each for each in (*arguments, result) if isinstance(each, str))
+        self._step(sum(map(len, texts)) // _CHARACTERS_PER_STEP)
+        return result
+
+    def _write(self, text: str) -> None:
+        self._length += len(text)
+        check_length(self._length)
+        self.output.append(text)
+
+    def _step(self, count: int = 1) -> None:
+        self._steps += count
+        if self._steps > MAX_STEPS:
+            raise RuleError(f"it takes more than {MAX_STEPS} steps")
+
+
+def _items(value: object) -> list[tuple[object, object]]:
+    if isinstance(value, list):
+        return list(enumerate(value))
+    if isinstance(value, Mapping):
+        return sorted(value.items())
+    raise RuleError(f"range over {noun(value)} is not supported")

@@ -1,0 +1,1 @@
+"""NodeLabelPolicies as a source of keys."""
