@@ -100,7 +100,7 @@ class NodeFeature(Object):
         return self.metadata.labels.get(NODE_NAME_LABEL, "")
 
 
-class Expression(Model):
+class MatchExpression(Model):
     op: str
     value: tuple[str, ...] = ()
     type: str = ""
@@ -108,8 +108,8 @@ class Expression(Model):
 
 class Term(Model):
     feature: str
-    match_expressions: Mapping[str, Expression] | None = None
-    match_name: Expression | None = None
+    match_expressions: Mapping[str, MatchExpression] | None = None
+    match_name: MatchExpression | None = None
 
 
 class Alternative(Model):
@@ -122,7 +122,7 @@ class RuleTaint(Model):
     effect: str
 
 
-class Rule(Model):
+class FeatureRule(Model):
     name: str
     labels: Mapping[str, str] = {}
     labels_template: str = ""
@@ -136,7 +136,7 @@ class Rule(Model):
 
 
 class NodeFeatureRuleSpec(Model):
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[FeatureRule, ...] = ()
 
 
 class NodeFeatureRuleMeta(Identity):

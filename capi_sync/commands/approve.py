@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy
 from capi_sync.commands.fleet import Fleet, Unreached
 from capi_sync.commands.plan import preview
-from capi_sync.commands.records import Change
+from capi_sync.commands.records import KeyChange
 from capi_sync.kube.client import Client
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.keys import MANAGER
@@ -15,7 +15,7 @@ from capi_sync.planning.limits.limiter import approval_text
 @dataclass(frozen=True)
 class HeldChange:
     policy: NodeLabelPolicy
-    changes: list[Change]
+    changes: list[KeyChange]
     unreachable: list[Unreached]
     warnings: list[str]
 

@@ -12,13 +12,13 @@ from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.commands.daemon_sets import daemon_set_warnings
 from capi_sync.commands.features import cluster_problems
 from capi_sync.commands.fleet import Fleet, Unreached, Workload
-from capi_sync.commands.records import Change, Conflict, conflicts_of, some
+from capi_sync.commands.records import KeyChange, KeyConflict, conflicts_of, some
 from capi_sync.controllers.nfd.state import UNREADABLE
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import split_source_name
 from capi_sync.planning.limits.disruption import causes, node_count
 from capi_sync.planning.policy_status import Progress
-from capi_sync.planning.sources.policy.prepared import Policy, Stance, flaws
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, flaws
 from capi_sync.planning.summary import count
 
 _WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RuleFailed")
@@ -37,12 +37,12 @@ class Held(NamedTuple):
 class Preview:
     clusters: int = 0
     nodes: int = 0
-    changes: list[Change] = field(default_factory=list)
-    conflicts: list[Conflict] = field(default_factory=list)
+    changes: list[KeyChange] = field(default_factory=list)
+    conflicts: list[KeyConflict] = field(default_factory=list)
     unreachable: list[Unreached] = field(default_factory=list)
     held: list[Held] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    limited: defaultdict[str, list[Change]] = field(default_factory=lambda: defaultdict(list))
+    limited: defaultdict[str, list[KeyChange]] = field(default_factory=lambda: defaultdict(list))
     """By policy, its changes to the Nodes that count against its limits."""
     blind: bool = False
     """Some cluster's features could not be read."""
@@ -67,10 +67,10 @@ async def preview(
             plan, where = assessment.plan, f"{cluster}/{node}"
             result.nodes += 1
             result.conflicts += conflicts_of(plan)
-            for name, standing in assessment.standings.items():
+            for name, status in assessment.statuses.items():
                 population[name] += 1
-                matched[name] += standing.matched
-                pending[name] += standing.progress == Progress.PENDING
+                matched[name] += status.matched
+                pending[name] += status.progress == Progress.PENDING
             if assessment.blocked:
                 if plan.decision.changes or assessment.problems:
                     notes[f"nothing is written because {assessment.blocked}"].append(where)
@@ -81,7 +81,7 @@ async def preview(
             disrupted.update(assessment.limited)
             changing += [plan.decision] if plan.decision.changes else []
             for outcome in plan.decision.changes:
-                result.changes.append(change := Change.of(cluster, node, outcome))
+                result.changes.append(change := KeyChange.of(cluster, node, outcome))
                 for name in causes(plan, outcome) & assessment.limited:
                     result.limited[name].append(change)
         for name, nodes in disrupted.items():
@@ -141,7 +141,7 @@ def _about(policy: Policy, fleet: Fleet, matched: int, pending: int, complete: b
         else:
             reached = "" if complete else " in the clusters that were reached"
             messages.append(f"matches no Node{reached}. Check its selectors")
-    if pending and policy.stance in (Stance.DRY_RUN, Stance.PAUSED):
+    if pending and policy.mode in (EffectiveMode.DRY_RUN, EffectiveMode.PAUSED):
         would = f"Enforce would change {count(pending, 'Node')}"
         messages.append(f"changes nothing in mode {policy.spec.mode}. {would}")
     return messages

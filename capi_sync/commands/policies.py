@@ -9,7 +9,7 @@ from capi_sync.controllers.policies.finalizer import is_uninstalling
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.planning.sources.policy.prepared import PolicySet, prepare, stance_of
+from capi_sync.planning.sources.policy.prepared import PolicySet, effective_mode, prepare
 from capi_sync.settings import Settings
 from capi_sync.store import Store
 
@@ -31,6 +31,6 @@ def prepare_all(
 ) -> PolicySet:
     protected, prepared = ProtectedKeys(settings.allow_keys), PolicySet()
     for policy in policies:
-        stance = stance_of(policy, uninstalling=policy.key in uninstalling)
-        prepared.put(prepare(policy, stance, settings.system_namespace, protected))
+        mode = effective_mode(policy, uninstalling=policy.key in uninstalling)
+        prepared.put(prepare(policy, mode, settings.system_namespace, protected))
     return prepared

@@ -12,7 +12,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.commands.daemon_sets import daemon_set_warnings
 from capi_sync.commands.fleet import Fleet, Unreached, Workload
-from capi_sync.commands.records import Change
+from capi_sync.commands.records import KeyChange
 from capi_sync.controllers.hints import hint_patch
 from capi_sync.fleet.writer import StaleNode, write
 from capi_sync.kube.errors import ApiError, NotFound
@@ -40,7 +40,7 @@ class Skipped(NamedTuple):
 class Pruning:
     """What would be done, or was."""
 
-    changes: list[Change] = field(default_factory=list)
+    changes: list[KeyChange] = field(default_factory=list)
     nodes: dict[tuple[ObjectKey, str], set[Key]] = field(default_factory=dict)
     """Each Node that is written, with the keys that change or leave its ledger."""
     hints: list[ObjectKey] = field(default_factory=list)
@@ -115,7 +115,9 @@ class Pruner:
                     done.append(outcome)
                     name = node.metadata.name
                     result.nodes[cluster, name] = _touched(outcome)
-                    result.changes += (Change.of(cluster, name, each) for each in outcome.changes)
+                    result.changes += (
+                        KeyChange.of(cluster, name, each) for each in outcome.changes
+                    )
 
         async with asyncio.TaskGroup() as workers:
             for _ in range(self.fleet.settings.workers):

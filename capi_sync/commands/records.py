@@ -11,7 +11,7 @@ from capi_sync.planning.keys import other_writers
 from capi_sync.planning.node_plan import NodePlan
 
 
-class Change(NamedTuple):
+class KeyChange(NamedTuple):
     cluster: str
     node: str
     type: str
@@ -21,11 +21,11 @@ class Change(NamedTuple):
     source: str
 
     @classmethod
-    def of(cls, cluster: ObjectKey, node: str, outcome: Outcome) -> "Change":
+    def of(cls, cluster: ObjectKey, node: str, outcome: Outcome) -> "KeyChange":
         return cls(str(cluster), node, *outcome.key, outcome.old, outcome.new, outcome.source)
 
 
-class Conflict(NamedTuple):
+class KeyConflict(NamedTuple):
     """A value that a source wants and does not get."""
 
     cluster: str
@@ -38,15 +38,15 @@ class Conflict(NamedTuple):
     reason: str
 
 
-def conflicts_of(plan: NodePlan) -> Iterator[Conflict]:
+def conflicts_of(plan: NodePlan) -> Iterator[KeyConflict]:
     where = str(plan.context.cluster.key), plan.context.node.metadata.name
     for outcome in plan.decision.outcomes:
         about = (*where, *outcome.key, outcome.new)
         if outcome.state == State.CONFLICT and (wanted := wanted_value(plan, outcome)) is not None:
-            yield Conflict(*about, wanted, outcome.source, outcome.reason)
+            yield KeyConflict(*about, wanted, outcome.source, outcome.reason)
         for source, value in outcome.losers:
             if value != outcome.new:
-                yield Conflict(*about, value, source, f"{outcome.source} comes first")
+                yield KeyConflict(*about, value, source, f"{outcome.source} comes first")
 
 
 def wanted_value(plan: NodePlan, outcome: Outcome) -> str | None:

@@ -13,14 +13,14 @@ from capi_sync.commands.records import drift
 from capi_sync.commands.shards import running_shards
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.planning.intent import State
-from capi_sync.planning.policy_status import Standing
+from capi_sync.planning.policy_status import PolicyNodeStatus
 from capi_sync.planning.shards import shard_of
 from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import ClusterReport, summarize
 
 
 @dataclass
-class ClusterState:
+class ClusterSummary:
     cluster: str
     connected: bool
     nodes: int = 0
@@ -56,7 +56,7 @@ class NodeProblem(NamedTuple):
 
 @dataclass
 class Overview:
-    clusters: list[ClusterState] = field(default_factory=list)
+    clusters: list[ClusterSummary] = field(default_factory=list)
     policies: list[PolicyState] = field(default_factory=list)
     problems: list[NodeProblem] = field(default_factory=list)
 
@@ -67,22 +67,22 @@ async def overview(fleet: Fleet) -> Overview:
 
     async def visit(workload: Workload) -> None:
         cluster = workload.cluster.key
-        state = ClusterState(str(cluster), connected=True)
-        standings: defaultdict[str, dict[str, Standing]] = defaultdict(dict)
+        state = ClusterSummary(str(cluster), connected=True)
+        statuses: defaultdict[str, dict[str, PolicyNodeStatus]] = defaultdict(dict)
         for node, assessment in workload:
             _count(state, assessment)
             result.problems += _problems(str(cluster), node, assessment)
-            for name, standing in assessment.standings.items():
-                standings[name][node] = standing
+            for name, status in assessment.statuses.items():
+                statuses[name][node] = status
         for problem in cluster_problems(workload.features):
             result.problems.append(NodeProblem(str(cluster), "", *problem))
-        for name, by_node in standings.items():
+        for name, by_node in statuses.items():
             reports[name].append(ClusterReport(cluster, by_node))
         state.message = "paused" if workload.cluster.paused else ""
         result.clusters.append(state)
 
     for key, reason in await fleet.visit(visit):
-        result.clusters.append(ClusterState(str(key), connected=False, message=reason))
+        result.clusters.append(ClusterSummary(str(key), connected=False, message=reason))
         if cluster := fleet.clusters.get(key):
             for policy in fleet.planner.policies.selecting(cluster):
                 reports[policy.name].append(ClusterReport(key, unreachable=True))
@@ -107,7 +107,7 @@ async def overview(fleet: Fleet) -> Overview:
     return result
 
 
-def _count(state: ClusterState, assessment: Assessment) -> None:
+def _count(state: ClusterSummary, assessment: Assessment) -> None:
     decision = assessment.plan.decision
     paused = assessment.plan.context.paused_by() is not None
     states = [outcome.state for outcome in decision.outcomes]

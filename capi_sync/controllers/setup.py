@@ -11,7 +11,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.gc.setup import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
-from capi_sync.controllers.nfd.fleet import Followers
+from capi_sync.controllers.nfd.fleet import FeatureWatchers
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.freshness import Freshness
 from capi_sync.controllers.nodes.metrics import NodeMetrics
@@ -23,7 +23,7 @@ from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.reconciler import PolicyReconciler
 from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
-from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.policies.tally import PolicyStatusIndex
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.fleet.published import keep_published
 from capi_sync.planning.context import local_cluster
@@ -45,7 +45,7 @@ class _Shared:
     served: ServedClusters
     catalog: Catalog
     planner: Planner
-    tally: Tally
+    tally: PolicyStatusIndex
     limits: Limits
 
 
@@ -81,7 +81,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         served,
         catalog,
         planner,
-        Tally(),
+        PolicyStatusIndex(),
         Limits(settings.shard),
     )
     catalog.subscribe(shared.limits.policy_changed)
@@ -108,7 +108,9 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
 def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Freshness) -> Triggers:
     arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics.registry)
     settings = shared.settings
-    followers = Followers(shared.manager, shared.served, settings) if settings.features else None
+    watchers = (
+        FeatureWatchers(shared.manager, shared.served, settings) if settings.features else None
+    )
     reconciler = NodeReconciler(
         shared.served,
         inventory,
@@ -120,7 +122,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
         metrics,
         freshness,
         shared.settings.dry_run,
-        followers,
+        watchers,
     )
     controller = shared.manager.controller(
         "nodes",
@@ -128,8 +130,8 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
         workers=shared.settings.workers,
     )
     triggers = Triggers(controller, shared.served, inventory, shared.tally, arrivals, metrics)
-    if followers:
-        followers.enqueue = triggers.features_changed
+    if watchers:
+        watchers.enqueue = triggers.features_changed
     shared.served.watch_nodes(triggers.node_changed)
     shared.served.subscribe(reconciler.forget_cluster)
     shared.served.subscribe(shared.catalog.policies.forget_cluster)

@@ -13,7 +13,7 @@ from capi_sync.planning.inventory import Inventory, Undecidable
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.limits.disruption import disruptors, disrupts
 from capi_sync.planning.node_plan import NO_HISTORY, History, NodePlan, Planner
-from capi_sync.planning.policy_status import Progress, Standing, standings
+from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, statuses
 from capi_sync.planning.problems import Problem, awaited, problems_of
 from capi_sync.planning.sources.nfd.sources import FeatureView
 from capi_sync.planning.sources.policy.prepared import Policy
@@ -22,7 +22,7 @@ from capi_sync.planning.sources.policy.prepared import Policy
 @dataclass(frozen=True, slots=True)
 class Assessment:
     plan: NodePlan
-    standings: dict[str, Standing]
+    statuses: dict[str, PolicyNodeStatus]
     limited: frozenset[str]
     """The policies whose limits a disruption of this Node counts against."""
     problems: list[Problem]
@@ -58,7 +58,7 @@ def assess(
         and policy.limited
         and (in_use or not is_new(ledger, policy))
     )
-    by_policy = standings(planner, plan, history)
+    by_policy = statuses(planner, plan, history)
     for name in limited:
         by_policy[name] = by_policy[name]._replace(disrupts=True)
 
@@ -81,10 +81,10 @@ def assess(
         blocked = f"the {paused_by.resource.kind} is paused"
     elif obstacle is not None:
         blocked, problems = obstacle.message, [Problem(obstacle.reason, obstacle.message)]
-    for name, standing in by_policy.items():
+    for name, status in by_policy.items():
         if obstacle is not None:
-            standing = standing._replace(progress=Progress.CONFLICT, message=obstacle.reason)
-        elif standing.progress == Progress.PENDING:
-            standing = standing._replace(message=blocked)
-        by_policy[name] = standing._replace(paused=True)
+            status = status._replace(progress=Progress.CONFLICT, message=obstacle.reason)
+        elif status.progress == Progress.PENDING:
+            status = status._replace(message=blocked)
+        by_policy[name] = status._replace(paused=True)
     return Assessment(plan, by_policy, frozenset(), problems, involved, blocked)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
-from capi_sync.planning.intent import Keep, Source, State, is_policy, tier
+from capi_sync.planning.intent import Intent, Keep, State, is_policy, tier
 from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import (
     APPLIED,
@@ -79,7 +79,7 @@ class Decision:
 def decide(
     node: Node,
     ledger: Ledger,
-    sources: Sequence[Source],
+    sources: Sequence[Intent],
     *,
     owner: str = "",
     contested: Collection[tuple[Key, str]] = (),
@@ -91,7 +91,7 @@ def decide(
     `contested` holds the keys, each with our value, that are not to be repaired for now.
     """
     present = {source.name: source for source in sources}
-    wanted: dict[Key, list[Source]] = {}
+    wanted: dict[Key, list[Intent]] = {}
     for source in sources:
         for key in source.wants:
             wanted.setdefault(key, []).append(source)
@@ -123,7 +123,7 @@ def decide(
 
 
 def _wanted(
-    node: Node, ledger: Ledger, key: Key, bidders: list[Source], present: Mapping[str, Source]
+    node: Node, ledger: Ledger, key: Key, bidders: list[Intent], present: Mapping[str, Intent]
 ) -> Outcome:
     winner, old, claim = bidders[0], value_on(node, key), ledger.claims.get(key)
     value = winner.wants[key]
@@ -153,7 +153,7 @@ def _wanted(
     return untouched._replace(new=value, new_claim=winner.name, repair=repair)
 
 
-def _handed_over(outcome: Outcome, present: Mapping[str, Source]) -> Outcome:
+def _handed_over(outcome: Outcome, present: Mapping[str, Intent]) -> Outcome:
     """A winner with no value to give still takes over from a source that is going for good."""
     holder = present.get(outcome.new_claim or "")
     if holder is None or not holder.forgets or outcome.state == State.HELD:
@@ -161,7 +161,7 @@ def _handed_over(outcome: Outcome, present: Mapping[str, Source]) -> Outcome:
     return outcome._replace(new_claim=None if outcome.key in holder.releases else outcome.source)
 
 
-def _holder(node: Node, ledger: Ledger, key: Key, winner: Source) -> str | None:
+def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent) -> str | None:
     """Return the other writer from whom `winner` may not take a key that is on the Node."""
     if is_policy(winner.name) and synced_by_stock(node, key):
         return "Cluster API"
@@ -202,7 +202,7 @@ def _owned_by_us(node: Node, key: Key) -> bool:
     return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
 
 
-def _unwanted(node: Node, ledger: Ledger, key: Key, present: Mapping[str, Source]) -> Outcome:
+def _unwanted(node: Node, ledger: Ledger, key: Key, present: Mapping[str, Intent]) -> Outcome:
     old, claim = value_on(node, key), ledger.claims[key]
     source = present.get(claim)
     if source is None:

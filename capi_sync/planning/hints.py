@@ -20,7 +20,7 @@ from capi_sync.planning.intent import is_policy
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.node_plan import History, Planner
-from capi_sync.planning.sources.policy.prepared import PolicySet, Stance
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet
 
 OPT_IN = f"{DOMAIN}/autoscaler-hints"
 LEDGER = f"{DOMAIN}/autoscaler-hints-applied"
@@ -66,9 +66,10 @@ def predicted(planner: Planner, cluster: Cluster, deployment: MachineDeployment)
         if not policy.spec.node_selector
         or all(key in known for key, _, _ in policy.spec.node_selector.requirements)
     ]
-    paused = {policy.name for policy in certain if policy.stance is Stance.PAUSED}
+    paused = {policy.name for policy in certain if policy.mode is EffectiveMode.PAUSED}
     acting = PolicySet(
-        replace(each, stance=Stance.ENFORCE) if each.stance in _ACTING else each for each in certain
+        replace(each, mode=EffectiveMode.ENFORCE) if each.mode in _ACTING else each
+        for each in certain
     )
     context = NodeContext(
         cluster, Node(metadata=NodeMeta(name="", labels=labels)), machine, deployment
@@ -83,7 +84,7 @@ def predicted(planner: Planner, cluster: Cluster, deployment: MachineDeployment)
     }
 
 
-_ACTING = (Stance.PAUSED, Stance.STARTING)
+_ACTING = (EffectiveMode.PAUSED, EffectiveMode.STARTING)
 
 
 def hint_changes(annotations: Mapping[str, str], hints: Hints) -> dict[str, str | None]:

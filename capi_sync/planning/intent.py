@@ -40,7 +40,7 @@ class Keep(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class Intent:
     """A source that is there and fully read: it gives up its keys that it does not name here."""
 
     name: str

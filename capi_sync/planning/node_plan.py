@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision, Outcome, decide
-from capi_sync.planning.intent import Source, State, is_policy, source_name
+from capi_sync.planning.intent import Intent, State, is_policy, source_name
 from capi_sync.planning.keys import GATE, ONCE_MANAGER, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.machine import machine_sources
 from capi_sync.planning.sources.nfd.sources import FeaturePlan, plan_features
-from capi_sync.planning.sources.policy.prepared import Policy, PolicySet, Stance
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, PolicySet
 from capi_sync.planning.sources.policy.source import policy_source
 from capi_sync.planning.stock import ManagedKeys, synced_by_stock
 
@@ -36,7 +36,7 @@ NO_HISTORY = History()
 class NodePlan:
     context: NodeContext
     decision: Decision
-    sources: Sequence[Source]
+    sources: Sequence[Intent]
     policies: Mapping[Policy, str | None]
     """Those that select the Cluster or are in the ledger, each with why it does not match."""
     features: FeaturePlan | None = None
@@ -61,7 +61,7 @@ class Planner:
             features = plan_features(context.node, ledger, context.features)
             ledger = features.ledger
         selecting = self.policies.selecting(context.cluster)
-        elsewhere = {
+        unselected = {
             policy: mismatch
             for name in sorted(ledger.sources)
             if (policy := self.policies.get(name))
@@ -70,14 +70,14 @@ class Planner:
         }
         if context.local and ledger.owner:
             # A Cluster served this Node before, and its absence is no reason to remove anything.
-            elsewhere = {}
+            unselected = {}
         selected = selecting.node_keys
         first = machine_sources(context, ledger, self.managed)
         fifth = features.sources if features else ()
         owner = "" if context.local else (context.owner or context.cluster).resource.kind
 
         def plan_for(labels: Mapping[str, str]) -> NodePlan:
-            policies = selecting.mismatches(context, labels) | elsewhere
+            policies = selecting.mismatches(context, labels) | unselected
             sources = first + _policy_sources(context, ledger, history, policies, enforcing, fifth)
             decision = decide(
                 context.node, ledger, sources, owner=owner, contested=history.contested
@@ -133,19 +133,19 @@ def _policy_sources(
     history: History,
     policies: Mapping[Policy, str | None],
     enforcing: Policy | None,
-    features: Sequence[Source],
-) -> list[Source]:
+    features: Sequence[Intent],
+) -> list[Intent]:
     """Return the sources from the third on. A dry run outranks nothing, so it comes last."""
     named = ledger.sources
     born = context.node.metadata.creation_timestamp
-    sources: list[Source] = []
-    dry_runs: list[Source] = []
+    sources: list[Intent] = []
+    dry_runs: list[Intent] = []
     for policy, mismatch in policies.items():
         if mismatch and policy.name not in named:
             continue
         made = policy.object.metadata.creation_timestamp
         newer = history.joined_after(policy) or bool(born and made and born > made)
-        acting = replace(policy, stance=Stance.ENFORCE) if policy is enforcing else policy
+        acting = replace(policy, mode=EffectiveMode.ENFORCE) if policy is enforcing else policy
         source = policy_source(
             acting,
             context,
@@ -154,7 +154,7 @@ def _policy_sources(
             node_is_newer=newer,
             registered=history.registered_taints,
         )
-        (dry_runs if acting.stance is Stance.DRY_RUN else sources).append(source)
+        (dry_runs if acting.mode is EffectiveMode.DRY_RUN else sources).append(source)
     return [*sources, *features, *dry_runs]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from capi_sync.planning.intent import State
 from capi_sync.planning.limits.disruption import causes
 from capi_sync.planning.node_plan import History, NodePlan, Planner
-from capi_sync.planning.sources.policy.prepared import Policy, Stance
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
 
 
 class Progress(IntEnum):
@@ -20,7 +20,7 @@ class Progress(IntEnum):
     CONFLICT = 4
 
 
-class Standing(NamedTuple):
+class PolicyNodeStatus(NamedTuple):
     matched: bool
     in_ledger: bool
     progress: Progress
@@ -38,23 +38,25 @@ class Standing(NamedTuple):
         return self.disrupts and not self.paused
 
 
-def standings(planner: Planner, plan: NodePlan, history: History) -> dict[str, Standing]:
-    """Return a standing for each policy that matches the Node or is in its ledger."""
+def statuses(planner: Planner, plan: NodePlan, history: History) -> dict[str, PolicyNodeStatus]:
+    """Return a status for each policy that matches the Node or is in its ledger."""
     ledger = plan.decision.ledger
     named = ledger.sources
     result = {}
     for policy, mismatch in plan.policies.items():
         if mismatch and policy.name not in named:
             continue
-        judged = plan
+        enforced = plan
         deleted = policy.object.metadata.deletion_timestamp is not None
-        if policy.stance in (Stance.DRY_RUN, Stance.PAUSED) and not deleted:
-            judged = planner.plan(plan.context, ledger, history, enforcing=policy)
-        result[policy.name] = Standing(not mismatch, policy.name in named, *_judge(policy, judged))
+        if policy.mode in (EffectiveMode.DRY_RUN, EffectiveMode.PAUSED) and not deleted:
+            enforced = planner.plan(plan.context, ledger, history, enforcing=policy)
+        result[policy.name] = PolicyNodeStatus(
+            not mismatch, policy.name in named, *_progress(policy, enforced)
+        )
     return result
 
 
-def _judge(policy: Policy, plan: NodePlan) -> tuple[Progress, str]:
+def _progress(policy: Policy, plan: NodePlan) -> tuple[Progress, str]:
     name, decision = policy.name, plan.decision
     findings = [(Progress.SYNCED, "")]
     if decision.once.get(name) != decision.ledger.once.get(name):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.decision import Decision, decide
-from capi_sync.planning.intent import Keep, Source, State
+from capi_sync.planning.intent import Intent, Keep, State
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.stock import synced_by_stock
@@ -16,7 +16,7 @@ def prune_all(node: Node, ledger: Ledger, *, keep_keys: bool) -> Decision:
     ledger = replace(ledger, claims={**once, **ledger.claims})
     # Stock Cluster API would put its keys back, but not before Pods had noticed.
     stay = frozenset(key for key in ledger.claims if keep_keys or synced_by_stock(node, key))
-    sources = [Source(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
+    sources = [Intent(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
     return decide(node, ledger, sources)
 
 
@@ -39,15 +39,15 @@ def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys:
     }
     stay = frozenset(key for key in stale if keep_keys or synced_by_stock(node, key))
 
-    def pruning(source: Source) -> Source:
+    def pruning(source: Intent) -> Intent:
         wants = {
             key: want
             for key, want in source.wants.items()
             if key in stale and key not in stay and isinstance(want, str) and not source.once
         }
-        return Source(source.name, wants, stay, overwrites=source.overwrites)
+        return Intent(source.name, wants, stay, overwrites=source.overwrites)
 
     sources = [pruning(source) for source in plan.sources]
-    sources += [Source(name, releases=stay, forgets=True) for name in sorted(absent)]
+    sources += [Intent(name, releases=stay, forgets=True) for name in sorted(absent)]
     others = ledger.claims.keys() - stale
     return decide(node, ledger, sources).keeping(others, State.PAUSED, "not stale")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
-from capi_sync.planning.limits.limiter import Elsewhere
+from capi_sync.planning.limits.limiter import OtherShardsUsage
 from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import Summary, count, held_message
 
@@ -41,7 +41,7 @@ def fingerprint(policy: Policy, clusters: Iterable[Cluster], system_namespace: s
 
 
 @dataclass(frozen=True)
-class Others:
+class OtherShards:
     """The other shards that have Clusters within a policy's reach."""
 
     entries: Sequence[ShardStatus]
@@ -50,7 +50,9 @@ class Others:
     """The shards that have not decided this generation for those Clusters."""
 
     @classmethod
-    def of(cls, status: PolicyStatus, generation: int, fingerprints: Mapping[str, str]) -> "Others":
+    def of(
+        cls, status: PolicyStatus, generation: int, fingerprints: Mapping[str, str]
+    ) -> "OtherShards":
         entries = [each for each in status.shards if fingerprints.get(each.name) == each.clusters]
         current = {each.name for each in entries if each.observed_generation == generation}
         return cls(entries, sorted(fingerprints.keys() - current))
@@ -59,11 +61,11 @@ class Others:
     def released(self) -> bool:
         return not self.behind and all(entry.released for entry in self.entries)
 
-    def elsewhere(self, status: PolicyStatus, generation: int) -> Elsewhere:
+    def usage(self, status: PolicyStatus, generation: int) -> OtherShardsUsage:
         # A hold outlasts the moment in which its Cluster belongs to no shard's entry.
         holds = [each.hold for each in self.entries] + [status.hold if self.behind else None]
         current = [each for each in self.entries if each.observed_generation == generation]
-        return Elsewhere(
+        return OtherShardsUsage(
             _held_in(holds),
             tuple(each.approval for each in current if each.approval),
             sum(each.waiting_nodes for each in current),
@@ -71,14 +73,16 @@ class Others:
         )
 
 
-def merge_holds(own: Hold | None, others: Others, known: Hold | None) -> Hold | None:
+def merge_holds(own: Hold | None, others: OtherShards, known: Hold | None) -> Hold | None:
     holds = [hold for hold in (own, *(entry.hold for entry in others.entries)) if hold]
     if not holds:
         return known if others.behind else None
     return Hold(nodes=sum(hold.nodes for hold in holds), clusters=_held_in(holds) or ())
 
 
-def merge_summaries(policy: Policy, own: Summary, others: Others, hold: Hold | None) -> Summary:
+def merge_summaries(
+    policy: Policy, own: Summary, others: OtherShards, hold: Hold | None
+) -> Summary:
     parts = [own, *(summary_of(entry) for entry in others.entries)]
     columns = zip(*(part[:4] for part in parts), strict=True)
     matched, synced, conflicted, unreachable = map(sum, columns)

@@ -1,4 +1,4 @@
-"""A policy's standing in all clusters, summed into its counts and its Ready condition."""
+"""A policy's status in all clusters, summed into its counts and its Ready condition."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy_status import Hold
-from capi_sync.planning.policy_status import Progress, Standing
-from capi_sync.planning.sources.policy.prepared import Policy, Stance, flaws
+from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, flaws
 
 _MAX_MESSAGE = 1000
 
@@ -16,7 +16,7 @@ _MAX_MESSAGE = 1000
 @dataclass(frozen=True)
 class ClusterReport:
     cluster: ObjectKey
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    statuses: Mapping[str, PolicyNodeStatus] = field(default_factory=dict)
     """By Node."""
     decided: bool = True
     unreachable: bool = False
@@ -24,7 +24,7 @@ class ClusterReport:
 
     @property
     def waiting(self) -> set[str]:
-        return {node for node, standing in self.standings.items() if standing.waiting}
+        return {node for node, status in self.statuses.items() if status.waiting}
 
 
 class Summary(NamedTuple):
@@ -43,20 +43,20 @@ class Summary(NamedTuple):
 def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | None) -> Summary:
     """Messages hold no times and pick their example by name, so they change only with the facts."""
     matched = synced = conflicted = pending = 0
-    explained: dict[Progress, list[tuple[str, Standing]]] = {}
+    explained: dict[Progress, list[tuple[str, PolicyNodeStatus]]] = {}
     own = policy.object.metadata.namespace
     for report in reports:
         # This runs several times a second in a rollout, and most Nodes stand alike.
-        for standing, nodes in Counter(report.standings.values()).items():
-            pending += nodes if standing.progress == Progress.PENDING else 0
-            if standing.matched:
+        for status, nodes in Counter(report.statuses.values()).items():
+            pending += nodes if status.progress == Progress.PENDING else 0
+            if status.matched:
                 matched += nodes
-                synced += nodes if standing.progress <= Progress.SHARED else 0
-                conflicted += nodes if standing.progress == Progress.CONFLICT else 0
+                synced += nodes if status.progress <= Progress.SHARED else 0
+                conflicted += nodes if status.progress == Progress.CONFLICT else 0
         cluster = report.cluster.name if report.cluster.namespace == own else str(report.cluster)
-        for node, standing in report.standings.items():
-            if standing.message:
-                explained.setdefault(standing.progress, []).append((f"{cluster}/{node}", standing))
+        for node, status in report.statuses.items():
+            if status.message:
+                explained.setdefault(status.progress, []).append((f"{cluster}/{node}", status))
     unreachable = sorted(str(report.cluster) for report in reports if report.unreachable)
     flaw = next((message for _, message in flaws(policy)), None)
 
@@ -70,12 +70,12 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
         why = next(each.failure for each in reports if str(each.cluster) == unreachable[0])
         reason = "Unreachable"
         message = f"cannot reach {_first(unreachable)}" + (f": {why}" if why else "")
-    elif policy.stance is Stance.PAUSED and policy.object.metadata.deletion_timestamp:
+    elif policy.mode is EffectiveMode.PAUSED and policy.object.metadata.deletion_timestamp:
         reason = "Progressing"
         message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
     elif pending:
         reason, message = "Progressing", _pending(policy, pending, explained.get(Progress.PENDING))
-    elif not all(report.decided for report in reports) or policy.stance is Stance.STARTING:
+    elif not all(report.decided for report in reports) or policy.mode is EffectiveMode.STARTING:
         reason, message = "Progressing", "deciding which Nodes change"
     else:
         reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
@@ -95,18 +95,18 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
-def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, Standing]] | None) -> str:
+def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, PolicyNodeStatus]] | None) -> str:
     amount = count(nodes, "Node")
-    if policy.stance is Stance.DRY_RUN:
+    if policy.mode is EffectiveMode.DRY_RUN:
         return f"DryRun: enforcing it would change {amount}"
-    if policy.stance is Stance.PAUSED:
+    if policy.mode is EffectiveMode.PAUSED:
         return f"Paused: resuming it would change {amount}"
     return f"{amount} to go; {_example(stuck)}" if stuck else f"{amount} to go"
 
 
-def _example(nodes: list[tuple[str, Standing]]) -> str:
-    name, standing = min(nodes)
-    return f"{standing.message} on {name}{_more(len(nodes))}"
+def _example(nodes: list[tuple[str, PolicyNodeStatus]]) -> str:
+    name, status = min(nodes)
+    return f"{status.message} on {name}{_more(len(nodes))}"
 
 
 def _first(names: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ class TerminalError(Exception):
 Reconciler = Callable[[KeyT], Awaitable[Requeue | None]]
 
 
-class Source(Protocol[_ObjectT_co]):
+class Watched(Protocol[_ObjectT_co]):
     def on_change(self, handler: Callable[[Any, _ObjectT_co, int], None]) -> None:
         """Call `handler` with a key, each version of a changed object, and a priority."""
 
@@ -69,7 +69,7 @@ class Controller(Generic[KeyT]):
         self.queue: WorkQueue[KeyT] = WorkQueue(self._metrics.queue, workers=workers, group=group)
 
     def watches(
-        self, source: Source[ObjectT], keys: Callable[[ObjectT], Iterable[KeyT]] | None = None
+        self, source: Watched[ObjectT], keys: Callable[[ObjectT], Iterable[KeyT]] | None = None
     ) -> Self:
         """Reconcile each object of `source` as it changes, or else the `keys` that it maps to."""
 
@@ -80,7 +80,7 @@ class Controller(Generic[KeyT]):
         self._follow(source, changed)
         return self
 
-    def owns(self, source: Source[ApiObject], *, by: type[Object]) -> Self:
+    def owns(self, source: Watched[ApiObject], *, by: type[Object]) -> Self:
         """Reconcile the owner, of kind `by`, of each object of `source` as that changes."""
 
         def changed(own: Any, obj: ApiObject, priority: int) -> None:
@@ -103,7 +103,7 @@ class Controller(Generic[KeyT]):
         self.queue.add(key, priority=priority, after=after)
 
     def _follow(
-        self, source: Source[ObjectT], handler: Callable[[Any, ObjectT, int], None]
+        self, source: Watched[ObjectT], handler: Callable[[Any, ObjectT, int], None]
     ) -> None:
         if not hasattr(source, "on_change"):
             kind = getattr(source, "__name__", "KIND")

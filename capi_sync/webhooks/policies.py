@@ -9,12 +9,12 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.overlap import contested_keys
 from capi_sync.planning.sources.policy.prepared import (
+    EffectiveMode,
     Policy,
     PolicySet,
-    Stance,
+    effective_mode,
     flaws,
     prepare,
-    stance_of,
 )
 from capi_sync.validation.policy_checks import spec_warnings
 
@@ -52,10 +52,13 @@ class PolicyWebhook:
 
     def _overlaps(self, policy: Policy) -> Iterator[Finding]:
         for other in self.known:
-            if other.name == policy.name or other.stance not in (Stance.ENFORCE, Stance.PAUSED):
+            if other.name == policy.name or other.mode not in (
+                EffectiveMode.ENFORCE,
+                EffectiveMode.PAUSED,
+            ):
                 continue
             if keys := contested_keys(policy, other):
-                outranks = policy.rank < other.rank and policy.stance is not Stance.DRY_RUN
+                outranks = policy.rank < other.rank and policy.mode is not EffectiveMode.DRY_RUN
                 more = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
                 message = (
                     f"overlaps policy {other.object.key}: where both match, "
@@ -64,4 +67,4 @@ class PolicyWebhook:
                 yield Finding(("spec",), Reason.DUPLICATE, message, "guardrail", "warning")
 
     def _prepare(self, policy: NodeLabelPolicy) -> Policy:
-        return prepare(policy, stance_of(policy), self.system_namespace, self.protected)
+        return prepare(policy, effective_mode(policy), self.system_namespace, self.protected)

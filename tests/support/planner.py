@@ -147,7 +147,7 @@ async def _plan(objects, server):
 
     summaries = {}
     for each in planner.policies:
-        mine = {n: a.standings[each.name] for n, a in assessed.items() if each.name in a.standings}
+        mine = {n: a.statuses[each.name] for n, a in assessed.items() if each.name in a.statuses}
         reports = [ClusterReport(served.key, mine)]
         if facts["unreachable"]:
             reports.append(ClusterReport(served.key._replace(name="us"), unreachable=True))

@@ -25,7 +25,7 @@ NODES = {"eu-gpu-1": ("eu", "gpu"), "eu-gpu-2": ("eu", "gpu"), "us-web-1": ("us"
 
 
 @dataclass(frozen=True)
-class Fleet:
+class DemoFleet:
     management: Environment
     workloads: Mapping[str, Environment]
 
@@ -69,9 +69,9 @@ class Fleet:
 
 
 @contextmanager
-def running_fleet() -> Iterator[Fleet]:
+def running_fleet() -> Iterator[DemoFleet]:
     management, eu, us = (Environment(use_existing_cluster=False) for _ in range(3))
-    fleet = Fleet(management, {"eu": eu, "us": us})
+    fleet = DemoFleet(management, {"eu": eu, "us": us})
     planes = [fleet.management, *fleet.workloads.values()]
     with ExitStack() as stack:
         for plane in planes:
@@ -82,7 +82,7 @@ def running_fleet() -> Iterator[Fleet]:
         yield fleet
 
 
-def _populate(fleet: Fleet) -> None:
+def _populate(fleet: DemoFleet) -> None:
     management = fleet.management
     management.install_crds(*cluster_api_crds(), policy_crd())
     for name in (NAMESPACE, "capi-sync-system"):

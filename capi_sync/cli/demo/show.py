@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from capi_sync.api.core import Node
-from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, Fleet, running_fleet
+from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, DemoFleet, running_fleet
 from capi_sync.cli.demo.story import STEPS, Step
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
 from capi_sync.cli.logs import configure_logs
@@ -52,7 +52,7 @@ def show(*, keep: bool) -> None:
 
 
 @contextmanager
-def _running_manager(fleet: Fleet, log: Path) -> Iterator[Future[None]]:
+def _running_manager(fleet: DemoFleet, log: Path) -> Iterator[Future[None]]:
     """Run the manager in a thread, so that it cannot outlive the demo."""
     # Built without validation, which would read the user's CAPI_SYNC_* variables.
     settings = Settings.model_construct(
@@ -80,7 +80,7 @@ def _running_manager(fleet: Fleet, log: Path) -> Iterator[Future[None]]:
 
 
 def _check(
-    fleet: Fleet, step: Step, expected: _Expected, manager: Future[None], log: Path
+    fleet: DemoFleet, step: Step, expected: _Expected, manager: Future[None], log: Path
 ) -> list[Node]:
     for name, changes in step.expect.items():
         merged = {**expected[name], **changes}
@@ -119,7 +119,7 @@ def _table(nodes: list[Node], step: Step) -> Table:
     return grid
 
 
-def _stay_up(fleet: Fleet, log: Path, manager: Future[None]) -> None:
+def _stay_up(fleet: DemoFleet, log: Path, manager: Future[None]) -> None:
     lines = [
         "",
         "The fleet and the manager stay up until Ctrl-C. In another terminal:",

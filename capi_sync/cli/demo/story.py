@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capi_sync.api import nfd
-from capi_sync.cli.demo.fleet import NAMESPACE, POOL, Fleet
+from capi_sync.cli.demo.fleet import NAMESPACE, POOL, DemoFleet
 from envtest import wait_for
 
 TIER = "node-restriction.kubernetes.io/tier"
@@ -20,18 +20,18 @@ Labels = Mapping[str, str | None]
 class Step:
     title: str
     action: str
-    act: Callable[[Fleet], str | None]
+    act: Callable[[DemoFleet], str | None]
     """Returns what there is to show beside the labels, such as a command's output."""
     expect: Mapping[str, Labels]
     """By Node, the labels that must have this value, or be gone. All others must stay."""
 
 
-def _label_template(labels: Labels) -> Callable[[Fleet], None]:
+def _label_template(labels: Labels) -> Callable[[DemoFleet], None]:
     patch = {"spec": {"template": {"metadata": {"labels": labels}}}}
     return lambda fleet: fleet.edit("MachineDeployment", "eu-gpu", patch)
 
 
-def _share_a_node(fleet: Fleet) -> None:
+def _share_a_node(fleet: DemoFleet) -> None:
     fleet.label_node("us-web-1", {OWNER: "alice"})
     fleet.edit("Machine", "us-web-1", {"metadata": {"labels": {POOL: None}}})
 
@@ -50,8 +50,8 @@ def _zone_policy(pool: str) -> dict[str, Any]:
     }
 
 
-def _plan_and_apply(pool: str, reason: str) -> Callable[[Fleet], str]:
-    def act(fleet: Fleet) -> str:
+def _plan_and_apply(pool: str, reason: str) -> Callable[[DemoFleet], str]:
+    def act(fleet: DemoFleet) -> str:
         api, policy = fleet.management.api, _zone_policy(pool)
         shown = fleet.plan(policy)
         api.apply(policy)
@@ -66,7 +66,7 @@ def _plan_and_apply(pool: str, reason: str) -> Callable[[Fleet], str]:
     return act
 
 
-def _publish_hardware(fleet: Fleet) -> None:
+def _publish_hardware(fleet: DemoFleet) -> None:
     api, namespace = fleet.workloads["eu"].api, "node-feature-discovery"
 
     def add(kind: str, spec: dict[str, Any], **metadata: Any) -> None:
@@ -87,7 +87,7 @@ def _publish_hardware(fleet: Fleet) -> None:
     add("NodeFeatureRule", {"rules": [rule]}, name="nvidia")
 
 
-def _schedule_a_pod(fleet: Fleet) -> str:
+def _schedule_a_pod(fleet: DemoFleet) -> str:
     plane = fleet.workloads["eu"]
     plane.start_scheduler()
     for node in plane.api.list("Node"):

@@ -16,7 +16,7 @@ from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
 from capi_sync.cli.files.verdict import Located, Verdict
 from capi_sync.planning.apf.preview import Configuration, preview
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.planning.sources.policy.prepared import flaws, prepare, stance_of
+from capi_sync.planning.sources.policy.prepared import effective_mode, flaws, prepare
 from capi_sync.settings import Settings
 from capi_sync.validation.flow_control_checks import check_flow_control
 from capi_sync.validation.manifest import resembles, shape_findings
@@ -31,7 +31,7 @@ def _check_policy(document: Document, settings: Settings) -> list[Finding]:
     if policy is None:
         return findings
     protected = ProtectedKeys(settings.allow_keys)
-    prepared = prepare(policy, stance_of(policy), settings.system_namespace, protected)
+    prepared = prepare(policy, effective_mode(policy), settings.system_namespace, protected)
     findings += [Finding(path, Reason.FORBIDDEN, why, "guardrail") for path, why in flaws(prepared)]
     if policy.spec.all_namespaces and not document.data["metadata"].get("namespace"):
         message = f"honoured only in {settings.system_namespace}. Set metadata.namespace to that"

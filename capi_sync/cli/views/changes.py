@@ -9,14 +9,14 @@ from rich.text import Text
 
 from capi_sync.cli.terminal import table, text
 from capi_sync.commands.fleet import Unreached
-from capi_sync.commands.records import Change, some
+from capi_sync.commands.records import KeyChange, some
 from capi_sync.planning.summary import count
 
 ROWS_PER_KEY = 8
 VALUE_WIDTH = 63
 
 
-def summary(changes: Sequence[Change]) -> str:
+def summary(changes: Sequence[KeyChange]) -> str:
     kinds = Counter(_kind(change.old, change.new)[0] for change in changes)
     nodes = {(change.cluster, change.node) for change in changes}
     clusters = count(len({cluster for cluster, _ in nodes}), "cluster")
@@ -26,8 +26,8 @@ def summary(changes: Sequence[Change]) -> str:
     )
 
 
-def print_changes(out: Console, changes: Sequence[Change], *, every_node: bool) -> None:
-    groups: defaultdict[tuple[str, str], defaultdict[Change, list[str]]]
+def print_changes(out: Console, changes: Sequence[KeyChange], *, every_node: bool) -> None:
+    groups: defaultdict[tuple[str, str], defaultdict[KeyChange, list[str]]]
     groups = defaultdict(lambda: defaultdict(list))
     for change in changes:
         source = change.source if every_node else without_own_name(change.source)

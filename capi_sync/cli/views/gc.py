@@ -7,24 +7,28 @@ from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL
 from capi_sync.cli.options import Format
 from capi_sync.cli.terminal import console, note, print_data, table, text
 from capi_sync.controllers.gc.once import Swept
-from capi_sync.controllers.gc.orphans import Outcome
+from capi_sync.controllers.gc.orphans import OrphanResult
 
-_GOING = Outcome.DELETED, Outcome.WOULD_DELETE, Outcome.ALREADY_GONE
+_GOING = OrphanResult.DELETED, OrphanResult.WOULD_DELETE, OrphanResult.ALREADY_GONE
 _WORDS = {
-    Outcome.DELETED: "deleted",
-    Outcome.WOULD_DELETE: "would be deleted",
-    Outcome.ALREADY_GONE: "already gone",
-    Outcome.TERMINATING: "kept: waits for a finalizer",
-    Outcome.TOO_YOUNG: "kept: younger than --gc-grace",
-    Outcome.CHANGED: "kept: changed since it was listed",
-    Outcome.NO_NODES: "kept: the cluster has no Nodes",
+    OrphanResult.DELETED: "deleted",
+    OrphanResult.WOULD_DELETE: "would be deleted",
+    OrphanResult.ALREADY_GONE: "already gone",
+    OrphanResult.TERMINATING: "kept: waits for a finalizer",
+    OrphanResult.TOO_YOUNG: "kept: younger than --gc-grace",
+    OrphanResult.CHANGED: "kept: changed since it was listed",
+    OrphanResult.NO_NODES: "kept: the cluster has no Nodes",
 }
 
 
 def exit_code(results: Sequence[Swept]) -> int:
-    if any(each.error or each.count(Outcome.FAILED, Outcome.NO_NODES) for each in results):
+    if any(
+        each.error or each.count(OrphanResult.FAILED, OrphanResult.NO_NODES) for each in results
+    ):
         return COULD_NOT_TELL
-    return CHANGES_OR_INVALID if any(each.count(Outcome.WOULD_DELETE) for each in results) else 0
+    return (
+        CHANGES_OR_INVALID if any(each.count(OrphanResult.WOULD_DELETE) for each in results) else 0
+    )
 
 
 def print_sweep(results: Sequence[Swept], output: Format, *, dry_run: bool) -> None:
@@ -32,7 +36,7 @@ def print_sweep(results: Sequence[Swept], output: Format, *, dry_run: bool) -> N
         _print_tables(results, dry_run)
     else:
         print_data(_data(results, dry_run), output)
-    if any(each.count(Outcome.NO_NODES) for each in results):
+    if any(each.count(OrphanResult.NO_NODES) for each in results):
         note("the cluster has no Nodes, as after a restore, so its objects stay until it has one")
 
 
@@ -69,7 +73,7 @@ def _print_tables(results: Sequence[Swept], dry_run: bool) -> None:
         for orphan in each.orphans:
             outcome = text(orphan.error, "red") if orphan.error else text(_WORDS[orphan.outcome])
             orphans.add_row(text(each.kind), text(orphan.key), text(orphan.node), outcome)
-        counts = each.objects, each.count(*_GOING), each.count(Outcome.FAILED)
+        counts = each.objects, each.count(*_GOING), each.count(OrphanResult.FAILED)
         listed = each.served and not each.error
         totals.add_row(
             text(each.mapping),

@@ -15,7 +15,7 @@ from capi_sync.cli.views.changes import (
     value,
 )
 from capi_sync.commands.plan import Held, Preview
-from capi_sync.commands.records import Conflict
+from capi_sync.commands.records import KeyConflict
 from capi_sync.planning.summary import count
 
 
@@ -60,8 +60,8 @@ def _held(held: Held) -> str:
     )
 
 
-def _print_conflicts(out: Console, conflicts: list[Conflict], every_node: bool) -> None:
-    groups: defaultdict[Conflict, list[str]] = defaultdict(list)
+def _print_conflicts(out: Console, conflicts: list[KeyConflict], every_node: bool) -> None:
+    groups: defaultdict[KeyConflict, list[str]] = defaultdict(list)
     for conflict in conflicts:
         groups[conflict._replace(node="")].append(conflict.node)
     if not groups:

@@ -20,7 +20,7 @@ from capi_sync import (
 )
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.counts import Counts
-from capi_sync.controllers.gc.orphans import WORKERS, Judge, Outcome
+from capi_sync.controllers.gc.orphans import WORKERS, OrphanCheck, OrphanResult
 from capi_sync.controllers.gc.sweeper import Sweeper
 from capi_sync.planning.collector import NodeMapping
 from capi_sync.settings import Settings
@@ -45,7 +45,7 @@ class Suspect(NamedTuple):
 @dataclass
 class _Cluster:
     target: Target
-    judge: Judge
+    check: OrphanCheck
     sweepers: dict[NodeMapping, Sweeper] = field(default_factory=dict)
     tasks: list[asyncio.Task[NoReturn]] = field(default_factory=list)
     awaits_nodes: bool = False
@@ -75,11 +75,11 @@ class Collector:
             return
         if change.new is None:
             name = change.versions[0].metadata.name
-            cluster.judge.departed.add(name)
+            cluster.check.departed.add(name)
             for sweeper in cluster.sweepers.values():
                 sweeper.node_deleted(name)
         elif change.old is None:
-            cluster.judge.departed.clear()
+            cluster.check.departed.clear()
             if cluster.awaits_nodes:
                 cluster.awaits_nodes = False
                 for sweeper in cluster.sweepers.values():
@@ -103,18 +103,18 @@ class Collector:
                 task.cancel()
         if target is None:
             return
-        judge = Judge(
+        check = OrphanCheck(
             target.cache.client,
             target.nodes,
             settings.gc_grace,
             settings.dry_run,
             lambda: self._find(key) == target,
         )
-        self._clusters[key] = cluster = _Cluster(target, judge)
+        self._clusters[key] = cluster = _Cluster(target, check)
         for mapping in settings.gc_resource:
             enqueue = partial(self._enqueue, key, mapping)
             sweeper = Sweeper(
-                key, target.cache, mapping, judge, self.counts, settings.gc_interval, enqueue
+                key, target.cache, mapping, check, self.counts, settings.gc_interval, enqueue
             )
             cluster.sweepers[mapping] = sweeper
             cluster.tasks.append(tasks.create_task(sweeper.run()))
@@ -129,7 +129,7 @@ class Collector:
             return None
         kind = obj.resource.kind
         try:
-            outcome = await cluster.judge.collect(obj)
+            outcome = await cluster.check.collect(obj)
         except KubeError as error:
             if self._clusters.get(suspect.cluster) is not cluster:
                 return None  # Its connection was closed, and a new one starts with a sweep.
@@ -142,14 +142,14 @@ class Collector:
         log = structlog.get_logger().bind(cluster=str(suspect.cluster))
         about = {"kind": kind, "object": str(obj.key), "node": obj.node}
         match outcome:
-            case Outcome.DELETED:
+            case OrphanResult.DELETED:
                 self.counts.add(suspect.cluster, kind, deleted=1)
                 log.info("deleted", **about)
-            case Outcome.WOULD_DELETE:
+            case OrphanResult.WOULD_DELETE:
                 log.info("would delete", **about)
-            case Outcome.TOO_YOUNG:
-                return Requeue(cluster.judge.grace_left(obj))
-            case Outcome.NO_NODES if not cluster.awaits_nodes:
+            case OrphanResult.TOO_YOUNG:
+                return Requeue(cluster.check.grace_left(obj))
+            case OrphanResult.NO_NODES if not cluster.awaits_nodes:
                 cluster.awaits_nodes = True
                 log.warning("the cluster has no Nodes, so its objects stay until it has one")
         # The watch delivers an object that has changed, which brings it back here.

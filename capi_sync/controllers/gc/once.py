@@ -11,7 +11,7 @@ from capi_sync.controllers.gc.objects import (
     PerNode,
     discover_model,
 )
-from capi_sync.controllers.gc.orphans import WORKERS, Judge, Outcome
+from capi_sync.controllers.gc.orphans import WORKERS, OrphanCheck, OrphanResult
 from capi_sync.planning.collector import NodeMapping
 from capi_sync.settings import Settings
 
@@ -20,7 +20,7 @@ from capi_sync.settings import Settings
 class Orphan:
     key: ObjectKey
     node: str
-    outcome: Outcome
+    outcome: OrphanResult
     error: str = ""
 
 
@@ -35,26 +35,26 @@ class Swept:
     error: str = ""
     orphans: list[Orphan] = field(default_factory=list)
 
-    def count(self, *outcomes: Outcome) -> int:
+    def count(self, *outcomes: OrphanResult) -> int:
         return sum(orphan.outcome in outcomes for orphan in self.orphans)
 
 
 async def sweep_once(client: Client, settings: Settings) -> list[Swept]:
     nodes = await client.list(NodeIdentity, metadata_only=True)
-    judge = Judge(client, nodes, settings.gc_grace, settings.dry_run)
+    check = OrphanCheck(client, nodes, settings.gc_grace, settings.dry_run)
     results = [Swept(mapping) for mapping in settings.gc_resource]
     async with asyncio.TaskGroup() as tasks:
         for swept in results:
-            tasks.create_task(_sweep(judge, swept))
+            tasks.create_task(_sweep(check, swept))
     return results
 
 
-async def _sweep(judge: Judge, swept: Swept) -> None:
+async def _sweep(check: OrphanCheck, swept: Swept) -> None:
     mapping = swept.mapping
     try:
-        model = await discover_model(judge.client, mapping)
+        model = await discover_model(check.client, mapping)
         swept.kind = model.resource.kind
-        store = await judge.client.list(
+        store = await check.client.list(
             model,
             namespace=mapping.namespace,
             selector=mapping.selector,
@@ -70,16 +70,16 @@ async def _sweep(judge: Judge, swept: Swept) -> None:
     remaining = iter(store)
     async with asyncio.TaskGroup() as workers:
         for _worker in range(WORKERS):
-            workers.create_task(_work(judge, remaining, swept.orphans))
+            workers.create_task(_work(check, remaining, swept.orphans))
     swept.orphans.sort()
 
 
-async def _work(judge: Judge, objects: Iterator[PerNode], orphans: list[Orphan]) -> None:
+async def _work(check: OrphanCheck, objects: Iterator[PerNode], orphans: list[Orphan]) -> None:
     for obj in objects:
         try:
-            outcome = await judge.collect(obj)
+            outcome = await check.collect(obj)
         except KubeError as error:
-            orphans.append(Orphan(obj.key, obj.node, Outcome.FAILED, str(error)))
+            orphans.append(Orphan(obj.key, obj.node, OrphanResult.FAILED, str(error)))
         else:
-            if outcome is not Outcome.NOT_ORPHANED:
+            if outcome is not OrphanResult.NOT_ORPHANED:
                 orphans.append(Orphan(obj.key, obj.node, outcome))

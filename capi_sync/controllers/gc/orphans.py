@@ -14,7 +14,7 @@ WORKERS = 4
 """Objects in hand at once, for each kind in each cluster."""
 
 
-class Outcome(StrEnum):
+class OrphanResult(StrEnum):
     DELETED = "Deleted"
     WOULD_DELETE = "WouldDelete"
     ALREADY_GONE = "AlreadyGone"
@@ -28,7 +28,7 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True)
-class Judge:
+class OrphanCheck:
     """Decides on the objects of one cluster."""
 
     client: Client
@@ -48,22 +48,22 @@ class Judge:
         # A server whose clock is ahead gives negative ages.
         return max(self.grace - age, 0) if self.grace else 0
 
-    async def collect(self, obj: PerNode) -> Outcome:
+    async def collect(self, obj: PerNode) -> OrphanResult:
         """Delete `obj` if it is certain to be an orphan."""
         if not self.suspects(obj):
-            return Outcome.NOT_ORPHANED
+            return OrphanResult.NOT_ORPHANED
         if obj.metadata.deletion_timestamp is not None:
-            return Outcome.TERMINATING
+            return OrphanResult.TERMINATING
         if self.grace_left(obj):
-            return Outcome.TOO_YOUNG
+            return OrphanResult.TOO_YOUNG
         # After a restore, the objects are back before any kubelet has registered again.
         if not len(self.nodes) and obj.node not in self.departed:
-            return Outcome.NO_NODES
+            return OrphanResult.NO_NODES
         if await self._exists(obj.node):
-            return Outcome.NOT_ORPHANED
+            return OrphanResult.NOT_ORPHANED
         if not self.may_delete():
-            return Outcome.PAUSED
-        return Outcome.WOULD_DELETE if self.dry_run else await self._delete(obj)
+            return OrphanResult.PAUSED
+        return OrphanResult.WOULD_DELETE if self.dry_run else await self._delete(obj)
 
     async def _exists(self, node: str) -> bool:
         try:
@@ -72,7 +72,7 @@ class Judge:
             return False
         return True
 
-    async def _delete(self, obj: PerNode) -> Outcome:
+    async def _delete(self, obj: PerNode) -> OrphanResult:
         seen = obj.metadata
         try:
             # The UID alone would miss an object that has since been given to another Node.
@@ -80,7 +80,7 @@ class Judge:
                 type(obj), obj.key, uid=seen.uid, resource_version=seen.resource_version
             )
         except NotFound:
-            return Outcome.ALREADY_GONE
+            return OrphanResult.ALREADY_GONE
         except Conflict:
-            return Outcome.CHANGED
-        return Outcome.DELETED
+            return OrphanResult.CHANGED
+        return OrphanResult.DELETED

@@ -15,7 +15,7 @@ from capi_sync import ApiError, ClusterCache, KubeError, NotFound, NotServed, St
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.counts import Counts
 from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model
-from capi_sync.controllers.gc.orphans import Judge
+from capi_sync.controllers.gc.orphans import OrphanCheck
 from capi_sync.planning.collector import NodeMapping
 from capi_sync.runtime.backoff import Backoff
 
@@ -26,7 +26,7 @@ class Sweeper:
         cluster: ObjectKey,
         cache: ClusterCache,
         mapping: NodeMapping,
-        judge: Judge,
+        check: OrphanCheck,
         counts: Counts,
         interval: float,
         enqueue: Callable[[ObjectKey], None],
@@ -35,7 +35,7 @@ class Sweeper:
         self._cluster = cluster
         self._cache = cache
         self._mapping = mapping
-        self._judge = judge
+        self._check = check
         self._counts = counts
         self._interval = interval
         self._enqueue = enqueue
@@ -83,7 +83,7 @@ class Sweeper:
                 await objects.run(retry=False)
 
     def _offer(self, objects: Iterable[PerNode]) -> None:
-        for obj in filter(self._judge.suspects, objects):
+        for obj in filter(self._check.suspects, objects):
             self._enqueue(obj.key)
 
     def _failed(self, error: Exception) -> None:

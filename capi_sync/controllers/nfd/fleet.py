@@ -1,4 +1,4 @@
-"""Keeps a follower for each connected cluster."""
+"""Keeps a FeatureWatcher for each connected cluster."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from prometheus_client import Gauge
 from capi_sync import Change, Manager
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.nfd.watcher import Follower
+from capi_sync.controllers.nfd.watcher import FeatureWatcher
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.sources.nfd.filtering import KeyFilter
@@ -20,13 +20,13 @@ from capi_sync.runtime.failures import being_cancelled
 from capi_sync.settings import Settings
 
 
-class Followers:
+class FeatureWatchers:
     def __init__(self, manager: Manager, served: ServedClusters, settings: Settings) -> None:
         keys = KeyFilter(settings, settings.allow_keys)
         self.enqueue: Callable[[NodeKey, bool], None] = lambda _key, _bulk: None
         """Takes a Node, and whether all of its cluster's are coming."""
         self._served, self._keys, self._home = served, keys, manager.cache
-        self._followers: dict[ObjectKey, Follower] = {}
+        self._followers: dict[ObjectKey, FeatureWatcher] = {}
         self._changed: asyncio.Queue[ObjectKey] = asyncio.Queue()
         gauge = partial(Gauge, labelnames=["cluster"], registry=manager.metrics.registry)
         self._active = gauge(
@@ -39,7 +39,7 @@ class Followers:
         served.watch_nodes(self._node_changed)
         manager.add_task(self._run)
 
-    def get(self, cluster: ObjectKey) -> Follower | None:
+    def get(self, cluster: ObjectKey) -> FeatureWatcher | None:
         return self._followers.get(cluster)
 
     def _connection_changed(self, cluster: ObjectKey) -> None:
@@ -52,7 +52,7 @@ class Followers:
             self._ignored.remove(str(cluster))
         else:
             callbacks = partial(self._enqueue, cluster), partial(self._obstructed, cluster)
-            self._followers[cluster] = Follower(cache, str(cluster), self._keys, *callbacks)
+            self._followers[cluster] = FeatureWatcher(cache, str(cluster), self._keys, *callbacks)
             features = self._followers[cluster].features
             self._active.labels(str(cluster)).set_function(
                 lambda: features.rules is not None and features.obstacle is None
@@ -61,8 +61,8 @@ class Followers:
         self._changed.put_nowait(cluster)
 
     def _node_changed(self, cluster: ObjectKey, change: Change[Node]) -> None:
-        if follower := self._followers.get(cluster):
-            follower.node_changed(change)
+        if watcher := self._followers.get(cluster):
+            watcher.node_changed(change)
 
     def _enqueue(self, cluster: ObjectKey, name: str | None) -> None:
         nodes = self._served.node_store(cluster)
@@ -78,23 +78,23 @@ class Followers:
             self._home.event(cluster, problem.reason, problem.message, warning=True)
 
     async def _run(self) -> NoReturn:
-        running: dict[ObjectKey, tuple[Follower, asyncio.Task[NoReturn]]] = {}
+        running: dict[ObjectKey, tuple[FeatureWatcher, asyncio.Task[NoReturn]]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 key = await self._changed.get()
-                follower = self._followers.get(key)
-                if key in running and running[key][0] is not follower:
+                watcher = self._followers.get(key)
+                if key in running and running[key][0] is not watcher:
                     running.pop(key)[1].cancel()
-                if follower and key not in running:
-                    running[key] = follower, tasks.create_task(_keep_running(key, follower))
+                if watcher and key not in running:
+                    running[key] = watcher, tasks.create_task(_keep_running(key, watcher))
         raise AssertionError("unreachable")
 
 
-async def _keep_running(cluster: ObjectKey, follower: Follower) -> NoReturn:
+async def _keep_running(cluster: ObjectKey, watcher: FeatureWatcher) -> NoReturn:
     backoff = Backoff()
     while True:
         try:
-            await follower.run()
+            await watcher.run()
         except Exception as error:
             if being_cancelled():
                 raise asyncio.CancelledError from None

@@ -12,7 +12,7 @@ from capi_sync.api.nfd_master import MasterDeployment, MasterLease
 NO_RULE_CRD = "the NodeFeatureRule CRD is gone or going"
 
 
-async def doubt_about_rules(client: Client) -> str | None:
+async def rule_crd_problem(client: Client) -> str | None:
     """Return why an absent rule may not have been deleted. Deleting a CRD deletes its objects."""
     key = ObjectKey("", str(NodeFeatureRule.resource))
     try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from capi_sync import Client, KubeError, NotServed, Store
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
-from capi_sync.controllers.nfd.probes import doubt_about_rules, sign_of_master
+from capi_sync.controllers.nfd.probes import rule_crd_problem, sign_of_master
 from capi_sync.controllers.nfd.state import (
     PAGE_SIZE,
     ClusterFeatures,
@@ -24,9 +24,11 @@ async def read_features(
         except NotServed:
             return ClusterFeatures(keys, rules=rule_set(Store(), None), served=False)
         rules = await client.list(NodeFeatureRule, optional=True)
-        doubt = await doubt_about_rules(client)
+        crd_problem = await rule_crd_problem(client)
         sign = await sign_of_master(client, keys.settings.feature_namespace[0])
     except KubeError as error:
         return ClusterFeatures(keys, obstacle=unreadable(error))
     obstacle = master_running(sign) if sign else None
-    return ClusterFeatures(keys, objects, rule_set(rules, doubt, None, proposed), obstacle=obstacle)
+    return ClusterFeatures(
+        keys, objects, rule_set(rules, crd_problem, None, proposed), obstacle=obstacle
+    )

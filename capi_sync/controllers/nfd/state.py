@@ -43,23 +43,23 @@ class ClusterFeatures:
             return _NOT_LISTED
         if not self.served:
             return _NO_CRD
-        deserted = self.deserted
+        no_features = self.no_features
 
         def absence(source: str) -> Keep | None:
             if split_source_name(source)[1] in self.objects.quarantined:
                 return Keep(State.REJECTED, f"{source} cannot be parsed")
-            if deserted or not expired(source):
+            if no_features or not expired(source):
                 return Keep(State.STALE, f"{source} is gone")
             return None
 
         objects = [each for each in self.objects.find(_BY_NODE, node) if self.trusts(each)]
-        return FeatureView(self.keys, self.rules, objects, deserted, absence)
+        return FeatureView(self.keys, self.rules, objects, no_features, absence)
 
     def trusts(self, obj: NodeFeature) -> bool:
         return obj.metadata.namespace in self.keys.settings.feature_namespace
 
     @property
-    def deserted(self) -> bool:
+    def no_features(self) -> bool:
         return not any(self.trusts(each) and each.node_name for each in self.objects)
 
     @property
@@ -75,7 +75,7 @@ class ClusterFeatures:
 
 def rule_set(
     store: Store[NodeFeatureRule],
-    doubt: str | None,
+    crd_problem: str | None,
     previous: RuleSet | None = None,
     proposed: Iterable[NodeFeatureRule] = (),
 ) -> RuleSet:
@@ -84,7 +84,7 @@ def rule_set(
         key.name: item.reason for key, item in store.quarantined.items() if key not in replacing
     }
     rules = {rule.key: rule for rule in store} | replacing
-    return RuleSet(rules.values(), unparsable, doubt, previous)
+    return RuleSet(rules.values(), unparsable, crd_problem, previous)
 
 
 def unreadable(cause: object) -> Problem:

@@ -15,7 +15,7 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.controllers.nfd.grace import Grace
-from capi_sync.controllers.nfd.probes import NO_RULE_CRD, doubt_about_rules, sign_of_master
+from capi_sync.controllers.nfd.probes import NO_RULE_CRD, rule_crd_problem, sign_of_master
 from capi_sync.controllers.nfd.state import (
     PAGE_SIZE,
     ClusterFeatures,
@@ -44,7 +44,7 @@ MASTER_QUIET = 600.0
 """Seconds for which a write by nfd-master counts as a sign that it runs."""
 
 
-class Follower:
+class FeatureWatcher:
     def __init__(
         self,
         cache: ClusterCache,
@@ -67,11 +67,11 @@ class Follower:
         self._rules_changed = True
         self._rules_served = True
         self._broken_rules: dict[ObjectKey, str] = {}
-        self._deserted = True
+        self._no_features = True
         self._down = False
         self._sign: str | None = None
         self._next_master_check = -math.inf
-        self._next_doubt_check = -math.inf
+        self._next_crd_check = -math.inf
         self._master_wrote = -math.inf, ""
         self._reported: dict[str, set[str]] = {}
         """By source, the problems that have an Event."""
@@ -174,7 +174,7 @@ class Follower:
         self._set_obstacle(master_running(sign) if sign else None)
         if rules is not None:
             if features.rules is None:
-                self._deserted = features.deserted
+                self._no_features = features.no_features
                 self._log.info("features listed", nodeFeatures=len(features.objects))
             features.rules = rules
         if rules is not None or served != features.served:
@@ -191,27 +191,29 @@ class Follower:
     async def _read_rules(self) -> RuleSet | None:
         """Return the rules if they have changed."""
         known, served = self.features.rules, self.rules.served
-        # A doubt about a CRD that is served can end without any change to a rule.
-        in_doubt = served and known is not None and known.doubt is not None
-        in_doubt &= _now() >= self._next_doubt_check
+        # A problem with a CRD that is served can end without any change to a rule.
+        recheck = served and known is not None and known.crd_problem is not None
+        recheck &= _now() >= self._next_crd_check
         broken = {key: each.reason for key, each in self.rules.store.quarantined.items()}
         changed = self._rules_changed or (served, broken) != (
             self._rules_served,
             self._broken_rules,
         )
-        if not changed and not in_doubt:
+        if not changed and not recheck:
             return None
         # The rules are taken before the CRD is read, so that its state covers each deletion.
         rules = rule_set(self.rules.store, NO_RULE_CRD, known)
         self._rules_changed, self._rules_served, self._broken_rules = False, served, broken
         try:
             if served:
-                rules.doubt = await doubt_about_rules(self.cache.client)
+                rules.crd_problem = await rule_crd_problem(self.cache.client)
         except KubeError:
             self._rules_changed = True
             raise
-        self._next_doubt_check = _now() + (0 if rules.doubt == NO_RULE_CRD else PERMISSION_CHECK)
-        return rules if changed or known is None or rules.doubt != known.doubt else None
+        self._next_crd_check = _now() + (
+            0 if rules.crd_problem == NO_RULE_CRD else PERMISSION_CHECK
+        )
+        return rules if changed or known is None or rules.crd_problem != known.crd_problem else None
 
     def _set_obstacle(self, obstacle: Problem | None) -> None:
         before, self.features.obstacle = self.features.obstacle, obstacle
@@ -238,9 +240,9 @@ class Follower:
         for obj in change.versions:
             self._grace.returned(obj.node_name, source)
             self._enqueue(obj.node_name)
-        if self._deserted != (deserted := self.features.deserted):
+        if self._no_features != (no_features := self.features.no_features):
             # When the agents are back, the first to report must not expire all the others.
-            self._deserted = deserted
+            self._no_features = no_features
             self._grace.restart()
             self._enqueue(None)
 

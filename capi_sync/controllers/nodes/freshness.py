@@ -13,7 +13,7 @@ from capi_sync import Objects
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.controllers.nfd.watcher import Follower
+from capi_sync.controllers.nfd.watcher import FeatureWatcher
 from capi_sync.controllers.nodes.shared_reads import SharedReads
 from capi_sync.planning.keys import GATE
 from capi_sync.planning.node_plan import NodePlan
@@ -31,7 +31,7 @@ class Freshness:
     informers: Mapping[type[Object], Objects[Any]]
     _reads: SharedReads = field(default_factory=SharedReads)
 
-    async def confirm(self, plan: NodePlan, follower: Follower | None) -> None:
+    async def confirm(self, plan: NodePlan, watcher: FeatureWatcher | None) -> None:
         """Call this with no await since the plan was made, so that the caches are the plan's."""
         going = [each for each in plan.decision.changes if each.new is None and each.key != GATE]
         if not going:
@@ -43,11 +43,11 @@ class Freshness:
                 await self._confirm(self.informers[type(obj)], obj)
         view = context.features
         from_features = any(is_feature(each.source) for each in going)
-        if from_features and follower and isinstance(view, FeatureView):
+        if from_features and watcher and isinstance(view, FeatureView):
             rules = {rule.key: rule for rule, _ in view.rules.objects.values()}
-            await self._confirm_all(follower.rules, rules)
+            await self._confirm_all(watcher.rules, rules)
             for feature in view.objects:
-                await self._confirm(follower.objects, feature)
+                await self._confirm(watcher.objects, feature)
 
     async def _confirm(self, informer: Objects[Any], used: Object) -> None:
         exists = await self._reads.get((informer, used.key), partial(informer.refresh, used.key))

@@ -8,15 +8,15 @@ from functools import partial
 from capi_sync import ApiError, Client, Objects, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.nfd.fleet import Followers
-from capi_sync.controllers.nfd.watcher import Follower
+from capi_sync.controllers.nfd.fleet import FeatureWatchers
+from capi_sync.controllers.nfd.watcher import FeatureWatcher
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.contention import Contention
 from capi_sync.controllers.nodes.freshness import Behind, Freshness
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.limits import Limits
-from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.policies.tally import PolicyStatusIndex
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.fleet.assessment import Assessment, assess
 from capi_sync.fleet.writer import StaleNode, write
@@ -25,7 +25,7 @@ from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.limits.disruption import causes, disrupts, holding
 from capi_sync.planning.node_plan import History, NodePlan, Planner
-from capi_sync.planning.policy_status import Progress, Standing
+from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
 from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
 
@@ -35,21 +35,21 @@ class NodeReconciler:
     clusters: ServedClusters
     inventory: Inventory
     planner: Planner
-    tally: Tally
+    tally: PolicyStatusIndex
     limits: Limits
     arrivals: Arrivals
     reporter: Reporter
     metrics: NodeMetrics
     freshness: Freshness
     dry_run: bool
-    followers: Followers | None = None
+    watchers: FeatureWatchers | None = None
     _contention: dict[NodeKey, Contention] = field(default_factory=dict)
     _refusals: dict[NodeKey, int] = field(default_factory=dict)
     """The HTTP status of each Node's last write, if it was refused."""
 
     async def reconcile(self, key: NodeKey) -> Requeue | None:
-        follower = self.followers.get(key.cluster) if self.followers else None
-        if follower and follower.starting and not self._behind_gate(key):
+        watcher = self.watchers.get(key.cluster) if self.watchers else None
+        if watcher and watcher.starting and not self._behind_gate(key):
             return None  # Every Node is enqueued again within moments.
         self.tally.taken(key)
         cluster, cache = self.clusters.get(key.cluster), self.clusters.connected(key.cluster)
@@ -70,13 +70,13 @@ class NodeReconciler:
         )
         is_new = partial(self.arrivals.is_new, key, node)
         now = _now()
-        features = follower.view(key.name, now) if follower else None
+        features = watcher.view(key.name, now) if watcher else None
         assessment = assess(
             self.planner, self.inventory, cluster, node, nodes.store, history, is_new, features
         )
         if assessment.blocked:
             self._refusals.pop(key, None)
-        self._record(key, assessment.standings)
+        self._record(key, assessment.statuses)
         problems, complete = assessment.problems, None
         try:
             if self.dry_run:
@@ -84,7 +84,7 @@ class NodeReconciler:
                 self.reporter.would_change(key, changes)
             writes = not (self.dry_run or assessment.blocked)
             complete = writes and await self._carry_out(
-                key, cache.client, nodes, assessment, follower
+                key, cache.client, nodes, assessment, watcher
             )
         except Behind:
             return Requeue()
@@ -94,14 +94,14 @@ class NodeReconciler:
         except ApiError as error:
             problems = [*problems, Problem("WriteFailed", str(error))]
             self._refusals[key] = error.code
-            self._record(key, assessment.standings)
+            self._record(key, assessment.statuses)
             raise
         finally:
             self.metrics.record(key, assessment, written=complete)
-            report = follower.report if follower else None
+            report = watcher.report if watcher else None
             self.reporter.problems(key, node, problems, assessment.involved, cache, report)
         waits = list(contested.values())
-        if follower and (deadline := follower.next_deadline(key.name, now)) is not None:
+        if watcher and (deadline := watcher.next_deadline(key.name, now)) is not None:
             waits.append(deadline - now)
         return Requeue(min(waits)) if waits else None
 
@@ -130,13 +130,13 @@ class NodeReconciler:
         client: Client,
         nodes: Objects[Node],
         assessment: Assessment,
-        follower: Follower | None,
+        watcher: FeatureWatcher | None,
     ) -> bool:
         """Return whether nothing was held back."""
         limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
         allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
         plan = holding(assessment.plan, assessment.limited - allowed)
-        await self.freshness.confirm(plan, follower)
+        await self.freshness.confirm(plan, watcher)
 
         latest, requests = plan.context.node, requests_for(plan.decision)
         status = requests[-1:] if requests and _is_status(requests[-1]) else []
@@ -151,8 +151,8 @@ class NodeReconciler:
         for name in allowed:
             limiters[name].finished(*key)
         if allowed or was_refused:
-            done = {name: assessment.standings[name]._replace(disrupts=False) for name in allowed}
-            self.tally.record(key, assessment.standings | done)
+            done = {name: assessment.statuses[name]._replace(disrupts=False) for name in allowed}
+            self.tally.record(key, assessment.statuses | done)
         complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
             self.arrivals.settled(key)
@@ -174,16 +174,16 @@ class NodeReconciler:
                 if limiter := self.limits.get(name):
                     limiter.disrupted(*key, _now())
 
-    def _record(self, key: NodeKey, standings: dict[str, Standing]) -> None:
+    def _record(self, key: NodeKey, statuses: dict[str, PolicyNodeStatus]) -> None:
         """A refusal stands until a write succeeds, or status would change with every retry."""
         if code := self._refusals.get(key):
             message = f"writes are refused with HTTP {code}"
-            standings = standings | {
-                name: standing._replace(message=message, refused=True)
-                for name, standing in standings.items()
-                if standing.progress == Progress.PENDING
+            statuses = statuses | {
+                name: status._replace(message=message, refused=True)
+                for name, status in statuses.items()
+                if status.progress == Progress.PENDING
             }
-        self.tally.record(key, standings)
+        self.tally.record(key, statuses)
 
 
 def _is_status(request: Apply | Patch) -> bool:

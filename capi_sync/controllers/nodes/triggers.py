@@ -10,7 +10,7 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.metrics import NodeMetrics
-from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.policies.tally import PolicyStatusIndex
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.inventory import Inventory
@@ -29,7 +29,7 @@ class Triggers:
     controller: Controller[NodeKey]
     clusters: ServedClusters
     inventory: Inventory
-    tally: Tally
+    tally: PolicyStatusIndex
     arrivals: Arrivals
     metrics: NodeMetrics
 
@@ -81,11 +81,11 @@ class Triggers:
 
     def policy_changed(self, old: Policy | None, new: Policy | None) -> None:
         name = next(policy.name for policy in (new, old) if policy)
-        # With the same spec, each Node that it matches has a standing or is queued already.
+        # With the same spec, each Node that it matches has a status or is queued already.
         same = old is not None and new is not None and old.spec == new.spec
         for cluster in self.clusters:
             key = cluster.key
-            affected = set(self.tally.standings(key, name))
+            affected = set(self.tally.statuses(key, name))
             selected = new is not None and not same and not new.cluster_mismatch(cluster)
             for node in self.clusters.node_store(key) if selected or old is None else ():
                 if node.metadata.name in affected:

@@ -8,7 +8,13 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.planning.sources.policy.prepared import Policy, PolicySet, Stance, prepare, stance_of
+from capi_sync.planning.sources.policy.prepared import (
+    EffectiveMode,
+    Policy,
+    PolicySet,
+    effective_mode,
+    prepare,
+)
 from capi_sync.settings import Settings
 
 Handler = Callable[[Policy | None, Policy | None], None]
@@ -35,7 +41,7 @@ class Catalog:
             self._update(obj.key)
 
     def subscribe(self, handler: Handler) -> None:
-        """Call `handler` with the old and new version when a spec or a stance changes."""
+        """Call `handler` with the old and new version when a spec or an effective mode changes."""
         self._subscribers.append(handler)
 
     def uninstalling(self, obj: NodeLabelPolicy) -> bool | None:
@@ -53,15 +59,15 @@ class Catalog:
         if old and (obj is None or obj.metadata.uid != old.object.metadata.uid):
             self._uninstalling.pop(old.object.metadata.uid, None)
         if obj is not None:
-            stance = self._stance(obj)
+            mode = self._mode(obj)
             # After a restore, a generation can come round again with another spec.
-            if old and (old.stance, old.version, old.spec) == (
-                stance,
+            if old and (old.mode, old.version, old.spec) == (
+                mode,
                 generation_of(obj),
                 obj.spec,
             ):
                 return
-            new = prepare(obj, stance, self._settings.system_namespace, self._protected)
+            new = prepare(obj, mode, self._settings.system_namespace, self._protected)
             self.policies.put(new)
         else:
             self.policies.remove(name)
@@ -69,9 +75,9 @@ class Catalog:
             for handler in self._subscribers:
                 handler(old, new)
 
-    def _stance(self, obj: NodeLabelPolicy) -> Stance:
+    def _mode(self, obj: NodeLabelPolicy) -> EffectiveMode:
         if obj.key in self.informer.store.quarantined:
-            return Stance.PAUSED
-        stance = stance_of(obj, uninstalling=self.uninstalling(obj))
+            return EffectiveMode.PAUSED
+        mode = effective_mode(obj, uninstalling=self.uninstalling(obj))
         guarded = FINALIZER in obj.metadata.finalizers or self._settings.dry_run
-        return Stance.STARTING if stance is Stance.ENFORCE and not guarded else stance
+        return EffectiveMode.STARTING if mode is EffectiveMode.ENFORCE and not guarded else mode

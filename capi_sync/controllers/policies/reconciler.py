@@ -14,7 +14,7 @@ from capi_sync.controllers.policies.finalizer import is_uninstalling
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
-from capi_sync.controllers.policies.tally import Tally
+from capi_sync.controllers.policies.tally import PolicyStatusIndex
 from capi_sync.controllers.served import NodeKey, ServedClusters
 from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import ClusterReport, summarize
@@ -25,7 +25,7 @@ class PolicyReconciler:
     client: Client
     catalog: Catalog
     clusters: ServedClusters
-    tally: Tally
+    tally: PolicyStatusIndex
     limits: Limits
     status: StatusWriter
     shards: Shards
@@ -73,7 +73,7 @@ class PolicyReconciler:
         held_in = limiter.hold.clusters if limiter.hold else ()
         reports = self._reports(policy, held_in, anywhere=deleted or limiter.resumes(obj))
         others, now = self.shards.others(policy, obj), asyncio.get_running_loop().time()
-        review = limiter.review(obj, reports, now, self.shards.elsewhere(others, obj))
+        review = limiter.review(obj, reports, now, self.shards.usage(others, obj))
         for cluster, node in review.granted:
             self.enqueue_node(NodeKey(cluster, node))
         decided = all(report.decided for report in reports)
@@ -129,8 +129,8 @@ class PolicyReconciler:
             if namespace not in (key.namespace, self.shards.system_namespace):
                 continue
             if self.clusters.connected(key):
-                standings = self.tally.standings(key, policy.name)
-                reports.append(ClusterReport(key, standings, self.tally.decided(key, policy.name)))
+                statuses = self.tally.statuses(key, policy.name)
+                reports.append(ClusterReport(key, statuses, self.tally.decided(key, policy.name)))
                 continue
             concerned = (
                 not policy.cluster_mismatch(cluster)
@@ -155,7 +155,7 @@ class PolicyReconciler:
             or (patient and report.unreachable)
             or any(
                 each.in_ledger and (patient or not (each.paused or each.refused))
-                for each in report.standings.values()
+                for each in report.statuses.values()
             )
             for report in reports
         )

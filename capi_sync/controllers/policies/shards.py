@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import PolicyStatus
-from capi_sync.planning.limits.limiter import Elsewhere
-from capi_sync.planning.shards import MAIN, Others, fingerprint, shard_of
+from capi_sync.planning.limits.limiter import OtherShardsUsage
+from capi_sync.planning.shards import MAIN, OtherShards, fingerprint, shard_of
 from capi_sync.planning.sources.policy.prepared import Policy
 
 
@@ -26,7 +26,7 @@ class Shards:
         own = (cluster for cluster in self.fleet if shard_of(cluster) == self.name)
         return fingerprint(policy, own, self.system_namespace)
 
-    def others(self, policy: Policy, obj: NodeLabelPolicy) -> Others:
+    def others(self, policy: Policy, obj: NodeLabelPolicy) -> OtherShards:
         by_shard: dict[str, list[Cluster]] = {}
         for cluster in self.fleet:
             if (shard := shard_of(cluster)) != self.name:
@@ -36,13 +36,13 @@ class Shards:
             for name, clusters in by_shard.items()
             if (found := fingerprint(policy, clusters, self.system_namespace))
         }
-        return Others.of(obj.status or PolicyStatus(), obj.metadata.generation, prints)
+        return OtherShards.of(obj.status or PolicyStatus(), obj.metadata.generation, prints)
 
-    def elsewhere(self, others: Others, obj: NodeLabelPolicy) -> Elsewhere:
+    def usage(self, others: OtherShards, obj: NodeLabelPolicy) -> OtherShardsUsage:
         status = obj.status or PolicyStatus()
-        elsewhere = others.elsewhere(status, obj.metadata.generation)
+        usage = others.usage(status, obj.metadata.generation)
         if self.main:
-            return elsewhere
+            return usage
         # Only the main process ends an approval, and it alone knows of a hold that is moving.
-        held_in = status.hold.clusters if status.hold else elsewhere.held_in
-        return elsewhere._replace(held_in=held_in, finished=False)
+        held_in = status.hold.clusters if status.hold else usage.held_in
+        return usage._replace(held_in=held_in, finished=False)

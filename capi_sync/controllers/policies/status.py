@@ -13,7 +13,7 @@ from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.shards import (
     MAIN,
-    Others,
+    OtherShards,
     lease_name,
     merge_holds,
     merge_summaries,
@@ -48,7 +48,7 @@ class StatusWriter:
         self._clocks.pop(key, None)
 
     async def write(
-        self, obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: Others
+        self, obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: OtherShards
     ) -> NodeLabelPolicy | float | None:
         """Return the written policy, or the seconds until a write is due, or None if none is."""
         now = asyncio.get_running_loop().time()
@@ -109,7 +109,9 @@ def _merely_progress(old: PolicyStatus, new: PolicyStatus) -> bool:
     return same_generation and old.model_dump(exclude=counts) == new.model_dump(exclude=counts)
 
 
-def _sum(obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: Others) -> PolicyStatus:
+def _sum(
+    obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: OtherShards
+) -> PolicyStatus:
     old = obj.status or PolicyStatus()
     hold: Hold | None = merge_holds(own.hold, others, None if own.approval else old.hold)
     summary = merge_summaries(policy, summary_of(own), others, hold)

@@ -1,4 +1,4 @@
-"""Each Node's latest standing with each policy, and which Nodes are still to be decided."""
+"""Each Node's latest status with each policy, and which Nodes are still to be decided."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.served import NodeKey
-from capi_sync.planning.policy_status import Standing
+from capi_sync.planning.policy_status import PolicyNodeStatus
 
 
 @dataclass
 class _ClusterTally:
     undecided: OrderedDict[str, int] = field(default_factory=OrderedDict)
     """Each queued Node, with the round in which it was queued, oldest first."""
-    standings: dict[str, dict[str, Standing]] = field(default_factory=dict)
+    statuses: dict[str, dict[str, PolicyNodeStatus]] = field(default_factory=dict)
     """By policy, then by Node."""
     barriers: dict[str | None, int] = field(default_factory=dict)
     """By policy, or None for all: the last round whose Nodes it must wait for."""
@@ -21,14 +21,14 @@ class _ClusterTally:
     """The policies that had keys here when the connection ended."""
 
 
-class Tally:
+class PolicyStatusIndex:
     """Waiting for a round, not for an empty queue, keeps a busy cluster from stalling status."""
 
     def __init__(self) -> None:
         self._clusters: dict[ObjectKey, _ClusterTally] = {}
         self._round = 0
         self.on_change: Callable[[str], None] = lambda _: None
-        """Called with a policy's name when its standing on a Node changes."""
+        """Called with a policy's name when its status on a Node changes."""
 
     def queued(self, key: NodeKey) -> None:
         self._of(key.cluster).undecided.setdefault(key.name, self._round)
@@ -47,12 +47,12 @@ class Tally:
         if key.cluster in self._clusters:
             self._clusters[key.cluster].undecided.pop(key.name, None)
 
-    def record(self, key: NodeKey, standings: Mapping[str, Standing]) -> None:
-        by_policy = self._of(key.cluster).standings
+    def record(self, key: NodeKey, statuses: Mapping[str, PolicyNodeStatus]) -> None:
+        by_policy = self._of(key.cluster).statuses
         before = {policy for policy, nodes in by_policy.items() if key.name in nodes}
-        for policy in before.union(standings):
+        for policy in before.union(statuses):
             nodes = by_policy.setdefault(policy, {})
-            old, new = nodes.get(key.name), standings.get(policy)
+            old, new = nodes.get(key.name), statuses.get(policy)
             if old == new:
                 continue
             if new is not None:
@@ -66,8 +66,8 @@ class Tally:
                     del by_policy[policy]
             self.on_change(policy)
 
-    def standings(self, cluster: ObjectKey, policy: str) -> Mapping[str, Standing]:
-        return self._of(cluster).standings.get(policy, {})
+    def statuses(self, cluster: ObjectKey, policy: str) -> Mapping[str, PolicyNodeStatus]:
+        return self._of(cluster).statuses.get(policy, {})
 
     def left_behind(self, cluster: ObjectKey, policy: str) -> bool:
         return policy in self._of(cluster).left_behind
@@ -75,7 +75,7 @@ class Tally:
     def restart(self, cluster: ObjectKey, *, connected: bool) -> None:
         old = self._of(cluster)
         holding = (
-            p for p, nodes in old.standings.items() if any(s.in_ledger for s in nodes.values())
+            p for p, nodes in old.statuses.items() if any(s.in_ledger for s in nodes.values())
         )
         left_behind = frozenset() if connected else old.left_behind.union(holding)
         self._clusters[cluster] = _ClusterTally(left_behind=left_behind)

@@ -22,7 +22,7 @@ def approval_text(generation: int, nodes: int) -> str:
     return json.dumps({"generation": generation, "nodes": nodes}, separators=(",", ":"))
 
 
-class Elsewhere(NamedTuple):
+class OtherShardsUsage(NamedTuple):
     """What the other shards say of the policy."""
 
     held_in: tuple[str, ...] | None = None
@@ -31,11 +31,11 @@ class Elsewhere(NamedTuple):
     finished: bool = True
 
 
-ALONE = Elsewhere()
+ALONE = OtherShardsUsage()
 
 
 @dataclass
-class Review:
+class LimitDecision:
     granted: list[tuple[ObjectKey, str]] = field(default_factory=list)
     lapsed: bool = False
     """The approval annotation no longer applies, and is to be removed."""
@@ -96,18 +96,18 @@ class Limiter:
         obj: NodeLabelPolicy,
         reports: Sequence[ClusterReport],
         now: float,
-        elsewhere: Elsewhere = ALONE,
-    ) -> Review:
+        usage: OtherShardsUsage = ALONE,
+    ) -> LimitDecision:
         rollout = obj.spec.rollout or Rollout()
         waiting = {report.cluster: report.waiting for report in reports}
         self._paces = {cluster: self._pace(cluster) for cluster in waiting}
         decided = all(report.decided for report in reports)
         done = decided and not any(
-            standing.disrupts for report in reports for standing in report.standings.values()
+            status.disrupts for report in reports for status in report.statuses.values()
         )
         pending = {(cluster, node) for cluster, nodes in waiting.items() for node in nodes}
-        lapsed = self._review_approval(obj, pending, done, elsewhere)
-        review = Review(lapsed=lapsed, waiting=len(pending - self._approved))
+        lapsed = self._review_approval(obj, pending, done, usage)
+        review = LimitDecision(lapsed=lapsed, waiting=len(pending - self._approved))
 
         held_in = set(self.hold.clusters if self.hold else ())
         over = {
@@ -115,11 +115,11 @@ class Limiter:
             for report in reports
             if report.decided
             and self._paces[report.cluster].exceeded(
-                rollout, waiting[report.cluster], report.standings.keys(), now
+                rollout, waiting[report.cluster], report.statuses.keys(), now
             )
         }
-        joins = elsewhere.held_in is not None and bool(pending)
-        over.update(elsewhere.held_in or () if joins else ())
+        joins = usage.held_in is not None and bool(pending)
+        over.update(usage.held_in or () if joins else ())
         unseen = any(each.unreachable and str(each.cluster) in held_in for each in reports)
         if self._approval or rollout.max_disrupted_nodes is None or (done and not unseen):
             self.hold = None
@@ -137,7 +137,7 @@ class Limiter:
             if self._still_growing(cluster, waiting[cluster], bursts, now) or not report.decided:
                 review.ask_again(QUIET / 2)
                 continue
-            nodes_now, later = pace.grant(rollout, waiting[cluster], report.standings.keys(), now)
+            nodes_now, later = pace.grant(rollout, waiting[cluster], report.statuses.keys(), now)
             review.granted += [(cluster, node) for node in nodes_now]
             review.ask_again(later)
         return review
@@ -147,7 +147,7 @@ class Limiter:
         obj: NodeLabelPolicy,
         pending: set[tuple[ObjectKey, str]],
         done: bool,
-        elsewhere: Elsewhere,
+        usage: OtherShardsUsage,
     ) -> bool:
         """Adopt the annotation's approval if it holds. Return whether it has lapsed."""
         text = obj.metadata.annotations.get(APPROVED_ANNOTATION)
@@ -164,11 +164,9 @@ class Limiter:
         if known is None or not known.same(given):
             self._approval = known = Approval(generation=given.generation, nodes=given.nodes)
             self._approved = set()
-        used = (
-            each.disrupted_nodes or 0 for each in (known, *elsewhere.approvals) if each.same(known)
-        )
-        total = sum(used) + len(self._approved | pending) + elsewhere.waiting
-        finished = done and elsewhere.finished
+        used = (each.disrupted_nodes or 0 for each in (known, *usage.approvals) if each.same(known))
+        total = sum(used) + len(self._approved | pending) + usage.waiting
+        finished = done and usage.finished
         if finished or known.generation != obj.metadata.generation or total > known.nodes:
             self._approval, self._lapsed, self._approved = None, text, set()
         return self._approval is None

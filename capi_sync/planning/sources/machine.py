@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from capi_sync.api.cluster_api import Machine
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
-from capi_sync.planning.intent import Keep, Source, State, checked, source_name
+from capi_sync.planning.intent import Intent, Keep, State, checked, source_name
 from capi_sync.planning.keys import Key, KeyType
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.stock import ManagedKeys, reserved_taint, synced_by_stock
 
 
-def machine_sources(context: NodeContext, ledger: Ledger, managed: ManagedKeys) -> list[Source]:
+def machine_sources(context: NodeContext, ledger: Ledger, managed: ManagedKeys) -> list[Intent]:
     sources = []
     if machine := context.machine:
         sources.append(_machine(machine, context.node, ledger, managed))
@@ -19,15 +19,15 @@ def machine_sources(context: NodeContext, ledger: Ledger, managed: ManagedKeys) 
         template = group.spec.template.metadata
         wants = _managed("label", template.labels, managed)
         wants |= _managed("annotation", template.annotations, managed)
-        sources.append(Source(source_name(group), wants, overwrites=True))
+        sources.append(Intent(source_name(group), wants, overwrites=True))
     if machine:
         # A group that the Machine has left no longer wants its keys on this Node.
         left = set(ledger.claims.values()).difference(source.name for source in sources)
-        sources += [Source(name) for name in sorted(left) if context.group_exists(name)]
+        sources += [Intent(name) for name in sorted(left) if context.group_exists(name)]
     return sources
 
 
-def _machine(machine: Machine, node: Node, ledger: Ledger, managed: ManagedKeys) -> Source:
+def _machine(machine: Machine, node: Node, ledger: Ledger, managed: ManagedKeys) -> Intent:
     name, metadata = source_name(machine), machine.metadata
     wants = _managed("label", metadata.labels, managed)
     wants |= _managed("annotation", metadata.annotations, managed)
@@ -48,7 +48,7 @@ def _machine(machine: Machine, node: Node, ledger: Ledger, managed: ManagedKeys)
         on_machine = metadata.labels if key.type == "label" else metadata.annotations
         if key not in wants and key.name in on_machine and synced_by_stock(node, key):
             releases.add(key)
-    return Source(name, wants, frozenset(releases), overwrites=True)
+    return Intent(name, wants, frozenset(releases), overwrites=True)
 
 
 def _managed(

@@ -17,7 +17,7 @@ from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.node_plan import Planner
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.requests import requests_for
-from capi_sync.planning.sources.policy.prepared import PolicySet, Stance, prepare
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet, prepare
 from capi_sync.planning.stock import ManagedKeys
 from tests.support.clients import connect
 from tests.support.fleet import POOL, RACK, SYSTEM, Fleet, a_policy
@@ -68,8 +68,8 @@ def policies(draw, name):
         "machineSelector": draw(st.sampled_from([None, None, {"matchLabels": {"size": "1"}}])),
     }
     obj = NodeLabelPolicy.model_validate(a_policy(name, **spec))
-    stance = draw(st.sampled_from([Stance.ENFORCE] * 3 + [Stance.DELETE]))
-    return prepare(obj, stance, SYSTEM, ProtectedKeys())
+    mode = draw(st.sampled_from([EffectiveMode.ENFORCE] * 3 + [EffectiveMode.DELETE]))
+    return prepare(obj, mode, SYSTEM, ProtectedKeys())
 
 
 @st.composite

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from capi_sync.api.nfd import NodeFeature, Rule
+from capi_sync.api.nfd import FeatureRule, NodeFeature
 from capi_sync.planning.intent import Keep, State, source_name
 from capi_sync.planning.keys import Key
 from capi_sync.planning.sources.nfd.filtering import KeyFilter, checked_value
@@ -52,7 +52,7 @@ def evaluate(objects: Sequence[NodeFeature], rules: RuleSet, keys: KeyFilter) ->
     return evaluation
 
 
-def asked_by(rule: Rule, labels: Mapping[str, str], keys: KeyFilter) -> dict[Key, str]:
+def asked_by(rule: FeatureRule, labels: Mapping[str, str], keys: KeyFilter) -> dict[Key, str]:
     asked = keys.prefixed("label", labels)
     if rule.annotations:
         asked |= keys.prefixed("annotation", rule.annotations)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from capi_sync.api.findings import Finding, Path, Reason
-from capi_sync.api.nfd import NodeFeatureRule, Rule
+from capi_sync.api.nfd import FeatureRule, NodeFeatureRule
 from capi_sync.planning.intent import Keep
 from capi_sync.planning.keys import Key, KeyType
 from capi_sync.planning.sources.nfd.evaluation import is_dynamic
@@ -40,7 +40,7 @@ def rule_findings(obj: NodeFeatureRule, keys: KeyFilter) -> Iterator[Finding]:
             yield Finding((*at, name), Reason.INVALID, message, "guardrail", "warning")
 
 
-def _static(rule: Rule, keys: KeyFilter) -> Iterator[tuple[Path, Key, str]]:
+def _static(rule: FeatureRule, keys: KeyFilter) -> Iterator[tuple[Path, Key, str]]:
     maps = rule.labels, rule.annotations, rule.extended_resources
     for (field, key_type), values in zip(_FIELDS.items(), maps, strict=True):
         for name, value in values.items():

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from capi_sync.api.nfd import Expression
+from capi_sync.api.nfd import MatchExpression
 from capi_sync.planning.sources.nfd.errors import RuleError
 from capi_sync.planning.stock import compile_pattern
 
@@ -35,7 +35,7 @@ _VERSION = re.compile(
 class Operator:
     """A flaw is raised only where NFD raises it, so rules that work there work here."""
 
-    def __init__(self, expression: Expression) -> None:
+    def __init__(self, expression: MatchExpression) -> None:
         self.op = expression.op
         self.flaw: str | None = None
         try:
@@ -64,7 +64,7 @@ def parse_integer(text: str) -> int | None:
     return number if number is not None and -(2**63) <= number < 2**63 else None
 
 
-def _compile(expression: Expression) -> _Test:
+def _compile(expression: MatchExpression) -> _Test:
     op, values = expression.op, expression.value
     if op not in _KNOWN:
         raise RuleError(f"there is no operator {op!r}")
@@ -94,7 +94,7 @@ def _any_pattern(values: tuple[str, ...]) -> _Test:
     return lru_cache(maxsize=256)(lambda value: any(each.search(value) for each in patterns))
 
 
-def _comparison(expression: Expression) -> _Test:
+def _comparison(expression: MatchExpression) -> _Test:
     if expression.type not in ("", "version"):
         raise RuleError(f"there is no type {expression.type!r}: write version, or leave it out")
     parse = _version if expression.type else _integer

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from capi_sync.api.findings import Path
-from capi_sync.api.nfd import NodeFeatureRule, Rule
+from capi_sync.api.nfd import FeatureRule, NodeFeatureRule
 from capi_sync.planning.sources.nfd.errors import RuleError
 from capi_sync.planning.sources.nfd.matching import Matcher
 from capi_sync.planning.sources.nfd.merging import Merged, Values
@@ -30,7 +30,7 @@ class Result:
 
 
 class CompiledRule:
-    def __init__(self, source: str, spec: Rule) -> None:
+    def __init__(self, source: str, spec: FeatureRule) -> None:
         self.source = source
         self.spec = spec
         self._terms = [Matcher(term) for term in spec.match_features]
@@ -128,12 +128,12 @@ class RuleSet:
         self,
         objects: Iterable[NodeFeatureRule] = (),
         unparsable: Mapping[str, str] | None = None,
-        doubt: str | None = None,
+        crd_problem: str | None = None,
         previous: "RuleSet | None" = None,
     ) -> None:
         self.unparsable = unparsable or {}
         """By name, why an object cannot be read."""
-        self.doubt = doubt
+        self.crd_problem = crd_problem
         """Why a rule that is absent may not have been deleted."""
         self.objects: dict[str, tuple[NodeFeatureRule, list[CompiledRule]]] = {}
         for obj in sorted(objects, key=lambda obj: obj.metadata.name):

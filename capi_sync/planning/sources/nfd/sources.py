@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from capi_sync.api.core import Node
 from capi_sync.api.nfd import NodeFeature
 from capi_sync.api.quantity import parse_quantity
-from capi_sync.planning.intent import Keep, Source, State, source_name
+from capi_sync.planning.intent import Intent, Keep, State, source_name
 from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.problems import Problem
@@ -19,7 +19,7 @@ from capi_sync.planning.sources.nfd.takeover import taken_over
 _Wants = dict[str, dict[Key, str | Keep]]
 
 _LEFT_OVER = Keep(State.STALE, "nfd-master set it, and no rule or NodeFeature wants it")
-_DESERTED = Keep(State.STALE, "the cluster has no NodeFeature")
+_NO_FEATURES = Keep(State.STALE, "the cluster has no NodeFeature")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class FeatureView:
     keys: KeyFilter
     rules: RuleSet
     objects: Sequence[NodeFeature]
-    deserted: bool
+    no_features: bool
     """No Node of the cluster has a NodeFeature."""
     absence: Callable[[str], Keep | None]
     """What becomes of the keys that rested on an absent NodeFeature. None lets them go."""
@@ -39,7 +39,7 @@ class FeatureView:
 class FeaturePlan:
     ledger: Ledger
     """With the keys that are taken over from nfd-master."""
-    sources: list[Source]
+    sources: list[Intent]
     inputs: tuple[str, ...]
     """The NodeFeatures that the keys rest on."""
     evaluation: Evaluation = field(default_factory=Evaluation)
@@ -95,8 +95,8 @@ def _claims(ledger: Ledger) -> dict[Key, str]:
     return {key: source for key, source in ledger.claims.items() if is_feature(source)}
 
 
-def _sources(wants: _Wants) -> list[Source]:
-    return [Source(name, asked) for name, asked in reversed(wants.items())]
+def _sources(wants: _Wants) -> list[Intent]:
+    return [Intent(name, asked) for name, asked in reversed(wants.items())]
 
 
 def _as_stored(node: Node, asked: dict[Key, str | Keep]) -> dict[Key, str | Keep]:
@@ -121,8 +121,8 @@ def _unsure(view: FeatureView, evaluation: Evaluation, claimants: set[str]) -> d
         elif rule.reads_rules and (rules.unparsable or any(map(rule.may_read, failed))):
             unsure[rule.source] = Keep(State.REJECTED, "its rule reads from one that fails")
             failed.append(rule)
-        elif rule.reads_rules and rules.doubt:
-            unsure[rule.source] = Keep(State.STALE, rules.doubt)
+        elif rule.reads_rules and rules.crd_problem:
+            unsure[rule.source] = Keep(State.STALE, rules.crd_problem)
 
     # One edit can both rename a rule and break it.
     broken = {rule_object(rule.source) for rule in failed}.union(rules.unparsable)
@@ -131,8 +131,10 @@ def _unsure(view: FeatureView, evaluation: Evaluation, claimants: set[str]) -> d
             continue
         if name in broken:
             unsure[source] = Keep(State.REJECTED, "its NodeFeatureRule fails, so its value stays")
-        elif name not in rules.objects and (rules.doubt or view.deserted):
-            unsure[source] = Keep(State.STALE, rules.doubt) if rules.doubt else _DESERTED
+        elif name not in rules.objects and (rules.crd_problem or view.no_features):
+            unsure[source] = (
+                Keep(State.STALE, rules.crd_problem) if rules.crd_problem else _NO_FEATURES
+            )
     return unsure
 
 

@@ -17,7 +17,7 @@ from capi_sync.planning.protected import ProtectedKeys
 _MOST_ANSWERS = 256
 
 
-class Stance(Enum):
+class EffectiveMode(Enum):
     """What a policy does now: its mode, together with how far it is created or deleted."""
 
     ENFORCE = auto()
@@ -29,16 +29,22 @@ class Stance(Enum):
     ORPHAN = auto()
 
 
-def stance_of(policy: NodeLabelPolicy, *, uninstalling: bool | None = False) -> Stance:
+def effective_mode(policy: NodeLabelPolicy, *, uninstalling: bool | None = False) -> EffectiveMode:
     """`uninstalling` is None until a live read has shown why a policy is being deleted."""
     spec, moving = policy.spec, DELETE_FOR_MOVE_ANNOTATION in policy.metadata.annotations
     if policy.metadata.deletion_timestamp is None:
         if spec.mode == "DryRun":
-            return Stance.DRY_RUN
-        return Stance.ENFORCE if spec.mode == "Enforce" and not moving else Stance.PAUSED
+            return EffectiveMode.DRY_RUN
+        return (
+            EffectiveMode.ENFORCE if spec.mode == "Enforce" and not moving else EffectiveMode.PAUSED
+        )
     if moving or uninstalling or spec.deletion_policy == "Orphan" or spec.mode == "DryRun":
-        return Stance.ORPHAN
-    return Stance.PAUSED if uninstalling is None or spec.mode == "Paused" else Stance.DELETE
+        return EffectiveMode.ORPHAN
+    return (
+        EffectiveMode.PAUSED
+        if uninstalling is None or spec.mode == "Paused"
+        else EffectiveMode.DELETE
+    )
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -47,7 +53,7 @@ class Policy:
     """Its name as a source."""
     object: NodeLabelPolicy
     spec: PolicySpec
-    stance: Stance
+    mode: EffectiveMode
     in_system_namespace: bool
     fixed: Mapping[Key, str | Keep]
     """The keys that are the same on every Node."""
@@ -98,7 +104,7 @@ class Policy:
 
 
 def prepare(
-    policy: NodeLabelPolicy, stance: Stance, system_namespace: str, protected: ProtectedKeys
+    policy: NodeLabelPolicy, mode: EffectiveMode, system_namespace: str, protected: ProtectedKeys
 ) -> Policy:
     spec = policy.spec
     values = {
@@ -111,7 +117,7 @@ def prepare(
         for key, value in values.items()
     }
     system = policy.metadata.namespace == system_namespace
-    return Policy(source_name(policy), policy, spec, stance, system, fixed, protected)
+    return Policy(source_name(policy), policy, spec, mode, system, fixed, protected)
 
 
 def flaws(policy: Policy) -> Iterator[tuple[tuple[str | int, ...], str]]:

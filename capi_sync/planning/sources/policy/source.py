@@ -1,13 +1,13 @@
-"""Sources 3 and 4: what a policy asks of one Node, given its stance and whether it matches."""
+"""Sources 3 and 4: what a policy asks of one Node, given its mode and whether it matches."""
 
 from collections.abc import Set
 
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
-from capi_sync.planning.intent import Keep, Source, State
+from capi_sync.planning.intent import Intent, Keep, State
 from capi_sync.planning.keys import OUR_MANAGERS, Key
 from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.sources.policy.prepared import Policy, Stance
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
 from capi_sync.planning.sources.policy.values import gone, vanished, wanted_by
 
 _PAUSED = Keep(State.PAUSED, "the policy is paused")
@@ -27,47 +27,47 @@ def policy_source(
     matched: bool,
     node_is_newer: bool,
     registered: Set[str] | None,
-) -> Source:
+) -> Intent:
     name, spec = policy.name, policy.spec
     claimed = ledger.keys_of(name)
     force = spec.conflict_policy == "Force"
-    match policy.stance:
-        case Stance.ORPHAN:
-            return Source(name, releases=frozenset(claimed), forgets=True)
-        case Stance.DELETE:
-            return Source(name, removes_shared=force, forgets=True)
-        case Stance.DRY_RUN:
-            return Source(name, dict.fromkeys(claimed, _DRY_RUN))
-        case Stance.PAUSED:
+    match policy.mode:
+        case EffectiveMode.ORPHAN:
+            return Intent(name, releases=frozenset(claimed), forgets=True)
+        case EffectiveMode.DELETE:
+            return Intent(name, removes_shared=force, forgets=True)
+        case EffectiveMode.DRY_RUN:
+            return Intent(name, dict.fromkeys(claimed, _DRY_RUN))
+        case EffectiveMode.PAUSED:
             once = dict.fromkeys(ledger.once.get(name, ()) if matched else (), _SET_ONCE)
-            return Source(name, once | dict.fromkeys(claimed, _PAUSED))
-        case Stance.STARTING:
+            return Intent(name, once | dict.fromkeys(claimed, _PAUSED))
+        case EffectiveMode.STARTING:
             # It holds its place, or a loser's value would be written for a moment.
             wanted = wanted_by(policy, context, ledger) if matched else {}
-            return Source(name, dict.fromkeys([*wanted, *claimed], _STARTING))
+            return Intent(name, dict.fromkeys([*wanted, *claimed], _STARTING))
 
     if not matched:
         if spec.machine_selector is not None and vanished("Machine", context, ledger):
             once = dict.fromkeys(ledger.once.get(name, ()), _SET_ONCE)
-            return Source(name, once | dict.fromkeys(claimed, gone("Machine")))
-        return Source(name, removes_shared=force)
+            return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
+        return Intent(name, removes_shared=force)
 
     if spec.propagation == "Always":
         wants = wanted_by(policy, context, ledger)
-        return Source(name, wants, overwrites=force, removes_shared=force)
+        return Intent(name, wants, overwrites=force, removes_shared=force)
 
     # Keys from a time when the policy was `Always` stay, like those that it set once.
     releases = frozenset(claimed)
     if name in ledger.once:
-        return Source(name, dict.fromkeys(ledger.once[name], _SET_ONCE), releases)
+        return Intent(name, dict.fromkeys(ledger.once[name], _SET_ONCE), releases)
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
-        return Source(name, kept, releases, once=bool(claimed) and node_is_newer)
+        return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
     wants = {
         key: _LIFTED if _maybe_lifted(key, context.node, registered) else value
         for key, value in wanted_by(policy, context, ledger).items()
     }
-    return Source(name, wants, overwrites=force, once=True)
+    return Intent(name, wants, overwrites=force, once=True)
 
 
 def _awaits_owner(policy: Policy, context: NodeContext) -> bool:

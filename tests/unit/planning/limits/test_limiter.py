@@ -7,7 +7,7 @@ from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
 from capi_sync.planning.limits.limiter import LONGEST_BURST, QUIET, Limiter, approval_text
 from capi_sync.planning.limits.rollout import WINDOW
-from capi_sync.planning.policy_status import Progress, Standing
+from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
 from capi_sync.planning.summary import ClusterReport
 from tests.support.fleet import a_policy
 
@@ -22,8 +22,8 @@ def policy(limit=2, approved=None, status=None):
 
 
 def waiting(nodes, cluster=EU, **options):
-    standing = Standing(True, True, Progress.PENDING, disrupts=True)
-    return ClusterReport(cluster, dict.fromkeys(nodes, standing), **options)
+    status = PolicyNodeStatus(True, True, Progress.PENDING, disrupts=True)
+    return ClusterReport(cluster, dict.fromkeys(nodes, status), **options)
 
 
 def granted(limiter, obj, *reports, now=0):
