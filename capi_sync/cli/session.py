@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cli.configuration import cluster_and_settings, load_settings
 from capi_sync.cli.terminal import console, note
-from capi_sync.commands.fleet import Fleet
+from capi_sync.fleet.lists import FleetReader
 from capi_sync.fleet.published import NAME, PUBLISHED, read_published
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
@@ -30,11 +30,11 @@ class Session:
         return self.client.config.namespace or "default"
 
     @asynccontextmanager
-    async def fleet(self, doing: str = "Reading clusters") -> AsyncIterator[Fleet]:
+    async def read(self, doing: str = "Reading clusters") -> AsyncIterator[FleetReader]:
         """Read the management cluster, and show progress until the block ends."""
         with _progress_bar(doing) as bar:
             task = bar.add_task("", total=None)
-            yield await Fleet.read(
+            yield await FleetReader.read(
                 self.client,
                 self.settings,
                 lambda done, total: bar.update(task, completed=done, total=total),

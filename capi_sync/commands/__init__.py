@@ -1,1 +1,1 @@
-"""Reads the fleet once and decides as the manager does, for the commands that are not `run`."""
+"""What `plan`, `explain`, `status`, `approve` and `prune` do, as functions of a fleet."""

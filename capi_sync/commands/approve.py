@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy
-from capi_sync.commands.fleet import Fleet, Unreached
 from capi_sync.commands.plan import preview
 from capi_sync.commands.records import KeyChange
+from capi_sync.fleet.lists import FleetReader, Unreached
 from capi_sync.kube.client import Client
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.keys import MANAGER
@@ -30,11 +30,11 @@ class HeldChange:
         return [each for each in self.unreachable if hold and str(each.cluster) in hold.clusters]
 
 
-async def held_change(fleet: Fleet, policy: NodeLabelPolicy) -> HeldChange:
+async def held_change(reader: FleetReader, policy: NodeLabelPolicy) -> HeldChange:
     namespace = policy.metadata.namespace
-    anywhere = namespace == fleet.settings.system_namespace
+    anywhere = namespace == reader.fleet.settings.system_namespace
     result = await preview(
-        fleet, {policy.key}, lambda cluster: anywhere or cluster.metadata.namespace == namespace
+        reader, {policy.key}, lambda cluster: anywhere or cluster.metadata.namespace == namespace
     )
     held = any(each.policy == str(policy.key) for each in result.held)
     changes = sorted(result.limited[source_name(policy)], key=lambda change: change[:4])

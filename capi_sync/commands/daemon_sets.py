@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from capi_sync.api.core import DaemonSet
-from capi_sync.commands.fleet import Workload
+from capi_sync.fleet.lists import Visit
 from capi_sync.kube.errors import Forbidden
 from capi_sync.planning.decision import Decision
-from capi_sync.planning.summary import count
+from capi_sync.planning.words import count
 
 
-async def daemon_set_warnings(workload: Workload, decisions: Sequence[Decision]) -> list[str]:
-    cluster = workload.cluster.key
+async def daemon_set_warnings(visit: Visit, decisions: Sequence[Decision]) -> list[str]:
+    cluster = visit.cluster.key
     losses = [
         (decision.node.metadata.labels, lost)
         for decision in decisions
@@ -25,7 +25,7 @@ async def daemon_set_warnings(workload: Workload, decisions: Sequence[Decision])
     if not losses:
         return []
     try:
-        daemon_sets = await workload.client.list(DaemonSet)
+        daemon_sets = await visit.client.list(DaemonSet)
     except Forbidden:
         return [f"the DaemonSets of {cluster} were not checked: its kubeconfig may not list them"]
 

@@ -3,15 +3,20 @@
 from dataclasses import dataclass
 
 from capi_sync.api.core import Node
-from capi_sync.commands.features import ExplainedRule, explained_rules
-from capi_sync.commands.fleet import Workload
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.commands.records import drift, wanted_value
+from capi_sync.fleet.lists import Visit
 from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import State, source_name
 from capi_sync.planning.keys import Key, owners_of, value_on
 from capi_sync.planning.ledger import ANNOTATIONS
 from capi_sync.planning.limits.disruption import holding
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.sources.nfd.merging import Values
+from capi_sync.planning.sources.nfd.rules import Result
+from capi_sync.planning.sources.nfd.source import FeatureAnswer
+from capi_sync.planning.sources.policy.source import policies_of
+from capi_sync.planning.words import some
 
 _ORDER = ("label", "taint", "annotation", "resource")
 
@@ -44,6 +49,13 @@ class ExplainedPolicy:
 
 
 @dataclass(frozen=True)
+class ExplainedRule:
+    rule: str
+    matches: bool
+    reason: str
+
+
+@dataclass(frozen=True)
 class Explanation:
     cluster: str
     node: str
@@ -55,9 +67,10 @@ class Explanation:
     rules: list[ExplainedRule]
 
 
-def explain(workload: Workload, node: Node) -> Explanation:
-    assessment, fleet = workload.assess(node), workload.fleet
-    held = {source_name(each) for each in fleet.policies if each.status and each.status.hold}
+def explain(visit: Visit, node: Node) -> Explanation:
+    assessment, fleet = visit.assess(node), visit.fleet
+    stored = fleet.inventory.of(NodeLabelPolicy)
+    held = {source_name(each) for each in stored if each.status and each.status.hold}
     plan = holding(assessment.plan, held & assessment.limited)
     decided = {outcome.key: outcome for outcome in plan.decision.outcomes}
     keys = {
@@ -68,18 +81,18 @@ def explain(workload: Workload, node: Node) -> Explanation:
     }.difference(ANNOTATIONS)
 
     policies = []
-    for policy in fleet.planner.policies:
-        mismatch = policy.cluster_mismatch(workload.cluster) or plan.policies.get(policy)
+    for policy in fleet.policies:
+        mismatch = policy.cluster_mismatch(visit.cluster) or policies_of(plan).get(policy)
         mode = "Deleting" if policy.object.metadata.deletion_timestamp else policy.spec.mode
         policies.append(ExplainedPolicy(str(policy.object.key), mode, not mismatch, mismatch or ""))
     policies += [
         ExplainedPolicy(str(key), "", False, f"it cannot be parsed: {item.reason}")
-        for key, item in fleet.policies.quarantined.items()
+        for key, item in stored.quarantined.items()
     ]
-    rules = explained_rules(plan)
+    rules = _rules(plan)
     matched = {each.rule: each.reason for each in rules if each.matches}
     return Explanation(
-        str(workload.cluster.key),
+        str(visit.cluster.key),
         node.metadata.name,
         [source_name(owner) for owner in (plan.context.machine, plan.context.group) if owner],
         assessment.blocked,
@@ -112,3 +125,27 @@ def _key(
     if wanted is not None and not reason:
         reason = matched.get(outcome.source, "")
     return ExplainedKey(*key, value, state, managers, outcome.source, wanted, reason, losers)
+
+
+def _rules(plan: NodePlan) -> list[ExplainedRule]:
+    answer = plan.answer(FeatureAnswer)
+    results = answer.evaluation.results if answer else {}
+    return [ExplainedRule(rule.source, each.matched, _why(each)) for rule, each in results.items()]
+
+
+def _why(result: Result) -> str:
+    if result.error:
+        return f"fails: {result.error}"
+    if not result.matched:
+        return f"no match in {' or '.join(dict.fromkeys(result.missed))}"
+    terms = [
+        f"{feature} ({some(list(map(_element, elements)))})" if elements else feature
+        for feature, elements in result.matches
+    ]
+    return f"matched {' and '.join(terms) or 'unconditionally'}"
+
+
+def _element(element: Values) -> str:
+    if "Name" in element and element.keys() <= {"Name", "Value"}:
+        return "=".join(filter(None, element.values()))
+    return " ".join(f"{name}={value}" for name, value in sorted(element.items()))

@@ -1,25 +1,25 @@
 """What the manager would change, and what a person should know before it does."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.policy import Rollout
-from capi_sync.api.policy_status import PolicyStatus
+from capi_sync.api.policy import NodeLabelPolicy, Rollout
 from capi_sync.commands.daemon_sets import daemon_set_warnings
-from capi_sync.commands.features import cluster_problems
-from capi_sync.commands.fleet import Fleet, Unreached, Workload
-from capi_sync.commands.records import KeyChange, KeyConflict, conflicts_of, some
-from capi_sync.controllers.nfd.state import UNREADABLE
+from capi_sync.commands.records import KeyChange, KeyConflict, conflicts_of
+from capi_sync.fleet.fleet import Fleet
+from capi_sync.fleet.lists import FleetReader, Unreached, Visit
 from capi_sync.planning.decision import Decision
-from capi_sync.planning.intent import split_source_name
 from capi_sync.planning.limits.disruption import causes, node_count
+from capi_sync.planning.limits.limiter import would_hold
 from capi_sync.planning.policy_status import Progress
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, flaws
-from capi_sync.planning.summary import count
+from capi_sync.planning.sources.source import UNREADABLE
+from capi_sync.planning.summary import ClusterReport, Reports, add_reports
+from capi_sync.planning.words import count, some
 
 _WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RuleFailed")
 
@@ -45,32 +45,27 @@ class Preview:
     limited: defaultdict[str, list[KeyChange]] = field(default_factory=lambda: defaultdict(list))
     """By policy, its changes to the Nodes that count against its limits."""
     blind: bool = False
-    """Some cluster's features could not be read."""
+    """Some cluster's features, or another source's objects, could not be read."""
 
 
 async def preview(
-    fleet: Fleet,
+    reader: FleetReader,
     about: Collection[ObjectKey] | None = None,
     clusters: Callable[[Cluster], bool] = lambda _: True,
 ) -> Preview:
     """`about` names the policies to warn of, if not all."""
-    result = Preview()
-    matched, pending = Counter[str](), Counter[str]()
-    disruptions: list[Held] = []
+    fleet, result = reader.fleet, Preview()
+    reports: Reports = defaultdict(dict)
     notes: defaultdict[str, list[str]] = defaultdict(list)
 
-    async def visit(workload: Workload) -> None:
-        cluster = workload.cluster.key
-        population, disrupted = Counter[str](), Counter[str]()
+    async def look(visit: Visit) -> None:
+        cluster = visit.cluster.key
         changing: list[Decision] = []
-        for node, assessment in workload:
+        for node, assessment in visit:
             plan, where = assessment.plan, f"{cluster}/{node}"
             result.nodes += 1
             result.conflicts += conflicts_of(plan)
-            for name, status in assessment.statuses.items():
-                population[name] += 1
-                matched[name] += status.matched
-                pending[name] += status.progress == Progress.PENDING
+            add_reports(reports, cluster, node, assessment.statuses)
             if assessment.blocked:
                 if plan.decision.changes or assessment.problems:
                     notes[f"nothing is written because {assessment.blocked}"].append(where)
@@ -78,61 +73,53 @@ async def preview(
             for problem in assessment.problems:
                 if problem.reason in _WORTH_A_WARNING:
                     notes[problem.message].append(where)
-            disrupted.update(assessment.limited)
             changing += [plan.decision] if plan.decision.changes else []
             for outcome in plan.decision.changes:
                 result.changes.append(change := KeyChange.of(cluster, node, outcome))
                 for name in causes(plan, outcome) & assessment.limited:
                     result.limited[name].append(change)
-        for name, nodes in disrupted.items():
-            rollout = (policy := fleet.planner.policies.get(name)) and policy.spec.rollout
-            if (amount := (rollout or Rollout()).max_disrupted_nodes) is not None:
-                limit = node_count(amount, population[name])
-                disruptions.append(
-                    Held(str(split_source_name(name)[1]), str(cluster), nodes, limit)
-                )
-        result.warnings.extend(await daemon_set_warnings(workload, changing))
-        for problem in cluster_problems(workload.features):
+        result.warnings.extend(await daemon_set_warnings(visit, changing))
+        for problem in fleet.cluster_problems(visit.workload):
             result.warnings.append(f"{cluster}: {problem.message}")
-            result.blind |= problem.reason == UNREADABLE
+            result.blind |= problem.reason.endswith(UNREADABLE)
         result.clusters += 1
 
-    result.unreachable = await fleet.visit(visit, clusters)
+    result.unreachable = await reader.visit(look, clusters)
     result.changes.sort(key=lambda change: change[:4])
     result.conflicts.sort(key=lambda conflict: conflict[:4])
-    result.held = sorted(_held(fleet, disruptions))
     result.warnings.sort()
-    for policy in fleet.planner.policies:
+    for policy in fleet.policies:
+        reached = list(reports[policy.name].values())
+        result.held += _held(policy, reached)
         if about is None or policy.object.key in about:
-            complete = not result.unreachable
-            found = _about(policy, fleet, matched[policy.name], pending[policy.name], complete)
+            found = _about(policy, fleet, reached, complete=not result.unreachable)
             result.warnings += [f"policy {policy.object.key} {message}" for message in found]
+    result.held.sort()
     result.warnings += [
         f"policy {key} cannot be parsed, so its keys stay as they are: {item.reason}"
-        for key, item in sorted(fleet.policies.quarantined.items())
+        for key, item in sorted(fleet.inventory.of(NodeLabelPolicy).quarantined.items())
     ]
     result.warnings += [f"{note}: {some(sorted(nodes))}" for note, nodes in sorted(notes.items())]
     return result
 
 
-def _held(fleet: Fleet, disruptions: list[Held]) -> Iterator[Held]:
-    """One cluster past the limit holds the policy everywhere, and so does an earlier hold."""
-    waiting = {each.policy for each in disruptions if each.nodes > each.limit}
-    for policy in fleet.policies:
-        status = policy.status or PolicyStatus()
-        if status.hold:
-            waiting.add(str(policy.key))
-        elif status.approval and status.approval.generation == policy.metadata.generation:
-            waiting.discard(str(policy.key))
-    return (each for each in disruptions if each.policy in waiting)
+def _held(policy: Policy, reports: list[ClusterReport]) -> Iterator[Held]:
+    amount = (policy.spec.rollout or Rollout()).max_disrupted_nodes
+    if amount is not None and would_hold(policy.object, reports):
+        for report in reports:
+            if nodes := len(report.waiting):
+                limit = node_count(amount, len(report.statuses))
+                yield Held(str(policy.object.key), str(report.cluster), nodes, limit)
 
 
-def _about(policy: Policy, fleet: Fleet, matched: int, pending: int, complete: bool) -> list[str]:
+def _about(policy: Policy, fleet: Fleet, reports: list[ClusterReport], complete: bool) -> list[str]:
+    statuses = [status for report in reports for status in report.statuses.values()]
+    pending = sum(status.progress == Progress.PENDING for status in statuses)
     messages = [f"has a mistake: {message}" for _, message in flaws(policy)]
     if policy.object.metadata.deletion_timestamp is not None:
         return messages
-    if not matched:
-        mismatches = [policy.cluster_mismatch(cluster) for cluster in fleet.clusters.values()]
+    if not any(status.matched for status in statuses):
+        mismatches = [policy.cluster_mismatch(cluster) for cluster in fleet.clusters()]
         if all(mismatches):
             namespace = policy.object.metadata.namespace
             selective = next((each for each in mismatches if each and "Selector" in each), None)

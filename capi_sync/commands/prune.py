@@ -3,24 +3,25 @@
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
-from capi_sync.api.cluster_api import MachineDeployment
+from capi_sync.api.cluster_api import Cluster, MachineDeployment
 from capi_sync.api.core import Node
 from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.commands.daemon_sets import daemon_set_warnings
-from capi_sync.commands.fleet import Fleet, Unreached, Workload
 from capi_sync.commands.records import KeyChange
 from capi_sync.controllers.hints import hint_patch
+from capi_sync.fleet.lists import FleetReader, Unreached, Visit
 from capi_sync.fleet.writer import StaleNode, write
 from capi_sync.kube.errors import ApiError, NotFound
+from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.hints import LEDGER, hint_changes
-from capi_sync.planning.intent import source_name
+from capi_sync.planning.intent import State, source_name
 from capi_sync.planning.keys import MANAGER, Key
-from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
 from capi_sync.runtime.objects import finalizer_patch
@@ -60,7 +61,7 @@ class Pruning:
 
 @dataclass
 class Pruner:
-    fleet: Fleet
+    reader: FleetReader
     stale: bool
     keep_keys: bool
     confirmed: Pruning | None = None
@@ -72,19 +73,20 @@ class Pruner:
     _policies: set[str] = field(default_factory=set)
 
     async def run(self) -> Pruning:
-        fleet, result = self.fleet, self._result
+        fleet, result = self.reader.fleet, self._result
         # Without the watch filter: a policy that another manager serves is not gone.
-        policies = await fleet.client.list(
+        policies = await self.reader.client.list(
             _POLICY, namespace=fleet.settings.namespace, optional=True, metadata_only=True
         )
         self._policies = {source_name(policy) for policy in policies}
-        result.unreachable = await fleet.visit(self._visit)
+        result.unreachable = await self.reader.visit(self._visit)
         result.changes.sort(key=lambda change: change[:4])
         if self.stale:
             return result
-        for deployment in fleet.inventory.deployments:
-            if LEDGER in deployment.metadata.annotations and deployment.cluster in fleet.clusters:
-                await self._prune_hints(deployment)
+        served = {cluster.key: cluster for cluster in fleet.clusters()}
+        for deployment in fleet.inventory.of(MachineDeployment):
+            if LEDGER in deployment.metadata.annotations and deployment.cluster in served:
+                await self._prune_hints(deployment, served[deployment.cluster])
         guarded = [
             policy.key
             for policy in policies
@@ -98,17 +100,19 @@ class Pruner:
             result.warnings.append("the policies keep their finalizers until every Node is pruned")
         return result
 
-    async def _visit(self, workload: Workload) -> None:
-        cluster, result = workload.cluster.key, self._result
-        if self.stale and workload.features and (obstacle := workload.features.obstacle):
-            result.skipped.append(Skipped(f"the feature keys of {cluster}", obstacle.message))
+    async def _visit(self, visit: Visit) -> None:
+        cluster, result = visit.cluster.key, self._result
+        for source in visit.fleet.sources if self.stale else ():
+            if (keep := source.unavailable(visit.workload)) and keep.state == State.PAUSED:
+                what = "the feature keys" if source.records_features else "some keys"
+                result.skipped.append(Skipped(f"{what} of {cluster}", keep.reason))
         blocked: defaultdict[str, list[str]] = defaultdict(list)
         done: list[Decision] = []
-        nodes = iter(sorted(workload.nodes, key=lambda node: node.metadata.name))
+        nodes = iter(sorted(visit.workload.nodes, key=lambda node: node.metadata.name))
 
         async def work() -> None:
             for node in nodes:
-                outcome = await self._prune_node(workload, node)
+                outcome = await self._prune_node(visit, node)
                 if isinstance(outcome, str):
                     blocked[outcome].append(node.metadata.name)
                 elif outcome is not None:
@@ -120,7 +124,7 @@ class Pruner:
                     )
 
         async with asyncio.TaskGroup() as workers:
-            for _ in range(self.fleet.settings.workers):
+            for _ in range(visit.fleet.settings.workers):
                 workers.create_task(work())
         result.skipped += [
             Skipped(f"Node {cluster}/{name}", reason)
@@ -128,20 +132,20 @@ class Pruner:
             for name in names
         ]
         if self.confirmed is None:
-            result.warnings.extend(await daemon_set_warnings(workload, done))
+            result.warnings.extend(await daemon_set_warnings(visit, done))
 
-    async def _prune_node(self, workload: Workload, node: Node) -> Decision | str | None:
+    async def _prune_node(self, visit: Visit, node: Node) -> Decision | str | None:
         """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
         for _ in range(ATTEMPTS):
-            assessment = workload.assess(node)
+            assessment = visit.assess(node)
             plan, ledger = assessment.plan, assessment.plan.decision.ledger
             if ledger.too_new:
                 return assessment.blocked
             if self.stale:
-                exists = self._exists_anywhere if plan.context.local else self._exists
+                exists = partial(self._exists, plan.context)
                 decision = prune_stale(plan, exists, keep_keys=self.keep_keys)
             else:
-                decision = prune_all(node, read_ledger(node), keep_keys=self.keep_keys)
+                decision = prune_all(plan, keep_keys=self.keep_keys)
             if not requests_for(decision):
                 return None
             # The sources of a Node that cannot be decided are unknown, not gone.
@@ -149,32 +153,31 @@ class Pruner:
                 return assessment.blocked
             if self.confirmed is None:
                 return decision
-            agreed = self.confirmed.nodes.get((workload.cluster.key, node.metadata.name))
+            agreed = self.confirmed.nodes.get((visit.cluster.key, node.metadata.name))
             if agreed is None or not _touched(decision) <= agreed:
                 return "it changed after the preview"
             try:
-                await write(workload.client, node, requests_for(decision), lambda *_: None)
+                await write(visit.client, node, requests_for(decision), lambda *_: None)
                 return decision
             except StaleNode:
                 try:
-                    node = await workload.client.get(type(node), node.key)
+                    node = await visit.client.get(type(node), node.key)
                 except NotFound:
                     return None
-                workload.nodes.put(node)
+                visit.workload.nodes.put(node)
             except ApiError as error:
                 return str(error)
         return "another writer keeps changing it"
 
-    def _exists(self, source: str) -> bool:
-        return source in self._policies or self.fleet.inventory.unreadable(source)
-
-    def _exists_anywhere(self, source: str) -> bool:
+    def _exists(self, context: NodeContext, name: str) -> bool:
+        store, key = self.reader.fleet.sources.locate(name, context.workload)
         # The local cluster may be a Cluster that could not be reached under its own name.
-        return self._exists(source) or self.fleet.inventory.source(source) is not None
+        stored = context.local and store.get(key) is not None
+        return stored or name in self._policies or key in store.quarantined
 
-    async def _prune_hints(self, deployment: MachineDeployment) -> None:
+    async def _prune_hints(self, deployment: MachineDeployment, cluster: Cluster) -> None:
         name = f"MachineDeployment {deployment.key}"
-        if deployment.paused or self.fleet.clusters[deployment.cluster].paused:
+        if deployment.paused or cluster.paused:
             self._result.skipped.append(Skipped(name, "it or its Cluster is paused"))
             return
         if self.confirmed is not None:
@@ -182,7 +185,7 @@ class Pruner:
             changes = {LEDGER: None} if self.keep_keys else hint_changes(annotations, {})
             try:
                 patch = hint_patch(deployment, changes)
-                await self.fleet.client.patch(
+                await self.reader.client.patch(
                     MachineDeployment, deployment.key, patch, manager=MANAGER
                 )
             except ApiError as error:
@@ -192,7 +195,7 @@ class Pruner:
 
     async def _prune_finalizer(self, policy: ObjectKey) -> None:
         if self.confirmed is not None:
-            client = self.fleet.client
+            client = self.reader.client
             try:
                 live = await client.get(_POLICY, policy, metadata_only=True)
                 patch = finalizer_patch(live, FINALIZER, present=False)

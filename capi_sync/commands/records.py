@@ -1,6 +1,6 @@
 """What the commands report about Nodes. The fields are their JSON keys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from capi_sync.api.core import Node
@@ -50,7 +50,7 @@ def conflicts_of(plan: NodePlan) -> Iterator[KeyConflict]:
 
 
 def wanted_value(plan: NodePlan, outcome: Outcome) -> str | None:
-    wants = (each.wants.get(outcome.key) for each in plan.sources if each.name == outcome.source)
+    wants = (each.wants.get(outcome.key) for each in plan.intents if each.name == outcome.source)
     return next((want for want in wants if isinstance(want, str)), None)
 
 
@@ -59,8 +59,3 @@ def drift(node: Node, outcome: Outcome) -> str:
     if outcome.old is None:
         return "removed by another writer"
     return f"changed by {' and '.join(other_writers(node, outcome.key)) or 'another writer'}"
-
-
-def some(names: Sequence[str], limit: int = 3) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more

@@ -6,17 +6,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import PolicyStatus
-from capi_sync.commands.features import cluster_problems
-from capi_sync.commands.fleet import Fleet, Workload
 from capi_sync.commands.records import drift
 from capi_sync.commands.shards import running_shards
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.planning.intent import State
-from capi_sync.planning.policy_status import PolicyNodeStatus
+from capi_sync.fleet.lists import FleetReader, Visit
 from capi_sync.planning.shards import shard_of
 from capi_sync.planning.sources.policy.prepared import Policy
-from capi_sync.planning.summary import ClusterReport, summarize
+from capi_sync.planning.summary import ClusterReport, Reports, add_reports, summarize
 
 
 @dataclass
@@ -61,34 +59,30 @@ class Overview:
     problems: list[NodeProblem] = field(default_factory=list)
 
 
-async def overview(fleet: Fleet) -> Overview:
-    result = Overview()
-    reports: defaultdict[str, list[ClusterReport]] = defaultdict(list)
+async def overview(reader: FleetReader) -> Overview:
+    fleet, result = reader.fleet, Overview()
+    reports: Reports = defaultdict(dict)
 
-    async def visit(workload: Workload) -> None:
-        cluster = workload.cluster.key
+    async def count_nodes(visit: Visit) -> None:
+        cluster = visit.cluster.key
         state = ClusterSummary(str(cluster), connected=True)
-        statuses: defaultdict[str, dict[str, PolicyNodeStatus]] = defaultdict(dict)
-        for node, assessment in workload:
+        for node, assessment in visit:
             _count(state, assessment)
             result.problems += _problems(str(cluster), node, assessment)
-            for name, status in assessment.statuses.items():
-                statuses[name][node] = status
-        for problem in cluster_problems(workload.features):
+            add_reports(reports, cluster, node, assessment.statuses)
+        for problem in fleet.cluster_problems(visit.workload):
             result.problems.append(NodeProblem(str(cluster), "", *problem))
-        for name, by_node in statuses.items():
-            reports[name].append(ClusterReport(cluster, by_node))
-        state.message = "paused" if workload.cluster.paused else ""
+        state.message = "paused" if visit.cluster.paused else ""
         result.clusters.append(state)
 
-    for key, reason in await fleet.visit(visit):
+    for key, reason in await reader.visit(count_nodes):
         result.clusters.append(ClusterSummary(str(key), connected=False, message=reason))
-        if cluster := fleet.clusters.get(key):
-            for policy in fleet.planner.policies.selecting(cluster):
-                reports[policy.name].append(ClusterReport(key, unreachable=True))
-    running = await running_shards(fleet)
+        if cluster := fleet.cluster(key):
+            for policy in fleet.policies.selecting(cluster):
+                reports[policy.name][key] = ClusterReport(key, unreachable=True)
+    running = await running_shards(reader)
     for state in result.clusters:
-        if cluster := fleet.clusters.get(ObjectKey(*state.cluster.split("/"))):
+        if cluster := fleet.cluster(ObjectKey(*state.cluster.split("/"))):
             state.shard = shard_of(cluster)
             state.served = running[state.shard]
             if state.served is False:
@@ -96,10 +90,10 @@ async def overview(fleet: Fleet) -> Overview:
                 state.message = "; ".join(
                     filter(None, [f"no running {who} serves it", state.message])
                 )
-    result.policies = [_policy(each, reports[each.name]) for each in fleet.planner.policies]
+    result.policies = [_policy(each, [*reports[each.name].values()]) for each in fleet.policies]
     result.policies += [
         PolicyState(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
-        for key, item in fleet.policies.quarantined.items()
+        for key, item in fleet.inventory.of(NodeLabelPolicy).quarantined.items()
     ]
     result.clusters.sort(key=lambda state: state.cluster)
     result.policies.sort()
@@ -108,19 +102,13 @@ async def overview(fleet: Fleet) -> Overview:
 
 
 def _count(state: ClusterSummary, assessment: Assessment) -> None:
-    decision = assessment.plan.decision
-    paused = assessment.plan.context.paused_by() is not None
-    states = [outcome.state for outcome in decision.outcomes]
-    conflicted = State.CONFLICT in states or bool(assessment.blocked and not paused)
+    counts = assessment.counts
     state.nodes += 1
-    state.paused_nodes += paused
-    state.conflicted_nodes += conflicted
-    state.pending_nodes += bool(decision.changes)
-    state.synced_nodes += not (conflicted or decision.changes or State.REJECTED in states)
-    state.stale_keys += sum(
-        each.state == State.STALE and each.old is not None and each.old_claim is not None
-        for each in decision.outcomes
-    )
+    state.paused_nodes += counts.paused
+    state.conflicted_nodes += bool(counts.conflicts)
+    state.pending_nodes += bool(counts.changes)
+    state.synced_nodes += not (counts.conflicts or counts.changes or counts.rejected)
+    state.stale_keys += counts.stale
 
 
 def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeProblem]:

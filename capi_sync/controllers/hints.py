@@ -9,9 +9,8 @@ import structlog
 from capi_sync import Conflict, NotFound, Objects, Requeue
 from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.served import ServedClusters
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.planning.hints import LEDGER, OPT_IN, hint_changes, predicted
-from capi_sync.planning.node_plan import Planner
 
 
 def has_hints(deployment: MachineDeployment) -> bool:
@@ -28,17 +27,16 @@ def hint_patch(deployment: MachineDeployment, changes: Mapping[str, str | None])
 @dataclass(frozen=True)
 class HintReconciler:
     deployments: Objects[MachineDeployment]
-    clusters: ServedClusters
-    planner: Planner
+    fleet: Fleet
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
         deployment = self.deployments.store.get(key)
-        cluster = self.clusters.get(deployment.cluster) if deployment else None
+        cluster = self.fleet.cluster(deployment.cluster) if deployment else None
         if deployment is None or cluster is None or key in self.deployments.store.quarantined:
             return None
         if cluster.paused or deployment.paused:
             return None
-        hints = predicted(self.planner, cluster, deployment)
+        hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, deployment)
         if changes := hint_changes(deployment.metadata.annotations, hints):
             try:
                 await self.deployments.patch(key, hint_patch(deployment, changes))

@@ -1,7 +1,6 @@
 """The clusters that this process serves: Cluster API's, and on request its own."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import structlog
 
@@ -9,17 +8,8 @@ from capi_sync import Change, ClusterCache, Manager, Objects, Store, WorkloadClu
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Namespace, Node
 from capi_sync.api.meta import ObjectKey
-
-KUBE_SYSTEM = ObjectKey("", "kube-system")
-"""The UID of this Namespace identifies a cluster."""
-
-
-class NodeKey(NamedTuple):
-    cluster: ObjectKey
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.cluster}/{self.name}"
+from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
+from capi_sync.planning.context import Workload
 
 
 class ServedClusters:
@@ -30,15 +20,14 @@ class ServedClusters:
         nodes: type[Node],
         *,
         resync: float,
-        local: Cluster | None,
+        fleet: Fleet,
         allow_exec: bool,
     ) -> None:
         self._home = manager.cache
         self._clusters = clusters.store
-        self._local = local
+        self._fleet = fleet
+        self._local = local = fleet.inventory.local
         self._local_started = False
-        self._twins: set[ObjectKey] = set()
-        """The Clusters that turned out to be the local cluster."""
         self._subscribers: list[Callable[[ObjectKey], None]] = []
         self._workloads = WorkloadClusters(manager, clusters, allow_exec=allow_exec)
         self._workloads.subscribe(self._connection_changed)
@@ -54,16 +43,13 @@ class ServedClusters:
             manager.add_task(self._start)
 
     def __iter__(self) -> Iterator[Cluster]:
-        yield from (each for each in self._clusters if each.metadata.deletion_timestamp is None)
-        if local := self._served_local():
-            yield local
+        return self._fleet.clusters()
 
     def get(self, key: ObjectKey) -> Cluster | None:
-        local = self._served_local()
-        return local if local and local.key == key else self._clusters.get(key)
+        return self._fleet.cluster(key)
 
     def connected(self, key: ObjectKey) -> ClusterCache | None:
-        if (local := self._served_local()) and local.key == key:
+        if (local := self._fleet.local) and local.key == key:
             return self._home if self._local_started else None
         return self._workloads.connected(key)
 
@@ -93,11 +79,6 @@ class ServedClusters:
 
             self._local_nodes.subscribe(forward)
 
-    def _served_local(self) -> Cluster | None:
-        if self._local is None or self._twins or self._clusters.get(self._local.key):
-            return None
-        return self._local
-
     async def _start(self) -> None:
         self._start_local()
 
@@ -108,16 +89,15 @@ class ServedClusters:
             self._connection_changed(key)
 
     def _connection_changed(self, key: ObjectKey) -> None:
-        had_twins = bool(self._twins)
+        local = self._fleet.local
         if self._local is not None:
             if namespaces := self._identities.of(key, even_if_paused=True):
-                same = _identity(namespaces) == _identity(self._local_identity)
-                (self._twins.add if same else self._twins.discard)(key)
+                self._fleet.identify(key, _identity(namespaces), _identity(self._local_identity))
             elif self._clusters.get(key) is None:
-                self._twins.discard(key)
+                self._fleet.identify(key, None, None)
         self._notify(key)
-        if self._local is not None and had_twins != bool(self._twins):
-            if self._twins:
+        if self._local is not None and local is not self._fleet.local:
+            if local:
                 structlog.get_logger().info("the local cluster is served as", cluster=str(key))
             self._notify(self._local.key)
         self._start_local()
@@ -129,15 +109,20 @@ class ServedClusters:
         others = [cluster.key for cluster in self if cluster is not self._local]
         if all(self._workloads.connected(key) or self.failure(key) for key in others):
             self._local_started = True
-            if self._served_local():
+            if self._fleet.local:
                 structlog.get_logger().info("cluster connected", cluster=str(self._local.key))
                 self._notify(self._local.key)
 
     def _notify(self, key: ObjectKey) -> None:
+        workloads = self._fleet.inventory.workloads
+        if (nodes := self.nodes(key)) is None:
+            workloads.pop(key, None)
+        elif key not in workloads or workloads[key].nodes is not nodes.store:
+            workloads[key] = Workload(nodes.store)
         for handler in self._subscribers:
             handler(key)
 
 
-def _identity(namespaces: Objects[Namespace]) -> object:
+def _identity(namespaces: Objects[Namespace]) -> str | None:
     namespace = namespaces.get(KUBE_SYSTEM)
-    return namespace.metadata.uid if namespace else object()
+    return namespace.metadata.uid if namespace else None

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from capi_sync import Manager, Objects
-from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
+from capi_sync.api.cluster_api import Cluster, MachineDeployment
 from capi_sync.api.core import Node, NodeWithCapacity
-from capi_sync.api.meta import ObjectKey
+from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.gc.setup import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
@@ -25,11 +26,9 @@ from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import PolicyStatusIndex
 from capi_sync.controllers.served import ServedClusters
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
-from capi_sync.planning.context import local_cluster
 from capi_sync.planning.intent import split_source_name
-from capi_sync.planning.inventory import Inventory
-from capi_sync.planning.node_plan import Planner
 from capi_sync.planning.shards import MAIN, shard_of
 from capi_sync.settings import Settings
 
@@ -44,35 +43,38 @@ class _Shared:
     deployments: Objects[MachineDeployment]
     served: ServedClusters
     catalog: Catalog
-    planner: Planner
+    fleet: Fleet
     tally: PolicyStatusIndex
     limits: Limits
 
 
 def add_controllers(manager: Manager, settings: Settings) -> None:
-    # Machines are not filtered: one that lacked the label would look as if it had vanished.
-    watch = partial(manager.watch, namespace=settings.namespace)
-    plain, served_only = settings.local_cluster, settings.selector
+    model = Fleet(settings)
+    model.policy_source.writing = not settings.dry_run
+    informers: dict[type[Object], Objects[Any]] = {
+        kind.model: manager.watch(
+            kind.model, namespace=settings.namespace, selector=kind.selector, optional=kind.optional
+        )
+        for kind in model.kinds.values()
+        if not kind.in_workload
+    }
     # One watch for all shards' Clusters, so that one that moves is never in none of them.
-    fleet = watch(Cluster, selector=served_only, optional=plain)
+    fleet, deployments = informers[Cluster], informers[MachineDeployment]
     clusters = fleet.where(lambda cluster: shard_of(cluster) == settings.shard)
-    machines = watch(Machine, optional=plain)
-    deployments = watch(MachineDeployment, optional=plain)
-    pools = watch(MachinePool, optional=True)
-    catalog = Catalog(watch(NodeLabelPolicy, selector=served_only, optional=True), settings)
+    model.inventory.stores.update({kind: each.store for kind, each in informers.items()})
+    model.inventory.stores[Cluster] = clusters.store
+    catalog = Catalog(informers[NodeLabelPolicy], model)
     manager.add_task(catalog.start)
 
-    local = local_cluster(settings.system_namespace) if settings.local_cluster else None
     nodes = NodeWithCapacity if settings.features else Node
     served = ServedClusters(
         manager,
         clusters,
         nodes,
         resync=settings.sync_period,
-        local=local,
+        fleet=model,
         allow_exec=settings.allow_kubeconfig_exec,
     )
-    planner = Planner(settings.managed_keys, catalog.policies)
     shared = _Shared(
         manager,
         settings,
@@ -80,22 +82,17 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         deployments,
         served,
         catalog,
-        planner,
+        model,
         PolicyStatusIndex(),
         Limits(settings.shard),
     )
     catalog.subscribe(shared.limits.policy_changed)
 
-    inventory = Inventory(clusters.store, machines.store, deployments.store, pools.store, local)
-    freshness = Freshness(
-        catalog.informer,
-        {Cluster: fleet, Machine: machines, MachineDeployment: deployments, MachinePool: pools},
-    )
-    triggers = _add_node_controller(shared, inventory, freshness)
+    triggers = _add_node_controller(shared, Freshness(catalog.informer, informers))
+    catalog.enqueue = triggers.enqueue
     clusters.subscribe(triggers.cluster_changed)
-    machines.subscribe(triggers.machine_changed)
-    deployments.subscribe(triggers.group_changed)
-    pools.subscribe(triggers.group_changed)
+    for kind in informers.keys() - {Cluster, NodeLabelPolicy}:
+        informers[kind].subscribe(triggers.source_changed)
     if settings.gc:
         collect_in_fleet(manager, settings, served, clusters)
     if not settings.dry_run:
@@ -105,20 +102,19 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
             manager.add_task(partial(keep_published, manager.cache.client, settings))
 
 
-def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Freshness) -> Triggers:
+def _add_node_controller(shared: _Shared, freshness: Freshness) -> Triggers:
     arrivals, metrics = Arrivals(), NodeMetrics(shared.manager.metrics.registry)
     settings = shared.settings
     watchers = (
-        FeatureWatchers(shared.manager, shared.served, settings) if settings.features else None
+        FeatureWatchers(shared.manager, shared.served, shared.fleet) if settings.features else None
     )
     reconciler = NodeReconciler(
         shared.served,
-        inventory,
-        shared.planner,
+        shared.fleet,
         shared.tally,
         shared.limits,
         arrivals,
-        Reporter(inventory, shared.manager.cache),
+        Reporter(shared.fleet, shared.manager.cache),
         metrics,
         freshness,
         shared.settings.dry_run,
@@ -129,7 +125,7 @@ def _add_node_controller(shared: _Shared, inventory: Inventory, freshness: Fresh
         reconciler.reconcile,
         workers=shared.settings.workers,
     )
-    triggers = Triggers(controller, shared.served, inventory, shared.tally, arrivals, metrics)
+    triggers = Triggers(controller, shared.served, shared.fleet, shared.tally, arrivals, metrics)
     if watchers:
         watchers.enqueue = triggers.features_changed
     shared.served.watch_nodes(triggers.node_changed)
@@ -172,7 +168,7 @@ def _add_policy_controller(shared: _Shared, triggers: Triggers, fleet: Objects[C
 
 def _add_hint_controller(shared: _Shared) -> None:
     manager, deployments = shared.manager, shared.deployments
-    reconciler = HintReconciler(deployments, shared.served, shared.planner)
+    reconciler = HintReconciler(deployments, shared.fleet)
 
     def hinted(candidates: Iterable[MachineDeployment]) -> list[ObjectKey]:
         return [deployment.key for deployment in candidates if has_hints(deployment)]

@@ -1,22 +1,33 @@
 """Everything that is decided about one Node, for the manager and the commands alike."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from capi_sync import Store
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
-from capi_sync.planning.context import NodeContext
-from capi_sync.planning.intent import Keep
+from capi_sync.planning.context import NodeContext, Workload
+from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.inventory import Inventory, Undecidable
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.limits.disruption import disruptors, disrupts
-from capi_sync.planning.node_plan import NO_HISTORY, History, NodePlan, Planner
-from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, statuses
-from capi_sync.planning.problems import Problem, awaited, problems_of
-from capi_sync.planning.sources.nfd.sources import FeatureView
-from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.planning.node_plan import NodePlan, plan_node
+from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, policy_statuses
+from capi_sync.planning.problems import awaited, problems_of
+from capi_sync.planning.sources.policy.source import policies_of
+from capi_sync.planning.sources.source import History, Sources
+
+
+class Counts(NamedTuple):
+    """One Node's share in its cluster's metrics, and in its row of `capi-sync status`."""
+
+    changes: int = 0
+    conflicts: int = 0
+    """Keys that another writer holds or keeps changing, and 1 if the Node cannot be decided."""
+    stale: int = 0
+    rejected: int = 0
+    paused: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,35 +41,44 @@ class Assessment:
     blocked: str | None
     """Why nothing may be written to the Node."""
 
+    @property
+    def counts(self) -> Counts:
+        paused = bool(self.blocked and self.plan.context.paused_by())
+        changes, conflicts, stale, rejected = 0, int(bool(self.blocked and not paused)), 0, 0
+        for outcome in self.plan.decision.outcomes:
+            changes += outcome.changed
+            conflicts += outcome.state in (State.CONFLICT, State.CONTESTED)
+            stale += outcome.stale
+            rejected += outcome.state == State.REJECTED
+        return Counts(changes, conflicts, stale, rejected, paused)
+
 
 def assess(
-    planner: Planner,
+    sources: Sources,
     inventory: Inventory,
     cluster: Cluster,
+    workload: Workload,
     node: Node,
-    nodes: Store[Node],
-    history: History = NO_HISTORY,
-    is_new: Callable[[Ledger, Policy], bool] = lambda _ledger, _policy: False,
-    features: FeatureView | Keep | None = None,
+    history: History,
+    is_new: Callable[[Ledger, str], bool],
 ) -> Assessment:
-    found = inventory.context(cluster, node, nodes)
-    context = found if isinstance(found, NodeContext) else NodeContext(cluster, node)
-    if features is not None:
-        context = replace(context, features=features)
+    found = inventory.context(cluster, workload, node)
+    context = found if isinstance(found, NodeContext) else NodeContext(cluster, workload, node)
     ledger = read_ledger(node)
-    plan = planner.plan(context, ledger, history)
+    plan = plan_node(sources, context, ledger, history)
+
     # A Node stays new while it waits for its Machine, but Pods may rely on the keys that it has.
     in_use = context.owner is None and any(
         each.old_claim and disrupts(each) for each in plan.decision.outcomes
     )
+    disrupting = disruptors(plan)
     limited = frozenset(
-        name
-        for name in disruptors(plan)
-        if (policy := planner.policies.get(name))
-        and policy.limited
-        and (in_use or not is_new(ledger, policy))
+        policy.name
+        for policy in (policies_of(plan) if disrupting else ())
+        if policy.name in disrupting and policy.limited
+        if in_use or not is_new(ledger, policy.name)
     )
-    by_policy = statuses(planner, plan, history)
+    by_policy = policy_statuses(plan)
     for name in limited:
         by_policy[name] = by_policy[name]._replace(disrupts=True)
 
@@ -69,11 +89,8 @@ def assess(
     involved = obstacle.involved if obstacle and obstacle.involved else [context.owner or cluster]
     paused_by = context.paused_by()
     if obstacle is None and paused_by is None:
-        problems = (
-            (plan.features.problems if plan.features else [])
-            + awaited(context)
-            + problems_of(plan.decision)
-        )
+        problems = [problem for answer in plan.answers for problem in answer.problems]
+        problems += awaited(context) + problems_of(plan.decision)
         return Assessment(plan, by_policy, limited, problems, involved, None)
 
     problems = []

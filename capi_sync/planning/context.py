@@ -1,34 +1,53 @@
-"""A Node with the Cluster API objects that belong to it."""
+"""A Node with the objects that belong to it: its Cluster API objects, and its cluster's own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
-from capi_sync.api.meta import ObjectMeta
-from capi_sync.planning.intent import Keep
+from capi_sync.api.meta import Object, ObjectKey, ObjectT
 from capi_sync.planning.keys import PAUSED_ANNOTATION
+from capi_sync.store import Store
 
 if TYPE_CHECKING:
-    from capi_sync.planning.sources.nfd.sources import FeatureView
+    from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
+
+
+class NodeKey(NamedTuple):
+    cluster: ObjectKey
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.cluster}/{self.name}"
+
+
+@dataclass(eq=False)
+class Workload:
+    """The objects that are read from one workload cluster."""
+
+    nodes: Store[Node] = field(default_factory=Store)
+    stores: dict[type[Object], Store[Any]] = field(default_factory=dict)
+    """The other kinds that sources read there."""
+    unread: dict[type[Object], str] = field(default_factory=dict)
+    """Why a kind has no complete list."""
+    features: "ClusterFeatures | None" = None
+
+    def of(self, model: type[ObjectT]) -> Store[ObjectT]:
+        return self.stores[model] if model in self.stores else Store()
 
 
 @dataclass(frozen=True, slots=True)
 class NodeContext:
     cluster: Cluster
+    workload: Workload
     node: Node
     machine: Machine | None = None
     group: MachineGroup | None = None
     """Its MachineDeployment or MachinePool."""
-    group_exists: Callable[[str], bool] = lambda _: False
-    """Whether the MachineDeployment or MachinePool of this source name is there."""
     names_group: bool = False
     """The Machine names a MachineDeployment or MachinePool, found or not."""
     local: bool = False
     """The cluster is the manager's own, and has no Machines."""
-    features: "FeatureView | Keep | None" = None
-    """A Keep if the cluster's features cannot be acted on, and None if they are switched off."""
 
     @property
     def owner(self) -> Machine | MachineGroup | None:
@@ -41,14 +60,3 @@ class NodeContext:
         if self.owner is not None and self.owner.paused:
             return self.owner
         return self.node if PAUSED_ANNOTATION in self.node.metadata.annotations else None
-
-
-def local_cluster(system_namespace: str) -> Cluster:
-    """Return the Cluster that stands for the one that the manager is pointed at."""
-    return Cluster(metadata=ObjectMeta(name="local", namespace=system_namespace))
-
-
-def matches(machine: Machine, node: Node) -> bool:
-    if machine.spec.provider_id and node.spec.provider_id:
-        return machine.spec.provider_id == node.spec.provider_id
-    return machine.status.node_ref.name == node.metadata.name

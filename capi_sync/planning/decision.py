@@ -1,4 +1,4 @@
-"""The one decision: given a Node and its sources in order, what becomes of each key."""
+"""The one decision: given a Node and the intents in order, what becomes of each key."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
-from capi_sync.planning.intent import Intent, Keep, State, is_policy, tier
+from capi_sync.planning.intent import Intent, Keep, State
 from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import (
     APPLIED,
     Entries,
     Ledger,
     closest_owner,
-    render_claims,
+    entries_of,
+    render,
 )
-from capi_sync.planning.sources.nfd.names import NFD_MASTER, is_feature
+from capi_sync.planning.sources.source import Sources
 from capi_sync.planning.stock import synced_by_stock
 
 
@@ -40,6 +41,11 @@ class Outcome(NamedTuple):
         return self.old != self.new
 
     @property
+    def stale(self) -> bool:
+        """Whether a key of ours is on the Node without its source."""
+        return self.state == State.STALE and None not in (self.old, self.old_claim)
+
+    @property
     def may_be_fight(self) -> bool:
         """Nothing that we read tells who changed an extended resource, so each change counts."""
         return self.repair or (self.key.type == "resource" and self.changed)
@@ -58,12 +64,17 @@ class Decision:
     outcomes: tuple[Outcome, ...]
     once: Entries
     """The set-once part of the ledger, as it is to be."""
+    sources: Sources
     owner: str
     features: tuple[str, ...] = ()
     """The NodeFeatures that the ledger is to name."""
 
     def rendered(self, claims: Mapping[Key, str], annotation: Key) -> str | None:
-        return render_claims(claims, annotation, self.owner, self.features)
+        entries = entries_of(claims, annotation)
+        traits = [self.sources.traits(name) for name in entries]
+        owner = self.owner if any(each.records_owner for each in traits) else ""
+        features = self.features if any(each.records_features for each in traits) else ()
+        return render(entries, owner, features)
 
     @property
     def changes(self) -> list[Outcome]:
@@ -79,29 +90,31 @@ class Decision:
 def decide(
     node: Node,
     ledger: Ledger,
-    sources: Sequence[Intent],
+    intents: Sequence[Intent],
+    sources: Sources,
     *,
     owner: str = "",
+    features: tuple[str, ...] | None = None,
     contested: Collection[tuple[Key, str]] = (),
 ) -> Decision:
-    """Decide every key that a source wants or the ledger lists.
+    """Decide every key that an intent wants or the ledger lists.
 
-    A source that the ledger names and `sources` lacks is gone, and its keys stay.
+    An object that the ledger names and `intents` lacks is gone, and its keys stay.
     `owner` is the kind of object that the Node belongs to now.
     `contested` holds the keys, each with our value, that are not to be repaired for now.
     """
-    present = {source.name: source for source in sources}
+    present = {intent.name: intent for intent in intents}
     wanted: dict[Key, list[Intent]] = {}
-    for source in sources:
-        for key in source.wants:
-            wanted.setdefault(key, []).append(source)
+    for intent in intents:
+        for key in intent.wants:
+            wanted.setdefault(key, []).append(intent)
 
     outcomes = []
     for key in sorted(wanted.keys() | ledger.claims.keys()):
         if key in wanted:
-            outcome = _wanted(node, ledger, key, wanted[key], present)
+            outcome = _wanted(node, ledger, key, wanted[key], present, sources)
         else:
-            outcome = _unwanted(node, ledger, key, present)
+            outcome = _unwanted(node, ledger, key, present, sources)
         if contested and outcome.may_be_fight and (key, outcome.new) in contested:
             writer = " and ".join(other_writers(node, key)) or "another writer"
             verb = "removing" if outcome.old is None else "changing"
@@ -110,7 +123,7 @@ def decide(
     outcomes = [_handed_over(each, present) for each in _within_size_limit(node, outcomes)]
 
     once = dict(ledger.once)
-    for source in sources:
+    for source in intents:
         if source.forgets:
             once.pop(source.name, None)
         elif source.once:
@@ -119,11 +132,17 @@ def decide(
             )
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
-    return Decision(node, ledger, tuple(outcomes), once, owner, ledger.features)
+    features = ledger.features if features is None else features
+    return Decision(node, ledger, tuple(outcomes), once, sources, owner, features)
 
 
 def _wanted(
-    node: Node, ledger: Ledger, key: Key, bidders: list[Intent], present: Mapping[str, Intent]
+    node: Node,
+    ledger: Ledger,
+    key: Key,
+    bidders: list[Intent],
+    present: Mapping[str, Intent],
+    sources: Sources,
 ) -> Outcome:
     winner, old, claim = bidders[0], value_on(node, key), ledger.claims.get(key)
     value = winner.wants[key]
@@ -138,12 +157,12 @@ def _wanted(
 
     if claim and claim not in present and old is not None:
         # A source that is gone may be back in a moment, so its absence promotes no loser.
-        precedes = tier(winner.name) - tier(claim)
+        precedes = sources.rank(winner.name) - sources.rank(claim)
         if precedes > 0 or (precedes == 0 and old != value and not winner.overwrites):
             state = State.SHARED if old == value else State.CONFLICT
             return untouched.kept(state, f"belongs to {claim}, which is gone")
 
-    if old is not None and (holder := _holder(node, ledger, key, winner)):
+    if old is not None and (holder := _holder(node, ledger, key, winner, sources)):
         state = State.SHARED if old == value else State.CONFLICT
         return untouched._replace(state=state, new_claim=None, reason=f"belongs to {holder}")
 
@@ -161,9 +180,9 @@ def _handed_over(outcome: Outcome, present: Mapping[str, Intent]) -> Outcome:
     return outcome._replace(new_claim=None if outcome.key in holder.releases else outcome.source)
 
 
-def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent) -> str | None:
+def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent, sources: Sources) -> str | None:
     """Return the other writer from whom `winner` may not take a key that is on the Node."""
-    if is_policy(winner.name) and synced_by_stock(node, key):
+    if sources.traits(winner.name).defers_to_stock and synced_by_stock(node, key):
         return "Cluster API"
     claim = ledger.claims.get(key)
     if winner.overwrites or claim == winner.name:
@@ -171,23 +190,24 @@ def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent) -> str | None:
     if key.type in ("taint", "resource"):
         ours = claim is not None or any(key in keys for keys in ledger.once.values())
         return None if ours else "another writer"
-    if writers := _rivals(node, ledger, key):
+    if writers := _rivals(node, ledger, key, sources):
         return " and ".join(writers)
     ours = claim is not None or _owned_by_us(node, key)
     return None if ours else "an unknown writer"
 
 
-def _rivals(node: Node, ledger: Ledger, key: Key) -> list[str]:
+def _rivals(node: Node, ledger: Ledger, key: Key, sources: Sources) -> list[str]:
     """Return a key's other writers, without the one from which it was taken over."""
     writers = other_writers(node, key)
-    if not writers or not is_feature(ledger.claims.get(key, "")):
+    predecessor = writers and sources.traits(ledger.claims.get(key, "")).predecessor
+    if not predecessor:
         return writers
     if key in ledger.adopted:
         return []
     # An update that changes a key disowns us, so one that shares it with us came before.
     shared = _owned_by_us(node, key)
     applying = {owner.manager for owner in owners_of(node, key) if owner.applied}
-    return [name for name in writers if name != NFD_MASTER and (name in applying or not shared)]
+    return [name for name in writers if name != predecessor and (name in applying or not shared)]
 
 
 def _overwritten(node: Node, key: Key) -> bool:
@@ -202,7 +222,9 @@ def _owned_by_us(node: Node, key: Key) -> bool:
     return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
 
 
-def _unwanted(node: Node, ledger: Ledger, key: Key, present: Mapping[str, Intent]) -> Outcome:
+def _unwanted(
+    node: Node, ledger: Ledger, key: Key, present: Mapping[str, Intent], sources: Sources
+) -> Outcome:
     old, claim = value_on(node, key), ledger.claims[key]
     source = present.get(claim)
     if source is None:
@@ -211,12 +233,12 @@ def _unwanted(node: Node, ledger: Ledger, key: Key, present: Mapping[str, Intent
     released = Outcome(key, State.RELEASED, claim, old, old, claim, None)
     if key in source.releases:
         return released
-    if is_policy(claim) and synced_by_stock(node, key):
+    if sources.traits(claim).defers_to_stock and synced_by_stock(node, key):
         return released._replace(reason="belongs to Cluster API")
     if (
         key.type != "taint"
         and not source.removes_shared
-        and (writers := _rivals(node, ledger, key))
+        and (writers := _rivals(node, ledger, key, sources))
     ):
         return released._replace(reason=f"belongs to {' and '.join(writers)}")
     return released._replace(state=State.REMOVED, new=None)
@@ -238,7 +260,7 @@ def _within_size_limit(node: Node, outcomes: list[Outcome]) -> list[Outcome]:
     claims = {each.key: each.source for each in outcomes}
     total = sum(growth.values()) + sum(size(*item) for item in node.metadata.annotations.items())
     # Room for the ledger, which a patch may write before another removes anything.
-    total += 3 * size(APPLIED.name, render_claims(claims, APPLIED))
+    total += 3 * size(APPLIED.name, render(entries_of(claims, APPLIED)))
     for index in sorted(growth, key=growth.__getitem__, reverse=True):
         if total <= MAX_ANNOTATION_BYTES or growth[index] <= 0:
             break

@@ -15,12 +15,13 @@ from capi_sync.api.cluster_api import (
     MachineSpec,
 )
 from capi_sync.api.core import Node, NodeMeta
-from capi_sync.planning.context import NodeContext
-from capi_sync.planning.intent import is_policy
+from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
 from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.node_plan import History, Planner
-from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet
+from capi_sync.planning.node_plan import plan_node
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet, is_policy
+from capi_sync.planning.sources.policy.source import PolicySource
+from capi_sync.planning.sources.source import History, Sources
 
 OPT_IN = f"{DOMAIN}/autoscaler-hints"
 LEDGER = f"{DOMAIN}/autoscaler-hints-applied"
@@ -35,7 +36,9 @@ Hints = Mapping[Key, str | None]
 """None keeps the entry that we have for a key."""
 
 
-def predicted(planner: Planner, cluster: Cluster, deployment: MachineDeployment) -> Hints:
+def predicted(
+    sources: Sources, policies: PolicySource, cluster: Cluster, deployment: MachineDeployment
+) -> Hints:
     """Return the policy labels and taints that are certain before any Node exists."""
     if deployment.metadata.annotations.get(OPT_IN) != "true":
         return {}
@@ -59,23 +62,26 @@ def predicted(planner: Planner, cluster: Cluster, deployment: MachineDeployment)
         _key("label", entry).name: entry.partition("=")[2]
         for entry in _others(deployment.metadata.annotations, "label")
     }
-    known = {*labels, *(k for k in template.metadata.labels if planner.managed.manages("label", k))}
+    managed = policies.settings.managed_keys
+    known = {*labels, *(key for key in template.metadata.labels if managed.manages("label", key))}
     certain = [
         policy
-        for policy in planner.policies.selecting(cluster)
+        for policy in policies.policies.selecting(cluster)
         if not policy.spec.node_selector
         or all(key in known for key, _, _ in policy.spec.node_selector.requirements)
     ]
     paused = {policy.name for policy in certain if policy.mode is EffectiveMode.PAUSED}
-    acting = PolicySet(
+    acting = PolicySource(policies.settings, policies.inventory)
+    acting.policies = PolicySet(
         replace(each, mode=EffectiveMode.ENFORCE) if each.mode in _ACTING else each
         for each in certain
     )
-    context = NodeContext(
-        cluster, Node(metadata=NodeMeta(name="", labels=labels)), machine, deployment
-    )
-    plan = Planner(planner.managed, acting).plan(
-        context, Ledger({}, {}), History(joined_after=lambda _: True, registered_taints=frozenset())
+    node = Node(metadata=NodeMeta(name="", labels=labels))
+    plan = plan_node(
+        Sources(acting if each is policies else each for each in sources),
+        NodeContext(cluster, Workload(), node, machine, deployment),
+        Ledger({}, {}),
+        History(joined_after=lambda _: True, registered_taints=frozenset()),
     )
     return {
         outcome.key: None if outcome.source in paused else outcome.new

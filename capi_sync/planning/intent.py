@@ -1,4 +1,4 @@
-"""What one source asks of one Node."""
+"""What one object, such as a Machine or a policy, asks of one Node."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -41,9 +41,10 @@ class Keep(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Intent:
-    """A source that is there and fully read: it gives up its keys that it does not name here."""
+    """The wishes of an object that is there. It gives up its keys that it does not name here."""
 
     name: str
+    """What the ledger calls it, such as `Machine/fleet/gpu-1`."""
     wants: Mapping[Key, str | Keep] = field(default_factory=dict)
     releases: frozenset[Key] = frozenset()
     """Keys to leave in place rather than remove."""
@@ -55,6 +56,15 @@ class Intent:
     """Sets its keys now and never again."""
     forgets: bool = False
     """Is going for good, so the record that it initialised the Node goes too."""
+    yields: bool = False
+    """Comes after every other intent, whatever its source's place in the order."""
+
+
+class Problem(NamedTuple):
+    reason: str
+    message: str
+    source: str = ""
+    """The source whose wish is not met, if it is one source's problem."""
 
 
 def source_name(obj: Object) -> str:
@@ -65,25 +75,6 @@ def split_source_name(name: str) -> tuple[str, ObjectKey]:
     kind, _, rest = name.partition("/")
     namespace, _, name = rest.rpartition("/")
     return kind, ObjectKey(namespace, name)
-
-
-_TIERS = {
-    "Machine": 0,
-    "MachineDeployment": 1,
-    "MachinePool": 1,
-    "NodeLabelPolicy": 2,
-    "NodeFeatureRule": 3,
-    "NodeFeature": 3,
-}
-
-
-def tier(name: str) -> int:
-    """Return a source's place in the order, as far as its name tells. Lower comes first."""
-    return _TIERS.get(name.partition("/")[0], len(_TIERS))
-
-
-def is_policy(name: str) -> bool:
-    return name.startswith("NodeLabelPolicy/")
 
 
 def checked(key: Key, value: str) -> str | Keep:

@@ -1,5 +1,6 @@
-"""Finding, by index, the Cluster API objects of a Node and the Nodes of such an object."""
+"""A fleet's objects, with indexes from a Node to its Cluster API objects and back."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,16 @@ from capi_sync.api.cluster_api import (
     name_as_label_value,
 )
 from capi_sync.api.core import Node
-from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.planning.context import NodeContext, matches
+from capi_sync.api.meta import Object, ObjectKey, ObjectT
+from capi_sync.planning.context import NodeContext, NodeKey, Workload
 from capi_sync.planning.intent import split_source_name
 from capi_sync.store import Index, Store
+
+
+def matches(machine: Machine, node: Node) -> bool:
+    if machine.spec.provider_id and node.spec.provider_id:
+        return machine.spec.provider_id == node.spec.provider_id
+    return machine.status.node_ref.name == node.metadata.name
 
 
 def _node_links(machine: Machine) -> Iterator[tuple[ObjectKey, str]]:
@@ -64,21 +71,38 @@ class Undecidable:
     involved: tuple[Object, ...] = ()
 
 
-@dataclass(frozen=True)
 class Inventory:
-    clusters: Store[Cluster]
-    machines: Store[Machine]
-    deployments: Store[MachineDeployment]
-    pools: Store[MachinePool]
-    local: Cluster | None = None
+    def __init__(self, local: Cluster | None = None) -> None:
+        self.local = local
+        """The Cluster that stands for the one that capi-sync is pointed at, if it is served."""
+        self.stores = defaultdict[type[Object], Store[Any]](Store)
+        """The management cluster's objects."""
+        self.workloads: dict[ObjectKey, Workload] = {}
+        """Those of each connected cluster."""
+
+    def of(self, model: type[ObjectT]) -> Store[ObjectT]:
+        return self.stores[model]
+
+    def cluster(self, key: ObjectKey) -> Cluster | None:
+        local = self.local if self.local and self.local.key == key else None
+        return self.of(Cluster).get(key) or local
+
+    def nodes(self, cluster: ObjectKey) -> Store[Node]:
+        return self.workloads[cluster].nodes if cluster in self.workloads else Store()
+
+    def node_keys(self, cluster: ObjectKey | None = None) -> list[NodeKey]:
+        """Return every Node of one connected cluster, or of all."""
+        clusters = self.workloads if cluster is None else [cluster]
+        return [NodeKey(key, node.metadata.name) for key in clusters for node in self.nodes(key)]
 
     def context(
-        self, cluster: Cluster, node: Node, nodes: Store[Node]
+        self, cluster: Cluster, workload: Workload, node: Node
     ) -> NodeContext | Undecidable:
+        nodes = workload.nodes
         if cluster is self.local and node.key not in nodes.quarantined:
-            return NodeContext(cluster, node, local=True)
+            return NodeContext(cluster, workload, node, local=True)
         machines = self.machines_of(cluster.key, node)
-        owners: list[Machine] | list[MachinePool] = machines or self.pools.find(
+        owners: list[Machine] | list[MachinePool] = machines or self.of(MachinePool).find(
             _POOLS_BY_PROVIDER_ID, (cluster.key, node.spec.provider_id)
         )
         if len(owners) > 1:
@@ -99,19 +123,19 @@ class Inventory:
             message = f"{owner} matches Nodes {names}. Delete the Node that is obsolete"
             return Undecidable("AmbiguousMatch", message, tuple(owners))
 
-        stores = self._stores | {"Node": nodes}
         for obj in filter(None, (cluster, machine, group, node)):
-            if (flaws := stores[obj.resource.kind].quarantined) and obj.key in flaws:
+            flaws = (nodes if obj is node else self.stores[type(obj)]).quarantined
+            if flaws and obj.key in flaws:
                 message = f"{obj.resource.kind} {obj.key} cannot be parsed: {flaws[obj.key].reason}"
                 return Undecidable("Unparsable", message)
         names_group = machine is not None and any(_group_links(machine))
-        return NodeContext(cluster, node, machine, group, self._group_exists, names_group)
+        return NodeContext(cluster, workload, node, machine, group, names_group)
 
     def machines_of(self, cluster: ObjectKey, node: Node) -> list[Machine]:
         candidates = {
             machine.metadata.name: machine
             for link in (node.spec.provider_id, node.metadata.name)
-            for machine in self.machines.find(_MACHINES_BY_NODE, (cluster, link))
+            for machine in self.of(Machine).find(_MACHINES_BY_NODE, (cluster, link))
         }
         return [machine for machine in candidates.values() if matches(machine, node)]
 
@@ -123,7 +147,7 @@ class Inventory:
         return [node for node in found if matches(machine, node)]
 
     def nodes_of_group(self, group: MachineGroup, nodes: Store[Node]) -> Iterator[Node]:
-        for machine in self.machines.find(_MACHINES_BY_GROUP, _group_link(group)):
+        for machine in self.of(Machine).find(_MACHINES_BY_GROUP, _group_link(group)):
             yield from self.nodes_of(machine, nodes)
         if isinstance(group, MachinePool):
             for provider_id in group.spec.provider_id_list:
@@ -135,29 +159,15 @@ class Inventory:
         for machine in self.machines_of(cluster, node):
             yield from self.nodes_of(machine, nodes)
 
-    def source(self, name: str) -> Object | None:
+    def group(self, name: str) -> MachineGroup | None:
+        """Return the MachineDeployment or MachinePool that has this name in a ledger."""
         kind, key = split_source_name(name)
-        return self._stores[kind].get(key) if kind in self._stores else None
-
-    def unreadable(self, name: str) -> bool:
-        kind, key = split_source_name(name)
-        return kind in self._stores and key in self._stores[kind].quarantined
-
-    @property
-    def _stores(self) -> dict[str, Store[Any]]:
-        return {
-            "Cluster": self.clusters,
-            "Machine": self.machines,
-            "MachineDeployment": self.deployments,
-            "MachinePool": self.pools,
-        }
+        models = MachineDeployment, MachinePool
+        return next((self.stores[m].get(key) for m in models if m.resource.kind == kind), None)
 
     def _group_of(self, machine: Machine) -> MachineGroup | None:
         for link in _group_links(machine):
-            groups = [*self.deployments.find(_DEPLOYMENTS, link), *self.pools.find(_POOLS, link)]
-            if groups:
+            deployments = self.of(MachineDeployment).find(_DEPLOYMENTS, link)
+            if groups := deployments or self.of(MachinePool).find(_POOLS, link):
                 return groups[0]
         return None
-
-    def _group_exists(self, name: str) -> bool:
-        return isinstance(self.source(name), MachineGroup)

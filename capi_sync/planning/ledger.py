@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capi_sync.api.core import Node
-from capi_sync.planning.intent import is_policy
 from capi_sync.planning.keys import DOMAIN, Key, KeyType, applied_keys, value_on
-from capi_sync.planning.sources.nfd.names import is_feature
 
 VERSION = 1
 
@@ -105,17 +103,13 @@ def may_name(node: Node, source: str) -> bool:
     return any(source in (value_on(node, annotation) or "") for annotation in ANNOTATIONS)
 
 
-def render_claims(
-    claims: Mapping[Key, str], annotation: Key, owner: str = "", features: Sequence[str] = ()
-) -> str | None:
-    """Return the text of any annotation but `ONCE`, or None if it has nothing to list."""
+def entries_of(claims: Mapping[Key, str], annotation: Key) -> dict[str, list[Key]]:
+    """Return, by source, the claims that an annotation lists."""
     entries: dict[str, list[Key]] = {}
     for key, source in claims.items():
         if key.type in _COVERS[annotation]:
             entries.setdefault(source, []).append(key)
-    # Only a policy's keys can outlive an owner that the ledger does not name anyway.
-    owner = owner if any(map(is_policy, entries)) else ""
-    return render(entries, owner, features if features and any(map(is_feature, entries)) else ())
+    return entries
 
 
 def render(

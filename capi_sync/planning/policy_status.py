@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from capi_sync.planning.intent import State
 from capi_sync.planning.limits.disruption import causes
-from capi_sync.planning.node_plan import History, NodePlan, Planner
+from capi_sync.planning.node_plan import NodePlan, plan_node
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
+from capi_sync.planning.sources.policy.source import policies_of
 
 
 class Progress(IntEnum):
@@ -38,18 +39,18 @@ class PolicyNodeStatus(NamedTuple):
         return self.disrupts and not self.paused
 
 
-def statuses(planner: Planner, plan: NodePlan, history: History) -> dict[str, PolicyNodeStatus]:
+def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
     """Return a status for each policy that matches the Node or is in its ledger."""
-    ledger = plan.decision.ledger
+    sources, ledger, history = plan.decision.sources, plan.decision.ledger, plan.question.history
     named = ledger.sources
     result = {}
-    for policy, mismatch in plan.policies.items():
+    for policy, mismatch in policies_of(plan).items():
         if mismatch and policy.name not in named:
             continue
         enforced = plan
         deleted = policy.object.metadata.deletion_timestamp is not None
         if policy.mode in (EffectiveMode.DRY_RUN, EffectiveMode.PAUSED) and not deleted:
-            enforced = planner.plan(plan.context, ledger, history, enforcing=policy)
+            enforced = plan_node(sources, plan.context, ledger, history, enforcing=policy.name)
         result[policy.name] = PolicyNodeStatus(
             not mismatch, policy.name in named, *_progress(policy, enforced)
         )

@@ -1,10 +1,8 @@
 """What a decision could not do, in words for a person."""
 
-from typing import NamedTuple
-
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
-from capi_sync.planning.intent import State
+from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.keys import GATE, value_on
 
 _REASONS = {
@@ -15,13 +13,6 @@ _REASONS = {
 }
 
 
-class Problem(NamedTuple):
-    reason: str
-    message: str
-    source: str = ""
-    """The source whose wish is not met, if it is one source's problem."""
-
-
 def problems_of(decision: Decision) -> list[Problem]:
     problems = [
         Problem("LedgerDamaged", f"{key} was unreadable, so the keys that it listed stay in place")
@@ -29,7 +20,7 @@ def problems_of(decision: Decision) -> list[Problem]:
     ]
     for outcome in decision.outcomes:
         reason = _REASONS.get(outcome.state)
-        if reason and not (outcome.state == State.STALE and outcome.old is None):
+        if reason and (outcome.stale or outcome.state != State.STALE):
             problems.append(Problem(reason, f"{outcome.key}: {outcome.reason}", outcome.source))
         problems += [
             Problem("Overridden", f"{outcome.key}: {outcome.source} comes first", source)

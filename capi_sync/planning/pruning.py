@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from capi_sync.api.core import Node
 from capi_sync.planning.decision import Decision, decide
 from capi_sync.planning.intent import Intent, Keep, State
-from capi_sync.planning.ledger import Ledger, read_ledger
+from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.stock import synced_by_stock
 
 
-def prune_all(node: Node, ledger: Ledger, *, keep_keys: bool) -> Decision:
+def prune_all(plan: NodePlan, *, keep_keys: bool) -> Decision:
+    ledger = read_ledger(node := plan.decision.node)
     once = {} if keep_keys else {key: name for name, keys in ledger.once.items() for key in keys}
     ledger = replace(ledger, claims={**once, **ledger.claims})
     # Stock Cluster API would put its keys back, but not before Pods had noticed.
     stay = frozenset(key for key in ledger.claims if keep_keys or synced_by_stock(node, key))
-    sources = [Intent(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
-    return decide(node, ledger, sources)
+    intents = [Intent(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
+    return decide(node, ledger, intents, plan.decision.sources)
 
 
 def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys: bool) -> Decision:
@@ -28,11 +28,11 @@ def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys:
     node = plan.decision.node
     # The plan's ledger may hold keys that are still nfd-master's.
     ledger = read_ledger(node)
-    present = {source.name for source in plan.sources}
+    present = {source.name for source in plan.intents}
     absent = {name for name in ledger.sources - present if not unreadable(name)}
     stale = {key for key, name in ledger.claims.items() if name in absent} | {
         key
-        for source in plan.sources
+        for source in plan.intents
         for key, want in source.wants.items()
         if isinstance(want, Keep) and want.state == State.STALE
         if ledger.claims.get(key) == source.name
@@ -47,7 +47,8 @@ def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys:
         }
         return Intent(source.name, wants, stay, overwrites=source.overwrites)
 
-    sources = [pruning(source) for source in plan.sources]
-    sources += [Intent(name, releases=stay, forgets=True) for name in sorted(absent)]
+    intents = [pruning(source) for source in plan.intents]
+    intents += [Intent(name, releases=stay, forgets=True) for name in sorted(absent)]
     others = ledger.claims.keys() - stale
-    return decide(node, ledger, sources).keeping(others, State.PAUSED, "not stale")
+    decision = decide(node, ledger, intents, plan.decision.sources)
+    return decision.keeping(others, State.PAUSED, "not stale")

@@ -8,7 +8,8 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.planning.limits.limiter import OtherShardsUsage
 from capi_sync.planning.sources.policy.prepared import Policy
-from capi_sync.planning.summary import Summary, count, held_message
+from capi_sync.planning.summary import Summary, held_message
+from capi_sync.planning.words import count
 
 SHARD_LABEL = "capi-sync.io/shard"
 MAIN = ""

@@ -1,6 +1,6 @@
 """A policy's status in all clusters, summed into its counts and its Ready condition."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy_status import Hold
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, flaws
+from capi_sync.planning.words import count
 
 _MAX_MESSAGE = 1000
 
@@ -16,7 +17,7 @@ _MAX_MESSAGE = 1000
 @dataclass(frozen=True)
 class ClusterReport:
     cluster: ObjectKey
-    statuses: Mapping[str, PolicyNodeStatus] = field(default_factory=dict)
+    statuses: dict[str, PolicyNodeStatus] = field(default_factory=dict)
     """By Node."""
     decided: bool = True
     unreachable: bool = False
@@ -25,6 +26,17 @@ class ClusterReport:
     @property
     def waiting(self) -> set[str]:
         return {node for node, status in self.statuses.items() if status.waiting}
+
+
+Reports = defaultdict[str, dict[ObjectKey, ClusterReport]]
+"""By policy, then by cluster."""
+
+
+def add_reports(
+    reports: Reports, cluster: ObjectKey, node: str, statuses: Mapping[str, PolicyNodeStatus]
+) -> None:
+    for policy, status in statuses.items():
+        reports[policy].setdefault(cluster, ClusterReport(cluster)).statuses[node] = status
 
 
 class Summary(NamedTuple):
@@ -89,10 +101,6 @@ def held_message(policy: Policy, hold: Hold) -> str:
         f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in "
         f"{_first(hold.clusters)}. Revert the change, or run: capi-sync approve {policy.object.key}"
     )
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
 def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, PolicyNodeStatus]] | None) -> str:

@@ -10,29 +10,24 @@ resource.
 import asyncio
 import copy
 import json
-from types import SimpleNamespace
 
 import jsonpatch
 import pytest
 
 from capi_sync import Store
-from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
+from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.core import NodeWithCapacity
-from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
-from capi_sync.controllers.nfd.state import ClusterFeatures, rule_set
-from capi_sync.controllers.policies.catalog import Catalog
-from capi_sync.fleet.assessment import assess
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.writer import write
 from capi_sync.kube.decoding import decode_page
-from capi_sync.planning.context import local_cluster
+from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
-from capi_sync.planning.inventory import Inventory
-from capi_sync.planning.node_plan import History, Planner
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
-from capi_sync.planning.sources.nfd.filtering import KeyFilter
+from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
+from capi_sync.planning.sources.source import History
 from capi_sync.planning.summary import ClusterReport, summarize
 from capi_sync.settings import Settings
 
@@ -99,54 +94,52 @@ def decide(objects, fields):
     return {field: result[field] for field in fields}
 
 
-async def _load(objects):
+def _load(objects):
     def store(model):
         items = [obj for obj in objects if obj["kind"] == model.resource.kind]
         page = json.dumps({"metadata": {"resourceVersion": "1"}, "items": items})
         return Store(decode_page(model, page.encode(), "list").items)
 
     facts = next((obj for obj in objects if obj["kind"] == "Given"), given())
-    settings = Settings(**facts["settings"])
-    policies = store(NodeLabelPolicy)
-    catalog = Catalog(SimpleNamespace(store=policies, subscribe=lambda _: None), settings)
-    await catalog.start()
-    for each in list(policies) if facts["uninstalling"] is not None else ():
-        catalog.set_uninstalling(each, facts["uninstalling"])
-    local = local_cluster(SYSTEM) if settings.local_cluster else None
-    inventory = Inventory(*map(store, (Cluster, Machine, MachineDeployment, MachinePool)), local)
-    features = None
-    if settings.features:
-        rules = rule_set(store(NodeFeatureRule), None)
-        features = ClusterFeatures(KeyFilter(settings), store(NodeFeature), rules)
-    planner = Planner(settings.managed_keys, catalog.policies)
-    served = local or next(iter(inventory.clusters))
-    return facts, planner, inventory, served, store(NodeWithCapacity), features
+    fleet, workload = Fleet(Settings(**facts["settings"])), Workload(store(NodeWithCapacity))
+    for model, kind in fleet.kinds.items():
+        (workload if kind.in_workload else fleet.inventory).stores[model] = store(model)
+    fleet.policy_source.writing = True
+    for each in fleet.inventory.of(NodeLabelPolicy) if facts["uninstalling"] is not None else ():
+        fleet.policy_source.uninstalling[each.metadata.uid] = facts["uninstalling"]
+    fleet.load()
+    if fleet.settings.features:
+        workload.features = ClusterFeatures(fleet.settings, workload)
+        workload.features.listed = True
+    return facts, fleet, fleet.local or next(fleet.clusters()), workload
 
 
 async def _plan(objects, server):
-    facts, planner, inventory, served, nodes, features = await _load(objects)
+    def unreadable(name):
+        store, key = fleet.sources.locate(name, workload)
+        return key in store.quarantined
+
+    facts, fleet, served, workload = _load(objects)
     history = History(
         [((_type(key), key.lstrip("@#")), value) for key, value in facts["contested"].items()],
         lambda _: facts["seen_joining"],
         facts["registered_with"],
     )
-    assessed = {}
-    for each in nodes:
-        view = features.view(each.metadata.name) if features else None
-        assessed[each.metadata.name] = assess(
-            planner, inventory, served, each, nodes, history, lambda *_: facts["new"], view
-        )
+    assessed = {
+        each.metadata.name: fleet.assess(served, workload, each, history, lambda *_: facts["new"])
+        for each in workload.nodes
+    }
     first = assessed[server.node["metadata"]["name"]]
     decision, keep = first.plan.decision, facts["keep_keys"]
     if facts["prune"] == "all":
-        decision = prune_all(decision.node, decision.ledger, keep_keys=keep)
+        decision = prune_all(first.plan, keep_keys=keep)
     elif facts["prune"] == "stale":
-        decision = prune_stale(first.plan, inventory.unreadable, keep_keys=keep)
+        decision = prune_stale(first.plan, unreadable, keep_keys=keep)
     if not first.blocked:
         await write(server, decision.node, requests_for(decision), lambda *_: None)
 
     summaries = {}
-    for each in planner.policies:
+    for each in fleet.policies:
         mine = {n: a.statuses[each.name] for n, a in assessed.items() if each.name in a.statuses}
         reports = [ClusterReport(served.key, mine)]
         if facts["unreachable"]:
@@ -162,12 +155,15 @@ async def _plan(objects, server):
         "limited": sorted(first.limited),
         "status": {n: (s.reason, s.matched, s.synced, s.conflicted) for n, s in summaries.items()},
         "messages": {name: each.message for name, each in summaries.items()},
-        "hints": _hints(planner, served, next(iter(inventory.deployments), None)),
+        "hints": _hints(fleet, served),
     }
 
 
-def _hints(planner, served, group):
-    return group and hint_changes(group.metadata.annotations, predicted(planner, served, group))
+def _hints(fleet, served):
+    for group in fleet.inventory.of(MachineDeployment):
+        hints = predicted(fleet.sources, fleet.policy_source, served, group)
+        return hint_changes(group.metadata.annotations, hints)
+    return None
 
 
 class _Server:

@@ -14,7 +14,7 @@ from capi_sync.api.policy import LabelFrom
 from capi_sync.api.selector import LabelSelector
 from capi_sync.kube.decoding import decode_event, decode_page
 from capi_sync.kube.errors import KubeError
-from capi_sync.planning.context import NodeContext
+from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.intent import Keep
 from capi_sync.planning.ledger import ANNOTATIONS, read_ledger
 from capi_sync.planning.sources.policy.values import _read
@@ -66,7 +66,7 @@ def test_a_ledger(annotation, text):
 def test_a_field_path(kind, path):
     metadata = {"name": "a", "labels": {"k": "v"}}
     machine = Machine.model_validate({"metadata": metadata, "spec": {"clusterName": "a"}})
-    context = NodeContext(Cluster(metadata=metadata), Node(metadata=metadata), machine)
+    context = NodeContext(Cluster(metadata=metadata), Workload(), Node(metadata=metadata), machine)
     with suppress(ValidationError):
         label = LabelFrom.model_validate({"key": "k", "kind": kind, "fieldPath": path})
         assert isinstance(_read(label, context, read_ledger(context.node)), str | Keep)

@@ -29,19 +29,20 @@ def approve(
 async def _approve(
     flags: Mapping[str, Any], name: str, yes: bool, output: Format, every_node: bool
 ) -> int:
+    from capi_sync.api.policy import NodeLabelPolicy
     from capi_sync.cli.names import find_key
     from capi_sync.cli.session import open_session
     from capi_sync.cli.terminal import confirm, console, print_data, text
     from capi_sync.cli.views import changes as view
     from capi_sync.commands.approve import held_change, record_approval
-    from capi_sync.planning.summary import count
+    from capi_sync.planning.words import count
 
     out = console(stderr=output is not Format.TABLE)
     async with open_session(flags, writes=True) as session:
-        async with session.fleet() as fleet:
-            policies = {policy.key: policy for policy in fleet.policies}
+        async with session.read() as reader:
+            policies = {policy.key: policy for policy in reader.fleet.inventory.of(NodeLabelPolicy)}
             key = find_key("NodeLabelPolicy", name, policies)
-            held = await held_change(fleet, policies[key])
+            held = await held_change(reader, policies[key])
         for cluster, reason in held.unseen:
             raise CommandError(f"the held change cannot be shown for {cluster}: {reason}")
 

@@ -40,20 +40,20 @@ async def _explain(flags: Mapping[str, Any], cluster: str, node: str) -> "Explan
     from capi_sync.cli.names import find_key
     from capi_sync.cli.session import open_session
     from capi_sync.commands.explain import explain as explain_node
-    from capi_sync.commands.fleet import Workload
+    from capi_sync.fleet.lists import Visit
 
     found: list[Explanation] = []
 
-    async def visit(workload: Workload) -> None:
-        name = find_key(f"Node in {key} named", node, workload.nodes.keys())
-        if (parsed := workload.nodes.get(name)) is None:
-            reason = workload.nodes.quarantined[name].reason
+    async def look(visit: Visit) -> None:
+        name = find_key(f"Node in {key} named", node, visit.workload.nodes.keys())
+        if (parsed := visit.workload.nodes.get(name)) is None:
+            reason = visit.workload.nodes.quarantined[name].reason
             raise CommandError(f"Node {name} cannot be parsed, and is left as it is: {reason}")
-        found.append(explain_node(workload, parsed))
+        found.append(explain_node(visit, parsed))
 
-    async with open_session(flags) as session, session.fleet() as fleet:
-        key = find_key("served Cluster", cluster, fleet.clusters)
-        unreachable = dict(await fleet.visit(visit, lambda each: each.key == key))
+    async with open_session(flags) as session, session.read() as reader:
+        key = find_key("served Cluster", cluster, [each.key for each in reader.fleet.clusters()])
+        unreachable = dict(await reader.visit(look, lambda each: each.key == key))
     if not found:
         twin = "it is served as a Cluster of Cluster API. See `capi-sync status`"
         raise CommandError(f"{key}: {unreachable.get(key, twin)}")

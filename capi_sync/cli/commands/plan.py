@@ -44,7 +44,6 @@ def plan(
 
 
 async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
-    from dataclasses import replace
 
     from capi_sync.cli.files.manifests import describe, read_manifests
     from capi_sync.cli.files.policies import read_policies
@@ -59,7 +58,7 @@ async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
         raise CommandError(
             f"there is no NodeLabelPolicy in {where}, and no NodeFeatureRule. Check the path"
         )
-    async with open_session(flags) as session, session.fleet() as fleet:
+    async with open_session(flags) as session, session.read() as reader:
         parsed, others = read_policies(documents, session.default_namespace)
         warnings = [f"{each.where()}: skipped {describe(each)}" for each in others]
         proposed = []
@@ -71,7 +70,7 @@ async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
         about = {policy.key for policy in proposed} if files else None
         if not session.settings.features:
             warnings += [f"rule {rule.key} would be ignored: --features is off" for rule in rules]
-        changed = replace(fleet.with_policies(proposed), proposed_rules=tuple(rules))
-        result = await preview(changed, about)
+        reader.propose([*proposed, *rules])
+        result = await preview(reader, about)
     result.warnings += warnings
     return result

@@ -55,8 +55,8 @@ async def _prune(
                 "without the manager's settings, keys that it still wants could look stale. "
                 "Pass them with --config FILE, or name its --system-namespace"
             )
-        async with session.fleet() as fleet:
-            result = await Pruner(fleet, stale, keep_keys).run()
+        async with session.read() as reader:
+            result = await Pruner(reader, stale, keep_keys).run()
         if not stale and not result.empty:
             result.warnings.append("a manager that is running puts all this back: stop it first")
         print_pruning(out, result, done=False, every_node=every_node)
@@ -64,8 +64,8 @@ async def _prune(
         confirmed = not result.empty and (yes or confirm("\nPrune?"))
         declined = not result.empty and not confirmed
         if confirmed:
-            async with session.fleet("Pruning clusters") as fleet:
-                result = await Pruner(fleet, stale, keep_keys, confirmed=result).run()
+            async with session.read("Pruning clusters") as reader:
+                result = await Pruner(reader, stale, keep_keys, confirmed=result).run()
             print_pruning(out, result, done=True, every_node=every_node)
         elif declined:
             out.print("Nothing was pruned.")

@@ -23,8 +23,8 @@ def status(
     from capi_sync.commands.status import Overview, overview
 
     async def read() -> Overview:
-        async with open_session(invocation.params) as session, session.fleet() as fleet:
-            return await overview(fleet)
+        async with open_session(invocation.params) as session, session.read() as reader:
+            return await overview(reader)
 
     with one_message():
         result = asyncio.run(read())

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from capi_sync.cli.terminal import table, text
-from capi_sync.commands.fleet import Unreached
-from capi_sync.commands.records import KeyChange, some
-from capi_sync.planning.summary import count
+from capi_sync.commands.records import KeyChange
+from capi_sync.fleet.lists import Unreached
+from capi_sync.planning.words import count, some
 
 ROWS_PER_KEY = 8
 VALUE_WIDTH = 63

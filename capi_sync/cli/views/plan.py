@@ -16,7 +16,7 @@ from capi_sync.cli.views.changes import (
 )
 from capi_sync.commands.plan import Held, Preview
 from capi_sync.commands.records import KeyConflict
-from capi_sync.planning.summary import count
+from capi_sync.planning.words import count
 
 
 def plan_data(preview: Preview) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from rich.console import Console
 from capi_sync.cli.terminal import text
 from capi_sync.cli.views.changes import print_changes, print_warnings, unreachable_data
 from capi_sync.commands.prune import Pruning
-from capi_sync.commands.records import some
-from capi_sync.planning.summary import count
+from capi_sync.planning.words import count, some
 
 
 def prune_data(pruning: Pruning, *, done: bool) -> dict[str, Any]:

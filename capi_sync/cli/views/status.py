@@ -13,7 +13,7 @@ from rich.text import Text
 from capi_sync.cli.terminal import table, text
 from capi_sync.cli.views.changes import node_names, without_own_name
 from capi_sync.commands.status import NodeProblem, Overview
-from capi_sync.planning.summary import count
+from capi_sync.planning.words import count
 
 PROBLEM_ROWS = 30
 

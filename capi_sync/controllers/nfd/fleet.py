@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import structlog
 from prometheus_client import Gauge
@@ -12,20 +12,19 @@ from capi_sync import Change, Manager
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.nfd.watcher import FeatureWatcher
-from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.planning.problems import Problem
-from capi_sync.planning.sources.nfd.filtering import KeyFilter
+from capi_sync.controllers.served import ServedClusters
+from capi_sync.fleet.fleet import Fleet
+from capi_sync.planning.context import NodeKey
+from capi_sync.planning.intent import Problem
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.failures import being_cancelled
-from capi_sync.settings import Settings
 
 
 class FeatureWatchers:
-    def __init__(self, manager: Manager, served: ServedClusters, settings: Settings) -> None:
-        keys = KeyFilter(settings, settings.allow_keys)
+    def __init__(self, manager: Manager, served: ServedClusters, fleet: Fleet) -> None:
         self.enqueue: Callable[[NodeKey, bool], None] = lambda _key, _bulk: None
         """Takes a Node, and whether all of its cluster's are coming."""
-        self._served, self._keys, self._home = served, keys, manager.cache
+        self._served, self._fleet, self._home = served, fleet, manager.cache
         self._followers: dict[ObjectKey, FeatureWatcher] = {}
         self._changed: asyncio.Queue[ObjectKey] = asyncio.Queue()
         gauge = partial(Gauge, labelnames=["cluster"], registry=manager.metrics.registry)
@@ -52,13 +51,25 @@ class FeatureWatchers:
             self._ignored.remove(str(cluster))
         else:
             callbacks = partial(self._enqueue, cluster), partial(self._obstructed, cluster)
-            self._followers[cluster] = FeatureWatcher(cache, str(cluster), self._keys, *callbacks)
+            workload = self._fleet.inventory.workloads[cluster]
+            watcher = FeatureWatcher(
+                cache, str(cluster), self._fleet.settings, workload, *callbacks
+            )
+            self._followers[cluster] = watcher
+            watcher.objects.subscribe(partial(self._changed_in, cluster))
+            watcher.rules.subscribe(partial(self._changed_in, cluster))
             features = self._followers[cluster].features
             self._active.labels(str(cluster)).set_function(
-                lambda: features.rules is not None and features.obstacle is None
+                lambda: features.listed and features.obstacle is None
             )
             self._ignored.labels(str(cluster)).set_function(lambda: len(features.ignored))
         self._changed.put_nowait(cluster)
+
+    def _changed_in(self, cluster: ObjectKey, change: Change[Any]) -> None:
+        if cluster in self._followers:
+            keys = self._fleet.changed(change.versions, cluster)
+            for key in keys:
+                self.enqueue(key, len(keys) > 1)
 
     def _node_changed(self, cluster: ObjectKey, change: Change[Node]) -> None:
         if watcher := self._followers.get(cluster):

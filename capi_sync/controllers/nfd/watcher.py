@@ -1,4 +1,4 @@
-"""Follows one connected cluster's features.
+"""Decides whether one connected cluster's features may be acted on, and tells its Nodes when.
 
 Its informers are not among the cluster's own, so that the other sources never wait for them.
 """
@@ -12,26 +12,18 @@ import structlog
 
 from capi_sync import Change, ClusterCache, Forbidden, KubeError, Objects
 from capi_sync.api.core import Node
-from capi_sync.api.meta import ObjectKey
+from capi_sync.api.meta import Object
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
-from capi_sync.controllers.nfd.grace import Grace
-from capi_sync.controllers.nfd.probes import NO_RULE_CRD, rule_crd_problem, sign_of_master
-from capi_sync.controllers.nfd.state import (
-    PAGE_SIZE,
-    ClusterFeatures,
-    master_running,
-    rule_set,
-    unreadable,
-)
-from capi_sync.planning.intent import Keep, source_name
+from capi_sync.fleet.nfd import NO_RULE_CRD, rule_crd_problem, sign_of_master
+from capi_sync.planning.context import Workload
+from capi_sync.planning.intent import Problem, source_name
 from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.problems import Problem
-from capi_sync.planning.sources.nfd.filtering import KeyFilter
+from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
 from capi_sync.planning.sources.nfd.names import is_feature
-from capi_sync.planning.sources.nfd.rules import RuleSet
-from capi_sync.planning.sources.nfd.sources import FeatureView
+from capi_sync.planning.sources.nfd.source import PAGE_SIZE
 from capi_sync.planning.sources.nfd.takeover import tracking_on
 from capi_sync.runtime.backoff import Backoff, wait_at_most
+from capi_sync.settings import Settings
 
 PATIENCE = 3.0
 """Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
@@ -49,7 +41,8 @@ class FeatureWatcher:
         self,
         cache: ClusterCache,
         cluster: str,
-        keys: KeyFilter,
+        settings: Settings,
+        workload: Workload,
         enqueue: Callable[[str | None], None],
         on_obstacle: Callable[[Problem], None],
     ) -> None:
@@ -61,12 +54,13 @@ class FeatureWatcher:
         self.objects = cache.detached(NodeFeature, optional=True, page_size=PAGE_SIZE)
         self.rules = cache.detached(NodeFeatureRule, optional=True)
         self._informers: tuple[Objects[Any], ...] = (self.objects, self.rules)
-        self.features = ClusterFeatures(keys, self.objects.store)
-        self._grace = Grace(keys.settings.feature_grace)
+        workload.stores |= {NodeFeature: self.objects.store, NodeFeatureRule: self.rules.store}
+        self.features = workload.features = ClusterFeatures(settings, workload, self.objects)
+        self._namespace = settings.feature_namespace[0]
+        self._missing_since: dict[str, dict[str, float]] = {}
         self._wake = asyncio.Event()
-        self._rules_changed = True
         self._rules_served = True
-        self._broken_rules: dict[ObjectKey, str] = {}
+        self._broken_rules: dict[str, str] = {}
         self._no_features = True
         self._down = False
         self._sign: str | None = None
@@ -79,22 +73,13 @@ class FeatureWatcher:
         self.objects.subscribe(self._object_changed)
         self.rules.subscribe(self._rule_changed)
 
-    def view(self, node: str, now: float) -> FeatureView | Keep:
-        self.features.served &= self.objects.served
-
-        def expired(source: str) -> bool:
-            # A watch that is down may be hiding the object's return.
-            return self.objects.failure is None and self._grace.expired(node, source, now)
-
-        return self.features.view(node, expired)
-
-    def next_deadline(self, node: str, after: float) -> float | None:
-        return self._grace.next_deadline(node, after)
+    def missing_for(self, node: str, name: str) -> float:
+        return _now() - self._missing_since.setdefault(node, {}).setdefault(name, _now())
 
     def node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
         if new is None:
-            self._grace.forget(change.versions[0].metadata.name)
+            self._missing_since.pop(change.versions[0].metadata.name, None)
         elif (
             old is not None
             and tracking_on(new).items() - tracking_on(old).items()
@@ -104,9 +89,8 @@ class FeatureWatcher:
             # At once, or this very change would be answered with another takeover.
             self._set_obstacle(self.features.obstacle or master_running(self._master_wrote[1]))
 
-    def report(self, node: str, problem: Problem) -> None:
+    def report(self, node: str, problem: Problem, obj: Object | None) -> None:
         """A broken rule is broken on every Node, and gets one Event."""
-        obj = self.features.source(problem.source)
         reported = self._reported.setdefault(source_name(obj), set()) if obj else set()
         if obj is not None and problem.message not in reported and len(reported) < 10:
             reported.add(problem.message)
@@ -148,8 +132,9 @@ class FeatureWatcher:
 
     async def _refresh(self) -> None:
         features = self.features
+        features.served &= self.objects.served
         was_down, self._down = self._down, self.objects.failure is not None
-        if was_down and not self._down and features.rules is not None:
+        if was_down and not self._down and features.listed:
             self._enqueue(None)  # No grace could end meanwhile.
         for informer in self._informers:
             # A watch that is refused never catches up. Any other keeps its last complete list.
@@ -164,7 +149,7 @@ class FeatureWatcher:
             # A CRD that has just appeared is acted on only after a look for its nfd-master.
             if served := self.objects.served:
                 await self._look_for_master(at_once=not features.served)
-            rules = await self._read_rules()
+            rules_changed = await self._check_rules()
         except KubeError as error:
             self._set_obstacle(unreadable(error))
             self._started()
@@ -172,48 +157,39 @@ class FeatureWatcher:
         wrote_at, wrote = self._master_wrote
         sign = self._sign or (wrote if _now() - wrote_at < MASTER_QUIET else None)
         self._set_obstacle(master_running(sign) if sign else None)
-        if rules is not None:
-            if features.rules is None:
-                self._no_features = features.no_features
-                self._log.info("features listed", nodeFeatures=len(features.objects))
-            features.rules = rules
-        if rules is not None or served != features.served:
-            features.served = served
+        if not features.listed:
+            self._no_features = features.no_features
+            self._log.info("features listed", nodeFeatures=len(features.objects))
+        if rules_changed or served != features.served:
+            features.listed, features.served = True, served
             self._enqueue(None)
         self._started()
 
     async def _look_for_master(self, *, at_once: bool) -> None:
         if at_once or _now() >= self._next_master_check:
-            namespace = self.features.keys.settings.feature_namespace[0]
-            self._sign = await sign_of_master(self.cache.client, namespace)
+            self._sign = await sign_of_master(self.cache.client, self._namespace)
             self._next_master_check = _now() + (MASTER_RECHECK if self._sign else MASTER_CHECK)
 
-    async def _read_rules(self) -> RuleSet | None:
-        """Return the rules if they have changed."""
-        known, served = self.features.rules, self.rules.served
+    async def _check_rules(self) -> bool:
+        """Read the CRD of rules that have gone. Return whether the rules in force have changed."""
+        features, served = self.features, self.rules.served
+        # These are taken before the CRD is read, so that its state covers each deletion.
+        gone, broken = dict(features.unchecked), features.unparsable
+        changed = bool(gone) or not features.listed
+        changed |= (served, broken) != (self._rules_served, self._broken_rules)
         # A problem with a CRD that is served can end without any change to a rule.
-        recheck = served and known is not None and known.crd_problem is not None
-        recheck &= _now() >= self._next_crd_check
-        broken = {key: each.reason for key, each in self.rules.store.quarantined.items()}
-        changed = self._rules_changed or (served, broken) != (
-            self._rules_served,
-            self._broken_rules,
-        )
-        if not changed and not recheck:
-            return None
-        # The rules are taken before the CRD is read, so that its state covers each deletion.
-        rules = rule_set(self.rules.store, NO_RULE_CRD, known)
-        self._rules_changed, self._rules_served, self._broken_rules = False, served, broken
-        try:
-            if served:
-                rules.crd_problem = await rule_crd_problem(self.cache.client)
-        except KubeError:
-            self._rules_changed = True
-            raise
-        self._next_crd_check = _now() + (
-            0 if rules.crd_problem == NO_RULE_CRD else PERMISSION_CHECK
-        )
-        return rules if changed or known is None or rules.crd_problem != known.crd_problem else None
+        if not (changed or (served and features.crd_problem and _now() >= self._next_crd_check)):
+            return False
+        problem = await rule_crd_problem(self.cache.client) if served else NO_RULE_CRD
+        self._next_crd_check = _now() + (0 if problem == NO_RULE_CRD else PERMISSION_CHECK)
+        self._rules_served, self._broken_rules = served, broken
+        if not changed and problem == features.crd_problem:
+            return False
+        features.unchecked = {
+            k: rule for k, rule in features.unchecked.items() if gone.get(k) is not rule
+        }
+        features.crd_problem, features.rules_changed = problem, True
+        return True
 
     def _set_obstacle(self, obstacle: Problem | None) -> None:
         before, self.features.obstacle = self.features.obstacle, obstacle
@@ -221,7 +197,7 @@ class FeatureWatcher:
             return
         if obstacle is None:
             self._log.info("features are acted on again")
-            self._grace.restart()
+            self._missing_since.clear()
             self._enqueue(None)
         else:
             self._log.warning(obstacle.message, reason=obstacle.reason)
@@ -229,21 +205,19 @@ class FeatureWatcher:
 
     def _rule_changed(self, change: Change[NodeFeatureRule]) -> None:
         self._reported.pop(source_name(change.versions[0]), None)
-        self._rules_changed = True
         self._wake.set()
 
     def _object_changed(self, change: Change[NodeFeature]) -> None:
-        if self.features.rules is None or not self.features.trusts(change.versions[0]):
+        if not self.features.listed or not self.features.trusts(change.versions[0]):
             return
         source = source_name(change.versions[0])
         self._reported.pop(source, None)
         for obj in change.versions:
-            self._grace.returned(obj.node_name, source)
-            self._enqueue(obj.node_name)
+            self._missing_since.get(obj.node_name, {}).pop(source, None)
         if self._no_features != (no_features := self.features.no_features):
             # When the agents are back, the first to report must not expire all the others.
             self._no_features = no_features
-            self._grace.restart()
+            self._missing_since.clear()
             self._enqueue(None)
 
 

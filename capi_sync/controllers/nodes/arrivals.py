@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.served import NodeKey
+from capi_sync.planning.context import NodeKey
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.prepared import Policy
 
@@ -18,6 +18,7 @@ YOUTH = timedelta(minutes=10)
 class _Seen:
     policy: int
     generation: int
+    made: datetime | None
     observed: bool
     """An earlier manager had acted on this generation already."""
 
@@ -47,7 +48,7 @@ class Arrivals:
         now = next(self._moments)
         observed = status is not None and status.observed_generation == metadata.generation
         first = self._policies[new.name].policy if same else now
-        self._policies[new.name] = _Seen(first, now, observed)
+        self._policies[new.name] = _Seen(first, now, metadata.creation_timestamp, observed)
 
     def connected(self, cluster: ObjectKey, nodes: list[Node]) -> None:
         self._nodes.pop(cluster, None)
@@ -65,18 +66,18 @@ class Arrivals:
     def settled(self, key: NodeKey) -> None:
         self._nodes.get(key.cluster, {}).pop(key.name, None)
 
-    def joined_after(self, key: NodeKey, policy: Policy) -> bool:
+    def joined_after(self, key: NodeKey, policy: str) -> bool:
         joined = self._nodes.get(key.cluster, {}).get(key.name)
-        return joined is not None and joined.moment > self._policies[policy.name].policy
+        return joined is not None and joined.moment > self._policies[policy].policy
 
-    def is_new(self, key: NodeKey, node: Node, ledger: Ledger, policy: Policy) -> bool:
-        nodes, seen = self._nodes.get(key.cluster, {}), self._policies[policy.name]
+    def is_new(self, key: NodeKey, node: Node, ledger: Ledger, policy: str) -> bool:
+        nodes, seen = self._nodes.get(key.cluster, {}), self._policies[policy]
         if key.name not in nodes or not _young(node):
             return False
         if (joined := nodes[key.name]) is not None:
             return joined.moment > seen.generation
         # It was there when the cluster connected, so it may have joined while nobody watched.
-        born, made = node.metadata.creation_timestamp, policy.object.metadata.creation_timestamp
+        born, made = node.metadata.creation_timestamp, seen.made
         return seen.observed and not ledger.sources and bool(born and made and born > made)
 
 

@@ -18,7 +18,6 @@ from capi_sync.controllers.nodes.shared_reads import SharedReads
 from capi_sync.planning.keys import GATE
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.sources.nfd.names import is_feature
-from capi_sync.planning.sources.nfd.sources import FeatureView
 
 
 class Behind(Exception):
@@ -41,12 +40,11 @@ class Freshness:
         for obj in (None if context.local else context.cluster, context.group, context.machine):
             if obj is not None:
                 await self._confirm(self.informers[type(obj)], obj)
-        view = context.features
         from_features = any(is_feature(each.source) for each in going)
-        if from_features and watcher and isinstance(view, FeatureView):
-            rules = {rule.key: rule for rule, _ in view.rules.objects.values()}
+        if from_features and watcher:
+            rules = {rule.key: rule for rule, _ in watcher.features.rules.objects.values()}
             await self._confirm_all(watcher.rules, rules)
-            for feature in view.objects:
+            for feature in watcher.features.of_node(context.node.metadata.name):
                 await self._confirm(watcher.objects, feature)
 
     async def _confirm(self, informer: Objects[Any], used: Object) -> None:

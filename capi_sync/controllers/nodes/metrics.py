@@ -8,9 +8,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.served import NodeKey
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.planning.intent import State
+from capi_sync.planning.context import NodeKey
 
 _GAUGES = {
     "capi_sync_nodes_out_of_sync": "Nodes with a change that is not written yet, held ones too",
@@ -39,17 +38,8 @@ class NodeMetrics(Collector):
 
     def record(self, key: NodeKey, assessment: Assessment, *, written: bool | None) -> None:
         """`written` says whether every change was made. It is None if the write will be retried."""
-        decision = assessment.plan.decision
-        conflicts = stale = rejected = changes = 0
-        for outcome in decision.outcomes:
-            changes += outcome.changed
-            conflicts += outcome.state in (State.CONFLICT, State.CONTESTED)
-            stale += outcome.state == State.STALE and outcome.old is not None
-            rejected += outcome.state == State.REJECTED
-        paused = assessment.blocked and assessment.plan.context.paused_by()
-        conflicts += bool(assessment.blocked and not paused)
+        changes, conflicts, stale, rejected, paused = assessment.counts
         counts = int(bool(changes and not written and not paused)), conflicts, stale, rejected
-
         troubled = self._troubled.setdefault(key.cluster, {})
         troubled.pop(key.name, None)
         if any(counts):

@@ -17,24 +17,24 @@ from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.tally import PolicyStatusIndex
-from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.fleet.assessment import Assessment, assess
+from capi_sync.controllers.served import ServedClusters
+from capi_sync.fleet.assessment import Assessment
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.writer import StaleNode, write
-from capi_sync.planning.intent import State
-from capi_sync.planning.inventory import Inventory
+from capi_sync.planning.context import NodeKey
+from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.limits.disruption import causes, disrupts, holding
-from capi_sync.planning.node_plan import History, NodePlan, Planner
+from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
-from capi_sync.planning.problems import Problem
 from capi_sync.planning.requests import Apply, Patch, requests_for
+from capi_sync.planning.sources.source import History
 
 
 @dataclass(frozen=True)
 class NodeReconciler:
     clusters: ServedClusters
-    inventory: Inventory
-    planner: Planner
+    fleet: Fleet
     tally: PolicyStatusIndex
     limits: Limits
     arrivals: Arrivals
@@ -54,7 +54,8 @@ class NodeReconciler:
         self.tally.taken(key)
         cluster, cache = self.clusters.get(key.cluster), self.clusters.connected(key.cluster)
         nodes = self.clusters.nodes(key.cluster)
-        if cluster is None or cache is None or nodes is None:
+        workload = self.fleet.inventory.workloads.get(key.cluster)
+        if cluster is None or cache is None or nodes is None or workload is None:
             return None  # Reconnecting enqueues every Node again.
         node = nodes.store.get(ObjectKey("", key.name))
         if node is None:
@@ -67,13 +68,10 @@ class NodeReconciler:
             contested,
             partial(self.arrivals.joined_after, key),
             self.arrivals.registered_taints(key),
+            partial(watcher.missing_for, key.name) if watcher else None,
         )
         is_new = partial(self.arrivals.is_new, key, node)
-        now = _now()
-        features = watcher.view(key.name, now) if watcher else None
-        assessment = assess(
-            self.planner, self.inventory, cluster, node, nodes.store, history, is_new, features
-        )
+        assessment = self.fleet.assess(cluster, workload, node, history, is_new)
         if assessment.blocked:
             self._refusals.pop(key, None)
         self._record(key, assessment.statuses)
@@ -101,8 +99,7 @@ class NodeReconciler:
             report = watcher.report if watcher else None
             self.reporter.problems(key, node, problems, assessment.involved, cache, report)
         waits = list(contested.values())
-        if watcher and (deadline := watcher.next_deadline(key.name, now)) is not None:
-            waits.append(deadline - now)
+        waits += [each.expires_in for each in assessment.plan.answers if each.expires_in]
         return Requeue(min(waits)) if waits else None
 
     def _behind_gate(self, key: NodeKey) -> bool:

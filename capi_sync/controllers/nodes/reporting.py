@@ -7,20 +7,20 @@ import structlog
 from capi_sync import ClusterCache
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.controllers.served import NodeKey
+from capi_sync.fleet.fleet import Fleet
+from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.decision import Outcome
-from capi_sync.planning.intent import is_policy
-from capi_sync.planning.inventory import Inventory
-from capi_sync.planning.problems import Problem
+from capi_sync.planning.intent import Problem
 from capi_sync.planning.sources.nfd.names import is_feature
+from capi_sync.planning.sources.policy.prepared import is_policy
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""
 
 
 class Reporter:
-    def __init__(self, inventory: Inventory, management: ClusterCache) -> None:
-        self._inventory = inventory
+    def __init__(self, fleet: Fleet, management: ClusterCache) -> None:
+        self._fleet = fleet
         self._management = management
         self._reported: dict[ObjectKey, dict[str, frozenset[Problem]]] = {}
         self._previewed: dict[NodeKey, list[Outcome]] = {}
@@ -52,7 +52,7 @@ class Reporter:
         problems: Sequence[Problem],
         involved: Sequence[Object],
         workload: ClusterCache,
-        on_feature: Callable[[str, Problem], None] | None = None,
+        on_feature: Callable[[str, Problem, Object | None], None] | None = None,
     ) -> None:
         """Report those of a Node's current problems that are new."""
         reported = self._reported.setdefault(key.cluster, {})
@@ -72,14 +72,16 @@ class Reporter:
             )
             if routine:
                 continue
+            objects = self._fleet.inventory.workloads.get(key.cluster, Workload())
+            store, name = self._fleet.sources.locate(problem.source, objects)
             if on_feature and is_feature(problem.source):
-                on_feature(key.name, problem)
+                on_feature(key.name, problem, store.get(name))
                 continue
-            source = self._inventory.source(problem.source)
+            source = store.get(name)
             # A policy's status names its problems, and its Events are its transitions.
-            for obj in [source] if source else () if is_policy(problem.source) else involved:
+            for obj in () if is_policy(problem.source) else [source] if source else involved:
                 note = f"Node {key.name}: {problem.message}"
-                if obj is not self._inventory.local:
+                if obj is not self._fleet.inventory.local:
                     self._management.event(obj, problem.reason, note, warning=True)
             # One bad value in a template would otherwise be an Event on each of its Nodes.
             if problem.reason not in ("InvalidValue", "Conflict"):

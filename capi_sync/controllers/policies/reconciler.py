@@ -9,14 +9,15 @@ from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
 from capi_sync.api.policy_status import ShardStatus
-from capi_sync.controllers.policies.catalog import Catalog, policy_name
-from capi_sync.controllers.policies.finalizer import is_uninstalling
+from capi_sync.controllers.policies.catalog import Catalog
 from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.policies.tally import PolicyStatusIndex
-from capi_sync.controllers.served import NodeKey, ServedClusters
-from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.controllers.served import ServedClusters
+from capi_sync.fleet.uninstall import is_uninstalling
+from capi_sync.planning.context import NodeKey
+from capi_sync.planning.sources.policy.prepared import Policy, policy_name
 from capi_sync.planning.summary import ClusterReport, summarize
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.served import NodeKey
+from capi_sync.planning.context import NodeKey
 from capi_sync.planning.policy_status import PolicyNodeStatus
 
 
@@ -66,7 +66,7 @@ class PolicyStatusIndex:
                     del by_policy[policy]
             self.on_change(policy)
 
-    def statuses(self, cluster: ObjectKey, policy: str) -> Mapping[str, PolicyNodeStatus]:
+    def statuses(self, cluster: ObjectKey, policy: str) -> dict[str, PolicyNodeStatus]:
         return self._of(cluster).statuses.get(policy, {})
 
     def left_behind(self, cluster: ObjectKey, policy: str) -> bool:

@@ -5,9 +5,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from capi_sync.planning.decision import Outcome
-from capi_sync.planning.intent import State, is_policy
+from capi_sync.planning.intent import State
 from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.sources.policy.prepared import is_policy
+from capi_sync.planning.sources.policy.source import policies_of
 
 
 def disrupts(outcome: Outcome) -> bool:
@@ -26,7 +28,7 @@ def causes(plan: NodePlan, outcome: Outcome) -> set[str]:
         return set()
     gave_up = (
         source.name
-        for source in plan.sources
+        for source in plan.intents
         if source.name == outcome.old_claim and outcome.key not in source.wants
     )
     return {outcome.source, *filter(is_policy, gave_up)}
@@ -67,7 +69,7 @@ def _dependents(plan: NodePlan, policies: Collection[str]) -> set[str]:
     }
     return {
         policy.name
-        for policy in plan.policies
+        for policy in policies_of(plan)
         if (selector := policy.spec.node_selector)
         and any(key in labels for key, _, _ in selector.requirements)
     }

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy, Rollout
-from capi_sync.api.policy_status import Approval, Hold
+from capi_sync.api.policy_status import Approval, Hold, PolicyStatus
 from capi_sync.planning.limits.rollout import Pace
 from capi_sync.planning.summary import ClusterReport
 
@@ -190,6 +190,14 @@ class Limiter:
         if cluster not in self._paces:
             self._paces[cluster] = Pace(self._resumed_at)
         return self._paces[cluster]
+
+
+def would_hold(obj: NodeLabelPolicy, reports: Sequence[ClusterReport]) -> bool:
+    """Whether a manager that started now, and served every shard, would hold the policy."""
+    status = (obj.status or PolicyStatus()).model_copy(update={"shards": ()})
+    limiter = Limiter(obj.model_copy(update={"status": status}), 0)
+    limiter.review(obj, reports, 0)
+    return limiter.hold is not None
 
 
 def _unfinished(obj: NodeLabelPolicy) -> bool:

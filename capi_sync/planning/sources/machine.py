@@ -1,30 +1,72 @@
-"""Sources 1 and 2: the Node's Machine, then its MachineDeployment's or MachinePool's template."""
+"""Two sources: the Node's Machine, and the template of its MachineDeployment or MachinePool."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from capi_sync.api.cluster_api import Machine
+from capi_sync.api.cluster_api import Machine, MachineDeployment, MachineGroup, MachinePool
 from capi_sync.api.core import Node
-from capi_sync.planning.context import NodeContext
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.planning.context import NodeKey
 from capi_sync.planning.intent import Intent, Keep, State, checked, source_name
 from capi_sync.planning.keys import Key, KeyType
 from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source
 from capi_sync.planning.stock import ManagedKeys, reserved_taint, synced_by_stock
 
 
-def machine_sources(context: NodeContext, ledger: Ledger, managed: ManagedKeys) -> list[Intent]:
-    sources = []
-    if machine := context.machine:
-        sources.append(_machine(machine, context.node, ledger, managed))
-    if group := context.group:
-        template = group.spec.template.metadata
-        wants = _managed("label", template.labels, managed)
-        wants |= _managed("annotation", template.annotations, managed)
-        sources.append(Intent(source_name(group), wants, overwrites=True))
-    if machine:
-        # A group that the Machine has left no longer wants its keys on this Node.
-        left = set(ledger.claims.values()).difference(source.name for source in sources)
-        sources += [Intent(name) for name in sorted(left) if context.group_exists(name)]
-    return sources
+class MachineSource(Source):
+    def kinds(self) -> list[Kind]:
+        # Machines are never filtered: one that lacked the label would look as if it had vanished.
+        return [Kind(Machine, optional=self.settings.local_cluster)]
+
+    def affected(self, versions: Sequence[Object], _: ObjectKey | None) -> Iterator[NodeKey]:
+        for machine in versions:
+            assert isinstance(machine, Machine)
+            for node in self.inventory.nodes_of(machine, self.inventory.nodes(machine.cluster)):
+                yield NodeKey(machine.cluster, node.metadata.name)
+
+    def wants(self, question: Question) -> Answer:
+        machine, node = question.context.machine, question.context.node
+        managed = self.settings.managed_keys
+        return Answer([_machine(machine, node, question.ledger, managed)] if machine else ())
+
+    def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
+        machine = question.context.machine
+        if machine and (key.type == "taint" or _copied(key, self.settings.managed_keys)):
+            yield LiveRead(Machine, *machine.key)
+
+
+class TemplateSource(Source):
+    def kinds(self) -> list[Kind]:
+        plain = self.settings.local_cluster
+        return [Kind(MachineDeployment, optional=plain), Kind(MachinePool, optional=True)]
+
+    def affected(self, versions: Sequence[Object], _: ObjectKey | None) -> Iterator[NodeKey]:
+        for group in versions:
+            assert isinstance(group, MachineGroup)
+            for node in self.inventory.nodes_of_group(group, self.inventory.nodes(group.cluster)):
+                yield NodeKey(group.cluster, node.metadata.name)
+
+    def wants(self, question: Question) -> Answer:
+        context, managed = question.context, self.settings.managed_keys
+        intents = []
+        if group := context.group:
+            template = group.spec.template.metadata
+            wants = _managed("label", template.labels, managed)
+            wants |= _managed("annotation", template.annotations, managed)
+            intents.append(Intent(source_name(group), wants, overwrites=True))
+        if context.machine:
+            # A group that the Machine has left no longer wants its keys on this Node.
+            left = set(question.ledger.claims.values()).difference(each.name for each in intents)
+            intents += [Intent(name) for name in sorted(left) if self.inventory.group(name)]
+        return Answer(intents)
+
+    def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
+        if (group := question.context.group) and _copied(key, self.settings.managed_keys):
+            yield LiveRead(type(group), *group.key)
+
+
+def _copied(key: Key, managed: ManagedKeys) -> bool:
+    return key.type in ("label", "annotation") and managed.manages(*key)
 
 
 def _machine(machine: Machine, node: Node, ledger: Ledger, managed: ManagedKeys) -> Intent:

@@ -10,15 +10,16 @@ from capi_sync.api.cluster_api import Cluster, Machine
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.fleet import fleet as product
 from capi_sync.fleet.writer import write
-from capi_sync.planning.context import NodeContext
+from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.node_plan import Planner
+from capi_sync.planning.node_plan import plan_node
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.requests import requests_for
-from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet, prepare
-from capi_sync.planning.stock import ManagedKeys
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, prepare
+from capi_sync.settings import Settings
 from tests.support.clients import connect
 from tests.support.fleet import POOL, RACK, SYSTEM, Fleet, a_policy
 
@@ -88,7 +89,7 @@ def histories(draw):
 class Replay:
     def __init__(self, fleet, client, name, disputed):
         self.fleet, self.client, self.name = fleet, client, name
-        self.machine, self.policies = None, PolicySet()
+        self.machine, self.planner = None, product.Fleet(Settings())
         self.foreign = {}
         fleet.add_node(name, disputed["label"], disputed["annotation"], taints=taints(disputed))
         self._expect(DISPUTED, disputed, absent=False)
@@ -109,11 +110,11 @@ class Replay:
             self.fleet.edit_node(self.name, patch)
             self._expect(FOREIGN, version, absent=True)
         else:
-            self.policies.put(version)
+            self.planner.policies.put(version)
 
     def _requests(self, node):
-        context = NodeContext(CLUSTER, node, self.machine)
-        plan = Planner(ManagedKeys(), self.policies).plan(context, read_ledger(node))
+        context = NodeContext(CLUSTER, Workload(), node, self.machine)
+        plan = plan_node(self.planner.sources, context, read_ledger(node))
         return requests_for(plan.decision)
 
     async def reconcile(self):

@@ -2,7 +2,7 @@ import pytest
 
 from capi_sync.api.core import Node
 from capi_sync.planning.keys import Key
-from capi_sync.planning.ledger import APPLIED, ONCE, TAINTS, read_ledger, render, render_claims
+from capi_sync.planning.ledger import APPLIED, ONCE, TAINTS, entries_of, read_ledger, render
 
 # Nodes in the field hold these. They must open in every later release.
 VERSION_1 = {
@@ -28,8 +28,8 @@ def test_version_1_opens_whole_and_is_written_back_unchanged():
     ]
     assert ledger.once == {"NodeLabelPolicy/ml/gpu": {Key("label", "born")}}
     assert {
-        APPLIED.name: render_claims(ledger.claims, APPLIED),
-        TAINTS.name: render_claims(ledger.claims, TAINTS),
+        APPLIED.name: render(entries_of(ledger.claims, APPLIED)),
+        TAINTS.name: render(entries_of(ledger.claims, TAINTS)),
         ONCE.name: render(ledger.once),
     } == VERSION_1
 

@@ -1,13 +1,14 @@
-"""What the ledger and the commands call the parts of source 5."""
+"""What the ledger and the commands call the parts of the feature source."""
 
 NODE_FEATURE = "NodeFeature"
 RULE = "NodeFeatureRule"
 NFD_MASTER = "nfd-master"
 """Its field manager, and the source of the keys taken over from it that nothing wants."""
+PREFIXES = (NODE_FEATURE, RULE, NFD_MASTER)
 
 
 def is_feature(source: str) -> bool:
-    return source.partition("/")[0] in (NODE_FEATURE, RULE, NFD_MASTER)
+    return source.partition("/")[0] in PREFIXES
 
 
 def rule_object(source: str) -> str | None:

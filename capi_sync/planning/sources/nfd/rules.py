@@ -139,6 +139,6 @@ class RuleSet:
         for obj in sorted(objects, key=lambda obj: obj.metadata.name):
             if (name := obj.metadata.name) not in self.unparsable:
                 known = previous.objects.get(name) if previous else None
-                same = known and known[0].spec == obj.spec
+                same = known and (known[0] is obj or known[0].spec == obj.spec)
                 self.objects[name] = obj, known[1] if known and same else compile_rules(obj)
         self.rules = [rule for _, rules in self.objects.values() for rule in rules]

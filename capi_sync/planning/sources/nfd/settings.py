@@ -1,4 +1,4 @@
-"""The settings of source 5."""
+"""The settings of the feature source."""
 
 from typing import Annotated, Literal
 

@@ -17,6 +17,15 @@ from capi_sync.planning.protected import ProtectedKeys
 _MOST_ANSWERS = 256
 
 
+def policy_name(key: ObjectKey) -> str:
+    """Return what a ledger calls the policy."""
+    return f"{NodeLabelPolicy.resource.kind}/{key}"
+
+
+def is_policy(name: str) -> bool:
+    return name.startswith("NodeLabelPolicy/")
+
+
 class EffectiveMode(Enum):
     """What a policy does now: its mode, together with how far it is created or deleted."""
 

@@ -1,95 +1,172 @@
-"""Sources 3 and 4: what a policy asks of one Node, given its mode and whether it matches."""
+"""NodeLabelPolicies as a source. It keeps each one prepared, in step with the store."""
 
-from collections.abc import Set
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.core import Node
-from capi_sync.planning.context import NodeContext
-from capi_sync.planning.intent import Intent, Keep, State
-from capi_sync.planning.keys import OUR_MANAGERS, Key
-from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
-from capi_sync.planning.sources.policy.values import gone, vanished, wanted_by
-
-_PAUSED = Keep(State.PAUSED, "the policy is paused")
-_DRY_RUN = Keep(State.PAUSED, "the policy is a dry run")
-_STARTING = Keep(State.HELD, "the policy has no finalizer yet")
-_LIFTED = Keep(State.ONCE, "not set, since it may have been lifted already")
-_SET_ONCE = Keep(State.ONCE, "set when the Node was new")
-# These edit the taints of every new Node, and lift none but their own. `manager` is Cluster API.
-_BYSTANDERS = OUR_MANAGERS | {"kube-controller-manager", "cloud-controller-manager", "manager"}
-
-
-def policy_source(
-    policy: Policy,
-    context: NodeContext,
-    ledger: Ledger,
-    *,
-    matched: bool,
-    node_is_newer: bool,
-    registered: Set[str] | None,
-) -> Intent:
-    name, spec = policy.name, policy.spec
-    claimed = ledger.keys_of(name)
-    force = spec.conflict_policy == "Force"
-    match policy.mode:
-        case EffectiveMode.ORPHAN:
-            return Intent(name, releases=frozenset(claimed), forgets=True)
-        case EffectiveMode.DELETE:
-            return Intent(name, removes_shared=force, forgets=True)
-        case EffectiveMode.DRY_RUN:
-            return Intent(name, dict.fromkeys(claimed, _DRY_RUN))
-        case EffectiveMode.PAUSED:
-            once = dict.fromkeys(ledger.once.get(name, ()) if matched else (), _SET_ONCE)
-            return Intent(name, once | dict.fromkeys(claimed, _PAUSED))
-        case EffectiveMode.STARTING:
-            # It holds its place, or a loser's value would be written for a moment.
-            wanted = wanted_by(policy, context, ledger) if matched else {}
-            return Intent(name, dict.fromkeys([*wanted, *claimed], _STARTING))
-
-    if not matched:
-        if spec.machine_selector is not None and vanished("Machine", context, ledger):
-            once = dict.fromkeys(ledger.once.get(name, ()), _SET_ONCE)
-            return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
-        return Intent(name, removes_shared=force)
-
-    if spec.propagation == "Always":
-        wants = wanted_by(policy, context, ledger)
-        return Intent(name, wants, overwrites=force, removes_shared=force)
-
-    # Keys from a time when the policy was `Always` stay, like those that it set once.
-    releases = frozenset(claimed)
-    if name in ledger.once:
-        return Intent(name, dict.fromkeys(ledger.once[name], _SET_ONCE), releases)
-    if not node_is_newer or claimed or _awaits_owner(policy, context):
-        kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
-        return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
-    wants = {
-        key: _LIFTED if _maybe_lifted(key, context.node, registered) else value
-        for key, value in wanted_by(policy, context, ledger).items()
-    }
-    return Intent(name, wants, overwrites=force, once=True)
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.objects import generation_of
+from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
+from capi_sync.planning.context import NodeContext, NodeKey
+from capi_sync.planning.inventory import Inventory
+from capi_sync.planning.keys import Key
+from capi_sync.planning.ledger import may_name, read_ledger
+from capi_sync.planning.node_plan import NodePlan, selectable_labels
+from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.settings import FleetSettings
+from capi_sync.planning.sources.policy.intents import policy_intent
+from capi_sync.planning.sources.policy.overlap import may_give
+from capi_sync.planning.sources.policy.prepared import (
+    EffectiveMode,
+    Policy,
+    PolicySet,
+    effective_mode,
+    policy_name,
+    prepare,
+)
+from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source, Sources
 
 
-def _awaits_owner(policy: Policy, context: NodeContext) -> bool:
-    """There is one chance to set the keys, so it waits for the objects that they come from."""
-    spec = policy.spec
-    kinds = {label.kind for label in spec.labels_from}.union(
-        spec.propagate.from_ if spec.propagate else ()
-    )
-    return context.owner is None and not context.local and bool(kinds - {"Cluster"})
+@dataclass(frozen=True, slots=True)
+class _PolicyAnswer(Answer):
+    mismatches: Mapping[Policy, str | None] = field(default_factory=dict)
 
 
-def _maybe_lifted(key: Key, node: Node, registered: Set[str] | None) -> bool:
-    """Whether a set-once taint may have been lifted already, so that setting it would be for good.
+def policies_of(plan: NodePlan) -> Mapping[Policy, str | None]:
+    """Return those that select the Cluster or are in the ledger, each with any mismatch."""
+    answer = plan.answer(_PolicyAnswer)
+    return answer.mismatches if answer else {}
 
-    `registered` holds the taints with which the Node was seen to join, if it was seen.
-    """
-    if key.type != "taint" or any(taint.id == key.name for taint in node.spec.taints):
-        return False
-    if registered is not None:
-        return key.name in registered
-    # A Node joins with `not-ready`. Once that is gone too, whatever lifts ours has had its turn.
-    return not node.spec.taints or any(
-        owner.taints_only and owner.manager not in _BYSTANDERS
-        for owner in node.metadata.managed_fields
-    )
+
+class PolicySource(Source):
+    defers_to_stock = True
+    selectable = False
+    has_status = True
+    records_owner = True
+
+    def __init__(self, settings: FleetSettings, inventory: Inventory) -> None:
+        super().__init__(settings, inventory)
+        self.policies = PolicySet()
+        self.writing = False
+        """A manager that writes waits for a policy's finalizer, and for the cause of a deletion."""
+        self.uninstalling: dict[str, bool] = {}
+        """By UID, whether a deleted policy goes only because its CRD or its namespace does."""
+        self._protected = ProtectedKeys(settings.allow_keys)
+        self._itself = Sources([self])
+
+    def kinds(self) -> list[Kind]:
+        return [Kind(NodeLabelPolicy, optional=True, selector=self.settings.selector)]
+
+    def affected(self, versions: Sequence[Object], _: ObjectKey | None) -> list[NodeKey]:
+        name = policy_name(key := versions[0].key)
+        old = self.policies.get(name)
+        if (new := self._prepared(key, old)) is old:
+            return []
+        if new is None:
+            self.policies.remove(name)
+        else:
+            self.policies.put(new)
+        nodes = []
+        for served, workload in self.inventory.workloads.items():
+            if (cluster := self.inventory.cluster(served)) is None:
+                continue
+            reaching = [each for each in (new, old) if each and each.may_reach(cluster)]
+            selecting = [each for each in reaching if not each.cluster_mismatch(cluster)]
+            nodes += [
+                NodeKey(served, node.metadata.name)
+                for node in (workload.nodes if reaching else ())
+                if may_name(node, name) or any(self._matches(p, cluster, node) for p in selecting)
+            ]
+        return nodes
+
+    def selects_on(self, context: NodeContext) -> Collection[str]:
+        return self.policies.selecting(context.cluster).node_keys
+
+    def wants(self, question: Question) -> Answer:
+        context, ledger, history = question.context, question.ledger, question.history
+        cluster, named = context.cluster, ledger.sources
+        mismatches = self.policies.selecting(cluster).mismatches(context, question.labels)
+        # If a Cluster served a local Node before, its absence is no reason to remove anything.
+        if not (context.local and ledger.owner):
+            mismatches = mismatches | {
+                policy: mismatch
+                for name in sorted(named)
+                if (policy := self.policies.get(name))
+                and policy.may_reach(cluster)
+                and (mismatch := policy.cluster_mismatch(cluster))
+            }
+        born = context.node.metadata.creation_timestamp
+        intents = []
+        for policy, mismatch in mismatches.items():
+            if mismatch and policy.name not in named:
+                continue
+            made = policy.object.metadata.creation_timestamp
+            enforced = policy.name == question.enforcing
+            intent = policy_intent(
+                replace(policy, mode=EffectiveMode.ENFORCE) if enforced else policy,
+                context,
+                ledger,
+                matched=not mismatch,
+                node_is_newer=history.joined_after(policy.name)
+                or bool(born and made and born > made),
+                registered=history.registered_taints,
+            )
+            intents.append(intent)
+        return _PolicyAnswer(intents, mismatches=mismatches)
+
+    def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
+        context, settings = question.context, self.settings
+        for namespace in {context.cluster.metadata.namespace, settings.system_namespace}:
+            if settings.namespace in ("", namespace):
+                yield LiveRead(NodeLabelPolicy, namespace)
+        specs = [
+            each.spec for each in self.policies.selecting(context.cluster) if may_give(each, key)
+        ]
+        if any(
+            s.machine_selector or s.node_selector or s.propagate or s.labels_from for s in specs
+        ):
+            yield from (
+                LiveRead(type(obj), *obj.key) for obj in (context.machine, context.group) if obj
+            )
+
+    def is_uninstalling(self, obj: NodeLabelPolicy) -> bool | None:
+        """Return None while a manager has still to find out."""
+        if DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations:
+            return True
+        return self.uninstalling.get(obj.metadata.uid, None if self.writing else False)
+
+    def _prepared(self, key: ObjectKey, old: Policy | None) -> Policy | None:
+        """Return `old` itself if nothing has changed that a decision reads."""
+        store = self.inventory.of(NodeLabelPolicy)
+        obj = store.get(key)
+        if old and (obj is None or obj.metadata.uid != old.object.metadata.uid):
+            self.uninstalling.pop(old.object.metadata.uid, None)
+        if obj is None:
+            return None
+        mode = effective_mode(obj, uninstalling=self.is_uninstalling(obj))
+        if key in store.quarantined:
+            mode = EffectiveMode.PAUSED
+        elif (
+            mode is EffectiveMode.ENFORCE
+            and self.writing
+            and FINALIZER not in obj.metadata.finalizers
+        ):
+            mode = EffectiveMode.STARTING
+        # After a restore, a generation can come round again with another spec.
+        if old and (old.mode, old.version, old.spec) == (mode, generation_of(obj), obj.spec):
+            return old
+        return prepare(obj, mode, self.settings.system_namespace, self._protected)
+
+    def _matches(self, policy: Policy, cluster: Cluster, node: Node) -> bool:
+        labels: dict[str, str] = {}
+        if selector := policy.spec.node_selector:
+            names = [key for key, _, _ in selector.requirements if key in node.metadata.labels]
+            if names:
+                labels = selectable_labels(node, read_ledger(node), (), names, self._itself)
+        machines = (
+            self.inventory.machines_of(cluster.key, node) if policy.spec.machine_selector else []
+        )
+        workload = self.inventory.workloads[cluster.key]
+        context = NodeContext(cluster, workload, node, next(iter(machines), None))
+        return policy.node_mismatch(context, labels) is None

@@ -1,20 +1,15 @@
-"""Source 5 for one Node: what features ask for, and which keys must stay all the same."""
+"""What features ask of one Node, and which keys must stay all the same."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
 from capi_sync.api.core import Node
-from capi_sync.api.nfd import NodeFeature
 from capi_sync.api.quantity import parse_quantity
-from capi_sync.planning.intent import Intent, Keep, State, source_name
+from capi_sync.planning.intent import Intent, Keep, Problem, State
 from capi_sync.planning.keys import Key, value_on
-from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.problems import Problem
-from capi_sync.planning.sources.nfd.evaluation import Evaluation, evaluate
-from capi_sync.planning.sources.nfd.filtering import KeyFilter
-from capi_sync.planning.sources.nfd.names import NFD_MASTER, NODE_FEATURE, is_feature, rule_object
-from capi_sync.planning.sources.nfd.rules import CompiledRule, RuleSet
-from capi_sync.planning.sources.nfd.takeover import taken_over
+from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
+from capi_sync.planning.sources.nfd.evaluation import Evaluation
+from capi_sync.planning.sources.nfd.names import NFD_MASTER, rule_object
+from capi_sync.planning.sources.nfd.rules import CompiledRule
 
 _Wants = dict[str, dict[Key, str | Keep]]
 
@@ -22,45 +17,14 @@ _LEFT_OVER = Keep(State.STALE, "nfd-master set it, and no rule or NodeFeature wa
 _NO_FEATURES = Keep(State.STALE, "the cluster has no NodeFeature")
 
 
-@dataclass(frozen=True, slots=True)
-class FeatureView:
-    """What is known of one Node's features."""
-
-    keys: KeyFilter
-    rules: RuleSet
-    objects: Sequence[NodeFeature]
-    no_features: bool
-    """No Node of the cluster has a NodeFeature."""
-    absence: Callable[[str], Keep | None]
-    """What becomes of the keys that rested on an absent NodeFeature. None lets them go."""
-
-
-@dataclass(frozen=True, slots=True)
-class FeaturePlan:
-    ledger: Ledger
-    """With the keys that are taken over from nfd-master."""
-    sources: list[Intent]
-    inputs: tuple[str, ...]
-    """The NodeFeatures that the keys rest on."""
-    evaluation: Evaluation = field(default_factory=Evaluation)
-    problems: list[Problem] = field(default_factory=list)
-
-
-def plan_features(node: Node, ledger: Ledger, view: FeatureView | Keep) -> FeaturePlan:
-    """`view` is a Keep if the cluster's features cannot be acted on at all."""
-    if isinstance(view, Keep):
-        wants: _Wants = {}
-        for key, source in _claims(ledger).items():
-            wants.setdefault(source, {})[key] = view
-        return FeaturePlan(ledger, _sources(wants), ledger.features)
-
-    present = set(map(source_name, view.objects))
-    if present:
-        ledger = taken_over(node, ledger)
-    claims = _claims(ledger)
-    known = {*ledger.features, *(s for s in claims.values() if s.startswith(f"{NODE_FEATURE}/"))}
-    awaited = {name: keep for name in sorted(known - present) if (keep := view.absence(name))}
-    evaluation = evaluate(view.objects, view.rules, view.keys)
+def feature_intents(
+    node: Node,
+    claims: Mapping[Key, str],
+    features: ClusterFeatures,
+    evaluation: Evaluation,
+    awaited: Keep | None,
+) -> list[Intent]:
+    """`awaited` is what becomes of the claims if one of the Node's NodeFeatures is missing."""
     wants = {source: _as_stored(node, asked) for source, asked in evaluation.wants.items()}
     if awaited:
         # Features that are only missing can make a rule match, too.
@@ -70,9 +34,9 @@ def plan_features(node: Node, ledger: Ledger, view: FeatureView | Keep) -> Featu
         }
 
     winners = {key: want for asked in wants.values() for key, want in asked.items()}
-    unsure = _unsure(view, evaluation, set(claims.values()))
+    unsure = _unsure(features, evaluation, set(claims.values()))
     for key, source in claims.items():
-        keep = next(iter(awaited.values()), None) or unsure.get(source)
+        keep = awaited or unsure.get(source)
         if source == NFD_MASTER and not keep and not isinstance(winners.get(key), str):
             keep = _LEFT_OVER
         if keep and (key not in winners or winners[key] != value_on(node, key)):
@@ -82,21 +46,7 @@ def plan_features(node: Node, ledger: Ledger, view: FeatureView | Keep) -> Featu
     # A source that is named gives up the keys that it does not ask for.
     wants = {source: {} for source in claims.values()} | wants
     order = [name for name in wants if name not in evaluation.wants] + list(evaluation.wants)
-    return FeaturePlan(
-        ledger,
-        _sources({name: wants[name] for name in order}),
-        tuple(sorted(present | awaited.keys())),
-        evaluation,
-        _problems(evaluation),
-    )
-
-
-def _claims(ledger: Ledger) -> dict[Key, str]:
-    return {key: source for key, source in ledger.claims.items() if is_feature(source)}
-
-
-def _sources(wants: _Wants) -> list[Intent]:
-    return [Intent(name, asked) for name, asked in reversed(wants.items())]
+    return [Intent(name, wants[name]) for name in reversed(order)]
 
 
 def _as_stored(node: Node, asked: dict[Key, str | Keep]) -> dict[Key, str | Keep]:
@@ -110,9 +60,11 @@ def _as_stored(node: Node, asked: dict[Key, str | Keep]) -> dict[Key, str | Keep
     return stored
 
 
-def _unsure(view: FeatureView, evaluation: Evaluation, claimants: set[str]) -> dict[str, Keep]:
+def _unsure(
+    features: ClusterFeatures, evaluation: Evaluation, claimants: set[str]
+) -> dict[str, Keep]:
     """Return the rules whose silence about a key does not mean that they gave it up."""
-    rules, unsure = view.rules, dict[str, Keep]()
+    rules, unsure = features.rules, dict[str, Keep]()
     failed: list[CompiledRule] = []
     for rule, result in evaluation.results.items():
         if result.error:
@@ -131,14 +83,14 @@ def _unsure(view: FeatureView, evaluation: Evaluation, claimants: set[str]) -> d
             continue
         if name in broken:
             unsure[source] = Keep(State.REJECTED, "its NodeFeatureRule fails, so its value stays")
-        elif name not in rules.objects and (rules.crd_problem or view.no_features):
+        elif name not in rules.objects and (rules.crd_problem or features.no_features):
             unsure[source] = (
                 Keep(State.STALE, rules.crd_problem) if rules.crd_problem else _NO_FEATURES
             )
     return unsure
 
 
-def _problems(evaluation: Evaluation) -> list[Problem]:
+def feature_problems(evaluation: Evaluation) -> list[Problem]:
     failures = [
         Problem("RuleFailed", f"{rule.source} fails: {result.error}", rule.source)
         for rule, result in evaluation.results.items()

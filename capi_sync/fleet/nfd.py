@@ -3,11 +3,14 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from capi_sync import Client, Forbidden, NotFound
+from capi_sync import Client, Forbidden, KubeError, NotFound
 from capi_sync.api.core import CustomResourceDefinition
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.nfd import NodeFeatureRule
+from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.api.nfd_master import MasterDeployment, MasterLease
+from capi_sync.planning.context import Workload
+from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
+from capi_sync.settings import Settings
 
 NO_RULE_CRD = "the NodeFeatureRule CRD is gone or going"
 
@@ -35,3 +38,19 @@ async def sign_of_master(client: Client, namespace: str) -> str | None:
         if lease.held_at(datetime.now(UTC)):
             return f"Lease {lease.key} is held"
     return None
+
+
+async def read_features(client: Client, settings: Settings, workload: Workload) -> ClusterFeatures:
+    """Make both reads once, for a command. A manager's FeatureWatcher repeats them."""
+    features = ClusterFeatures(settings, workload)
+    features.listed, features.served = True, NodeFeature in workload.stores
+    if why := workload.unread.get(NodeFeature) or workload.unread.get(NodeFeatureRule):
+        features.obstacle = unreadable(why)
+    elif features.served:
+        try:
+            features.crd_problem = await rule_crd_problem(client)
+            sign = await sign_of_master(client, settings.feature_namespace[0])
+            features.obstacle = master_running(sign) if sign else None
+        except KubeError as error:
+            features.obstacle = unreadable(error)
+    return features

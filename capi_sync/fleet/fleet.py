@@ -1,0 +1,94 @@
+"""The one model of a fleet, which the manager and the commands share.
+
+It holds the objects and answers every question about them, and does no I/O. Watches feed it in the
+manager (`controllers/watches.py`), and lists in the commands (`lists.py`).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.core import Node
+from capi_sync.api.meta import Object, ObjectKey, ObjectMeta
+from capi_sync.fleet.assessment import Assessment, assess
+from capi_sync.planning.context import NodeKey, Workload
+from capi_sync.planning.intent import Problem
+from capi_sync.planning.inventory import Inventory
+from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.sources.order import SOURCES
+from capi_sync.planning.sources.policy.source import PolicySource
+from capi_sync.planning.sources.source import NO_HISTORY, History, Kind, Source, Sources
+from capi_sync.settings import Settings
+
+KUBE_SYSTEM = ObjectKey("", "kube-system")
+"""The UID of this Namespace identifies a cluster."""
+
+
+class Fleet:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        local = Cluster(metadata=ObjectMeta(name="local", namespace=settings.system_namespace))
+        self.inventory = Inventory(local if settings.local_cluster else None)
+        self.sources = Sources(source(settings, self.inventory) for source in SOURCES)
+        [self.policy_source] = (each for each in self.sources if isinstance(each, PolicySource))
+        self.policies = self.policy_source.policies
+        clusters = Kind(Cluster, optional=settings.local_cluster, selector=settings.selector)
+        self.kinds: dict[type[Object], Kind] = {Cluster: clusters}
+        """What a feeder must read, beside Nodes."""
+        self._readers: dict[type[Object], list[Source]] = {}
+        for source in self.sources:
+            for kind in source.kinds():
+                self.kinds.setdefault(kind.model, kind)
+                self._readers.setdefault(kind.model, []).append(source)
+        self._twins: set[ObjectKey] = set()
+        """The Clusters that turned out to be the local cluster."""
+
+    @property
+    def local(self) -> Cluster | None:
+        """The local cluster, unless it is not served or is served as a Cluster."""
+        local = self.inventory.local
+        if local is None or self._twins or self.inventory.of(Cluster).get(local.key):
+            return None
+        return local
+
+    def clusters(self) -> Iterator[Cluster]:
+        """Yield the clusters that are served."""
+        listed = self.inventory.of(Cluster)
+        yield from (each for each in listed if each.metadata.deletion_timestamp is None)
+        if local := self.local:
+            yield local
+
+    def cluster(self, key: ObjectKey) -> Cluster | None:
+        found = self.inventory.cluster(key)
+        return self.local if found is self.inventory.local else found
+
+    def identify(self, cluster: ObjectKey, uid: str | None, local_uid: str | None) -> None:
+        """Take note of the UIDs of `kube-system` in a Cluster and in the local cluster."""
+        (self._twins.add if uid and uid == local_uid else self._twins.discard)(cluster)
+
+    def changed(
+        self, versions: Sequence[Object], cluster: ObjectKey | None = None
+    ) -> list[NodeKey]:
+        """Tell the sources of a change in a store, and return the Nodes that it can affect."""
+        readers = self._readers.get(type(versions[0]), ())
+        found = (key for source in readers for key in source.affected(versions, cluster))
+        return list(dict.fromkeys(found))
+
+    def load(self) -> None:
+        """Tell the sources of all that the management cluster's stores hold."""
+        for store in list(self.inventory.stores.values()):
+            for obj in store:
+                self.changed([obj])
+
+    def assess(
+        self,
+        cluster: Cluster,
+        workload: Workload,
+        node: Node,
+        history: History = NO_HISTORY,
+        is_new: Callable[[Ledger, str], bool] = lambda _ledger, _policy: False,
+    ) -> Assessment:
+        """`is_new` says whether the Node is new to a policy, and so exempt from its limits."""
+        return assess(self.sources, self.inventory, cluster, workload, node, history, is_new)
+
+    def cluster_problems(self, workload: Workload) -> list[Problem]:
+        return [problem for source in self.sources for problem in source.cluster_problems(workload)]

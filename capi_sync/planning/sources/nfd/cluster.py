@@ -1,0 +1,81 @@
+"""One cluster's NodeFeatures and rules, with what live reads have shown about them.
+
+Deleting a CRD deletes its objects, and the watch shows that as ordinary deletions. So a rule that
+is seen to go stays in force until a live read of its CRD has told a deletion from an uninstall.
+"""
+
+from typing import Protocol
+
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
+from capi_sync.planning.context import Workload
+from capi_sync.planning.intent import Problem
+from capi_sync.planning.sources.nfd.rules import RuleSet
+from capi_sync.planning.sources.nfd.settings import FeatureSettings
+from capi_sync.planning.sources.source import UNREADABLE
+from capi_sync.store import Index
+
+_BY_NODE = Index[NodeFeature](lambda obj: [obj.node_name])
+
+
+class _Watch(Protocol):
+    @property
+    def served(self) -> bool: ...
+    @property
+    def failure(self) -> Exception | None: ...
+
+
+class ClusterFeatures:
+    def __init__(
+        self, settings: FeatureSettings, workload: Workload, watch: _Watch | None = None
+    ) -> None:
+        """`watch` is that of the NodeFeatures, in a manager."""
+        self.objects, self.rule_objects = workload.of(NodeFeature), workload.of(NodeFeatureRule)
+        self.watch = watch
+        self.listed = False
+        """Both kinds are completely listed, and the live reads have been made."""
+        self.served = True
+        self.obstacle: Problem | None = None
+        """Why the cluster's feature keys are left as they are."""
+        self.crd_problem: str | None = None
+        """Why a rule that is absent may not have been deleted."""
+        self.unchecked: dict[ObjectKey, NodeFeatureRule] = {}
+        """The rules that have gone since their CRD was last read."""
+        self.rules_changed = True
+        self._trusted = settings.feature_namespace
+        self._rules = RuleSet()
+
+    @property
+    def rules(self) -> RuleSet:
+        if self.rules_changed:
+            self.rules_changed = False
+            objects = self.unchecked | {rule.key: rule for rule in self.rule_objects}
+            self._rules = RuleSet(objects.values(), self.unparsable, self.crd_problem, self._rules)
+        return self._rules
+
+    @property
+    def unparsable(self) -> dict[str, str]:
+        return {key.name: item.reason for key, item in self.rule_objects.quarantined.items()}
+
+    def of_node(self, node: str) -> list[NodeFeature]:
+        return [each for each in self.objects.find(_BY_NODE, node) if self.trusts(each)]
+
+    def trusts(self, obj: NodeFeature) -> bool:
+        return obj.metadata.namespace in self._trusted
+
+    @property
+    def no_features(self) -> bool:
+        return not any(self.trusts(each) and each.node_name for each in self.objects)
+
+    @property
+    def ignored(self) -> list[ObjectKey]:
+        return [each.key for each in self.objects if not self.trusts(each)]
+
+
+def unreadable(cause: object) -> Problem:
+    return Problem(f"Features{UNREADABLE}", f"features cannot be read: {cause}")
+
+
+def master_running(sign: str) -> Problem:
+    message = f"nfd-master is still running ({sign}). Stop it, and capi-sync takes over"
+    return Problem("NfdMasterRunning", message)

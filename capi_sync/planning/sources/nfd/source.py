@@ -1,0 +1,143 @@
+"""Node Feature Discovery's NodeFeatures and rules as a source."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
+from capi_sync.planning.context import NodeContext, NodeKey, Workload
+from capi_sync.planning.intent import Keep, Problem, State, source_name, split_source_name
+from capi_sync.planning.keys import Key
+from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.sources.nfd.evaluation import Evaluation, evaluate
+from capi_sync.planning.sources.nfd.filtering import KeyFilter
+from capi_sync.planning.sources.nfd.intents import feature_intents, feature_problems
+from capi_sync.planning.sources.nfd.names import (
+    NFD_MASTER,
+    NODE_FEATURE,
+    PREFIXES,
+    is_feature,
+    rule_object,
+)
+from capi_sync.planning.sources.nfd.takeover import taken_over
+from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source
+from capi_sync.planning.words import some
+from capi_sync.store import Store
+
+PAGE_SIZE = 25
+"""A NodeFeature is some 100 KB, and parsing a page takes several times its size."""
+
+_NO_CRD = Keep(State.STALE, "the NodeFeature CRD is gone")
+_NOT_LISTED = Keep(State.PAUSED, "the cluster's features are not listed yet")
+
+
+@dataclass(frozen=True, slots=True)
+class FeatureAnswer(Answer):
+    evaluation: Evaluation = field(default_factory=Evaluation)
+
+
+class FeatureSource(Source):
+    records_features = True
+    predecessor = NFD_MASTER
+    prefixes = PREFIXES
+
+    @cached_property
+    def _keys(self) -> KeyFilter:
+        return KeyFilter(self.settings, self.settings.allow_keys)
+
+    def kinds(self) -> list[Kind]:
+        objects = Kind(NodeFeature, in_workload=True, optional=True, page_size=PAGE_SIZE)
+        rules = Kind(NodeFeatureRule, in_workload=True, optional=True)
+        return [objects, rules] if self.settings.features else []
+
+    def affected(self, versions: Sequence[Object], cluster: ObjectKey | None) -> Iterable[NodeKey]:
+        if cluster is None or (features := self.inventory.workloads[cluster].features) is None:
+            return ()
+        if isinstance(rule := versions[0], NodeFeatureRule):
+            if features.rule_objects.get(rule.key) is None:
+                features.unchecked[rule.key] = rule
+                return ()
+            features.rules_changed = True
+            return self.inventory.node_keys(cluster) if features.listed else ()
+        return [
+            NodeKey(cluster, obj.node_name)
+            for obj in versions
+            if isinstance(obj, NodeFeature) and features.listed and features.trusts(obj)
+        ]
+
+    def unavailable(self, workload: Workload) -> Keep | None:
+        if (features := workload.features) is None:
+            return None
+        if features.obstacle:
+            return Keep(State.PAUSED, features.obstacle.message)
+        if not features.listed:
+            return _NOT_LISTED
+        served = features.served and (features.watch is None or features.watch.served)
+        return None if served else _NO_CRD
+
+    def adopt(self, context: NodeContext, ledger: Ledger) -> Ledger:
+        node, features = context.node, context.workload.features
+        if features is None or self.unavailable(context.workload):
+            return ledger
+        return taken_over(node, ledger) if features.of_node(node.metadata.name) else ledger
+
+    def wants(self, question: Question) -> Answer:
+        node, ledger = question.context.node, question.ledger
+        if (features := question.context.workload.features) is None:
+            return Answer()
+        objects = features.of_node(node.metadata.name)
+        present = set(map(source_name, objects))
+        claims = {key: source for key, source in ledger.claims.items() if is_feature(source)}
+        known = {
+            *ledger.features,
+            *(s for s in claims.values() if s.startswith(f"{NODE_FEATURE}/")),
+        }
+
+        awaited: dict[str, Keep] = {}
+        waits = []
+        # A watch that is down may be hiding an object's return.
+        watching = features.watch is not None and features.watch.failure is None
+        for name in sorted(known - present):
+            awaited[name] = Keep(State.STALE, f"{name} is gone")
+            if split_source_name(name)[1] in features.objects.quarantined:
+                awaited[name] = Keep(State.REJECTED, f"{name} cannot be parsed")
+            elif watching and question.history.missing_for and not features.no_features:
+                if (left := self.settings.feature_grace - question.history.missing_for(name)) > 0:
+                    waits.append(left)
+                else:
+                    del awaited[name]
+
+        evaluation = evaluate(objects, features.rules, self._keys)
+        return FeatureAnswer(
+            feature_intents(node, claims, features, evaluation, next(iter(awaited.values()), None)),
+            feature_problems(evaluation),
+            tuple(sorted(present | awaited.keys())),
+            min(waits, default=None),
+            evaluation,
+        )
+
+    def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
+        # The keys of Machines and policies never wait for features.
+        features = question.context.workload.features
+        if features and is_feature(question.ledger.claims.get(key, "")):
+            yield LiveRead(NodeFeatureRule)
+            for obj in features.of_node(question.context.node.metadata.name):
+                yield LiveRead(NodeFeature, *obj.key)
+
+    def cluster_problems(self, workload: Workload) -> Iterator[Problem]:
+        if (features := workload.features) is None:
+            return
+        if features.obstacle:
+            yield features.obstacle
+        if ignored := sorted(map(str, features.ignored)):
+            message = f"NodeFeatures outside --feature-namespace are ignored: {some(ignored)}"
+            yield Problem("Untrusted", message)
+        for key, item in features.objects.quarantined.items():
+            yield Problem("Unparsable", f"NodeFeature {key} cannot be parsed: {item.reason}")
+        for name, reason in features.unparsable.items():
+            yield Problem("Unparsable", f"NodeFeatureRule {name} cannot be parsed: {reason}")
+
+    def locate(self, name: str, workload: Workload) -> tuple[Store[Object], ObjectKey]:
+        rule = rule_object(name)
+        return super().locate(f"{NodeFeatureRule.resource.kind}/{rule}" if rule else name, workload)

@@ -1,0 +1,95 @@
+"""What a policy asks of one Node, given its mode and whether it matches."""
+
+from collections.abc import Set
+
+from capi_sync.api.core import Node
+from capi_sync.planning.context import NodeContext
+from capi_sync.planning.intent import Intent, Keep, State
+from capi_sync.planning.keys import OUR_MANAGERS, Key
+from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
+from capi_sync.planning.sources.policy.values import gone, vanished, wanted_by
+
+_PAUSED = Keep(State.PAUSED, "the policy is paused")
+_DRY_RUN = Keep(State.PAUSED, "the policy is a dry run")
+_STARTING = Keep(State.HELD, "the policy has no finalizer yet")
+_LIFTED = Keep(State.ONCE, "not set, since it may have been lifted already")
+_SET_ONCE = Keep(State.ONCE, "set when the Node was new")
+# These edit the taints of every new Node, and lift none but their own. `manager` is Cluster API.
+_BYSTANDERS = OUR_MANAGERS | {"kube-controller-manager", "cloud-controller-manager", "manager"}
+
+
+def policy_intent(
+    policy: Policy,
+    context: NodeContext,
+    ledger: Ledger,
+    *,
+    matched: bool,
+    node_is_newer: bool,
+    registered: Set[str] | None,
+) -> Intent:
+    name, spec = policy.name, policy.spec
+    claimed = ledger.keys_of(name)
+    force = spec.conflict_policy == "Force"
+    match policy.mode:
+        case EffectiveMode.ORPHAN:
+            return Intent(name, releases=frozenset(claimed), forgets=True)
+        case EffectiveMode.DELETE:
+            return Intent(name, removes_shared=force, forgets=True)
+        case EffectiveMode.DRY_RUN:
+            return Intent(name, dict.fromkeys(claimed, _DRY_RUN), yields=True)
+        case EffectiveMode.PAUSED:
+            once = dict.fromkeys(ledger.once.get(name, ()) if matched else (), _SET_ONCE)
+            return Intent(name, once | dict.fromkeys(claimed, _PAUSED))
+        case EffectiveMode.STARTING:
+            # It holds its place, or a loser's value would be written for a moment.
+            wanted = wanted_by(policy, context, ledger) if matched else {}
+            return Intent(name, dict.fromkeys([*wanted, *claimed], _STARTING))
+
+    if not matched:
+        if spec.machine_selector is not None and vanished("Machine", context, ledger):
+            once = dict.fromkeys(ledger.once.get(name, ()), _SET_ONCE)
+            return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
+        return Intent(name, removes_shared=force)
+
+    if spec.propagation == "Always":
+        wants = wanted_by(policy, context, ledger)
+        return Intent(name, wants, overwrites=force, removes_shared=force)
+
+    # Keys from a time when the policy was `Always` stay, like those that it set once.
+    releases = frozenset(claimed)
+    if name in ledger.once:
+        return Intent(name, dict.fromkeys(ledger.once[name], _SET_ONCE), releases)
+    if not node_is_newer or claimed or _awaits_owner(policy, context):
+        kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
+        return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
+    wants = {
+        key: _LIFTED if _maybe_lifted(key, context.node, registered) else value
+        for key, value in wanted_by(policy, context, ledger).items()
+    }
+    return Intent(name, wants, overwrites=force, once=True)
+
+
+def _awaits_owner(policy: Policy, context: NodeContext) -> bool:
+    """There is one chance to set the keys, so it waits for the objects that they come from."""
+    spec = policy.spec
+    kinds = {label.kind for label in spec.labels_from}.union(
+        spec.propagate.from_ if spec.propagate else ()
+    )
+    return context.owner is None and not context.local and bool(kinds - {"Cluster"})
+
+
+def _maybe_lifted(key: Key, node: Node, registered: Set[str] | None) -> bool:
+    """Whether a set-once taint may have been lifted already, so that setting it would be for good.
+
+    `registered` holds the taints with which the Node was seen to join, if it was seen.
+    """
+    if key.type != "taint" or any(taint.id == key.name for taint in node.spec.taints):
+        return False
+    if registered is not None:
+        return key.name in registered
+    # A Node joins with `not-ready`. Once that is gone too, whatever lifts ours has had its turn.
+    return not node.spec.taints or any(
+        owner.taints_only and owner.manager not in _BYSTANDERS
+        for owner in node.metadata.managed_fields
+    )
