@@ -1,125 +1,122 @@
-"""The clusters that this process serves: Cluster API's, and on request its own."""
+"""The clusters that this process serves, each with a ClusterState while it is connected."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 
 import structlog
 
-from capi_sync import Change, ClusterCache, Manager, Objects, Store, WorkloadClusters
+from capi_sync import Change, ClusterCache, Manager, Objects, WorkloadClusters
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.core import Namespace, Node
+from capi_sync.api.core import Namespace, Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.state import ClusterState, Queue
+from capi_sync.controllers.supervisor import Supervisor
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.planning.context import Workload
 
 
 class ServedClusters:
     def __init__(
-        self,
-        manager: Manager,
-        clusters: Objects[Cluster],
-        nodes: type[Node],
-        *,
-        resync: float,
-        fleet: Fleet,
-        allow_exec: bool,
+        self, manager: Manager, fleet: Fleet, clusters: Objects[Cluster], queue: Queue
     ) -> None:
-        self._home = manager.cache
-        self._clusters = clusters.store
-        self._fleet = fleet
-        self._local = local = fleet.inventory.local
-        self._local_started = False
-        self._subscribers: list[Callable[[ObjectKey], None]] = []
-        self._workloads = WorkloadClusters(manager, clusters, allow_exec=allow_exec)
+        self.states: dict[ObjectKey, ClusterState] = {}
+        self.left_behind: dict[ObjectKey, frozenset[str]] = {}
+        """For each cluster that has lost its connection, the policies that had keys there."""
+        self.on_connect: list[Callable[[ClusterState], None]] = []
+        self.on_change: list[Callable[[ObjectKey], None]] = []
+        """Each is called when a cluster connects, fails or goes."""
+        self._fleet, self._queue, self._home = fleet, queue, manager.cache
+        self._supervisor = Supervisor()
+        manager.add_task(self._supervisor.run)
+
+        settings = fleet.settings
+        model = NodeWithCapacity if settings.features else Node
+        self._workloads = WorkloadClusters(
+            manager, clusters, allow_exec=settings.allow_kubeconfig_exec
+        )
         self._workloads.subscribe(self._connection_changed)
-        self._nodes = self._workloads.watch(nodes, resync=resync)
-        if local is not None:
-            self._local_nodes = manager.watch(nodes, resync=resync)
+        self.failure = self._workloads.failure
+        self._nodes = self._workloads.watch(model, resync=settings.sync_period)
+        self._nodes.subscribe(self._node_changed)
+        manager.add_task(partial(self._start, clusters))
+        self._local_started = False
+        if local := fleet.inventory.local:
+            self._local_nodes = manager.watch(model, resync=settings.sync_period)
+            self._local_nodes.subscribe(partial(self._local_node_changed, local.key))
             selector = f"kubernetes.io/metadata.name={KUBE_SYSTEM.name}"
             self._local_identity = manager.watch(Namespace, selector=selector, metadata_only=True)
             self._identities = self._workloads.watch(
                 Namespace, selector=selector, metadata_only=True
             )
-            clusters.subscribe(self._cluster_changed)
-            manager.add_task(self._start)
 
-    def __iter__(self) -> Iterator[Cluster]:
-        return self._fleet.clusters()
-
-    def get(self, key: ObjectKey) -> Cluster | None:
-        return self._fleet.cluster(key)
-
-    def connected(self, key: ObjectKey) -> ClusterCache | None:
-        if (local := self._fleet.local) and local.key == key:
-            return self._home if self._local_started else None
-        return self._workloads.connected(key)
-
-    def failure(self, key: ObjectKey) -> BaseException | None:
-        return self._workloads.failure(key)
-
-    def nodes(self, key: ObjectKey) -> Objects[Node] | None:
-        if self.connected(key) is self._home:
-            return self._local_nodes
-        return self._nodes.of(key, even_if_paused=True)
-
-    def node_store(self, key: ObjectKey) -> Store[Node]:
-        nodes = self.nodes(key)
-        return nodes.store if nodes else Store()
-
-    def subscribe(self, handler: Callable[[ObjectKey], None]) -> None:
-        """Call `handler` when a cluster connects, fails or goes."""
-        self._subscribers.append(handler)
-
-    def watch_nodes(self, handler: Callable[[ObjectKey, Change[Node]], None]) -> None:
-        self._nodes.subscribe(handler)
-        if local := self._local:
-
-            def forward(change: Change[Node]) -> None:
-                if self.connected(local.key) is self._home:
-                    handler(local.key, change)
-
-            self._local_nodes.subscribe(forward)
-
-    async def _start(self) -> None:
+    async def _start(self, clusters: Objects[Cluster]) -> None:
+        clusters.subscribe(self._cluster_changed)
         self._start_local()
+
+    def _node_changed(self, cluster: ObjectKey, change: Change[Node]) -> None:
+        if state := self.states.get(cluster):
+            for handler in state.on_node_change:
+                handler(change)
+
+    def _local_node_changed(self, local: ObjectKey, change: Change[Node]) -> None:
+        if self._fleet.local:
+            self._node_changed(local, change)
 
     def _cluster_changed(self, change: Change[Cluster]) -> None:
         # A Cluster with a finalizer lost its connection earlier, so nothing else says that it went.
-        key = change.key
-        if change.new is None and not self._workloads.connected(key):
-            self._connection_changed(key)
+        if change.new is None and change.key not in self.states:
+            self._connection_changed(change.key)
+        elif self._local_started and len(change.versions) == 1:
+            self._update(change.key)  # It may have the local cluster's name.
 
     def _connection_changed(self, key: ObjectKey) -> None:
-        local = self._fleet.local
-        if self._local is not None:
+        fleet, served_before = self._fleet, self._fleet.local
+        if (local := fleet.inventory.local) is not None:
             if namespaces := self._identities.of(key, even_if_paused=True):
-                self._fleet.identify(key, _identity(namespaces), _identity(self._local_identity))
-            elif self._clusters.get(key) is None:
-                self._fleet.identify(key, None, None)
-        self._notify(key)
-        if self._local is not None and local is not self._fleet.local:
-            if local:
+                fleet.identify(key, _identity(namespaces), _identity(self._local_identity))
+            elif fleet.inventory.of(Cluster).get(key) is None:
+                fleet.identify(key, None, None)
+        self._update(key)
+        if local is not None and fleet.local is not served_before:
+            if served_before:
                 structlog.get_logger().info("the local cluster is served as", cluster=str(key))
-            self._notify(self._local.key)
+            self._update(local.key)
         self._start_local()
 
     def _start_local(self) -> None:
         """Serve the local cluster once every Cluster has had one chance to prove to be it."""
-        if self._local is None or self._local_started:
+        if (local := self._fleet.inventory.local) is None or self._local_started:
             return
-        others = [cluster.key for cluster in self if cluster is not self._local]
-        if all(self._workloads.connected(key) or self.failure(key) for key in others):
+        others = [cluster.key for cluster in self._fleet.clusters() if cluster is not local]
+        if all(key in self.states or self.failure(key) for key in others):
             self._local_started = True
             if self._fleet.local:
-                structlog.get_logger().info("cluster connected", cluster=str(self._local.key))
-                self._notify(self._local.key)
+                structlog.get_logger().info("cluster connected", cluster=str(local.key))
+                self._update(local.key)
 
-    def _notify(self, key: ObjectKey) -> None:
+    def _connection(self, key: ObjectKey) -> tuple[ClusterCache | None, Objects[Node] | None]:
+        if (local := self._fleet.local) and local.key == key:
+            return (self._home, self._local_nodes) if self._local_started else (None, None)
+        return self._workloads.connected(key), self._nodes.of(key, even_if_paused=True)
+
+    def _update(self, key: ObjectKey) -> None:
+        cache, nodes = self._connection(key)
         workloads = self._fleet.inventory.workloads
-        if (nodes := self.nodes(key)) is None:
-            workloads.pop(key, None)
-        elif key not in workloads or workloads[key].nodes is not nodes.store:
-            workloads[key] = Workload(nodes.store)
-        for handler in self._subscribers:
+        if key in self.states and self.states[key].cache is not cache:
+            dropped = self.states.pop(key)
+            dropped.close()
+            del workloads[key]
+            self._fleet.policies.forget_cluster(key)
+            self.left_behind[key] = dropped.policies.in_ledgers()
+        if cache and nodes and key not in self.states:
+            workloads[key] = workload = Workload(nodes.store)
+            state = ClusterState(key, cache, nodes, workload, self._queue, self._supervisor)
+            self.states[key] = state
+            for connected in self.on_connect:
+                connected(state)
+        if key in self.states or self._fleet.cluster(key) is None:
+            self.left_behind.pop(key, None)
+        for handler in self.on_change:
             handler(key)
 
 

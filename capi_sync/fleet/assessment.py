@@ -30,6 +30,9 @@ class Counts(NamedTuple):
     paused: bool = False
 
 
+NO_COUNTS = Counts()
+
+
 @dataclass(frozen=True, slots=True)
 class Assessment:
     plan: NodePlan

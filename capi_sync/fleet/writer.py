@@ -1,6 +1,6 @@
 """The one place that writes to Nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from capi_sync import ApiError, Client, Conflict, Invalid, NotFound
 from capi_sync.api.core import Node, NodeOwnership
@@ -16,7 +16,7 @@ class StaleNode(Exception):
 async def write(
     client: Client,
     node: Node,
-    requests: list[Apply | Patch],
+    requests: Sequence[Apply | Patch],
     written: Callable[[Node, Apply | Patch], None],
 ) -> None:
     """Send each request against the reply to the last, and pass each reply to `written`."""

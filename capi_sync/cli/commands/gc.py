@@ -27,8 +27,8 @@ def gc(
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.logs import configure_logs
     from capi_sync.cli.managers import new_manager, run_manager
+    from capi_sync.controllers.gc.collector import collect_alone
     from capi_sync.controllers.gc.once import Swept, sweep_once
-    from capi_sync.controllers.gc.setup import collect_alone
 
     async def sweep() -> list[Swept]:
         async with manager.cache.client as client:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import structlog
+from prometheus_client import Counter
 
 from capi_sync import (
     Change,
@@ -14,143 +14,174 @@ from capi_sync import (
     Forbidden,
     KubeError,
     Manager,
+    Objects,
     Requeue,
-    Store,
     TerminalError,
 )
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.gc.counts import Counts
+from capi_sync.controllers.gc.objects import NodeIdentity
 from capi_sync.controllers.gc.orphans import WORKERS, OrphanCheck, OrphanResult
 from capi_sync.controllers.gc.sweeper import Sweeper
-from capi_sync.planning.collector import NodeMapping
+from capi_sync.controllers.state import ClusterState
+from capi_sync.controllers.watches import Watches
 from capi_sync.settings import Settings
 
 
-class Target(NamedTuple):
-    """A cluster in which objects may be deleted now."""
+def collect_in_fleet(manager: Manager, watches: Watches) -> None:
+    fleet, collector = watches.fleet, Collector(manager, watches.fleet.settings)
 
-    cache: ClusterCache
-    nodes: Store[Any]
+    def connected(state: ClusterState) -> None:
+        def active() -> bool:
+            cluster = fleet.cluster(state.key)
+            return not state.closed and cluster is not None and not cluster.paused
+
+        def follow_pause() -> None:
+            state.start("gc", sweeps.run) if active() else state.stop("gc")
+
+        sweeps = ClusterCollector(collector, state.key, state.cache, state.nodes, active)
+        state.on_node_change.append(sweeps.node_changed)
+        state.on_cluster_change.append(follow_pause)
+        state.on_close.callback(sweeps.forget_counts)
+        follow_pause()
+
+    watches.served.on_connect.append(connected)
+
+
+def collect_alone(manager: Manager, settings: Settings) -> None:
+    nodes = manager.watch(NodeIdentity, metadata_only=True)
+    collector, local = Collector(manager, settings), ObjectKey("", "local")
+    sweeps = ClusterCollector(collector, local, manager.cache, nodes, lambda: True)
+    nodes.subscribe(sweeps.node_changed)
+    manager.add_task(sweeps.run)
 
 
 class Suspect(NamedTuple):
-    cluster: ObjectKey
-    mapping: NodeMapping
+    cluster: "ClusterCollector"
+    sweeper: Sweeper
     key: ObjectKey
 
     def __str__(self) -> str:
-        return f"{self.cluster}/{self.mapping.resource}/{self.key}"
-
-
-@dataclass
-class _Cluster:
-    target: Target
-    check: OrphanCheck
-    sweepers: dict[NodeMapping, Sweeper] = field(default_factory=dict)
-    tasks: list[asyncio.Task[NoReturn]] = field(default_factory=list)
-    awaits_nodes: bool = False
+        return f"{self.cluster.key}/{self.sweeper.mapping.resource}/{self.key}"
 
 
 class Collector:
-    def __init__(
-        self, manager: Manager, settings: Settings, find: Callable[[ObjectKey], Target | None]
-    ) -> None:
-        self.counts = Counts(manager.metrics.registry)
-        self._settings = settings
-        self._find = find
-        self._clusters: dict[ObjectKey, _Cluster] = {}
-        self._changed: set[ObjectKey] = set()
-        self._wake = asyncio.Event()
-        self._controller = manager.controller(
-            "gc", self._reconcile, workers=WORKERS, group=lambda each: (each.cluster, each.mapping)
+    """What all clusters share: the queue and the counters."""
+
+    def __init__(self, manager: Manager, settings: Settings) -> None:
+        self.settings = settings
+        counter = partial(
+            Counter, labelnames=["cluster", "kind"], registry=manager.metrics.registry
         )
-        manager.add_task(self._run)
-
-    def cluster_changed(self, key: ObjectKey) -> None:
-        self._changed.add(key)
-        self._wake.set()
-
-    def node_changed(self, key: ObjectKey, change: Change[Any]) -> None:
-        if (cluster := self._clusters.get(key)) is None:
-            return
-        if change.new is None:
-            name = change.versions[0].metadata.name
-            cluster.check.departed.add(name)
-            for sweeper in cluster.sweepers.values():
-                sweeper.node_deleted(name)
-        elif change.old is None:
-            cluster.check.departed.clear()
-            if cluster.awaits_nodes:
-                cluster.awaits_nodes = False
-                for sweeper in cluster.sweepers.values():
-                    sweeper.offer_all()
-
-    async def _run(self) -> NoReturn:
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                await self._wake.wait()
-                self._wake.clear()
-                while self._changed:
-                    self._follow(self._changed.pop(), tasks)
-        raise AssertionError("unreachable")
-
-    def _follow(self, key: ObjectKey, tasks: asyncio.TaskGroup) -> None:
-        target, settings = self._find(key), self._settings
-        if current := self._clusters.get(key):
-            if current.target == target:
-                return
-            for task in self._clusters.pop(key).tasks:
-                task.cancel()
-        if target is None:
-            return
-        check = OrphanCheck(
-            target.cache.client,
-            target.nodes,
-            settings.gc_grace,
-            settings.dry_run,
-            lambda: self._find(key) == target,
+        self.deleted = counter(
+            "capi_sync_gc_deleted_total", "Objects deleted because their Node is gone"
         )
-        self._clusters[key] = cluster = _Cluster(target, check)
-        for mapping in settings.gc_resource:
-            enqueue = partial(self._enqueue, key, mapping)
-            sweeper = Sweeper(
-                key, target.cache, mapping, check, self.counts, settings.gc_interval, enqueue
-            )
-            cluster.sweepers[mapping] = sweeper
-            cluster.tasks.append(tasks.create_task(sweeper.run()))
-
-    def _enqueue(self, cluster: ObjectKey, mapping: NodeMapping, key: ObjectKey) -> None:
-        self._controller.enqueue(Suspect(cluster, mapping, key))
+        self.failures = counter(
+            "capi_sync_gc_failures_total", "Failures to read a kind or collect an object"
+        )
+        self.controller = manager.controller(
+            "gc", self._reconcile, workers=WORKERS, group=lambda each: each.sweeper
+        )
 
     async def _reconcile(self, suspect: Suspect) -> Requeue | None:
-        cluster = self._clusters.get(suspect.cluster)
-        obj = cluster.sweepers[suspect.mapping].store.get(suspect.key) if cluster else None
-        if cluster is None or obj is None:
+        return await suspect.cluster.collect(suspect.sweeper, suspect.key)
+
+
+class ClusterCollector:
+    def __init__(
+        self,
+        shared: Collector,
+        key: ObjectKey,
+        cache: ClusterCache,
+        nodes: Objects[Any],
+        active: Callable[[], bool],
+    ) -> None:
+        """`active` says whether objects may be deleted now."""
+        self.key, self._shared, self._cache = key, shared, cache
+        settings = shared.settings
+        self._check = OrphanCheck(
+            cache.client, nodes.store, settings.gc_grace, settings.dry_run, active
+        )
+        self._sweepers: list[Sweeper] = []
+        self._awaits_nodes = False
+        self._counted: set[str] = set()
+
+    async def run(self) -> NoReturn:
+        def enqueue(sweeper: Sweeper, key: ObjectKey) -> None:
+            self._shared.controller.enqueue(Suspect(self, sweeper, key))
+
+        settings = self._shared.settings
+        self._sweepers = [
+            Sweeper(
+                self.key,
+                self._cache,
+                mapping,
+                self._check,
+                self._count,
+                settings.gc_interval,
+                enqueue,
+            )
+            for mapping in settings.gc_resource
+        ]
+        async with asyncio.TaskGroup() as tasks:
+            for sweeper in self._sweepers:
+                tasks.create_task(sweeper.run())
+        raise AssertionError("unreachable")
+
+    def node_changed(self, change: Change[Any]) -> None:
+        if change.new is None:
+            if self._check.may_delete():
+                self._check.departed.add(change.key.name)
+                for sweeper in self._sweepers:
+                    sweeper.node_deleted(change.key.name)
+        elif change.old is None:
+            self._check.departed.clear()
+            if self._awaits_nodes:
+                self._awaits_nodes = False
+                for sweeper in self._sweepers:
+                    sweeper.offer_all()
+
+    async def collect(self, sweeper: Sweeper, key: ObjectKey) -> Requeue | None:
+        # The next connection, or the end of a pause, starts with a sweep.
+        if (obj := sweeper.store.get(key)) is None or sweeper not in self._sweepers:
+            return None
+        if not self._check.may_delete():
             return None
         kind = obj.resource.kind
         try:
-            outcome = await cluster.check.collect(obj)
+            result = await self._check.collect(obj)
         except KubeError as error:
-            if self._clusters.get(suspect.cluster) is not cluster:
-                return None  # Its connection was closed, and a new one starts with a sweep.
-            self.counts.add(suspect.cluster, kind, failures=1)
+            if not self._check.may_delete():
+                return None
+            self._count(kind, failures=1)
             if isinstance(error, Forbidden):
                 # Thousands of objects, each retried with backoff, would flood the server.
                 raise TerminalError(f"{error}. The next sweep tries again") from None
             raise
-
-        log = structlog.get_logger().bind(cluster=str(suspect.cluster))
+        log = structlog.get_logger().bind(cluster=str(self.key))
         about = {"kind": kind, "object": str(obj.key), "node": obj.node}
-        match outcome:
+        match result:
             case OrphanResult.DELETED:
-                self.counts.add(suspect.cluster, kind, deleted=1)
+                self._count(kind, deleted=1)
                 log.info("deleted", **about)
             case OrphanResult.WOULD_DELETE:
                 log.info("would delete", **about)
             case OrphanResult.TOO_YOUNG:
-                return Requeue(cluster.check.grace_left(obj))
-            case OrphanResult.NO_NODES if not cluster.awaits_nodes:
-                cluster.awaits_nodes = True
+                return Requeue(self._check.grace_left(obj))
+            case OrphanResult.NO_NODES if not self._awaits_nodes:
+                self._awaits_nodes = True
                 log.warning("the cluster has no Nodes, so its objects stay until it has one")
         # The watch delivers an object that has changed, which brings it back here.
         return None
+
+    def forget_counts(self) -> None:
+        while self._counted:
+            kind = self._counted.pop()
+            self._shared.deleted.remove(str(self.key), kind)
+            self._shared.failures.remove(str(self.key), kind)
+
+    def _count(self, kind: str, failures: int = 0, deleted: int = 0) -> None:
+        # A reply that comes after the cluster has gone must not bring its counters back.
+        if kind in self._counted or self._check.may_delete():
+            self._counted.add(kind)
+            self._shared.deleted.labels(str(self.key), kind).inc(deleted)
+            self._shared.failures.labels(str(self.key), kind).inc(failures)

@@ -13,7 +13,6 @@ import structlog
 
 from capi_sync import ApiError, ClusterCache, KubeError, NotFound, NotServed, Store
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.gc.counts import Counts
 from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model
 from capi_sync.controllers.gc.orphans import OrphanCheck
 from capi_sync.planning.collector import NodeMapping
@@ -27,16 +26,16 @@ class Sweeper:
         cache: ClusterCache,
         mapping: NodeMapping,
         check: OrphanCheck,
-        counts: Counts,
+        count: Callable[[str, int], None],
         interval: float,
-        enqueue: Callable[[ObjectKey], None],
+        enqueue: Callable[["Sweeper", ObjectKey], None],
     ) -> None:
+        """`count` takes a kind, and how many failures to add to its counter."""
         self.store: Store[PerNode] = Store()
-        self._cluster = cluster
         self._cache = cache
-        self._mapping = mapping
+        self.mapping = mapping
         self._check = check
-        self._counts = counts
+        self._count = count
         self._interval = interval
         self._enqueue = enqueue
         self._kind = mapping.resource
@@ -63,10 +62,10 @@ class Sweeper:
                 await asyncio.sleep(backoff.next(error))
 
     async def _sweep(self) -> None:
-        mapping = self._mapping
+        mapping = self.mapping
         model = await discover_model(self._cache.client, mapping)
         self._kind = model.resource.kind
-        self._counts.add(self._cluster, self._kind)
+        self._count(self._kind, 0)
         objects = self._cache.detached(
             model,
             namespace=mapping.namespace,
@@ -84,7 +83,7 @@ class Sweeper:
 
     def _offer(self, objects: Iterable[PerNode]) -> None:
         for obj in filter(self._check.suspects, objects):
-            self._enqueue(obj.key)
+            self._enqueue(self, obj.key)
 
     def _failed(self, error: Exception) -> None:
         if isinstance(error, ApiError) and error.code == HTTPStatus.GONE:
@@ -95,7 +94,7 @@ class Sweeper:
                 self._log.info("the resource is not served, and is collected if it appears")
             self._served = False
             return
-        self._counts.add(self._cluster, self._kind, failures=1)
+        self._count(self._kind, 1)
         if not isinstance(error, KubeError):
             self._log.error("sweep crashed, and will be retried", exc_info=error)
         elif str(error) != self._reported:

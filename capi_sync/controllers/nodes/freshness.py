@@ -11,10 +11,11 @@ from typing import Any
 
 from capi_sync import Objects
 from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.controllers.nfd.watcher import FeatureWatcher
 from capi_sync.controllers.nodes.shared_reads import SharedReads
+from capi_sync.controllers.state import ClusterState
 from capi_sync.planning.keys import GATE
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.sources.nfd.names import is_feature
@@ -30,7 +31,7 @@ class Freshness:
     informers: Mapping[type[Object], Objects[Any]]
     _reads: SharedReads = field(default_factory=SharedReads)
 
-    async def confirm(self, plan: NodePlan, watcher: FeatureWatcher | None) -> None:
+    async def confirm(self, plan: NodePlan, cluster: ClusterState) -> None:
         """Call this with no await since the plan was made, so that the caches are the plan's."""
         going = [each for each in plan.decision.changes if each.new is None and each.key != GATE]
         if not going:
@@ -41,11 +42,11 @@ class Freshness:
             if obj is not None:
                 await self._confirm(self.informers[type(obj)], obj)
         from_features = any(is_feature(each.source) for each in going)
-        if from_features and watcher:
-            rules = {rule.key: rule for rule, _ in watcher.features.rules.objects.values()}
-            await self._confirm_all(watcher.rules, rules)
-            for feature in watcher.features.of_node(context.node.metadata.name):
-                await self._confirm(watcher.objects, feature)
+        if from_features and (features := cluster.workload.features):
+            rules = {rule.key: rule for rule, _ in features.rules.objects.values()}
+            await self._confirm_all(cluster.informers[NodeFeatureRule], rules)
+            for feature in features.of_node(context.node.metadata.name):
+                await self._confirm(cluster.informers[NodeFeature], feature)
 
     async def _confirm(self, informer: Objects[Any], used: Object) -> None:
         exists = await self._reads.get((informer, used.key), partial(informer.refresh, used.key))

@@ -1,30 +1,35 @@
-"""How each cluster's Nodes stand, as metrics. None is labelled by Node."""
+"""How each connected cluster's Nodes stand, read from its state at each scrape."""
 
-import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from capi_sync.api.meta import ObjectKey
-from capi_sync.fleet.assessment import Assessment
-from capi_sync.planning.context import NodeKey
+from capi_sync.controllers.served import ServedClusters
+from capi_sync.controllers.state import NodeState, now
+from capi_sync.fleet.assessment import NO_COUNTS, Counts
 
-_GAUGES = {
-    "capi_sync_nodes_out_of_sync": "Nodes with a change that is not written yet, held ones too",
-    "capi_sync_conflicts": "Keys that another writer holds or keeps changing, and ambiguous Nodes",
-    "capi_sync_stale_keys": "Keys whose source is gone",
-    "capi_sync_rejected_keys": "Keys whose wanted value is missing, invalid or protected",
+_GAUGES: dict[str, tuple[str, Callable[[Counts], int]]] = {
+    "capi_sync_nodes_out_of_sync": (
+        "Nodes with a change that is not written yet, held ones too",
+        lambda counts: bool(counts.changes) and not counts.paused,
+    ),
+    "capi_sync_conflicts": (
+        "Keys that another writer holds or keeps changing, and ambiguous Nodes",
+        lambda counts: counts.conflicts,
+    ),
+    "capi_sync_stale_keys": ("Keys whose source is gone", lambda counts: counts.stale),
+    "capi_sync_rejected_keys": (
+        "Keys whose wanted value is missing, invalid or protected",
+        lambda counts: counts.rejected,
+    ),
 }
-
-_Counts = tuple[int, int, int, int]
 
 
 class NodeMetrics(Collector):
-    def __init__(self, registry: CollectorRegistry) -> None:
-        self._troubled: dict[ObjectKey, dict[str, _Counts]] = {}
-        self._changed_at: dict[ObjectKey, dict[str, float]] = {}
+    def __init__(self, registry: CollectorRegistry, clusters: ServedClusters) -> None:
+        self._clusters = clusters
         self._latency = Histogram(
             "capi_sync_propagation_seconds",
             "Time from seeing a change to its Node being written",
@@ -33,37 +38,22 @@ class NodeMetrics(Collector):
         )
         registry.register(self)
 
-    def queued(self, key: NodeKey) -> None:
-        self._changed_at.setdefault(key.cluster, {}).setdefault(key.name, _now())
-
-    def record(self, key: NodeKey, assessment: Assessment, *, written: bool | None) -> None:
+    def record(self, state: NodeState, counts: Counts, *, written: bool | None) -> None:
         """`written` says whether every change was made. It is None if the write will be retried."""
-        changes, conflicts, stale, rejected, paused = assessment.counts
-        counts = int(bool(changes and not written and not paused)), conflicts, stale, rejected
-        troubled = self._troubled.setdefault(key.cluster, {})
-        troubled.pop(key.name, None)
-        if any(counts):
-            troubled[key.name] = counts
         if written is not None:
-            since = self._changed_at.get(key.cluster, {}).pop(key.name, None)
-            if since is not None and written and changes:
-                self._latency.observe(_now() - since)
-
-    def forget(self, key: NodeKey) -> None:
-        self._troubled.get(key.cluster, {}).pop(key.name, None)
-        self._changed_at.get(key.cluster, {}).pop(key.name, None)
-
-    def forget_cluster(self, cluster: ObjectKey) -> None:
-        self._troubled.pop(cluster, None)
-        self._changed_at.pop(cluster, None)
+            if written and counts.changes and state.changed_at is not None:
+                self._latency.observe(now() - state.changed_at)
+            state.changed_at = None
+        counts = counts._replace(changes=0) if written else counts
+        state.counts = counts if any(counts) else NO_COUNTS
 
     def collect(self) -> Iterator[Metric]:
-        for index, (name, about) in enumerate(_GAUGES.items()):
+        troubled = {
+            str(key): [each.counts for each in cluster.node_states.values() if any(each.counts)]
+            for key, cluster in self._clusters.states.items()
+        }
+        for name, (about, share) in _GAUGES.items():
             family = GaugeMetricFamily(name, about, labels=["cluster"])
-            for cluster, nodes in self._troubled.items():
-                family.add_metric([str(cluster)], sum(each[index] for each in nodes.values()))
+            for cluster, nodes in troubled.items():
+                family.add_metric([cluster], sum(map(share, nodes)))
             yield family
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

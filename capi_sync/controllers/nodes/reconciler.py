@@ -1,23 +1,19 @@
 """Reads a Node and its sources from the caches, decides, and writes the difference."""
 
-import asyncio
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 
-from capi_sync import ApiError, Client, Objects, Requeue
+from capi_sync import ApiError, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.controllers.nfd.fleet import FeatureWatchers
-from capi_sync.controllers.nfd.watcher import FeatureWatcher
-from capi_sync.controllers.nodes.arrivals import Arrivals
 from capi_sync.controllers.nodes.contention import Contention
 from capi_sync.controllers.nodes.freshness import Behind, Freshness
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
-from capi_sync.controllers.policies.limits import Limits
-from capi_sync.controllers.policies.tally import PolicyStatusIndex
+from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.served import ServedClusters
+from capi_sync.controllers.state import ClusterState, now
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.writer import StaleNode, write
@@ -33,159 +29,127 @@ from capi_sync.planning.sources.source import History
 
 @dataclass(frozen=True)
 class NodeReconciler:
-    clusters: ServedClusters
     fleet: Fleet
-    tally: PolicyStatusIndex
-    limits: Limits
-    arrivals: Arrivals
+    clusters: ServedClusters
+    policies: PolicyStates
+    freshness: Freshness
     reporter: Reporter
     metrics: NodeMetrics
-    freshness: Freshness
-    dry_run: bool
-    watchers: FeatureWatchers | None = None
-    _contention: dict[NodeKey, Contention] = field(default_factory=dict)
-    _refusals: dict[NodeKey, int] = field(default_factory=dict)
-    """The HTTP status of each Node's last write, if it was refused."""
 
     async def reconcile(self, key: NodeKey) -> Requeue | None:
-        watcher = self.watchers.get(key.cluster) if self.watchers else None
-        if watcher and watcher.starting and not self._behind_gate(key):
-            return None  # Every Node is enqueued again within moments.
-        self.tally.taken(key)
-        cluster, cache = self.clusters.get(key.cluster), self.clusters.connected(key.cluster)
-        nodes = self.clusters.nodes(key.cluster)
-        workload = self.fleet.inventory.workloads.get(key.cluster)
-        if cluster is None or cache is None or nodes is None or workload is None:
-            return None  # Reconnecting enqueues every Node again.
-        node = nodes.store.get(ObjectKey("", key.name))
-        if node is None:
-            self._forget(key)
+        if (cluster := self.clusters.states.get(key.cluster)) is None:
+            return None  # Reconnecting queues every Node again.
+        node = cluster.nodes.get(ObjectKey("", key.name))
+        if node and cluster.starting and value_on(node, GATE) is None:
+            return None
+        cluster.policies.taken(key.name)
+        if node is None or (assessment := self._assess(cluster, node)) is None:
+            self._record(cluster, key.name, {})
+            cluster.forget(key.name)
             return None
 
-        contention = self._contention.get(key)
-        contested = contention.contested(_now()) if contention else {}
-        history = History(
-            contested,
-            partial(self.arrivals.joined_after, key),
-            self.arrivals.registered_taints(key),
-            partial(watcher.missing_for, key.name) if watcher else None,
-        )
-        is_new = partial(self.arrivals.is_new, key, node)
-        assessment = self.fleet.assess(cluster, workload, node, history, is_new)
+        state, dry_run = cluster.node(key.name), self.fleet.settings.dry_run
         if assessment.blocked:
-            self._refusals.pop(key, None)
-        self._record(key, assessment.statuses)
+            state.refusal = 0
+        self._record(cluster, key.name, assessment.statuses)
         problems, complete = assessment.problems, None
         try:
-            if self.dry_run:
+            if dry_run:
                 changes = [] if assessment.blocked else assessment.plan.decision.changes
-                self.reporter.would_change(key, changes)
-            writes = not (self.dry_run or assessment.blocked)
-            complete = writes and await self._carry_out(
-                key, cache.client, nodes, assessment, watcher
-            )
+                self.reporter.would_change(cluster, key.name, changes)
+            writes = not (dry_run or assessment.blocked)
+            complete = writes and await self._carry_out(cluster, assessment)
         except Behind:
             return Requeue()
         except StaleNode:
-            await nodes.refresh(node.key)
+            await cluster.nodes.refresh(node.key)
             return Requeue()
         except ApiError as error:
-            problems = [*problems, Problem("WriteFailed", str(error))]
-            self._refusals[key] = error.code
-            self._record(key, assessment.statuses)
+            problems, state.refusal = [*problems, Problem("WriteFailed", str(error))], error.code
+            self._record(cluster, key.name, assessment.statuses)
             raise
         finally:
-            self.metrics.record(key, assessment, written=complete)
-            report = watcher.report if watcher else None
-            self.reporter.problems(key, node, problems, assessment.involved, cache, report)
-        waits = list(contested.values())
-        waits += [each.expires_in for each in assessment.plan.answers if each.expires_in]
+            self.metrics.record(state, assessment.counts, written=complete)
+            self.reporter.problems(cluster, node, problems, assessment.involved)
+        waits = [answer.expires_in for answer in assessment.plan.answers if answer.expires_in]
+        waits += state.contention.contested(now()).values() if state.contention else ()
         return Requeue(min(waits)) if waits else None
 
-    def _behind_gate(self, key: NodeKey) -> bool:
-        node = self.clusters.node_store(key.cluster).get(ObjectKey("", key.name))
-        return node is not None and value_on(node, GATE) is not None
+    def _assess(self, cluster: ClusterState, node: Node) -> Assessment | None:
+        if (served := self.fleet.cluster(cluster.key)) is None:
+            return None
+        state = cluster.node(node.metadata.name)
+        history = History(
+            state.contention.contested(now()) if state.contention else (),
+            partial(self.policies.joined_after, state),
+            state.arrival.taints if state.arrival else None,
+            state.missing_for,
+        )
+        is_new = partial(self.policies.is_new, state, node)
+        return self.fleet.assess(served, cluster.workload, node, history, is_new)
 
-    def forget_cluster(self, cluster: ObjectKey) -> None:
-        self.reporter.forget_cluster(cluster)
-        self.metrics.forget_cluster(cluster)
-        for memory in (self._contention, self._refusals):
-            for key in [key for key in memory if key.cluster == cluster]:
-                del memory[key]
-
-    def _forget(self, key: NodeKey) -> None:
-        self.tally.record(key, {})
-        self.reporter.forget(key)
-        self.metrics.forget(key)
-        self.arrivals.settled(key)
-        self._contention.pop(key, None)
-        self._refusals.pop(key, None)
-
-    async def _carry_out(
-        self,
-        key: NodeKey,
-        client: Client,
-        nodes: Objects[Node],
-        assessment: Assessment,
-        watcher: FeatureWatcher | None,
-    ) -> bool:
+    async def _carry_out(self, cluster: ClusterState, assessment: Assessment) -> bool:
         """Return whether nothing was held back."""
-        limiters = {name: each for name in assessment.limited if (each := self.limits.get(name))}
-        allowed = {name for name, limiter in limiters.items() if limiter.allows(*key)}
-        plan = holding(assessment.plan, assessment.limited - allowed)
-        await self.freshness.confirm(plan, watcher)
-
-        latest, requests = plan.context.node, requests_for(plan.decision)
-        status = requests[-1:] if requests and _is_status(requests[-1]) else []
+        latest = assessment.plan.context.node
+        state = cluster.node(name := latest.metadata.name)
+        limiters = {
+            policy: known.limiter
+            for policy in assessment.limited
+            if (known := self.policies.get(policy)) and known.limiter.allows(cluster.key, name)
+        }
+        plan = holding(assessment.plan, assessment.limited - limiters.keys())
+        await self.freshness.confirm(plan, cluster)
+        requests = requests_for(plan.decision)
+        status = [each for each in requests if isinstance(each, Patch) and each.status]
 
         def written(node: Node, request: Apply | Patch) -> None:
             nonlocal latest
-            nodes.remember(latest := node)
-            self._note_changes(key, plan, request, allowed)
+            cluster.nodes.remember(latest := node)
+            self._note_changes(cluster, plan, request, limiters)
 
-        await write(client, latest, requests[: len(requests) - len(status)], written)
-        was_refused = self._refusals.pop(key, None) is not None
-        for name in allowed:
-            limiters[name].finished(*key)
-        if allowed or was_refused:
-            done = {name: assessment.statuses[name]._replace(disrupts=False) for name in allowed}
-            self.tally.record(key, assessment.statuses | done)
+        await write(cluster.cache.client, latest, requests[: len(requests) - len(status)], written)
+        was_refused, state.refusal = state.refusal, 0
+        for limiter in limiters.values():
+            limiter.finished(cluster.key, name)
+        if limiters or was_refused:
+            done = {each: assessment.statuses[each]._replace(disrupts=False) for each in limiters}
+            self._record(cluster, name, assessment.statuses | done)
         complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
-            self.arrivals.settled(key)
-        if status:
-            # Only now, so that refused extended resources never keep a rollout's batch open.
-            await write(client, latest, status, written)
+            state.arrival = None
+        # Only now, so that refused extended resources never keep a rollout's batch open.
+        await write(cluster.cache.client, latest, status, written)
         return complete
 
     def _note_changes(
-        self, key: NodeKey, plan: NodePlan, request: Apply | Patch, allowed: Collection[str]
+        self,
+        cluster: ClusterState,
+        plan: NodePlan,
+        request: Apply | Patch,
+        allowed: Collection[str],
     ) -> None:
+        state = cluster.node(name := plan.context.node.metadata.name)
         changes = [change for change in plan.decision.changes if change.key in request.values]
-        self.reporter.changed(key, changes)
+        self.reporter.changed(cluster, name, changes)
         for change in changes:
             if change.may_be_fight and change.new is not None:
-                contention = self._contention.setdefault(key, Contention())
-                contention.repaired(change.key, change.new, _now())
-            for name in causes(plan, change).intersection(allowed) if disrupts(change) else ():
-                if limiter := self.limits.get(name):
-                    limiter.disrupted(*key, _now())
+                state.contention = state.contention or Contention()
+                state.contention.repaired(change.key, change.new, now())
+            for policy in causes(plan, change).intersection(allowed) if disrupts(change) else ():
+                if known := self.policies.get(policy):
+                    known.limiter.disrupted(cluster.key, name, now())
 
-    def _record(self, key: NodeKey, statuses: dict[str, PolicyNodeStatus]) -> None:
+    def _record(
+        self, cluster: ClusterState, node: str, statuses: Mapping[str, PolicyNodeStatus]
+    ) -> None:
         """A refusal stands until a write succeeds, or status would change with every retry."""
-        if code := self._refusals.get(key):
+        if code := cluster.node(node).refusal:
             message = f"writes are refused with HTTP {code}"
-            statuses = statuses | {
+            statuses = {
                 name: status._replace(message=message, refused=True)
-                for name, status in statuses.items()
                 if status.progress == Progress.PENDING
+                else status
+                for name, status in statuses.items()
             }
-        self.tally.record(key, statuses)
-
-
-def _is_status(request: Apply | Patch) -> bool:
-    return isinstance(request, Patch) and request.status
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
+        for policy in cluster.policies.record(node, statuses):
+            self.policies.wake(policy)

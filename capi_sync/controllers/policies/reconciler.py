@@ -1,7 +1,7 @@
 """For one policy: guard it with a finalizer, let disruptions through, and report status."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from capi_sync import Client, Conflict, Invalid, KubeconfigError, NotFound, Requeue
@@ -9,14 +9,12 @@ from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
 from capi_sync.api.policy_status import ShardStatus
-from capi_sync.controllers.policies.catalog import Catalog
-from capi_sync.controllers.policies.limits import Limits
 from capi_sync.controllers.policies.shards import Shards
+from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
-from capi_sync.controllers.policies.tally import PolicyStatusIndex
 from capi_sync.controllers.served import ServedClusters
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.uninstall import is_uninstalling
-from capi_sync.planning.context import NodeKey
 from capi_sync.planning.sources.policy.prepared import Policy, policy_name
 from capi_sync.planning.summary import ClusterReport, summarize
 
@@ -24,21 +22,19 @@ from capi_sync.planning.summary import ClusterReport, summarize
 @dataclass(frozen=True)
 class PolicyReconciler:
     client: Client
-    catalog: Catalog
+    fleet: Fleet
     clusters: ServedClusters
-    tally: PolicyStatusIndex
-    limits: Limits
+    policies: PolicyStates
     status: StatusWriter
     shards: Shards
-    enqueue_node: Callable[[NodeKey], None]
 
     @property
     def tick(self) -> float:
         """Seconds between looks at a policy whose Nodes are changing. Many policies take turns."""
-        return min(max(0.2, len(self.catalog.informer.store) / 50), 2)
+        return min(max(0.2, len(self.policies.informer.store) / 50), 2)
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
-        informer = self.catalog.informer
+        informer = self.policies.informer
         obj = informer.store.get(key)
         if obj is None or key in informer.store.quarantined:
             self.status.forget(key)
@@ -59,39 +55,38 @@ class PolicyReconciler:
         # `clusterctl move` strips the finalizers of what it is about to delete.
         moving = DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations
         if self.shards.main and not (deleted or guarded or moving) and obj.spec.mode != "DryRun":
-            await self.catalog.informer.set_finalizer(obj, FINALIZER, present=True)
+            await self.policies.informer.set_finalizer(obj, FINALIZER, present=True)
             return None
-        if deleted and not self.catalog.uninstalling(obj):
-            self.catalog.set_uninstalling(obj, await is_uninstalling(self.client, obj.key))
-            if self.catalog.informer.store.get(obj.key) is not obj:
+        if deleted and not self.fleet.policy_source.is_uninstalling(obj):
+            self.policies.set_uninstalling(obj, await is_uninstalling(self.client, obj.key))
+            if self.policies.informer.store.get(obj.key) is not obj:
                 return Requeue(0)
 
         # No await until the review is acted on: the reports must still be true.
-        name = policy_name(obj.key)
-        policy, limiter = self.catalog.policies.get(name), self.limits.get(name)
-        if policy is None or limiter is None:
+        if (state := self.policies.get(policy_name(obj.key))) is None:
             return None
+        policy, limiter = state.policy, state.limiter
         held_in = limiter.hold.clusters if limiter.hold else ()
         reports = self._reports(policy, held_in, anywhere=deleted or limiter.resumes(obj))
         others, now = self.shards.others(policy, obj), asyncio.get_running_loop().time()
         review = limiter.review(obj, reports, now, self.shards.usage(others, obj))
         for cluster, node in review.granted:
-            self.enqueue_node(NodeKey(cluster, node))
+            self.clusters.states[cluster].enqueue(node)
         decided = all(report.decided for report in reports)
         summary = summarize(policy, reports, limiter.hold)
         released = deleted and self._released(obj, reports)
 
         # A shard that is uninstalled too may never answer, and the keys stay either way.
-        everywhere = released and (others.released or self.catalog.uninstalling(obj))
+        everywhere = released and (others.released or self.fleet.policy_source.is_uninstalling(obj))
         if self.shards.main and guarded and everywhere:
-            await self.catalog.informer.set_finalizer(obj, FINALIZER, present=False)
+            await self.policies.informer.set_finalizer(obj, FINALIZER, present=False)
             return None
         if self.shards.main and review.lapsed:
             metadata = {
                 "resourceVersion": obj.metadata.resource_version,
                 "annotations": {APPROVED_ANNOTATION: None},
             }
-            await self.catalog.informer.patch(obj.key, {"metadata": metadata})
+            await self.policies.informer.patch(obj.key, {"metadata": metadata})
             return None
         if deleted and not guarded:
             return None if decided else Requeue(self.tick)
@@ -113,7 +108,7 @@ class PolicyReconciler:
         )
         written = await self.status.write(obj, policy, own, others)
         if isinstance(written, NodeLabelPolicy):
-            self.catalog.informer.remember(written)
+            self.policies.informer.remember(written)
         elif written is not None:
             review.ask_again(written)
         review.ask_again(None if decided else self.tick)
@@ -125,17 +120,17 @@ class PolicyReconciler:
         """`anywhere`: the policy may have keys to remove from clusters that it does not select."""
         namespace = policy.object.metadata.namespace
         reports = []
-        for cluster in self.clusters:
+        for cluster in self.fleet.clusters():
             key = cluster.key
             if namespace not in (key.namespace, self.shards.system_namespace):
                 continue
-            if self.clusters.connected(key):
-                statuses = self.tally.statuses(key, policy.name)
-                reports.append(ClusterReport(key, statuses, self.tally.decided(key, policy.name)))
+            if state := self.clusters.states.get(key):
+                index, name = state.policies, policy.name
+                reports.append(ClusterReport(key, index.statuses(name), index.decided(name)))
                 continue
             concerned = (
                 not policy.cluster_mismatch(cluster)
-                or self.tally.left_behind(key, policy.name)
+                or policy.name in self.clusters.left_behind.get(key, ())
                 or str(key) in held_in
             )
             if (failure := self.clusters.failure(key)) is None:
@@ -150,7 +145,7 @@ class PolicyReconciler:
 
     def _released(self, obj: NodeLabelPolicy, reports: list[ClusterReport]) -> bool:
         """Whether the finalizer may go. An uninstall does not wait for what cannot be written."""
-        patient = not self.catalog.uninstalling(obj)
+        patient = not self.fleet.policy_source.is_uninstalling(obj)
         return not any(
             not report.decided
             or (patient and report.unreachable)

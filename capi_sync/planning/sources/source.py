@@ -11,7 +11,6 @@ Only `kinds` and `wants` must be written. The other two have defaults that are r
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from capi_sync.api.meta import Object, ObjectKey
@@ -121,10 +120,6 @@ class Source(ABC):
     def prefixes(self) -> Collection[str]:
         """What its intents' names have before the first slash."""
         return [kind.model.resource.kind for kind in self.kinds()]
-
-    @cached_property
-    def in_workload(self) -> bool:
-        return any(kind.in_workload for kind in self.kinds())
 
     def selects_on(self, context: NodeContext) -> Collection[str]:
         """Return the Node's labels on which its answer depends."""

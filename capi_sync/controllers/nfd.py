@@ -1,29 +1,26 @@
-"""Decides whether one connected cluster's features may be acted on, and tells its Nodes when.
-
-Its informers are not among the cluster's own, so that the other sources never wait for them.
-"""
+"""Decides whether each connected cluster's features may be acted on, and tells its Nodes when."""
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import structlog
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from capi_sync import Change, ClusterCache, Forbidden, KubeError, Objects
 from capi_sync.api.core import Node
-from capi_sync.api.meta import Object
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
+from capi_sync.controllers.state import ClusterState, now
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.nfd import NO_RULE_CRD, rule_crd_problem, sign_of_master
-from capi_sync.planning.context import Workload
 from capi_sync.planning.intent import Problem, source_name
 from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
 from capi_sync.planning.sources.nfd.names import is_feature
-from capi_sync.planning.sources.nfd.source import PAGE_SIZE
 from capi_sync.planning.sources.nfd.takeover import tracking_on
-from capi_sync.runtime.backoff import Backoff, wait_at_most
-from capi_sync.settings import Settings
+from capi_sync.runtime.backoff import wait_at_most
 
 PATIENCE = 3.0
 """Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
@@ -36,28 +33,40 @@ MASTER_QUIET = 600.0
 """Seconds for which a write by nfd-master counts as a sign that it runs."""
 
 
+class FeatureMetrics(Collector):
+    def __init__(self, fleet: Fleet) -> None:
+        self._workloads = fleet.inventory.workloads
+
+    def collect(self) -> Iterator[Metric]:
+        about = "1 if the features are listed and acted on"
+        active = GaugeMetricFamily("capi_sync_features_active", about, labels=["cluster"])
+        about = "NodeFeatures outside the trusted namespaces"
+        ignored = GaugeMetricFamily("capi_sync_features_ignored", about, labels=["cluster"])
+        for key, workload in self._workloads.items():
+            if features := workload.features:
+                active.add_metric([str(key)], features.listed and features.obstacle is None)
+                ignored.add_metric([str(key)], len(features.ignored))
+        yield from (active, ignored)
+
+
+def watch_features(fleet: Fleet, management: ClusterCache, cluster: ClusterState) -> None:
+    watcher = FeatureWatcher(fleet, management, cluster)
+    cluster.starting = True
+    cluster.on_node_change.append(watcher.node_changed)
+    cluster.start("features", watcher.run)
+
+
 class FeatureWatcher:
-    def __init__(
-        self,
-        cache: ClusterCache,
-        cluster: str,
-        settings: Settings,
-        workload: Workload,
-        enqueue: Callable[[str | None], None],
-        on_obstacle: Callable[[Problem], None],
-    ) -> None:
-        """`enqueue` takes a Node's name, or None for all."""
-        self.cache = cache
-        self.starting = True
-        self._enqueue, self._on_obstacle = enqueue, on_obstacle
-        self._log = structlog.get_logger().bind(cluster=cluster)
-        self.objects = cache.detached(NodeFeature, optional=True, page_size=PAGE_SIZE)
-        self.rules = cache.detached(NodeFeatureRule, optional=True)
-        self._informers: tuple[Objects[Any], ...] = (self.objects, self.rules)
-        workload.stores |= {NodeFeature: self.objects.store, NodeFeatureRule: self.rules.store}
-        self.features = workload.features = ClusterFeatures(settings, workload, self.objects)
-        self._namespace = settings.feature_namespace[0]
-        self._missing_since: dict[str, dict[str, float]] = {}
+    def __init__(self, fleet: Fleet, management: ClusterCache, cluster: ClusterState) -> None:
+        self._fleet, self._management, self._cluster = fleet, management, cluster
+        self._log = structlog.get_logger().bind(cluster=str(cluster.key))
+        self.objects, self.rules = (
+            cluster.informers[NodeFeature],
+            cluster.informers[NodeFeatureRule],
+        )
+        self._informers = self.objects, self.rules
+        self.features = ClusterFeatures(fleet.settings, cluster.workload, self.objects)
+        cluster.workload.features = self.features
         self._wake = asyncio.Event()
         self._rules_served = True
         self._broken_rules: dict[str, str] = {}
@@ -67,39 +76,24 @@ class FeatureWatcher:
         self._next_master_check = -math.inf
         self._next_crd_check = -math.inf
         self._master_wrote = -math.inf, ""
-        self._reported: dict[str, set[str]] = {}
-        """By source, the problems that have an Event."""
-
         self.objects.subscribe(self._object_changed)
-        self.rules.subscribe(self._rule_changed)
-
-    def missing_for(self, node: str, name: str) -> float:
-        return _now() - self._missing_since.setdefault(node, {}).setdefault(name, _now())
+        self.rules.subscribe(lambda _: self._wake.set())
 
     def node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
-        if new is None:
-            self._missing_since.pop(change.versions[0].metadata.name, None)
-        elif (
+        if (
             old is not None
+            and new is not None
             and tracking_on(new).items() - tracking_on(old).items()
             and any(map(is_feature, read_ledger(old).sources))
         ):
-            self._master_wrote = _now(), f"it wrote to Node {new.metadata.name}"
+            self._master_wrote = now(), f"it wrote to Node {new.metadata.name}"
             # At once, or this very change would be answered with another takeover.
             self._set_obstacle(self.features.obstacle or master_running(self._master_wrote[1]))
-
-    def report(self, node: str, problem: Problem, obj: Object | None) -> None:
-        """A broken rule is broken on every Node, and gets one Event."""
-        reported = self._reported.setdefault(source_name(obj), set()) if obj else set()
-        if obj is not None and problem.message not in reported and len(reported) < 10:
-            reported.add(problem.message)
-            self.cache.event(obj, problem.reason, f"Node {node}: {problem.message}", warning=True)
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
             for informer in self._informers:
-                tasks.create_task(self._follow(informer))
                 tasks.create_task(self._wake_when_synced(informer))
             tasks.create_task(self._lose_patience())
             while True:
@@ -107,15 +101,6 @@ class FeatureWatcher:
                 await self._refresh()
                 await wait_at_most(self._wake, TICK)
         raise AssertionError("unreachable")
-
-    async def _follow(self, informer: Objects[Any]) -> NoReturn:
-        backoff = Backoff()
-        while True:
-            try:
-                await informer.run()
-            except KubeError:
-                self._wake.set()  # To report its `failure`.
-            await asyncio.sleep(backoff.next())
 
     async def _wake_when_synced(self, informer: Objects[Any]) -> None:
         await informer.synced.wait()
@@ -126,16 +111,16 @@ class FeatureWatcher:
         self._started()
 
     def _started(self) -> None:
-        if self.starting:
-            self.starting = False
-            self._enqueue(None)
+        if self._cluster.starting:
+            self._cluster.starting = False
+            self._cluster.enqueue_all()
 
     async def _refresh(self) -> None:
         features = self.features
         features.served &= self.objects.served
         was_down, self._down = self._down, self.objects.failure is not None
         if was_down and not self._down and features.listed:
-            self._enqueue(None)  # No grace could end meanwhile.
+            self._cluster.enqueue_all()  # No grace could end meanwhile.
         for informer in self._informers:
             # A watch that is refused never catches up. Any other keeps its last complete list.
             if isinstance(informer.failure, Forbidden) or not informer.synced.is_set():
@@ -155,20 +140,21 @@ class FeatureWatcher:
             self._started()
             return
         wrote_at, wrote = self._master_wrote
-        sign = self._sign or (wrote if _now() - wrote_at < MASTER_QUIET else None)
+        sign = self._sign or (wrote if now() - wrote_at < MASTER_QUIET else None)
         self._set_obstacle(master_running(sign) if sign else None)
         if not features.listed:
             self._no_features = features.no_features
             self._log.info("features listed", nodeFeatures=len(features.objects))
         if rules_changed or served != features.served:
             features.listed, features.served = True, served
-            self._enqueue(None)
+            self._cluster.enqueue_all()
         self._started()
 
     async def _look_for_master(self, *, at_once: bool) -> None:
-        if at_once or _now() >= self._next_master_check:
-            self._sign = await sign_of_master(self.cache.client, self._namespace)
-            self._next_master_check = _now() + (MASTER_RECHECK if self._sign else MASTER_CHECK)
+        if at_once or now() >= self._next_master_check:
+            namespace = self._fleet.settings.feature_namespace[0]
+            self._sign = await sign_of_master(self._cluster.cache.client, namespace)
+            self._next_master_check = now() + (MASTER_RECHECK if self._sign else MASTER_CHECK)
 
     async def _check_rules(self) -> bool:
         """Read the CRD of rules that have gone. Return whether the rules in force have changed."""
@@ -178,10 +164,10 @@ class FeatureWatcher:
         changed = bool(gone) or not features.listed
         changed |= (served, broken) != (self._rules_served, self._broken_rules)
         # A problem with a CRD that is served can end without any change to a rule.
-        if not (changed or (served and features.crd_problem and _now() >= self._next_crd_check)):
+        if not (changed or (served and features.crd_problem and now() >= self._next_crd_check)):
             return False
-        problem = await rule_crd_problem(self.cache.client) if served else NO_RULE_CRD
-        self._next_crd_check = _now() + (0 if problem == NO_RULE_CRD else PERMISSION_CHECK)
+        problem = await rule_crd_problem(self._cluster.cache.client) if served else NO_RULE_CRD
+        self._next_crd_check = now() + (0 if problem == NO_RULE_CRD else PERMISSION_CHECK)
         self._rules_served, self._broken_rules = served, broken
         if not changed and problem == features.crd_problem:
             return False
@@ -197,29 +183,25 @@ class FeatureWatcher:
             return
         if obstacle is None:
             self._log.info("features are acted on again")
-            self._missing_since.clear()
-            self._enqueue(None)
+            self._restart_graces()
         else:
             self._log.warning(obstacle.message, reason=obstacle.reason)
-            self._on_obstacle(obstacle)
+            # The local cluster is no object, and has no UID.
+            if (cluster := self._fleet.cluster(self._cluster.key)) and cluster.metadata.uid:
+                self._management.event(cluster, obstacle.reason, obstacle.message, warning=True)
 
-    def _rule_changed(self, change: Change[NodeFeatureRule]) -> None:
-        self._reported.pop(source_name(change.versions[0]), None)
-        self._wake.set()
+    def _restart_graces(self) -> None:
+        for node in self._cluster.node_states.values():
+            node.missing_since = None
+        self._cluster.enqueue_all()
 
     def _object_changed(self, change: Change[NodeFeature]) -> None:
         if not self.features.listed or not self.features.trusts(change.versions[0]):
             return
-        source = source_name(change.versions[0])
-        self._reported.pop(source, None)
         for obj in change.versions:
-            self._missing_since.get(obj.node_name, {}).pop(source, None)
+            if (node := self._cluster.node_states.get(obj.node_name)) and node.missing_since:
+                node.missing_since.pop(source_name(obj), None)
         if self._no_features != (no_features := self.features.no_features):
             # When the agents are back, the first to report must not expire all the others.
             self._no_features = no_features
-            self._missing_since.clear()
-            self._enqueue(None)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
+            self._restart_graces()

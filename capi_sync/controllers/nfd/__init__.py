@@ -1,1 +1,0 @@
-"""Reading each cluster's NodeFeatures and rules, for the manager and the commands."""

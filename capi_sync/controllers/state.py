@@ -1,0 +1,142 @@
+"""All that the manager remembers about a connected cluster and its Nodes.
+
+Nothing else keeps anything by cluster or by Node. When a connection ends, its ClusterState is
+dropped with its tasks and its metrics, and work that was under way writes to a state that nobody
+reads any more.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from capi_sync import BACKGROUND, Change, ClusterCache, Objects
+from capi_sync.api.core import Node
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.controllers.nodes.contention import Contention
+from capi_sync.controllers.policies.index import PolicyStatusIndex
+from capi_sync.controllers.supervisor import Job, Supervisor
+from capi_sync.fleet.assessment import NO_COUNTS, Counts
+from capi_sync.planning.context import NodeKey, Workload
+from capi_sync.planning.decision import Outcome
+from capi_sync.planning.intent import Problem
+
+BULK = -50
+"""The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
+YOUTH = timedelta(minutes=10)
+
+Queue = Callable[[NodeKey, int], None]
+"""Takes a Node to reconcile, and its priority."""
+
+
+class Arrival(NamedTuple):
+    """How a new Node joined. Both parts are None if it was there when the cluster connected."""
+
+    moment: int | None = None
+    """From `moment()`."""
+    taints: frozenset[str] | None = None
+
+
+def moment() -> int:
+    """Orders Nodes and policies as they were seen, since their timestamps are whole seconds."""
+    return time.monotonic_ns()
+
+
+def young(node: Node) -> bool:
+    born = node.metadata.creation_timestamp
+    return born is not None and datetime.now(UTC) - born < YOUTH
+
+
+@dataclass(slots=True)
+class NodeState:
+    arrival: Arrival | None = None
+    """Set until a new Node has had its first keys."""
+    changed_at: float | None = None
+    """When the oldest change that is still to be written was seen."""
+    priority: int = BACKGROUND
+    """The highest among those changes."""
+    counts: Counts = NO_COUNTS
+    contention: Contention | None = None
+    refusal: int = 0
+    """The HTTP status of the last write, if it was refused."""
+    reported: frozenset[Problem] = frozenset()
+    previewed: Sequence[Outcome] = ()
+    """The changes that a dry run has logged."""
+    missing_since: dict[str, float] | None = None
+    """When each vanished object was first missed. A restart only makes the wait longer."""
+
+    def missing_for(self, name: str) -> float:
+        self.missing_since = self.missing_since or {}
+        return now() - self.missing_since.setdefault(name, now())
+
+
+@dataclass(eq=False)
+class ClusterState:
+    key: ObjectKey
+    cache: ClusterCache
+    nodes: Objects[Node]
+    workload: Workload
+    _queue: Queue
+    _supervisor: Supervisor
+    informers: dict[type[Object], Objects[Any]] = field(default_factory=dict)
+    """Of the kinds that sources read in this cluster."""
+    node_states: dict[str, NodeState] = field(default_factory=dict)
+    policies: PolicyStatusIndex = field(default_factory=PolicyStatusIndex)
+    reported: dict[str, set[str]] = field(default_factory=dict)
+    """By the name of a source's object in this cluster, its problems that have an Event."""
+    starting: bool = False
+    """Its Nodes wait for a moment, after which they are all queued."""
+    on_node_change: list[Callable[[Change[Node]], None]] = field(default_factory=list)
+    on_cluster_change: list[Callable[[], None]] = field(default_factory=list)
+    on_close: ExitStack = field(default_factory=ExitStack)
+    closed: bool = False
+    _tasks: dict[Hashable, asyncio.Task[None]] = field(default_factory=dict)
+
+    def node(self, name: str) -> NodeState:
+        if (state := self.node_states.get(name)) is None:
+            state = self.node_states[name] = NodeState()
+        return state
+
+    def forget(self, name: str) -> None:
+        self.node_states.pop(name, None)
+
+    def enqueue(self, name: str, priority: int = BULK) -> None:
+        if self.closed:
+            return
+        node = self.node(name)
+        if node.changed_at is None:
+            node.changed_at, node.priority = now(), priority
+        node.priority = max(node.priority, priority)
+        self.policies.queued(name)
+        self._queue(NodeKey(self.key, name), priority)
+
+    def enqueue_all(self, priority: int = BULK) -> None:
+        for node in self.nodes.store:
+            self.enqueue(node.metadata.name, priority)
+
+    def start(self, name: Hashable, job: Job) -> None:
+        """Run `job` until it returns, is stopped or the state is dropped, unless it is running."""
+        if name in self._tasks or self.closed:
+            return
+        if task := self._supervisor.start(self.key, job):
+            self._tasks[name] = task
+            task.add_done_callback(
+                lambda _: self.stop(name) if self._tasks.get(name) is task else None
+            )
+
+    def stop(self, name: Hashable) -> None:
+        if task := self._tasks.pop(name, None):
+            task.cancel()
+
+    def close(self) -> None:
+        self.closed = True
+        for name in list(self._tasks):
+            self.stop(name)
+        self.on_close.close()
+
+
+def now() -> float:
+    return asyncio.get_running_loop().time()
