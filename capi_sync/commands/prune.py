@@ -16,7 +16,7 @@ from capi_sync.commands.records import KeyChange
 from capi_sync.controllers.hints import hint_patch
 from capi_sync.fleet.lists import FleetReader, Unreached, Visit
 from capi_sync.fleet.writer import StaleNode, write
-from capi_sync.kube.errors import ApiError, NotFound
+from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.hints import LEDGER, hint_changes
@@ -165,7 +165,9 @@ class Pruner:
                 except NotFound:
                     return None
                 visit.workload.nodes.put(node)
-            except ApiError as error:
+            except Unreachable:
+                raise
+            except KubeError as error:
                 return str(error)
         return "another writer keeps changing it"
 

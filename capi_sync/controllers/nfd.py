@@ -53,7 +53,7 @@ def watch_features(fleet: Fleet, management: ClusterCache, cluster: ClusterState
     watcher = FeatureWatcher(fleet, management, cluster)
     cluster.starting = True
     cluster.on_node_change.append(watcher.node_changed)
-    cluster.start("features", watcher.run)
+    cluster.start(("features",), watcher.run)
 
 
 class FeatureWatcher:

@@ -9,7 +9,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.gc.collector import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
 from capi_sync.controllers.nfd import FeatureMetrics, watch_features
-from capi_sync.controllers.nodes.freshness import Freshness
+from capi_sync.controllers.nodes.confirmer import Confirmer
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
 from capi_sync.controllers.nodes.reporting import Reporter
@@ -41,7 +41,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         fleet,
         served,
         policies,
-        Freshness(policies.informer, watches.informers),
+        Confirmer(watches.informers),
         Reporter(fleet, manager.cache),
         NodeMetrics(registry, served),
     )

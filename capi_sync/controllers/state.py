@@ -23,9 +23,13 @@ from capi_sync.fleet.assessment import NO_COUNTS, Counts
 from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import Problem
+from capi_sync.planning.keys import KeyValue
+from capi_sync.planning.sources.source import LiveRead
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
+LIVE_READS = 16
+"""How many of a cluster's objects are read live at once."""
 YOUTH = timedelta(minutes=10)
 
 Queue = Callable[[NodeKey, int], None]
@@ -50,6 +54,21 @@ def young(node: Node) -> bool:
     return born is not None and datetime.now(UTC) - born < YOUTH
 
 
+@dataclass(eq=False, slots=True)
+class Confirmation:
+    """Some of a Node's changes, and the live reads that they wait for."""
+
+    changes: frozenset[KeyValue]
+    reads: frozenset[LiveRead]
+    done: bool = False
+    """The reads have ended. `changes` then holds only those that they confirmed."""
+    disturbed: bool = False
+    """The Node or one of its sources has changed since it was decided."""
+    trouble: str = ""
+    """Why the answer is late. The Node's other changes do not wait for a late answer."""
+    failures: int = 0
+
+
 @dataclass(slots=True)
 class NodeState:
     arrival: Arrival | None = None
@@ -59,6 +78,7 @@ class NodeState:
     priority: int = BACKGROUND
     """The highest among those changes."""
     counts: Counts = NO_COUNTS
+    confirmation: Confirmation | None = None
     contention: Contention | None = None
     refusal: int = 0
     """The HTTP status of the last write, if it was refused."""
@@ -91,9 +111,13 @@ class ClusterState:
     """Its Nodes wait for a moment, after which they are all queued."""
     on_node_change: list[Callable[[Change[Node]], None]] = field(default_factory=list)
     on_cluster_change: list[Callable[[], None]] = field(default_factory=list)
+    read_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LIVE_READS))
+    answered_at: float = 0
+    """When a live read for one of its Nodes last succeeded."""
     on_close: ExitStack = field(default_factory=ExitStack)
     closed: bool = False
     _tasks: dict[Hashable, asyncio.Task[None]] = field(default_factory=dict)
+    """A Node's task has the Node's name. Others have a tuple."""
 
     def node(self, name: str) -> NodeState:
         if (state := self.node_states.get(name)) is None:
@@ -102,6 +126,7 @@ class ClusterState:
 
     def forget(self, name: str) -> None:
         self.node_states.pop(name, None)
+        self.stop(name)
 
     def enqueue(self, name: str, priority: int = BULK) -> None:
         if self.closed:
@@ -110,6 +135,8 @@ class ClusterState:
         if node.changed_at is None:
             node.changed_at, node.priority = now(), priority
         node.priority = max(node.priority, priority)
+        if node.confirmation:
+            node.confirmation.disturbed = True
         self.policies.queued(name)
         self._queue(NodeKey(self.key, name), priority)
 

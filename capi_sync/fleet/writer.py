@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from capi_sync import ApiError, Client, Conflict, Invalid, NotFound
+from capi_sync import ApiError, Client, Conflict, Invalid, KubeError, NotFound
 from capi_sync.api.core import Node, NodeOwnership
+from capi_sync.api.meta import ObjectT
 from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.requests import Apply, Patch
@@ -59,15 +60,22 @@ async def _patch(client: Client, node: Node, request: Patch) -> Node:
         return await client.patch(model, node.key, patch, manager=MANAGER, subresource="status")
     managed_fields: tuple[Json, ...] = ()
     if request.disown:
-        live = await client.get(NodeOwnership, node.key, metadata_only=True)
+        live = await _read(client, NodeOwnership, node)
         managed_fields = live.metadata.managed_fields
     operations = patch_operations(node, request, managed_fields)
     return await client.patch(model, node.key, operations, manager=request.manager)
 
 
 async def _moved_on(client: Client, node: Node) -> bool:
-    try:
-        live = await client.get(Node, node.key, metadata_only=True)
-    except NotFound:
-        return True
+    live = await _read(client, Node, node)
     return live.metadata.resource_version != node.metadata.resource_version
+
+
+async def _read(client: Client, model: type[ObjectT], node: Node) -> ObjectT:
+    try:
+        return await client.get(model, node.key, metadata_only=True)
+    except NotFound:
+        raise StaleNode from None
+    except ApiError as error:
+        # The caller takes an ApiError for a refused write.
+        raise KubeError(str(error)) from None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from capi_sync.api.core import Node
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
 from capi_sync.planning.intent import Intent, Keep, State
-from capi_sync.planning.keys import OUR_MANAGERS, Key, other_writers, owners_of, value_on
+from capi_sync.planning.keys import Key, KeyValue, other_writers, owned_by_us, owners_of, value_on
 from capi_sync.planning.ledger import (
     APPLIED,
     Entries,
@@ -16,7 +16,7 @@ from capi_sync.planning.ledger import (
     entries_of,
     render,
 )
-from capi_sync.planning.sources.source import Sources
+from capi_sync.planning.sources.source import NO_HISTORY, History, Sources
 from capi_sync.planning.stock import synced_by_stock
 
 
@@ -49,6 +49,10 @@ class Outcome(NamedTuple):
     def may_be_fight(self) -> bool:
         """Nothing that we read tells who changed an extended resource, so each change counts."""
         return self.repair or (self.key.type == "resource" and self.changed)
+
+    def unless(self, kept: Mapping[KeyValue, Keep]) -> "Outcome":
+        keep = kept.get((self.key, self.new)) if self.changed else None
+        return self.kept(*keep) if keep else self
 
     def kept(self, state: State, reason: str) -> "Outcome":
         """Return this outcome with the key, and its place in the ledger, left as they are."""
@@ -95,13 +99,12 @@ def decide(
     *,
     owner: str = "",
     features: tuple[str, ...] | None = None,
-    contested: Collection[tuple[Key, str]] = (),
+    history: History = NO_HISTORY,
 ) -> Decision:
     """Decide every key that an intent wants or the ledger lists.
 
     An object that the ledger names and `intents` lacks is gone, and its keys stay.
     `owner` is the kind of object that the Node belongs to now.
-    `contested` holds the keys, each with our value, that are not to be repaired for now.
     """
     present = {intent.name: intent for intent in intents}
     wanted: dict[Key, list[Intent]] = {}
@@ -115,11 +118,11 @@ def decide(
             outcome = _wanted(node, ledger, key, wanted[key], present, sources)
         else:
             outcome = _unwanted(node, ledger, key, present, sources)
-        if contested and outcome.may_be_fight and (key, outcome.new) in contested:
+        if history.contested and outcome.may_be_fight and (key, outcome.new) in history.contested:
             writer = " and ".join(other_writers(node, key)) or "another writer"
             verb = "removing" if outcome.old is None else "changing"
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
-        outcomes.append(outcome)
+        outcomes.append(outcome.unless(history.kept) if history.kept else outcome)
     outcomes = [_handed_over(each, present) for each in _within_size_limit(node, outcomes)]
 
     once = dict(ledger.once)
@@ -192,7 +195,7 @@ def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent, sources: Sourc
         return None if ours else "another writer"
     if writers := _rivals(node, ledger, key, sources):
         return " and ".join(writers)
-    ours = claim is not None or _owned_by_us(node, key)
+    ours = claim is not None or owned_by_us(node, key)
     return None if ours else "an unknown writer"
 
 
@@ -205,7 +208,7 @@ def _rivals(node: Node, ledger: Ledger, key: Key, sources: Sources) -> list[str]
     if key in ledger.adopted:
         return []
     # An update that changes a key disowns us, so one that shares it with us came before.
-    shared = _owned_by_us(node, key)
+    shared = owned_by_us(node, key)
     applying = {owner.manager for owner in owners_of(node, key) if owner.applied}
     return [name for name in writers if name != predecessor and (name in applying or not shared)]
 
@@ -213,13 +216,9 @@ def _rivals(node: Node, ledger: Ledger, key: Key, sources: Sources) -> list[str]
 def _overwritten(node: Node, key: Key) -> bool:
     """Whether the value on the Node is not one that we wrote."""
     # A tool that restored the Node owns every key, the ledger too, and has changed none.
-    if key.type != "taint" and not _owned_by_us(node, APPLIED):
+    if key.type != "taint" and not owned_by_us(node, APPLIED):
         return False
-    return not _owned_by_us(node, key) and bool(other_writers(node, key))
-
-
-def _owned_by_us(node: Node, key: Key) -> bool:
-    return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
+    return not owned_by_us(node, key) and bool(other_writers(node, key))
 
 
 def _unwanted(

@@ -31,6 +31,9 @@ class Key(NamedTuple):
         return f"{self.type} {self.name}"
 
 
+KeyValue = tuple[Key, str | None]
+"""A key with the value that it is to get. None removes it."""
+
 GATE = Key("taint", f"{DOMAIN}/uninitialized:NoSchedule")
 
 
@@ -58,6 +61,10 @@ def other_writers(node: Node, key: Key) -> list[str]:
     """Return the named managers, not ours, that own a key."""
     managers = {owner.manager for owner in owners_of(node, key)}
     return sorted(managers - OUR_MANAGERS - UNKNOWN_MANAGERS)
+
+
+def owned_by_us(node: Node, key: Key) -> bool:
+    return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
 
 
 def applied_keys(node: Node) -> set[Key]:

@@ -87,7 +87,7 @@ def _decided(sources: Sources, question: Question, answers: Sequence[Answer]) ->
         sources,
         owner="" if context.local else (context.owner or context.cluster).resource.kind,
         features=next((each.rests_on for each in answers if each.rests_on is not None), None),
-        contested=question.history.contested,
+        history=question.history,
     )
     return NodePlan(question, answers, intents, decision)
 
@@ -136,6 +136,8 @@ def _with_gate(plan: NodePlan) -> NodePlan:
     source = source_name(context.owner or context.cluster)
     outcomes = (
         *(outcome for outcome in decision.outcomes if outcome.key != GATE),
-        Outcome(GATE, State.REMOVED, source, gate, None, None, None),
+        Outcome(GATE, State.REMOVED, source, gate, None, None, None).unless(
+            plan.question.history.kept
+        ),
     )
     return replace(plan, decision=replace(decision, outcomes=outcomes))

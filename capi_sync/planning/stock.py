@@ -86,3 +86,8 @@ def synced_by_stock(node: Node, key: Key) -> bool:
     """Whether stock Cluster API lists this key as one that it keeps on the Node."""
     listed = node.metadata.annotations.get(f"{GROUP}/{key.type}s-from-machine")
     return listed is not None and key.name in listed.split(",")
+
+
+def served_by_stock(node: Node, key: Key) -> bool:
+    """Whether stock Cluster API keeps keys of this type on the Node."""
+    return f"{GROUP}/{key.type}s-from-machine" in node.metadata.annotations

@@ -11,12 +11,12 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NoReturn
+from typing import Generic, NoReturn, TypeVar
 
 import structlog
 
 from capi_sync.api.header import header_of
-from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
 from capi_sync.api.objects import generation_of
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import WatchEvent
@@ -43,6 +43,7 @@ RECONNECT_DELAY = 0.1
 WATCH_PATIENCE = 5.0
 """Seconds for the watch to deliver a deletion that a live read has shown."""
 
+_T = TypeVar("_T", bound=Object)
 _NEEDS_A_PERSON = (Forbidden, KubeconfigError, NotServed, Unauthorized, Untrusted)
 
 
@@ -134,14 +135,12 @@ class Informer(Generic[ObjectT]):
             self._source.remember(obj)
             return
         cached = self.store.quarantined.get(obj.key) or self.store.get(obj.key)
-        version = _number(obj.metadata.resource_version)
         if (
-            cached is not None
+            cached
             and cached.metadata.uid == obj.metadata.uid
-            and version > _number(cached.metadata.resource_version)
+            and _version_of(obj) > _version_of(cached)
         ):
-            self._ahead[obj.key] = version
-            self._announce(self._put(obj))
+            self._put_ahead(obj)
 
     async def refresh(self, key: ObjectKey) -> bool:
         """Read a cached object live, when it may be stale. Return whether it is still there."""
@@ -157,7 +156,7 @@ class Informer(Generic[ObjectT]):
         if live is None or live.metadata.uid != cached.metadata.uid:
             self._expect_deletion(cached)
             return False
-        if _number(live.metadata.resource_version) < _number(cached.metadata.resource_version):
+        if _version_of(live) < _version_of(cached):
             # Versions go back when etcd is restored, and a watch may never notice.
             self.list_again()
         else:
@@ -166,14 +165,7 @@ class Informer(Generic[ObjectT]):
 
     async def live_generations(self) -> dict[ObjectKey, tuple[str, int]]:
         """List each object's UID and generation. A store that is behind them lists again."""
-        selection = self.watch.selection
-        live = await self._client.list(
-            header_of(self.watch.model.resource),
-            namespace=selection.namespace,
-            selector=selection.label_selector,
-            optional=True,
-            metadata_only=True,
-        )
+        live = await self._list_live(header_of(self.watch.model.resource), "", metadata_only=True)
         generations = {each.key: generation_of(each) for each in live}
         for key, (uid, generation) in generations.items():
             cached = self.store.get(key)
@@ -181,6 +173,48 @@ class Informer(Generic[ObjectT]):
             if (known[0] != uid or known[1] < generation) and key not in self.store.quarantined:
                 self.list_again()
         return generations
+
+    async def catch_up(self, namespace: str = "", name: str = "") -> bool:
+        """Read one object or a namespace's into the store, ahead of the watch.
+
+        Return whether the store now has them at least as new as the server had.
+        """
+        if name:
+            return await self.refresh(ObjectKey(namespace, name)) and bool(self._version)
+
+        def cached(key: ObjectKey) -> int:
+            item = self.store.quarantined.get(key) or self.store.get(key)
+            return _version_of(item) if item else 0
+
+        def is_news(item: Object | Unparsable) -> bool:
+            return _version_of(item) > max(cached(item.key), _number(self._version))
+
+        watch, before = self.watch, {key: cached(key) for key in self.store.keys()}  # noqa: SIM118
+        live = await self._list_live(header_of(watch.model.resource), namespace, metadata_only=True)
+        if any(map(is_news, live)):
+            whole = await self._list_live(watch.model, namespace, watch.selection.metadata_only)
+            for item in [*whole, *whole.quarantined.values()]:
+                if is_news(item):
+                    self._put_ahead(item)
+        for each in live:
+            deleted_since = each.key in before and not cached(each.key)
+            if not (
+                deleted_since or before.get(each.key, 0) <= _version_of(each) <= cached(each.key)
+            ):
+                self.list_again()  # Only a restored server has versions that we cannot explain.
+                return False
+        return True
+
+    async def _list_live(self, model: type[_T], namespace: str, metadata_only: bool) -> Store[_T]:
+        selection = self.watch.selection
+        return await self._client.list(
+            model,
+            namespace=namespace or selection.namespace,
+            selector=selection.label_selector,
+            optional=True,
+            metadata_only=metadata_only,
+            page_size=PAGE_SIZE if metadata_only else self.watch.page_size,
+        )
 
     async def run(self, *, retry: bool = True) -> NoReturn:
         """Follow the server until cancelled.
@@ -265,9 +299,9 @@ class Informer(Generic[ObjectT]):
             version = page.resource_version
 
         # No await from here on: nothing may see a store that is half old and half new.
-        changes = [
-            change for key in self.store.keys() - listed.keys() for change in self._remove(key)
-        ]
+        newer = {key for key, ahead in self._ahead.items() if ahead > _number(version)}
+        gone = self.store.keys() - listed.keys() - newer
+        changes = [change for key in gone for change in self._remove(key)]
         for item in listed.values():
             if not self._behind(item):
                 changes += self._put(item)
@@ -306,9 +340,8 @@ class Informer(Generic[ObjectT]):
     def list_again(self) -> None:
         if self._source is not None:
             self._source.list_again()
-        elif self._watching is None:
-            self._version = ""
-        elif not self._watching.expired():
+        self._version = ""
+        if self._watching is not None and not self._watching.expired():
             self._watching.reschedule(0)
 
     def _receive(self, event: WatchEvent[ObjectT]) -> None:
@@ -316,19 +349,21 @@ class Informer(Generic[ObjectT]):
         item = event.object
         if item is None or not self._kept(item.key):
             return
-        if event.type == "DELETED":
-            self._announce(self._remove(item.key))
-        elif not self._behind(item):
-            self._announce(self._put(item))
+        if not self._behind(item):
+            self._announce(self._remove(item.key) if event.type == "DELETED" else self._put(item))
 
     def _kept(self, key: ObjectKey) -> bool:
         return self.watch.keep is None or self.watch.keep(key)
 
     def _behind(self, item: ObjectT | Unparsable) -> bool:
-        if _number(item.metadata.resource_version) < self._ahead.get(item.key, 0):
+        if _version_of(item) < self._ahead.get(item.key, 0):
             return True
         self._ahead.pop(item.key, None)
         return False
+
+    def _put_ahead(self, item: ObjectT | Unparsable) -> None:
+        self._ahead[item.key] = _version_of(item)
+        self._announce(self._put(item))
 
     def _put(self, item: ObjectT | Unparsable) -> list[Change[ObjectT]]:
         old = self.store.get(item.key)
@@ -378,6 +413,10 @@ class Informer(Generic[ObjectT]):
         while True:
             await asyncio.sleep(self.watch.resync * random.uniform(0.9, 1.1))
             self._announce([Change(obj, obj, BACKGROUND) for obj in self.store])
+
+
+def _version_of(item: Object | Unparsable) -> int:
+    return _number(item.metadata.resource_version)
 
 
 def _number(resource_version: str) -> int:

@@ -20,12 +20,15 @@ class Fleet:
         self.capi, self.name, self.namespace = capi, name, namespace
         self.key = f"{namespace}/{name}"
 
-    def create(self, *, labels=None, secret=True):
+    def create_namespaces(self):
         for namespace in (self.namespace, SYSTEM):
             with suppress(ApiError):
                 self.management.api.create(
                     {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
                 )
+
+    def create(self, *, labels=None, secret=True):
+        self.create_namespaces()
         # The Secret first, or a running manager may find it missing and record an Event.
         if secret:
             self.set_kubeconfig(self.workload.kubeconfig.read_text())
@@ -210,6 +213,13 @@ class Fleet:
         before = writes()
         yield
         assert writes() == before
+
+    @contextmanager
+    def counting_writes(self):
+        """Yields a list, which has the block's writes to Nodes once the block has ended."""
+        before, writes = len(self.node_writes()), []
+        yield writes
+        writes += self.node_writes()[before:]
 
     def wait_for_event(self, reason, plane=None):
         def found():

@@ -36,7 +36,7 @@ def collect_in_fleet(manager: Manager, watches: Watches) -> None:
             return not state.closed and cluster is not None and not cluster.paused
 
         def follow_pause() -> None:
-            state.start("gc", sweeps.run) if active() else state.stop("gc")
+            state.start(("gc",), sweeps.run) if active() else state.stop(("gc",))
 
         sweeps = ClusterCollector(collector, state.key, state.cache, state.nodes, active)
         state.on_node_change.append(sweeps.node_changed)

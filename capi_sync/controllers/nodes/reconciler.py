@@ -1,30 +1,34 @@
 """Reads a Node and its sources from the caches, decides, and writes the difference."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from capi_sync import ApiError, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.nodes.confirmer import Confirmer
 from capi_sync.controllers.nodes.contention import Contention
-from capi_sync.controllers.nodes.freshness import Behind, Freshness
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.controllers.state import ClusterState, now
+from capi_sync.controllers.state import ClusterState, Confirmation, now
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.writer import StaleNode, write
+from capi_sync.planning.confirmation import to_confirm
 from capi_sync.planning.context import NodeKey
-from capi_sync.planning.intent import Problem, State
-from capi_sync.planning.keys import GATE, value_on
+from capi_sync.planning.intent import Keep, Problem, State
+from capi_sync.planning.keys import GATE, KeyValue, value_on
 from capi_sync.planning.limits.disruption import causes, disrupts, holding
+from capi_sync.planning.limits.limiter import Limiter
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
 from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.planning.sources.source import History
+
+_UNCONFIRMED = Keep(State.HELD, "waits for a live read of its sources")
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class NodeReconciler:
     fleet: Fleet
     clusters: ServedClusters
     policies: PolicyStates
-    freshness: Freshness
+    confirmer: Confirmer
     reporter: Reporter
     metrics: NodeMetrics
 
@@ -51,16 +55,18 @@ class NodeReconciler:
         state, dry_run = cluster.node(key.name), self.fleet.settings.dry_run
         if assessment.blocked:
             state.refusal = 0
+            self.confirmer.cancel(cluster, key.name)
         self._record(cluster, key.name, assessment.statuses)
         problems, complete = assessment.problems, None
         try:
             if dry_run:
                 changes = [] if assessment.blocked else assessment.plan.decision.changes
                 self.reporter.would_change(cluster, key.name, changes)
-            writes = not (dry_run or assessment.blocked)
-            complete = writes and await self._carry_out(cluster, assessment)
-        except Behind:
-            return Requeue()
+            complete = (
+                False
+                if dry_run or assessment.blocked
+                else await self._carry_out(cluster, assessment)
+            )
         except StaleNode:
             await cluster.nodes.refresh(node.key)
             return Requeue()
@@ -69,13 +75,17 @@ class NodeReconciler:
             self._record(cluster, key.name, assessment.statuses)
             raise
         finally:
+            if state.confirmation and state.confirmation.trouble:
+                problems = [*problems, Problem("Unconfirmed", _awaited(state.confirmation))]
             self.metrics.record(state, assessment.counts, written=complete)
             self.reporter.problems(cluster, node, problems, assessment.involved)
         waits = [answer.expires_in for answer in assessment.plan.answers if answer.expires_in]
         waits += state.contention.contested(now()).values() if state.contention else ()
         return Requeue(min(waits)) if waits else None
 
-    def _assess(self, cluster: ClusterState, node: Node) -> Assessment | None:
+    def _assess(
+        self, cluster: ClusterState, node: Node, held: Collection[KeyValue] = ()
+    ) -> Assessment | None:
         if (served := self.fleet.cluster(cluster.key)) is None:
             return None
         state = cluster.node(node.metadata.name)
@@ -84,21 +94,46 @@ class NodeReconciler:
             partial(self.policies.joined_after, state),
             state.arrival.taints if state.arrival else None,
             state.missing_for,
+            dict.fromkeys(held, _UNCONFIRMED),
         )
         is_new = partial(self.policies.is_new, state, node)
         return self.fleet.assess(served, cluster.workload, node, history, is_new)
 
-    async def _carry_out(self, cluster: ClusterState, assessment: Assessment) -> bool:
-        """Return whether nothing was held back."""
-        latest = assessment.plan.context.node
-        state = cluster.node(name := latest.metadata.name)
+    def _within_limits(
+        self, cluster: ClusterState, assessment: Assessment
+    ) -> tuple[NodePlan, dict[str, Limiter]]:
+        """Return the plan less what must wait, and the limiters that let the rest through."""
+        name = assessment.plan.context.node.metadata.name
         limiters = {
             policy: known.limiter
             for policy in assessment.limited
             if (known := self.policies.get(policy)) and known.limiter.allows(cluster.key, name)
         }
-        plan = holding(assessment.plan, assessment.limited - limiters.keys())
-        await self.freshness.confirm(plan, cluster)
+        return holding(assessment.plan, assessment.limited - limiters.keys()), limiters
+
+    def _decide(self, cluster: ClusterState, key: ObjectKey) -> NodePlan | None:
+        assessment = self._assess(cluster, node) if (node := cluster.nodes.get(key)) else None
+        return assessment.plan if assessment else None
+
+    async def _carry_out(self, cluster: ClusterState, assessment: Assessment) -> bool | None:
+        """Return whether nothing was held back, or None if the Node waits for live reads."""
+        latest = assessment.plan.context.node
+        state = cluster.node(name := latest.metadata.name)
+        plan, limiters = self._within_limits(cluster, assessment)
+        waiting = self.confirmer.unconfirmed(
+            cluster, plan, partial(self._decide, cluster, latest.key)
+        )
+        if waiting:
+            late = state.confirmation is not None and state.confirmation.trouble
+            if not late and waiting == to_confirm(plan.decision):
+                return None  # The answer queues the Node, which is then written once.
+            # The rest is decided again, since a nodeSelector may read a label that now stays.
+            confirmed = to_confirm(plan.decision) - waiting
+            rest = self._assess(cluster, latest, waiting) or assessment
+            plan, limiters = self._within_limits(cluster, rest)
+            unasked = {key for key, _ in to_confirm(plan.decision) - confirmed}
+            plan = replace(plan, decision=plan.decision.keeping(unasked, *_UNCONFIRMED))
+
         requests = requests_for(plan.decision)
         status = [each for each in requests if isinstance(each, Patch) and each.status]
 
@@ -109,17 +144,18 @@ class NodeReconciler:
 
         await write(cluster.cache.client, latest, requests[: len(requests) - len(status)], written)
         was_refused, state.refusal = state.refusal, 0
-        for limiter in limiters.values():
+        finished = {} if waiting else limiters
+        for limiter in finished.values():
             limiter.finished(cluster.key, name)
-        if limiters or was_refused:
-            done = {each: assessment.statuses[each]._replace(disrupts=False) for each in limiters}
+        if finished or was_refused or waiting:
+            done = {each: assessment.statuses[each]._replace(disrupts=False) for each in finished}
             self._record(cluster, name, assessment.statuses | done)
         complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
             state.arrival = None
         # Only now, so that refused extended resources never keep a rollout's batch open.
         await write(cluster.cache.client, latest, status, written)
-        return complete
+        return None if waiting else complete
 
     def _note_changes(
         self,
@@ -143,13 +179,21 @@ class NodeReconciler:
         self, cluster: ClusterState, node: str, statuses: Mapping[str, PolicyNodeStatus]
     ) -> None:
         """A refusal stands until a write succeeds, or status would change with every retry."""
-        if code := cluster.node(node).refusal:
-            message = f"writes are refused with HTTP {code}"
+        state = cluster.node(node)
+        refused = bool(state.refusal)
+        message = f"writes are refused with HTTP {state.refusal}" if refused else ""
+        if not refused and state.confirmation and state.confirmation.trouble:
+            message = _awaited(state.confirmation)
+        if message:
             statuses = {
-                name: status._replace(message=message, refused=True)
+                name: status._replace(message=message, refused=refused)
                 if status.progress == Progress.PENDING
                 else status
                 for name, status in statuses.items()
             }
         for policy in cluster.policies.record(node, statuses):
             self.policies.wake(policy)
+
+
+def _awaited(confirmation: Confirmation) -> str:
+    return f"a change waits for a live read, but {confirmation.trouble}"

@@ -67,7 +67,8 @@ class Reporter:
                 node=node.metadata.name,
                 **({"source": problem.source} if problem.source else {}),
             )
-            if not routine:
+            # An Event would only add to the load of a server that cannot answer reads.
+            if not routine and problem.reason != "Unconfirmed":
                 self._events(cluster, node, problem, involved)
 
     def _events(

@@ -14,6 +14,8 @@ from capi_sync.planning.stock import ManagedKeys, reserved_taint, synced_by_stoc
 
 
 class MachineSource(Source):
+    mirrors_stock = True
+
     def kinds(self) -> list[Kind]:
         # Machines are never filtered: one that lacked the label would look as if it had vanished.
         return [Kind(Machine, optional=self.settings.local_cluster)]
@@ -36,6 +38,8 @@ class MachineSource(Source):
 
 
 class TemplateSource(Source):
+    mirrors_stock = True
+
     def kinds(self) -> list[Kind]:
         plain = self.settings.local_cluster
         return [Kind(MachineDeployment, optional=plain), Kind(MachinePool, optional=True)]

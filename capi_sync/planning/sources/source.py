@@ -10,14 +10,14 @@ Only `kinds` and `wants` must be written. The other two have defaults that are r
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.planning.context import NodeContext, NodeKey, Workload
 from capi_sync.planning.intent import Intent, Keep, Problem, State, split_source_name
 from capi_sync.planning.inventory import Inventory
-from capi_sync.planning.keys import Key
+from capi_sync.planning.keys import Key, KeyValue
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.settings import FleetSettings
 from capi_sync.store import Store
@@ -50,12 +50,15 @@ class History:
     """What only a running manager can know about a Node."""
 
     contested: Collection[tuple[Key, str]] = ()
+    """The keys, each with our value, that are not to be repaired for now."""
     joined_after: Callable[[str], bool] = lambda _: False
     """Whether it saw the Node join after this policy was made. That beats whole-second clocks."""
     registered_taints: Set[str] | None = None
     """The taints with which it saw the Node join."""
     missing_for: Callable[[str], float] | None = None
     """For how many seconds it has missed the object of this name."""
+    kept: Mapping[KeyValue, Keep] = field(default_factory=dict)
+    """The changes that are not to be made for now."""
 
 
 NO_HISTORY = History()
@@ -83,6 +86,8 @@ class Answer:
 
 
 class Source(ABC):
+    mirrors_stock: ClassVar[bool] = False
+    """Stock Cluster API may write the same keys from the same objects."""
     defers_to_stock: ClassVar[bool] = False
     """It never takes or removes a key that stock Cluster API lists as its own."""
     selectable: ClassVar[bool] = True
