@@ -103,6 +103,7 @@ class MachineTemplate(Model):
 
 class MachineGroupSpec(Model):
     cluster_name: str
+    paused: bool = False
     template: MachineTemplate = MachineTemplate()
 
 
@@ -114,6 +115,11 @@ class MachineGroup(ClusterApiObject):
     @property
     def cluster(self) -> ObjectKey:
         return ObjectKey(self.metadata.namespace, self.spec.cluster_name)
+
+    @property
+    def holds_template(self) -> bool:
+        """Whether Cluster API keeps edits of the template from the Machines for now."""
+        return self.spec.paused or self.paused
 
 
 class MachineDeployment(MachineGroup):

@@ -34,7 +34,7 @@ class HintReconciler:
         cluster = self.fleet.cluster(deployment.cluster) if deployment else None
         if deployment is None or cluster is None or key in self.deployments.store.quarantined:
             return None
-        if cluster.paused or deployment.paused:
+        if cluster.paused or deployment.holds_template:
             return None
         hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, deployment)
         if changes := hint_changes(deployment.metadata.annotations, hints):

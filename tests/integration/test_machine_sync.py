@@ -229,3 +229,34 @@ def test_a_pattern_can_move_to_stock_cluster_api_with_no_gap(fleet, run):
     wait_until_equal(lambda: fleet.ledger("a"), {"Machine/fleet/a": {"labels": [POOL]}})
     fleet.label("Machine", "a", {POOL: None})
     fleet.wait_for_labels("a", {POOL: None, "example.com/team": "db"})
+
+
+@pytest.mark.parametrize("how", ["spec", "annotation"])
+def test_a_paused_deployments_template_edit_waits_for_it_to_resume(fleet, run, how):
+    team, new = "example.com/team", "node.cluster.x-k8s.io/new"
+
+    def pause(paused):
+        if how == "spec":
+            fleet.edit("MachineDeployment", "pickers", {"spec": {"paused": paused}})
+        else:
+            annotations = {"cluster.x-k8s.io/paused": "" if paused else None}
+            fleet.annotate("MachineDeployment", "pickers", annotations)
+
+    before = {POOL: "a", RACK: "r1", team: "a", new: None, "example.com/new": None}
+    after = {POOL: "b", RACK: None, team: "b", new: "b", "example.com/new": "b"}
+    fleet.add_deployment("pickers", {key: value for key, value in before.items() if value})
+    fleet.add_pair("a", deployment="pickers")
+    fleet.apply_policy("team", propagate={"labelPrefixes": ["example.com/"]})
+    run()
+    fleet.wait_for_labels("a", before)
+
+    pause(True)
+    fleet.label_template("pickers", after)
+    # The same watch brings this, so by then the manager has seen the template.
+    fleet.label("MachineDeployment", "pickers", {"example.com/seen": "yes"})
+    fleet.label("Machine", "a", {"node.cluster.x-k8s.io/own": "yes"})
+    fleet.wait_for_labels(
+        "a", before | {"example.com/seen": "yes", "node.cluster.x-k8s.io/own": "yes"}
+    )
+    pause(False)
+    fleet.wait_for_labels("a", after)

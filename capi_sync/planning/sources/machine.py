@@ -1,6 +1,6 @@
 """Two sources: the Node's Machine, and the template of its MachineDeployment or MachinePool."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from capi_sync.api.cluster_api import Machine, MachineDeployment, MachineGroup, MachinePool
 from capi_sync.api.core import Node
@@ -57,6 +57,8 @@ class TemplateSource(Source):
             template = group.spec.template.metadata
             wants = _managed("label", template.labels, managed)
             wants |= _managed("annotation", template.annotations, managed)
+            if group.holds_template:
+                wants = _as_they_are(group, wants, question)
             intents.append(Intent(source_name(group), wants, overwrites=True))
         if context.machine:
             # A group that the Machine has left no longer wants its keys on this Node.
@@ -67,6 +69,16 @@ class TemplateSource(Source):
     def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
         if (group := question.context.group) and _copied(key, self.settings.managed_keys):
             yield LiveRead(type(group), *group.key)
+
+
+def _as_they_are(
+    group: MachineGroup, wanted: Collection[Key], question: Question
+) -> dict[Key, str | Keep]:
+    """Keep the template's keys, and those that would pass to it from the Machine."""
+    keys, machine = question.ledger.keys_of(source_name(group)), question.context.machine
+    if machine:
+        keys += [key for key in question.ledger.keys_of(source_name(machine)) if key in wanted]
+    return dict.fromkeys(keys, Keep(State.PAUSED, f"the {group.resource.kind} is paused"))
 
 
 def _copied(key: Key, managed: ManagedKeys) -> bool:

@@ -7,7 +7,7 @@ from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.policy import Kind, LabelFrom, Propagate
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Keep, State, checked
-from capi_sync.planning.keys import Key, KeyType, value_on
+from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.prepared import Policy
 
@@ -60,36 +60,41 @@ def _propagated(
         return key.name.startswith(prefixes.get(key.type, ()))
 
     wants: Wants = {}
-    missing: Kind | None = None
+    keep: Keep | None = None
+    withheld: set[Key] = set()
     for kind in propagate.from_:
+        origin = _origin(kind, context, ledger)
         if vanished(kind, context, ledger):
-            missing = missing or kind
-        for key, value in _offered(_origin(kind, context, ledger)):
-            if key in wants or not chosen(key):
+            keep = keep or gone(kind)
+        elif isinstance(origin, MachineGroup) and origin.holds_template:
+            keep = keep or Keep(State.PAUSED, f"the {origin.resource.kind} is paused")
+            # What the Machine has too was passed on before the pause.
+            offered = set(_offered(context.machine))
+            template = _keys_in(origin.spec.template.metadata)
+            withheld = {key for key, value in template if (key, value) not in offered}
+        for key, value in _offered(origin):
+            if key in wants or key in withheld or not chosen(key):
                 continue
-            # The value on the Node may be the vanished object's, which came first.
-            if missing and key in claimed and value_on(context.node, key) != value:
-                wants[key] = gone(missing)
+            # The value on the Node may be that of an earlier object, which is vanished or paused.
+            if keep and key in claimed and value_on(context.node, key) != value:
+                wants[key] = keep
             else:
                 wants[key] = checked(key, value)
-    if missing:
-        wants = {key: gone(missing) for key in claimed if chosen(key)} | wants
+    if keep:
+        wants = {key: keep for key in claimed if chosen(key)} | wants
     return wants
 
 
 def _offered(origin: ClusterApiObject | None) -> Iterator[tuple[Key, str]]:
-    if origin is None:
-        return
-    places: list[TemplateMeta | ObjectMeta] = [origin.metadata]
     if isinstance(origin, MachineGroup):
-        places.insert(0, origin.spec.template.metadata)
-    for metadata in places:
-        maps: dict[KeyType, Mapping[str, str]] = {
-            "label": metadata.labels,
-            "annotation": metadata.annotations,
-        }
-        for key_type, values in maps.items():
-            yield from ((Key(key_type, name), value) for name, value in values.items())
+        yield from _keys_in(origin.spec.template.metadata)
+    if origin is not None:
+        yield from _keys_in(origin.metadata)
+
+
+def _keys_in(metadata: TemplateMeta | ObjectMeta) -> Iterator[tuple[Key, str]]:
+    yield from ((Key("label", name), value) for name, value in metadata.labels.items())
+    yield from ((Key("annotation", name), value) for name, value in metadata.annotations.items())
 
 
 def _read(label: LabelFrom, context: NodeContext, ledger: Ledger) -> str | Keep:
