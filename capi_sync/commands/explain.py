@@ -6,12 +6,12 @@ from capi_sync.api.core import Node
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.commands.records import drift, wanted_value
 from capi_sync.fleet.lists import Visit
-from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import State, source_name
 from capi_sync.planning.keys import Key, owners_of, value_on
 from capi_sync.planning.ledger import ANNOTATIONS
 from capi_sync.planning.limits.disruption import holding
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.nfd.merging import Values
 from capi_sync.planning.sources.nfd.rules import Result
 from capi_sync.planning.sources.nfd.source import FeatureAnswer

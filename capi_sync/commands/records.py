@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import State
 from capi_sync.planning.keys import other_writers
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.outcome import Outcome
 
 
 class KeyChange(NamedTuple):

@@ -21,9 +21,9 @@ from capi_sync.controllers.policies.index import PolicyStatusIndex
 from capi_sync.controllers.supervisor import Job, Supervisor
 from capi_sync.fleet.assessment import NO_COUNTS, Counts
 from capi_sync.planning.context import NodeKey, Workload
-from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import Problem
 from capi_sync.planning.keys import KeyValue
+from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.source import LiveRead
 
 BULK = -50

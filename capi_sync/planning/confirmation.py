@@ -9,9 +9,10 @@ the Machine, and then it looks like drift.
 from collections.abc import Iterable
 
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.planning.decision import Decision, Outcome
+from capi_sync.planning.decision import Decision
 from capi_sync.planning.keys import GATE, KeyValue, owned_by_us
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.source import LiveRead
 from capi_sync.planning.stock import served_by_stock, synced_by_stock
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from capi_sync.api.core import Node
-from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
 from capi_sync.planning.intent import Intent, Keep, State
-from capi_sync.planning.keys import Key, KeyValue, other_writers, owned_by_us, owners_of, value_on
+from capi_sync.planning.keys import Key, other_writers, owned_by_us, owners_of, value_on
 from capi_sync.planning.ledger import (
     APPLIED,
     Entries,
@@ -16,49 +14,10 @@ from capi_sync.planning.ledger import (
     entries_of,
     render,
 )
+from capi_sync.planning.outcome import Outcome
+from capi_sync.planning.size_limit import within_size_limit
 from capi_sync.planning.sources.source import NO_HISTORY, History, Sources
 from capi_sync.planning.stock import synced_by_stock
-
-
-class Outcome(NamedTuple):
-    key: Key
-    state: State
-    source: str
-    """The source that won the key, or else the one that held it."""
-    old: str | None
-    new: str | None
-    old_claim: str | None
-    new_claim: str | None
-    """The source under which the ledger is to list the key."""
-    reason: str = ""
-    losers: tuple[tuple[str, str], ...] = ()
-    """The later sources that want the key, each with its value."""
-    repair: bool = False
-    """The change undoes another writer's."""
-
-    @property
-    def changed(self) -> bool:
-        return self.old != self.new
-
-    @property
-    def stale(self) -> bool:
-        """Whether a key of ours is on the Node without its source."""
-        return self.state == State.STALE and None not in (self.old, self.old_claim)
-
-    @property
-    def may_be_fight(self) -> bool:
-        """Nothing that we read tells who changed an extended resource, so each change counts."""
-        return self.repair or (self.key.type == "resource" and self.changed)
-
-    def unless(self, kept: Mapping[KeyValue, Keep]) -> "Outcome":
-        keep = kept.get((self.key, self.new)) if self.changed else None
-        return self.kept(*keep) if keep else self
-
-    def kept(self, state: State, reason: str) -> "Outcome":
-        """Return this outcome with the key, and its place in the ledger, left as they are."""
-        return self._replace(
-            state=state, reason=reason, new=self.old, new_claim=self.old_claim, repair=False
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +82,9 @@ def decide(
             verb = "removing" if outcome.old is None else "changing"
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
         outcomes.append(outcome.unless(history.kept) if history.kept else outcome)
-    outcomes = [_handed_over(each, present) for each in _within_size_limit(node, outcomes)]
+    features = ledger.features if features is None else features
+    outcomes = within_size_limit(node, ledger, outcomes, intents, sources, features)
+    outcomes = [_handed_over(each, present) for each in outcomes]
 
     once = dict(ledger.once)
     for source in intents:
@@ -135,7 +96,6 @@ def decide(
             )
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
-    features = ledger.features if features is None else features
     return Decision(node, ledger, tuple(outcomes), once, sources, owner, features)
 
 
@@ -241,29 +201,3 @@ def _unwanted(
     ):
         return released._replace(reason=f"belongs to {' and '.join(writers)}")
     return released._replace(state=State.REMOVED, new=None)
-
-
-def _within_size_limit(node: Node, outcomes: list[Outcome]) -> list[Outcome]:
-    """Reject the largest new annotations until the rest fit, or the server refuses them all."""
-
-    def size(name: str, value: str | None) -> int:
-        return 0 if value is None else len(name) + len(value.encode(errors="replace"))
-
-    growth = {
-        index: size(each.key.name, each.new) - size(each.key.name, each.old)
-        for index, each in enumerate(outcomes)
-        if each.key.type == "annotation" and each.changed and each.new is not None
-    }
-    if not growth:
-        return outcomes
-    claims = {each.key: each.source for each in outcomes}
-    total = sum(growth.values()) + sum(size(*item) for item in node.metadata.annotations.items())
-    # Room for the ledger, which a patch may write before another removes anything.
-    total += 3 * size(APPLIED.name, render(entries_of(claims, APPLIED)))
-    for index in sorted(growth, key=growth.__getitem__, reverse=True):
-        if total <= MAX_ANNOTATION_BYTES or growth[index] <= 0:
-            break
-        total -= growth[index]
-        reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
-        outcomes[index] = outcomes[index].kept(State.REJECTED, reason)
-    return outcomes

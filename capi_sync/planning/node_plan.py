@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
-from capi_sync.planning.decision import Decision, Outcome, decide
+from capi_sync.planning.decision import Decision, decide
 from capi_sync.planning.intent import Intent, State, source_name
 from capi_sync.planning.keys import GATE, ONCE_MANAGER, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.source import NO_HISTORY, Answer, History, Question, Source, Sources
 from capi_sync.planning.stock import synced_by_stock
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from capi_sync.api.core import Node
-from capi_sync.planning.decision import Decision, Outcome
+from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import State
 from capi_sync.planning.keys import (
     MANAGER,
@@ -20,6 +20,7 @@ from capi_sync.planning.keys import (
     value_on,
 )
 from capi_sync.planning.ledger import APPLIED, ONCE, RESOURCES, TAINTS, render
+from capi_sync.planning.outcome import Outcome
 
 Values = Mapping[Key, str | None]
 

@@ -9,8 +9,8 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
 from capi_sync.controllers.state import ClusterState
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import Problem, source_name
+from capi_sync.planning.outcome import Outcome
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""

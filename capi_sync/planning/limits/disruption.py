@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from capi_sync.planning.decision import Outcome
 from capi_sync.planning.intent import State
 from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.node_plan import NodePlan
+from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.policy.prepared import is_policy
 from capi_sync.planning.sources.policy.source import policies_of
 

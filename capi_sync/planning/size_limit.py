@@ -1,0 +1,90 @@
+"""Keeps a Node's annotations, its ledger among them, within what the API server accepts.
+
+Every key takes room in the ledger, and a request that passes the limit is refused whole. So new
+keys are admitted in the order of precedence for as long as they fit. A key that is on the Node
+already never goes to make room.
+
+The ledger's size is reckoned, a little high, by the same sum before and after a write. Measuring
+its text would find room for a few more keys after each write.
+"""
+
+import json
+from collections.abc import Sequence
+
+from capi_sync.api.core import Node
+from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
+from capi_sync.planning.intent import Intent, State
+from capi_sync.planning.keys import Key
+from capi_sync.planning.ledger import ANNOTATIONS, Ledger
+from capi_sync.planning.outcome import Outcome
+from capi_sync.planning.sources.source import Sources
+
+HEADROOM = 4096
+"""Each source leaves so many bytes more than the one before it, for that one and other writers."""
+_PER_ANNOTATION, _PER_SOURCE, _PER_KEY = 100, 48, 3
+_LEDGER_NAMES = frozenset(key.name for key in ANNOTATIONS)
+
+
+def within_size_limit(
+    node: Node,
+    ledger: Ledger,
+    outcomes: list[Outcome],
+    intents: Sequence[Intent],
+    sources: Sources,
+    features: Sequence[str],
+) -> list[Outcome]:
+    growing = [each for each in outcomes if _enters_ledger(each, ledger) or _growth(each) > 0]
+    if not growing:
+        return outcomes
+    entries = {(_part(key), name) for key, name in ledger.claims.items()}
+    entries |= {("once", name) for name in (*ledger.once, *(i.name for i in intents if i.once))}
+    listed = [*ledger.claims, *(key for keys in ledger.once.values() for key in keys)]
+    annotations = node.metadata.annotations.items()
+    used = (
+        sum(_size(name, value) for name, value in annotations if name not in _LEDGER_NAMES)
+        + len(ANNOTATIONS) * (_PER_ANNOTATION + sum(len(name) + _PER_KEY for name in features))
+        + sum(_source_size(name) for _, name in entries)
+        + sum(len(key.name) + _PER_KEY for key in listed)
+    )
+
+    places = {intent.name: place for place, intent in enumerate(intents)}
+    rejected = {}
+    for each in sorted(growing, key=lambda each: (places[each.source], _growth(each))):
+        entry = "once" if each.state == State.ONCE else _part(each.key), each.source
+        cost = max(_growth(each), 0)
+        if _enters_ledger(each, ledger):
+            cost += 0 if entry in entries else _source_size(each.source)
+            cost += 0 if each.old_claim and each.new_claim else len(each.key.name) + _PER_KEY
+        if cost and used + cost > MAX_ANNOTATION_BYTES - HEADROOM * sources.rank(each.source):
+            reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
+            if each.key.type != "annotation":
+                reason += ", since the ledger that lists each key is one of them"
+            rejected[each.key] = each.kept(State.REJECTED, reason)
+        else:
+            used += cost
+            entries.add(entry)
+    return [rejected.get(each.key, each) for each in outcomes] if rejected else outcomes
+
+
+def _enters_ledger(outcome: Outcome, ledger: Ledger) -> bool:
+    if outcome.state == State.ONCE:
+        return outcome.source not in ledger.once
+    return outcome.new_claim not in (None, outcome.old_claim)
+
+
+def _growth(outcome: Outcome) -> int:
+    if outcome.key.type != "annotation" or not outcome.changed:
+        return 0
+    return _size(outcome.key.name, outcome.new) - _size(outcome.key.name, outcome.old)
+
+
+def _part(key: Key) -> str:
+    return "label" if key.type == "annotation" else key.type
+
+
+def _source_size(name: str) -> int:
+    return len(json.dumps(name)) + _PER_SOURCE
+
+
+def _size(name: str, value: str | None) -> int:
+    return 0 if value is None else len(name) + len(value.encode(errors="replace"))

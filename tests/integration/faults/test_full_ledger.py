@@ -1,0 +1,39 @@
+"""More keys than a Node's annotations can list."""
+
+from envtest import wait_for
+from tests.integration.policies.steps import message, source
+from tests.support.fleet import GATE, POOL, RACK
+
+DOMAIN = ".".join(["d" * 60] * 4)
+
+
+def long_keys(policy):
+    return {f"{DOMAIN}/{policy}{number:060}": "v" for number in range(256)}
+
+
+def test_what_fits_is_written_in_order_of_precedence_and_the_rest_is_rejected(fleet, run):
+    # The last by name comes first by priority.
+    for priority, name in enumerate("abcd"):
+        fleet.apply_policy(name, priority=priority, labels=long_keys(name))
+    fleet.add_node("n", taints=[GATE])
+    fleet.add_machine("n", {POOL: "gpu"})
+    manager = run()
+    fleet.wait_for_taints("n", {})
+    for name in "bcd":
+        fleet.wait_for_policy(name)
+    assert "would exceed 256 KiB" in message(fleet.wait_for_policy("a", "InvalidValue"))
+    written = {name: len(fleet.ledger("n")[source(name)]["labels"]) for name in "abcd"}
+    assert 0 < written.pop("a") < 256
+    assert written == dict.fromkeys("bcd", 256)
+    assert fleet.labels("n")[POOL] == "gpu"
+    assert not manager.logged(reason="WriteFailed")
+
+    # There is still room for the Machine and for other writers, and no key goes to make it.
+    before = fleet.labels("n")
+    fleet.annotate_node("n", {"example.com/note": "x" * 1000})
+    fleet.label("Machine", "n", {RACK: "r1"})
+    fleet.wait_for_labels("n", before | {RACK: "r1"})
+
+    fleet.delete("NodeLabelPolicy", "d")
+    fleet.wait_for_policy("a")
+    wait_for(lambda: source("d") not in fleet.ledger("n"))
