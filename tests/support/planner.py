@@ -1,13 +1,13 @@
 """The planner for table tests: plain objects in, plain values out, and no cluster.
 
 The tables import nothing from capi_sync, so they outlive any change to its inner shape. Only
-`_load`, `_plan` and `_hints` know that shape, and `_Server` knows the client's three methods.
+`_load`, `_plan` and `_hints` know that shape. No request is sent: `_Node` works out what each body
+would do, and the integration tests check that against a real API server.
 
 A key is one string: `k` is a label, `@k` an annotation, `k:Effect` a taint and `#k` an extended
 resource.
 """
 
-import asyncio
 import copy
 import json
 
@@ -20,12 +20,12 @@ from capi_sync.api.core import NodeWithCapacity
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.fleet.writer import write
+from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.kube.decoding import decode_page
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
 from capi_sync.planning.pruning import prune_all, prune_stale
-from capi_sync.planning.requests import requests_for
+from capi_sync.planning.requests import Apply, requests_for
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
 from capi_sync.planning.sources.source import History
 from capi_sync.planning.summary import ClusterReport, summarize
@@ -75,21 +75,23 @@ def decide(objects, fields):
     kinds = {obj["kind"] for obj in objects}
     objects = [*objects, *(each for each in (cluster(), node()) if each["kind"] not in kinds)]
     first = next(obj for obj in objects if obj["kind"] == "Node")
-    server = _Server(first)
-    result = asyncio.run(_plan(objects, server))
-    second = _Server(server.node)
-    asyncio.run(_plan([second.node if obj is first else obj for obj in objects], second))
+    written = _Node(first)
+    result = _plan(objects, written)
+    second = _Node(written.node)
+    _plan([second.node if obj is first else obj for obj in objects], second)
 
-    keys = _keys_on(server.node)
+    keys = _keys_on(written.node)
     texts = {name: keys.pop(key) for key, name in _LEDGERS.items() if key in keys}
     result |= {
-        "requests": server.requests,
-        "steps": server.steps,
+        "requests": written.requests,
+        "steps": written.steps,
         "again": second.steps,
         "after": keys,
         "ledger": {name: _listed(text) for name, text in texts.items()},
         "ledger_text": texts,
-        "owners": {key: sorted(m for m, _ in each) for key in keys if (each := server.owners(key))},
+        "owners": {
+            key: sorted(m for m, _ in each) for key in keys if (each := written.owners(key))
+        },
     }
     return {field: result[field] for field in fields}
 
@@ -114,7 +116,7 @@ def _load(objects):
     return facts, fleet, fleet.local or next(fleet.clusters()), workload
 
 
-async def _plan(objects, server):
+def _plan(objects, written):
     def unreadable(name):
         store, key = fleet.sources.locate(name, workload)
         return key in store.quarantined
@@ -129,14 +131,21 @@ async def _plan(objects, server):
         each.metadata.name: fleet.assess(served, workload, each, history, lambda *_: facts["new"])
         for each in workload.nodes
     }
-    first = assessed[server.node["metadata"]["name"]]
+    first = assessed[written.node["metadata"]["name"]]
     decision, keep = first.plan.decision, facts["keep_keys"]
     if facts["prune"] == "all":
         decision = prune_all(first.plan, keep_keys=keep)
     elif facts["prune"] == "stale":
         decision = prune_stale(first.plan, unreadable, keep_keys=keep)
-    if not first.blocked:
-        await write(server, decision.node, requests_for(decision), lambda *_: None)
+    for request in () if first.blocked else requests_for(decision):
+        latest = NodeWithCapacity.model_validate(written.node)
+        if isinstance(request, Apply):
+            written.apply(apply_body(latest, request))
+        elif request.status:
+            written.patch(status_patch(latest, request), request.manager, "status")
+        else:
+            owners = written.node["metadata"].get("managedFields", ())
+            written.patch(patch_operations(latest, request, owners), request.manager)
 
     summaries = {}
     for each in fleet.policies:
@@ -166,26 +175,21 @@ def _hints(fleet, served):
     return None
 
 
-class _Server:
+class _Node:
     """Holds one Node, with as much of server-side apply as labels and annotations need."""
 
     def __init__(self, node):
         self.node, self.requests, self.steps = copy.deepcopy(node), [], []
 
-    async def get(self, model, _key, **_):
-        return model.model_validate(self.node)
-
-    async def apply(self, model, body, *, manager, force, **_):
-        assert force
-        before, sent, us = _keys_on(self.node), _keys_on(body), (manager, "Apply")
+    def apply(self, body):
+        before, sent, us = _keys_on(self.node), _keys_on(body), ("capi-sync", "Apply")
         owned = self._owned()
         dropped = {key for key in owned.get(us, ()) if self.owners(key) == [us]} - sent.keys()
         kept = {key: value for key, value in before.items() if key not in dropped}
         self.node["metadata"] |= _maps(kept | sent)
         self._record("apply", us, body, before, sent.keys())
-        return model.model_validate(self.node)
 
-    async def patch(self, model, _key, body, *, manager, subresource=None):
+    def patch(self, body, manager, subresource=None):
         before = _keys_on(self.node)
         if subresource:
             merged = before | _keys_on(body)
@@ -197,7 +201,6 @@ class _Server:
             self.node["metadata"] = {k: v for k, v in self.node["metadata"].items() if v}
             self.node = jsonpatch.apply_patch(self.node, copy.deepcopy(body))
         self._record(subresource or "patch", (manager, "Update"), body, before)
-        return model.model_validate(self.node)
 
     def owners(self, key):
         return [writer for writer, keys in self._owned().items() if key in keys]
