@@ -15,7 +15,7 @@ from capi_sync.commands.daemon_sets import daemon_set_warnings
 from capi_sync.commands.records import KeyChange
 from capi_sync.controllers.hints import hint_patch
 from capi_sync.fleet.lists import FleetReader, Unreached, Visit
-from capi_sync.fleet.writer import StaleNode, write
+from capi_sync.fleet.writer import KeysRefused, StaleNode, write
 from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
@@ -26,7 +26,7 @@ from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import requests_for
 from capi_sync.runtime.objects import finalizer_patch
 
-ATTEMPTS = 5
+ATTEMPTS = 8
 
 _POLICY = header_of(NodeLabelPolicy.resource)
 """A policy whose spec cannot be parsed has a finalizer too."""
@@ -136,6 +136,7 @@ class Pruner:
 
     async def _prune_node(self, visit: Visit, node: Node) -> Decision | str | None:
         """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
+        refused: set[Key] = set()
         for _ in range(ATTEMPTS):
             assessment = visit.assess(node)
             plan, ledger = assessment.plan, assessment.plan.decision.ledger
@@ -146,6 +147,7 @@ class Pruner:
                 decision = prune_stale(plan, exists, keep_keys=self.keep_keys)
             else:
                 decision = prune_all(plan, keep_keys=self.keep_keys)
+            decision = decision.keeping(refused, State.REFUSED, "")
             if not requests_for(decision):
                 return None
             # The sources of a Node that cannot be decided are unknown, not gone.
@@ -159,7 +161,14 @@ class Pruner:
             try:
                 await write(visit.client, node, requests_for(decision), lambda *_: None)
                 return decision
-            except StaleNode:
+            except (StaleNode, KeysRefused) as again:
+                # The other keys still go. Earlier requests may have changed the Node.
+                for (key, _value), keep in (
+                    again.kept.items() if isinstance(again, KeysRefused) else ()
+                ):
+                    refused.add(key)
+                    name = f"{key} on Node {visit.cluster.key}/{node.metadata.name}"
+                    self._result.skipped.append(Skipped(name, keep.reason))
                 try:
                     node = await visit.client.get(type(node), node.key)
                 except NotFound:

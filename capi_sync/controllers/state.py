@@ -16,13 +16,13 @@ from typing import Any, NamedTuple
 from capi_sync import BACKGROUND, Change, ClusterCache, Objects
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.controllers.nodes.contention import Contention
+from capi_sync.controllers.nodes.contention import Contention, Refusals
 from capi_sync.controllers.policies.index import PolicyStatusIndex
 from capi_sync.controllers.supervisor import Job, Supervisor
 from capi_sync.fleet.assessment import NO_COUNTS, Counts
 from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.intent import Problem
-from capi_sync.planning.keys import KeyValue
+from capi_sync.planning.keys import Key, KeyValue
 from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.source import LiveRead
 
@@ -80,13 +80,24 @@ class NodeState:
     counts: Counts = NO_COUNTS
     confirmation: Confirmation | None = None
     contention: Contention | None = None
-    refusal: int = 0
-    """The HTTP status of the last write, if it was refused."""
+    refusals: Refusals | None = None
+    write_error: int = 0
+    """The HTTP status of the last write, if it was refused whole."""
     reported: frozenset[Problem] = frozenset()
     previewed: Sequence[Outcome] = ()
     """The changes that a dry run has logged."""
     missing_since: dict[str, float] | None = None
     """When each vanished object was first missed. A restart only makes the wait longer."""
+
+    @property
+    def awaited(self) -> str:
+        """Why a confirmation is late, if one is."""
+        trouble = self.confirmation.trouble if self.confirmation else ""
+        return trouble and f"a change waits for a live read, but {trouble}"
+
+    def repaired(self, key: Key, value: str | None, *, altered: bool = False) -> None:
+        self.contention = self.contention or Contention()
+        self.contention.repaired(key, value, now(), altered=altered)
 
     def missing_for(self, name: str) -> float:
         self.missing_since = self.missing_since or {}

@@ -52,7 +52,7 @@ class Assessment:
             changes += outcome.changed
             conflicts += outcome.state in (State.CONFLICT, State.CONTESTED)
             stale += outcome.stale
-            rejected += outcome.state == State.REJECTED
+            rejected += outcome.state in (State.REJECTED, State.REFUSED)
         return Counts(changes, conflicts, stale, rejected, paused)
 
 

@@ -1,17 +1,32 @@
-"""The one place that writes to Nodes."""
+"""The one place that writes to Nodes.
 
-from collections.abc import Callable, Sequence
+The server refuses a request whole, and admission need not say which key it objects to. So after a
+refusal, dry runs of parts of the request find the keys that cannot be written.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from capi_sync import ApiError, Client, Conflict, Invalid, KubeError, NotFound
 from capi_sync.api.core import Node, NodeOwnership
 from capi_sync.api.meta import ObjectT
 from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
-from capi_sync.planning.keys import MANAGER
-from capi_sync.planning.requests import Apply, Patch
+from capi_sync.planning.intent import Keep, State
+from capi_sync.planning.keys import MANAGER, KeyValue
+from capi_sync.planning.ledger import ANNOTATIONS
+from capi_sync.planning.requests import Apply, Patch, Values
 
 
 class StaleNode(Exception):
     """The Node changed, went or was replaced after the decision, which must be made again."""
+
+
+class KeysRefused(Exception):
+    """Admission refuses some of a request's changes, and would accept the others."""
+
+    def __init__(self, error: ApiError, refusals: Mapping[KeyValue, str]) -> None:
+        self.error = error
+        self.kept = {change: Keep(State.REFUSED, message) for change, message in refusals.items()}
 
 
 async def write(
@@ -27,16 +42,64 @@ async def write(
                 node = await _apply(client, node, request)
             else:
                 node = await _patch(client, node, request)
-        except (Conflict, NotFound):
-            raise StaleNode from None
-        except Invalid as error:
-            if any(cause.get("field") == "metadata.uid" for cause in error.causes):
-                raise StaleNode from None
-            # A patch's paths are resolved before its version is compared.
-            if not error.causes and await _moved_on(client, node):
-                raise StaleNode from None
+        except ApiError as error:
+            if not error.by_admission:
+                await _raise_if_stale(client, node, error)
+            # Validation can refuse a single key too, for a rule that we do not know.
+            by_key = error.by_admission or isinstance(error, Invalid)
+            if by_key and (refusals := await refused(client, node, request.values, error.message)):
+                raise KeysRefused(error, refusals) from None
             raise
         written(node, request)
+
+
+async def refused(
+    client: Client, node: Node, values: Values, hint: str = ""
+) -> dict[KeyValue, str] | None:
+    """Return the changes that the server refuses, with its messages. None means any write at all.
+
+    Keys that `hint` names are tried last, which usually finds them in three requests.
+    """
+    accepted = {key: value for key, value in values.items() if key in ANNOTATIONS}
+    status = any(key.type == "resource" for key in values)
+    refusals: dict[KeyValue, str] = {}
+
+    async def refusal(more: list[KeyValue]) -> str:
+        try:
+            await _patch(client, node, Patch(accepted | dict(more), status=status), dry_run=True)
+        except ApiError as error:
+            if not error.by_admission:
+                await _raise_if_stale(client, node, error)
+                if not isinstance(error, Invalid):
+                    raise
+            return error.message
+        accepted.update(more)
+        return ""
+
+    async def sift(changes: list[KeyValue]) -> None:
+        if changes and (message := await refusal(changes)):
+            if len(changes) == 1:
+                refusals[changes[0]] = message
+            else:
+                await sift(changes[: len(changes) // 2])
+                await sift(changes[len(changes) // 2 :])
+
+    changes = [(key, value) for key, value in values.items() if key not in ANNOTATIONS]
+    if not changes or await refusal([]):
+        return None
+    for named in (False, True):
+        await sift([each for each in changes if (each[0].name.partition(":")[0] in hint) == named])
+    return refusals
+
+
+async def _raise_if_stale(client: Client, node: Node, error: ApiError) -> None:
+    stale = isinstance(error, Conflict | NotFound)
+    if isinstance(error, Invalid):
+        # A patch's paths are resolved before its version is compared.
+        replaced = any(cause.get("field") == "metadata.uid" for cause in error.causes)
+        stale = replaced or (not error.causes and await _moved_on(client, node))
+    if stale:
+        raise StaleNode from None
 
 
 async def _apply(client: Client, node: Node, request: Apply) -> Node:
@@ -52,18 +115,18 @@ async def _apply(client: Client, node: Node, request: Apply) -> Node:
     return node.model_copy(update={"metadata": reply.metadata})
 
 
-async def _patch(client: Client, node: Node, request: Patch) -> Node:
+async def _patch(client: Client, node: Node, request: Patch, *, dry_run: bool = False) -> Node:
     # The reply goes into the cache, so it is read with the cache's own model.
-    model = type(node)
+    send = partial(client.patch, type(node), node.key, dry_run=dry_run)
     if request.status:
         patch = status_patch(node, request)
-        return await client.patch(model, node.key, patch, manager=MANAGER, subresource="status")
+        return await send(patch, manager=MANAGER, subresource="status")
     managed_fields: tuple[Json, ...] = ()
     if request.disown:
         live = await _read(client, NodeOwnership, node)
         managed_fields = live.metadata.managed_fields
     operations = patch_operations(node, request, managed_fields)
-    return await client.patch(model, node.key, operations, manager=request.manager)
+    return await send(operations, manager=request.manager)
 
 
 async def _moved_on(client: Client, node: Node) -> bool:

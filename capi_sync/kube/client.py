@@ -235,13 +235,15 @@ class Client:
         manager: str,
         subresource: str = "",
         metadata_only: bool = False,
+        dry_run: bool = False,
     ) -> ObjectT:
         """Send a JSON Patch if `patch` is a list of operations, else a merge patch."""
         merge = isinstance(patch, Mapping)
+        query = {"fieldManager": _checked(manager), "dryRun": "All" if dry_run else ""}
         request = Request(
             f"patch {model.resource.kind} {key}",
             "PATCH",
-            await self._path(model.resource, key, {"fieldManager": _checked(manager)}, subresource),
+            await self._path(model.resource, key, query, subresource),
             patch if merge else list(patch),
             "application/merge-patch+json" if merge else "application/json-patch+json",
             _METADATA if metadata_only else _JSON,

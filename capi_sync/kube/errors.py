@@ -1,10 +1,17 @@
 """Typed errors. Each names the operation, the cause and, where there is one, the remedy."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import ValidationError
+
+_ADMISSION = re.compile(
+    r'admission webhook "|failed calling webhook "|ValidatingAdmissionPolicy '
+    # A built-in plugin's refusal begins as RBAC's does, but names no user.
+    r'| is forbidden: (?!User ")'
+)
 
 
 class KubeError(Exception):
@@ -54,7 +61,9 @@ class ApiError(KubeError):
             else []
         )
         self.retry_after = retry_after or _seconds(details.get("retryAfterSeconds"))
-        remedy = f". {self.remedy}" if self.remedy else ""
+        self.by_admission = bool(_ADMISSION.search(self.message))
+        """A webhook, an admission policy or a plugin refused. They may answer with any code."""
+        remedy = f". {self.remedy}" if self.remedy and not self.by_admission else ""
         super().__init__(f"cannot {operation}: {self.message.rstrip('.')}{remedy}")
 
 

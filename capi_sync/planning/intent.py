@@ -22,6 +22,8 @@ class State(StrEnum):
     """Ours, but another writer keeps changing it, so repairs are backing off."""
     REJECTED = "rejected"
     """The source's value is invalid or missing, so the last good one stays."""
+    REFUSED = "refused"
+    """Admission in the Node's cluster refuses the change, so the key stays as it is."""
     STALE = "stale"
     """Ours, but its source is gone."""
     PAUSED = "paused"

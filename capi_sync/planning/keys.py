@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from capi_sync.api.core import Node
 from capi_sync.api.managed_fields import UNKNOWN_MANAGERS, FieldOwner
-from capi_sync.api.quantity import extended_resource_error
+from capi_sync.api.quantity import extended_resource_error, parse_quantity
 from capi_sync.api.syntax import (
     annotation_key_error,
     label_key_error,
@@ -45,6 +45,14 @@ def value_on(node: Node, key: Key) -> str | None:
     if key.type == "resource":
         return node.capacity.get(key.name)
     return next((taint.value for taint in node.spec.taints if taint.id == key.name), None)
+
+
+def has_value(node: Node, key: Key, value: str | None) -> bool:
+    found = value_on(node, key)
+    if key.type == "resource" and found and value:
+        # The server stores 1000 as 1k, which is no difference.
+        return parse_quantity(found) == parse_quantity(value)
+    return found == value
 
 
 def owners_of(node: Node, key: Key) -> list[FieldOwner]:

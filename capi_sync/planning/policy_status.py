@@ -32,7 +32,7 @@ class PolicyNodeStatus(NamedTuple):
     paused: bool = False
     """Nothing is written to the Node for now."""
     refused: bool = False
-    """The API server refused the last write to the Node."""
+    """The API server refused the last write to the Node, or one of the policy's keys."""
 
     @property
     def waiting(self) -> bool:
@@ -43,6 +43,7 @@ def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
     """Return a status for each policy that matches the Node or is in its ledger."""
     sources, ledger, history = plan.decision.sources, plan.decision.ledger, plan.question.history
     named = ledger.sources
+    refused = {each.source for each in plan.decision.outcomes if each.state == State.REFUSED}
     result = {}
     for policy, mismatch in policies_of(plan).items():
         if mismatch and policy.name not in named:
@@ -52,7 +53,10 @@ def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
         if policy.mode in (EffectiveMode.DRY_RUN, EffectiveMode.PAUSED) and not deleted:
             enforced = plan_node(sources, plan.context, ledger, history, enforcing=policy.name)
         result[policy.name] = PolicyNodeStatus(
-            not mismatch, policy.name in named, *_progress(policy, enforced)
+            not mismatch,
+            policy.name in named,
+            *_progress(policy, enforced),
+            refused=policy.name in refused,
         )
     return result
 
@@ -78,7 +82,9 @@ def _progress(policy: Policy, plan: NodePlan) -> tuple[Progress, str]:
             findings.append((Progress.CONFLICT, f"{key} {outcome.reason}"))
         elif state == State.CONTESTED:
             findings.append((Progress.CONFLICT, f"{key}: {outcome.reason}"))
-        elif state == State.REJECTED or (state == State.STALE and outcome.old_claim != name):
+        elif state in (State.REJECTED, State.REFUSED) or (
+            state == State.STALE and outcome.old_claim != name
+        ):
             findings.append((Progress.INVALID, f"{key}: {outcome.reason}"))
         elif outcome.changed or outcome.old_claim != outcome.new_claim or state == State.HELD:
             findings.append((Progress.PENDING, ""))

@@ -9,6 +9,7 @@ _REASONS = {
     State.CONFLICT: "Conflict",
     State.CONTESTED: "Contested",
     State.REJECTED: "InvalidValue",
+    State.REFUSED: "Refused",
     State.STALE: "Stale",
 }
 

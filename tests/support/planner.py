@@ -20,8 +20,8 @@ from capi_sync.api.core import NodeWithCapacity
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.kube.decoding import decode_page
+from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
 from capi_sync.planning.pruning import prune_all, prune_stale

@@ -7,20 +7,20 @@ from functools import partial
 from capi_sync import ApiError, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.nodes import admission
 from capi_sync.controllers.nodes.confirmer import Confirmer
-from capi_sync.controllers.nodes.contention import Contention
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.controllers.state import ClusterState, Confirmation, now
+from capi_sync.controllers.state import ClusterState, now
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.fleet.writer import StaleNode, write
+from capi_sync.fleet.writer import KeysRefused, StaleNode
 from capi_sync.planning.confirmation import to_confirm
 from capi_sync.planning.context import NodeKey
 from capi_sync.planning.intent import Keep, Problem, State
-from capi_sync.planning.keys import GATE, KeyValue, value_on
+from capi_sync.planning.keys import GATE, KeyValue, has_value, value_on
 from capi_sync.planning.limits.disruption import causes, disrupts, holding
 from capi_sync.planning.limits.limiter import Limiter
 from capi_sync.planning.node_plan import NodePlan
@@ -54,33 +54,36 @@ class NodeReconciler:
 
         state, dry_run = cluster.node(key.name), self.fleet.settings.dry_run
         if assessment.blocked:
-            state.refusal = 0
+            state.write_error = 0
             self.confirmer.cancel(cluster, key.name)
         self._record(cluster, key.name, assessment.statuses)
-        problems, complete = assessment.problems, None
+        decision, problems, complete = assessment.plan.decision, list(assessment.problems), None
         try:
             if dry_run:
-                changes = [] if assessment.blocked else assessment.plan.decision.changes
+                changes = [] if assessment.blocked else decision.changes
                 self.reporter.would_change(cluster, key.name, changes)
-            complete = (
-                False
-                if dry_run or assessment.blocked
-                else await self._carry_out(cluster, assessment)
-            )
+            writes = not (dry_run or assessment.blocked)
+            complete = writes and await self._carry_out(cluster, assessment)
+        except KeysRefused:
+            return Requeue()
         except StaleNode:
             await cluster.nodes.refresh(node.key)
             return Requeue()
         except ApiError as error:
-            problems, state.refusal = [*problems, Problem("WriteFailed", str(error))], error.code
+            problems.append(Problem("WriteFailed", str(error)))
+            state.write_error = error.code
             self._record(cluster, key.name, assessment.statuses)
             raise
         finally:
-            if state.confirmation and state.confirmation.trouble:
-                problems = [*problems, Problem("Unconfirmed", _awaited(state.confirmation))]
+            problems += admission.undecided_problems(state, decision)
+            problems += [Problem("Unconfirmed", state.awaited)] if state.awaited else []
             self.metrics.record(state, assessment.counts, written=complete)
             self.reporter.problems(cluster, node, problems, assessment.involved)
+
+        await admission.recheck(cluster, decision, may_write=writes)
         waits = [answer.expires_in for answer in assessment.plan.answers if answer.expires_in]
         waits += state.contention.contested(now()).values() if state.contention else ()
+        waits += [max(state.refusals.recheck_at - now(), 0)] if state.refusals else ()
         return Requeue(min(waits)) if waits else None
 
     def _assess(
@@ -94,7 +97,7 @@ class NodeReconciler:
             partial(self.policies.joined_after, state),
             state.arrival.taints if state.arrival else None,
             state.missing_for,
-            dict.fromkeys(held, _UNCONFIRMED),
+            admission.not_admitted(state) | dict.fromkeys(held, _UNCONFIRMED),
         )
         is_new = partial(self.policies.is_new, state, node)
         return self.fleet.assess(served, cluster.workload, node, history, is_new)
@@ -124,8 +127,7 @@ class NodeReconciler:
             cluster, plan, partial(self._decide, cluster, latest.key)
         )
         if waiting:
-            late = state.confirmation is not None and state.confirmation.trouble
-            if not late and waiting == to_confirm(plan.decision):
+            if not state.awaited and waiting == to_confirm(plan.decision):
                 return None  # The answer queues the Node, which is then written once.
             # The rest is decided again, since a nodeSelector may read a label that now stays.
             confirmed = to_confirm(plan.decision) - waiting
@@ -135,15 +137,17 @@ class NodeReconciler:
             plan = replace(plan, decision=plan.decision.keeping(unasked, *_UNCONFIRMED))
 
         requests = requests_for(plan.decision)
+        if admission.undoes_ledger(state) and not plan.decision.changes:
+            requests = []
         status = [each for each in requests if isinstance(each, Patch) and each.status]
 
         def written(node: Node, request: Apply | Patch) -> None:
             nonlocal latest
             cluster.nodes.remember(latest := node)
-            self._note_changes(cluster, plan, request, limiters)
+            self._note_changes(cluster, plan, request, node, limiters)
 
-        await write(cluster.cache.client, latest, requests[: len(requests) - len(status)], written)
-        was_refused, state.refusal = state.refusal, 0
+        await admission.send(cluster, latest, requests[: len(requests) - len(status)], written)
+        was_refused, state.write_error = state.write_error, 0
         finished = {} if waiting else limiters
         for limiter in finished.values():
             limiter.finished(cluster.key, name)
@@ -154,7 +158,7 @@ class NodeReconciler:
         if complete and (plan.context.owner or plan.context.local):
             state.arrival = None
         # Only now, so that refused extended resources never keep a rollout's batch open.
-        await write(cluster.cache.client, latest, status, written)
+        await admission.send(cluster, latest, status, written)
         return None if waiting else complete
 
     def _note_changes(
@@ -162,15 +166,22 @@ class NodeReconciler:
         cluster: ClusterState,
         plan: NodePlan,
         request: Apply | Patch,
+        reply: Node,
         allowed: Collection[str],
     ) -> None:
         state = cluster.node(name := plan.context.node.metadata.name)
         changes = [change for change in plan.decision.changes if change.key in request.values]
-        self.reporter.changed(cluster, name, changes)
+        altered = {
+            key: value for key, value in request.values.items() if not has_value(reply, key, value)
+        }
+        self.reporter.changed(cluster, name, [each for each in changes if each.key not in altered])
+        for key, value in altered.items():
+            state.repaired(key, value, altered=True)
+            # A write that changed nothing brings no watch event.
+            cluster.enqueue(name, state.priority)
         for change in changes:
-            if change.may_be_fight and change.new is not None:
-                state.contention = state.contention or Contention()
-                state.contention.repaired(change.key, change.new, now())
+            if change.may_be_fight and change.new is not None and change.key not in altered:
+                state.repaired(change.key, change.new)
             for policy in causes(plan, change).intersection(allowed) if disrupts(change) else ():
                 if known := self.policies.get(policy):
                     known.limiter.disrupted(cluster.key, name, now())
@@ -180,20 +191,14 @@ class NodeReconciler:
     ) -> None:
         """A refusal stands until a write succeeds, or status would change with every retry."""
         state = cluster.node(node)
-        refused = bool(state.refusal)
-        message = f"writes are refused with HTTP {state.refusal}" if refused else ""
-        if not refused and state.confirmation and state.confirmation.trouble:
-            message = _awaited(state.confirmation)
+        whole = bool(state.write_error)
+        message = f"writes are refused with HTTP {state.write_error}" if whole else state.awaited
         if message:
             statuses = {
-                name: status._replace(message=message, refused=refused)
+                name: status._replace(message=message, refused=whole or status.refused)
                 if status.progress == Progress.PENDING
                 else status
                 for name, status in statuses.items()
             }
         for policy in cluster.policies.record(node, statuses):
             self.policies.wake(policy)
-
-
-def _awaited(confirmation: Confirmation) -> str:
-    return f"a change waits for a live read, but {confirmation.trouble}"

@@ -49,7 +49,7 @@ class LiveRead(NamedTuple):
 class History:
     """What only a running manager can know about a Node."""
 
-    contested: Collection[tuple[Key, str]] = ()
+    contested: Collection[KeyValue] = ()
     """The keys, each with our value, that are not to be repaired for now."""
     joined_after: Callable[[str], bool] = lambda _: False
     """Whether it saw the Node join after this policy was made. That beats whole-second clocks."""

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from capi_sync.api.core import Node
-from capi_sync.api.quantity import parse_quantity
 from capi_sync.planning.intent import Intent, Keep, Problem, State
-from capi_sync.planning.keys import Key, value_on
+from capi_sync.planning.keys import Key, has_value, value_on
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
 from capi_sync.planning.sources.nfd.evaluation import Evaluation
 from capi_sync.planning.sources.nfd.names import NFD_MASTER, rule_object
@@ -50,13 +49,11 @@ def feature_intents(
 
 
 def _as_stored(node: Node, asked: dict[Key, str | Keep]) -> dict[Key, str | Keep]:
-    """The server stores 1000 as 1k, which is no difference."""
+    """Spell each extended resource as the Node does."""
     stored = dict(asked)
     for key, want in asked.items():
-        if key.type == "resource" and isinstance(want, str):
-            current = value_on(node, key)
-            if current and parse_quantity(current) == parse_quantity(want):
-                stored[key] = current
+        if key.type == "resource" and isinstance(want, str) and has_value(node, key, want):
+            stored[key] = value_on(node, key) or want
     return stored
 
 

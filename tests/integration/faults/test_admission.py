@@ -1,0 +1,259 @@
+"""Admission in a workload cluster refuses or alters some of our keys."""
+
+import base64
+import json
+import ssl
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import jsonpatch
+import pytest
+
+from envtest import ApiError, wait_for
+from tests.integration.policies.steps import edit, message, source, taint, wait_for_message
+from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of
+from tests.support.process import capi_sync
+
+RESERVED, TEAM = "example.com/reserved", "example.com/team"
+GROUP = "admissionregistration.k8s.io/v1"
+NODES = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+
+
+def wait_for_admission(fleet, refuses):
+    """The API server takes a moment to act on a new policy."""
+
+    def probe():
+        try:
+            path, patch = (
+                "/api/v1/nodes/probe?dryRun=All",
+                {"metadata": {"labels": {RESERVED: "1"}}},
+            )
+            headers = {"Content-Type": "application/merge-patch+json"}
+            fleet.workload.api.request("PATCH", path, patch, headers=headers)
+        except ApiError:
+            return refuses
+        return not refuses
+
+    wait_for(probe)
+
+
+def reserve_label(fleet):
+    expression = f"!has(object.metadata.labels) || !('{RESERVED}' in object.metadata.labels)"
+    rule = {
+        "expression": expression,
+        "message": "it belongs to the provider",
+        "reason": "Forbidden",
+    }
+    for kind, spec in {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [NODES]},
+            "validations": [rule],
+        },
+        "ValidatingAdmissionPolicyBinding": {
+            "policyName": "reserved",
+            "validationActions": ["Deny"],
+        },
+    }.items():
+        obj = {"apiVersion": GROUP, "kind": kind, "metadata": {"name": "reserved"}, "spec": spec}
+        fleet.workload.api.create(obj)
+    fleet.add_node("probe")
+    wait_for_admission(fleet, refuses=True)
+    fleet.workload.api.delete("Node", "probe")
+
+
+@contextmanager
+def webhook(fleet, kind, answer):
+    """`answer` takes the old and the new Node, and returns fields of the AdmissionResponse."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            request = review.pop("request")
+            fields = answer(request["oldObject"], request["object"]) or {}
+            review["response"] = {"uid": request["uid"], "allowed": True, **fields}
+            body = json.dumps(review).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    certificates, tls = fleet.workload.webhook_cert_dir, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificates / "tls.crt", certificates / "tls.key")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        hook = {
+            "name": "nodes.example.com",
+            "rules": [NODES | {"resources": ["nodes", "nodes/status"]}],
+            "clientConfig": {"service": {"name": "any", "namespace": "default", "path": "/"}},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+        configuration = {
+            "apiVersion": GROUP,
+            "kind": f"{kind}WebhookConfiguration",
+            "webhooks": [hook],
+        }
+        configuration["metadata"] = {"name": "nodes"}
+        fleet.workload.install_webhooks(configuration, port=server.server_address[1])
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def deny(code):
+    """The message names no key, so only trying can find it."""
+    return {"allowed": False, "status": {"code": code, "message": "not here"}}
+
+
+def test_a_label_that_a_policy_of_the_cluster_refuses_holds_up_no_other(fleet, run):
+    if tuple(map(int, fleet.workload.version.split(".")[:2])) < (1, 30):
+        pytest.skip("ValidatingAdmissionPolicy is generally available from Kubernetes 1.30")
+    reserve_label(fleet)
+    fleet.apply_policy("reserved", labels={RESERVED: "1", TEAM: "db"})
+    manager = run()
+    fleet.add_machine("a", {POOL: "db"})
+    fleet.add_node("a", taints=[GATE])
+    fleet.wait_for_taints("a", {})
+    assert fleet.labels("a") == {POOL: "db", TEAM: "db"}
+    assert fleet.ledger("a")[source("reserved")] == {"labels": [TEAM]}
+
+    status = fleet.wait_for_policy("reserved", "InvalidValue")
+    note = fleet.wait_for_event("Refused", fleet.workload)["note"]
+    for text in (message(status), note):
+        assert (RESERVED in text, "it belongs to the provider" in text, "RBAC" in text) == (
+            True,
+            True,
+            False,
+        )
+    assert manager.metric("capi_sync_rejected_keys") == 1
+    assert not manager.logged(reason="WriteFailed")
+
+    # Asking again writes nothing, and says nothing new.
+    version, asked = fleet.node("a")["metadata"]["resourceVersion"], len(fleet.node_writes())
+    again = wait_for(lambda: fleet.node_writes()[asked:])
+    assert all("dryRun=All" in each.uri for each in again)
+    assert fleet.node("a")["metadata"]["resourceVersion"] == version
+    assert len(manager.logged(reason="Refused")) == 1
+
+    fleet.workload.api.delete("ValidatingAdmissionPolicyBinding", "reserved")
+    fleet.wait_for_labels("a", {RESERVED: "1"})
+    fleet.wait_for_policy("reserved")
+
+
+@pytest.mark.parametrize("code", [400, 409, 500])
+def test_a_webhook_refuses_keys_of_every_type_with_any_code(fleet, run, code):
+    def answer(_, node):
+        annotations = node["metadata"].get("annotations", {})
+        names = [*labels_of(node), *annotations, *taints_of(node)]
+        return any(name.startswith(RESERVED) for name in names) and deny(code)
+
+    fleet.add_node("a", taints=[GATE])
+    fleet.add_machine("a", {POOL: "db"})
+    keys = {RESERVED: "1", f"{RESERVED}-too": "1", TEAM: "db"}
+    fleet.apply_policy("both", labels=keys, annotations=keys, taints=[taint(RESERVED), taint(TEAM)])
+    with webhook(fleet, "Validating", answer):
+        manager = run()
+        fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v"})
+        wait_for_message(fleet, "both", "not here", "InvalidValue")
+        assert (fleet.labels("a"), fleet.annotations("a")[TEAM]) == ({POOL: "db", TEAM: "db"}, "db")
+        wait_for(lambda: manager.metric("capi_sync_rejected_keys") == 5)
+
+
+def test_a_refused_change_or_removal_keeps_its_key_in_the_manager_and_in_prune(fleet, run):
+    def answer(old, new):
+        return any(
+            labels_of(old).get(key) != labels_of(new).get(key) for key in (RESERVED, RACK)
+        ) and deny(403)
+
+    fleet.add_pair("a", {POOL: "db", RACK: "r1"})
+    fleet.apply_policy("both", labels={RESERVED: "1", TEAM: "db"})
+    manager = run()
+    fleet.wait_for_policy("both")
+    with webhook(fleet, "Validating", answer):
+        fleet.label("Machine", "a", {POOL: "web", RACK: "r2"})
+        edit(fleet, "both", labels={RESERVED: None, TEAM: "web"})
+        fleet.wait_for_labels("a", {POOL: "web", RACK: "r1", RESERVED: "1", TEAM: "web"})
+        wait_for_message(fleet, "both", RESERVED, "InvalidValue")
+        assert RACK in fleet.wait_for_event("Refused")["note"]
+        manager.stop()
+
+        pruned = capi_sync(
+            "prune", "--yes", "-ojson", f"--kubeconfig={fleet.management.kubeconfig}"
+        )
+    assert (pruned.returncode, len(json.loads(pruned.stdout)["skipped"])) == (1, 2)
+    assert fleet.labels("a") == {"kubernetes.io/hostname": "a", RACK: "r1", RESERVED: "1"}
+    assert fleet.ledger("a") == {
+        "Machine/fleet/a": {"labels": [RACK]},
+        source("both"): {"labels": [RESERVED]},
+    }
+
+
+def test_a_webhook_that_refuses_every_write_blames_no_key(fleet, run):
+    fleet.add_pair("a", {POOL: "db"})
+    with webhook(fleet, "Validating", lambda *_: deny(403)):
+        manager = run()
+        note = fleet.wait_for_event("WriteFailed")["note"]
+    assert ("not here" in note, "RBAC" in note, manager.logged(reason="Refused")) == (
+        True,
+        False,
+        [],
+    )
+
+
+def pin_label(metadata, _):
+    metadata["labels"][TEAM] = "pinned"
+
+
+def strip_label(metadata, _):
+    metadata["labels"].pop(TEAM, None)
+
+
+def strip_taint(_, spec):
+    spec["taints"] = [each for each in spec["taints"] if each["key"] != TEAM]
+
+
+def keep_gate(_, spec):
+    spec["taints"] += [] if GATE in spec["taints"] else [GATE]
+
+
+def strip_ledger(metadata, _):
+    metadata["annotations"].pop("capi-sync.io/applied", None)
+
+
+@pytest.mark.parametrize("alter", [pin_label, strip_label, strip_taint, keep_gate, strip_ledger])
+def test_what_a_mutating_webhook_undoes_is_contested_and_left_alone(fleet, run, alter):
+    def answer(_, node):
+        wanted = json.loads(json.dumps(node))
+        wanted["metadata"].setdefault("annotations", {})["example.com/stamp"] = str(time.time())
+        alter(wanted["metadata"], wanted["spec"])
+        patch = jsonpatch.make_patch(node, wanted).to_string().encode()
+        return {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+
+    fleet.add_node("a", {"kubernetes.io/hostname": "a"}, taints=[GATE])
+    fleet.add_machine("a", {POOL: "db"})
+    fleet.apply_policy("team", labels={TEAM: "db"}, taints=[taint(TEAM)], conflictPolicy="Force")
+    with webhook(fleet, "Mutating", answer):
+        manager = run()
+        assert "admission changes it" in manager.wait_for_log(reason="Contested")["event"]
+        manager.wait_until_idle()
+        assert len(fleet.node_writes()) <= 3
+        if alter in (pin_label, strip_label, strip_taint):
+            wait_for_message(fleet, "team", "admission changes it", "Conflict")
+            assert not [each for each in manager.logged("changed") if each["key"].startswith(TEAM)][
+                1:
+            ]
+
+        # The Node's other keys still follow their sources, at one write each.
+        with fleet.counting_writes() as writes:
+            fleet.label("Machine", "a", {POOL: "web"})
+            fleet.wait_for_labels("a", {POOL: "web"})
+            manager.wait_until_idle()
+        assert len(writes) == 1
