@@ -122,7 +122,7 @@ async def _patch(client: Client, node: Node, request: Patch, *, dry_run: bool = 
         patch = status_patch(node, request)
         return await send(patch, manager=MANAGER, subresource="status")
     managed_fields: tuple[Json, ...] = ()
-    if request.disown:
+    if request.disown or request.unmark:
         live = await _read(client, NodeOwnership, node)
         managed_fields = live.metadata.managed_fields
     operations = patch_operations(node, request, managed_fields)

@@ -7,7 +7,7 @@ from typing import Any
 import jsonpatch
 
 from capi_sync.api.core import Node
-from capi_sync.planning.keys import MANAGER, ONCE_MANAGER, Key, other_writers
+from capi_sync.planning.keys import MANAGER, ONCE_MANAGER, other_writers
 from capi_sync.planning.requests import Apply, Patch
 
 Json = dict[str, Any]
@@ -39,7 +39,7 @@ def status_patch(node: Node, request: Patch) -> Json:
 
 
 def patch_operations(node: Node, request: Patch, managed_fields: Sequence[Json] = ()) -> list[Json]:
-    """Return a JSON Patch. `managed_fields` is the Node's whole list, needed only to disown."""
+    """Return a JSON Patch. `managed_fields` is the Node's whole list, needed only to edit it."""
     metadata = node.metadata
     before = {"labels": dict(metadata.labels), "annotations": dict(metadata.annotations)}
     after = copy.deepcopy(before)
@@ -62,8 +62,8 @@ def patch_operations(node: Node, request: Patch, managed_fields: Sequence[Json] 
     ).patch
     if taints:
         operations.append({"op": "add", "path": "/spec/taints", "value": _taints(node, taints)})
-    if request.disown:
-        entries = _disowned(node, managed_fields, request.disown)
+    if request.disown or request.unmark:
+        entries = _disowned(node, managed_fields, request)
         operations.append({"op": "add", "path": "/metadata/managedFields", "value": entries})
     return operations
 
@@ -83,7 +83,7 @@ def _taints(node: Node, values: Mapping[str, str | None]) -> list[Json]:
     return list(taints.values())
 
 
-def _disowned(node: Node, managed_fields: Sequence[Json], keys: frozenset[Key]) -> list[Json]:
+def _disowned(node: Node, managed_fields: Sequence[Json], request: Patch) -> list[Json]:
     entries = copy.deepcopy(list(managed_fields))
 
     def entry(manager: str, operation: str) -> Json:
@@ -95,15 +95,21 @@ def _disowned(node: Node, managed_fields: Sequence[Json], keys: frozenset[Key]) 
         return entries[-1]
 
     ours = entry(MANAGER, "Apply")["fieldsV1"]
-    for key in sorted(keys):
+    for key in sorted(request.disown):
         field, name = f"f:{key.type}s", f"f:{key.name}"
         ours.get("f:metadata", {}).get(field, {}).pop(name, None)
         if not other_writers(node, key):
             # A key with no owner at all is deleted along with the last owned key of its map.
             once = entry(ONCE_MANAGER, "Update")["fieldsV1"].setdefault("f:metadata", {})
             once.setdefault(field, {})[name] = {}
+    once_fields = entry(ONCE_MANAGER, "Update")["fieldsV1"]
+    for mark in request.unmark:
+        once_fields.get("f:metadata", {}).get("f:annotations", {}).pop(f"f:{mark.name}", None)
     # In this format an empty map means that the map itself is owned.
-    if owned := {field: names for field, names in ours.pop("f:metadata", {}).items() if names}:
-        ours["f:metadata"] = owned
+    for fields in (ours, once_fields):
+        if owned := {
+            field: names for field, names in fields.pop("f:metadata", {}).items() if names
+        }:
+            fields["f:metadata"] = owned
     # An empty list would mean "no change", and one empty entry means "no owners".
     return [each for each in entries if each.get("fieldsV1")] or [{}]

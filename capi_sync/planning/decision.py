@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.intent import Intent, Keep, State
-from capi_sync.planning.keys import Key, other_writers, owned_by_us, owners_of, value_on
+from capi_sync.planning.keys import (
+    Key,
+    other_writers,
+    owned_by_us,
+    owners_of,
+    release_mark,
+    value_on,
+)
 from capi_sync.planning.ledger import (
     APPLIED,
     Entries,
@@ -152,6 +159,7 @@ def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent, sources: Sourc
         return None
     if key.type in ("taint", "resource"):
         ours = claim is not None or any(key in keys for keys in ledger.once.values())
+        ours = ours or owned_by_us(node, release_mark(key, value_on(node, key) or ""))
         return None if ours else "another writer"
     if writers := _rivals(node, ledger, key, sources):
         return " and ".join(writers)

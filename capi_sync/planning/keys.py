@@ -75,6 +75,16 @@ def owned_by_us(node: Node, key: Key) -> bool:
     return any(owner.manager in OUR_MANAGERS for owner in owners_of(node, key))
 
 
+def release_mark(key: Key, value: str = "") -> Key:
+    """Return the field by which `capi-sync-once` holds a taint or a resource that we left behind.
+
+    A label that we leave passes to that manager, which shows later that it was ours. Taints have
+    no owner each, so the manager owns an annotation of this name instead. No such annotation
+    exists. This is a stored format: see docs/ownership.md.
+    """
+    return Key("annotation", f"{DOMAIN}/released {key}={value}")
+
+
 def applied_keys(node: Node) -> set[Key]:
     """Return the keys that our next apply deletes if it leaves them out."""
     keys: set[Key] = set()

@@ -17,6 +17,7 @@ from capi_sync.planning.keys import (
     applied_keys,
     other_writers,
     owners_of,
+    release_mark,
     value_on,
 )
 from capi_sync.planning.ledger import APPLIED, ONCE, RESOURCES, TAINTS, render
@@ -39,7 +40,9 @@ class Patch:
     """None removes a key."""
     manager: str = MANAGER
     disown: frozenset[Key] = frozenset()
-    """Keys that stay on the Node and leave our apply entry in `managedFields`."""
+    """Keys that stay on the Node and pass to `capi-sync-once`, and release marks to add."""
+    unmark: frozenset[Key] = frozenset()
+    """The release marks to drop, since their keys are in the ledger again."""
     status: bool = False
     """It goes to the status subresource, which takes extended resources and annotations."""
 
@@ -59,12 +62,41 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
     else:
         requests += [Patch(taints_on), apply] if taints_on else [apply]
     replaced = {key: None for key, lists in decision.ledger.replaces.items() if lists != "resource"}
-    if taints_off or last.values or last.disown or replaced:
-        requests.append(Patch({**last.values, **taints_off, **replaced}, disown=last.disown))
+    marks, unmark = _release_marks(decision)
+    values, disown = {**last.values, **taints_off, **replaced}, last.disown | marks
+    if values or disown or unmark:
+        requests.append(Patch(values, disown=disown, unmark=unmark))
     # It needs a permission of its own, and a refusal must not hold up the rest.
     if resources := _resources(decision):
         requests.append(Patch(resources, status=True))
     return requests
+
+
+def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
+    """Return the marks to add and those to drop."""
+    node, left, claimed = decision.node, set[Key](), []
+    for name in decision.ledger.once.keys() - decision.once.keys():
+        left |= decision.ledger.once[name]
+    for each in decision.outcomes:
+        if each.key.type in ("taint", "resource"):
+            if each.new is None or each.new_claim:
+                left.discard(each.key)
+            # A release has a reason only if the key is another writer's.
+            elif each.state == State.RELEASED and not each.reason:
+                left.add(each.key)
+            # A resource enters the ledger in a later request, which may be refused.
+            if each.new_claim and (each.old_claim or each.key.type == "taint"):
+                claimed.append(release_mark(each.key).name)
+    marks = {
+        release_mark(key, value)
+        for key in left
+        if key.type in ("taint", "resource") and (value := value_on(node, key)) is not None
+    }
+    owned = (
+        owner.annotations for owner in node.metadata.managed_fields if owner.manager == ONCE_MANAGER
+    )
+    spent = [name for names in owned for name in names if name.startswith(tuple(claimed))]
+    return frozenset(marks), frozenset(Key("annotation", name) for name in spent)
 
 
 def _resources(decision: Decision) -> Values:
