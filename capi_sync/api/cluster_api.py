@@ -2,9 +2,9 @@
 
 import base64
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from capi_sync.api.core import Taint
 from capi_sync.api.meta import Model, Object, ObjectKey, ObjectMeta, OwnerReference, Resource
@@ -40,10 +40,37 @@ class ClusterSpec(Model):
     topology: Topology | None = None
 
 
+class _Initialization(Model):
+    control_plane_initialized: bool = False
+
+
+class _Condition(Model):
+    type: str = ""
+    status: str = ""
+
+
+def _initialized_only(conditions: tuple[_Condition, ...]) -> tuple[_Condition, ...]:
+    # The others change often, and each change to a Cluster has all its Nodes decided again.
+    return tuple(each for each in conditions if each.type == "ControlPlaneInitialized")
+
+
+class ClusterStatus(Model):
+    initialization: _Initialization = _Initialization()
+    control_plane_ready: bool = False
+    """Only in v1beta1, as `initialization` is only in v1beta2."""
+    conditions: Annotated[tuple[_Condition, ...], AfterValidator(_initialized_only)] = ()
+
+    @property
+    def control_plane_initialized(self) -> bool:
+        flagged = self.initialization.control_plane_initialized or self.control_plane_ready
+        return flagged or any(each.status == "True" for each in self.conditions)
+
+
 class Cluster(ClusterApiObject):
     resource: ClassVar = Resource(GROUP, VERSIONS, "Cluster", "clusters")
 
     spec: ClusterSpec = ClusterSpec()
+    status: ClusterStatus | None = None
 
     @property
     def paused(self) -> bool:

@@ -87,7 +87,7 @@ async def preview(
     result.unreachable = await reader.visit(look, clusters)
     result.changes.sort(key=lambda change: change[:4])
     result.conflicts.sort(key=lambda conflict: conflict[:4])
-    result.warnings.sort()
+    result.warnings = sorted(result.warnings) + reader.pending_warnings
     for policy in fleet.policies:
         reached = list(reports[policy.name].values())
         result.held += _held(policy, reached)

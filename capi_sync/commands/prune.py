@@ -80,6 +80,7 @@ class Pruner:
         )
         self._policies = {source_name(policy) for policy in policies}
         result.unreachable = await self.reader.visit(self._visit)
+        result.warnings += self.reader.pending_warnings
         result.changes.sort(key=lambda change: change[:4])
         if self.stale:
             return result

@@ -31,6 +31,7 @@ class ClusterSummary:
     served: bool | None = None
     """Whether a process holds its shard's Lease. None if there is no way to tell."""
     message: str = ""
+    pending: bool = False
 
 
 class PolicyState(NamedTuple):
@@ -80,6 +81,9 @@ async def overview(reader: FleetReader) -> Overview:
         if cluster := fleet.cluster(key):
             for policy in fleet.policies.selecting(cluster):
                 reports[policy.name][key] = ClusterReport(key, unreachable=True)
+    for key, why in reader.pending.items():
+        result.clusters.append(ClusterSummary(str(key), connected=False, pending=True, message=why))
+
     running = await running_shards(reader)
     for state in result.clusters:
         if cluster := fleet.cluster(ObjectKey(*state.cluster.split("/"))):

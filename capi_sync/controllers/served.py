@@ -1,9 +1,11 @@
 """The clusters that this process serves, each with a ClusterState while it is connected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import structlog
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from capi_sync import Change, ClusterCache, Manager, Objects, WorkloadClusters
 from capi_sync.api.cluster_api import Cluster
@@ -15,7 +17,7 @@ from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.planning.context import Workload
 
 
-class ServedClusters:
+class ServedClusters(Collector):
     def __init__(
         self, manager: Manager, fleet: Fleet, clusters: Objects[Cluster], queue: Queue
     ) -> None:
@@ -26,7 +28,7 @@ class ServedClusters:
         self.on_change: list[Callable[[ObjectKey], None]] = []
         """Each is called when a cluster connects, fails or goes."""
         self._fleet, self._queue, self._home = fleet, queue, manager.cache
-        self._supervisor = Supervisor()
+        self._supervisor, self._registry = Supervisor(), manager.metrics.registry
         manager.add_task(self._supervisor.run)
 
         settings = fleet.settings
@@ -49,8 +51,22 @@ class ServedClusters:
                 Namespace, selector=selector, metadata_only=True
             )
 
+    def pending(self, cluster: Cluster) -> bool:
+        """Whether the Cluster is still being created, as far as anything shows."""
+        has_connected = cluster.key in self.states or cluster.key in self.left_behind
+        return not has_connected and self._fleet.never_started(cluster)
+
+    def collect(self) -> Iterator[Metric]:
+        about = "1 if the Cluster has never had a control plane, and so cannot be connected"
+        pending = GaugeMetricFamily("capi_sync_cluster_pending", about, labels=["cluster"])
+        for cluster in self._fleet.clusters():
+            pending.add_metric([str(cluster.key)], self.pending(cluster))
+        yield pending
+
     async def _start(self, clusters: Objects[Cluster]) -> None:
         clusters.subscribe(self._cluster_changed)
+        # A standby connects to nothing, so it cannot say which cluster has been connected.
+        self._registry.register(self)
         self._start_local()
 
     def _node_changed(self, cluster: ObjectKey, change: Change[Node]) -> None:

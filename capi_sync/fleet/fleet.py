@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey, ObjectMeta
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.fleet.assessment import Assessment, assess
 from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.intent import Problem
@@ -60,6 +61,19 @@ class Fleet:
     def cluster(self, key: ObjectKey) -> Cluster | None:
         found = self.inventory.cluster(key)
         return self.local if found is self.inventory.local else found
+
+    def never_started(self, cluster: Cluster) -> bool:
+        """Whether no object shows that the Cluster has had a control plane, and so may have keys.
+
+        `clusterctl move` drops status, so this is no reason to stop trying to connect.
+        """
+        if cluster is self.inventory.local or (
+            cluster.status and cluster.status.control_plane_initialized
+        ):
+            return False
+        holds = (each.status.hold for each in self.inventory.of(NodeLabelPolicy) if each.status)
+        held_there = any(hold and str(cluster.key) in hold.clusters for hold in holds)
+        return not held_there and not self.inventory.has_had_nodes(cluster.key)
 
     def identify(self, cluster: ObjectKey, uid: str | None, local_uid: str | None) -> None:
         """Take note of the UIDs of `kube-system` in a Cluster and in the local cluster."""

@@ -15,7 +15,7 @@ from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
 from capi_sync.fleet.uninstall import is_uninstalling
-from capi_sync.kube.cluster_secret import read_cluster_kubeconfig
+from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.planning.context import Workload
 from capi_sync.planning.sources.source import Kind
 from capi_sync.runtime.failures import root_cause
@@ -54,6 +54,8 @@ class FleetReader:
     client: Client
     progress: Callable[[int, int], None]
     """Called with how many clusters are done, and how many there are."""
+    pending: dict[ObjectKey, str] = field(default_factory=dict)
+    """The Clusters that are still being created, each with why it could not be visited."""
     _proposed: list[Object] = field(default_factory=list)
 
     @classmethod
@@ -71,6 +73,10 @@ class FleetReader:
                     fleet.policy_source.uninstalling[policy.metadata.uid] = True
         fleet.load()
         return cls(fleet, client, progress)
+
+    @property
+    def pending_warnings(self) -> list[str]:
+        return [f"{key} was left out as {why}" for key, why in sorted(self.pending.items())]
 
     def propose(self, objects: Iterable[Object]) -> None:
         """Go on as after `kubectl apply` of these. A workload cluster's kinds count in each."""
@@ -127,7 +133,14 @@ class FleetReader:
             except Exception as error:
                 if not isinstance(cause := root_cause(error), KubeError):
                     raise
-                if wanted(cluster):
+                # A command cannot know whether a Cluster has ever connected. One with a Secret
+                # and no status at all was registered by hand, and may well have.
+                new = cluster.status is not None or isinstance(cause, NoKubeconfig)
+                if wanted(cluster) and new and fleet.never_started(cluster):
+                    self.pending[cluster.key] = (
+                        f"pending, since it has no control plane yet: {cause}"
+                    )
+                elif wanted(cluster):
                     unreached.append(Unreached(cluster.key, str(cause)))
             done += 1
             self.progress(done, total)

@@ -54,6 +54,7 @@ def _group_link(group: MachineGroup) -> tuple[ObjectKey, str, str]:
 
 _MACHINES_BY_NODE = Index(_node_links)
 _MACHINES_BY_GROUP = Index(_group_links)
+_JOINED_MACHINES = Index[Machine](lambda each: [each.cluster] if each.status.node_ref.name else [])
 _DEPLOYMENTS = Index[MachineDeployment](lambda group: [_group_link(group)])
 _POOLS = Index[MachinePool](lambda group: [_group_link(group)])
 _POOLS_BY_PROVIDER_ID = Index[MachinePool](
@@ -130,6 +131,9 @@ class Inventory:
                 return Undecidable("Unparsable", message)
         names_group = machine is not None and any(_group_links(machine))
         return NodeContext(cluster, workload, node, machine, group, names_group)
+
+    def has_had_nodes(self, cluster: ObjectKey) -> bool:
+        return bool(self.of(Machine).find(_JOINED_MACHINES, cluster))
 
     def machines_of(self, cluster: ObjectKey, node: Node) -> list[Machine]:
         candidates = {

@@ -41,7 +41,9 @@ spec:
       annotations:
         summary: Nobody holds Lease {{ $labels.name }}, so its Clusters are not served.
     - alert: CapiSyncClusterUnreachable
-      expr: max by (cluster) (capi_sync_cluster_connected) == 0
+      expr: >-
+        max by (cluster) (capi_sync_cluster_connected) == 0
+        unless on (cluster) capi_sync_cluster_pending == 1
       for: 15m
       labels: {severity: warning}
       annotations:

@@ -48,3 +48,16 @@ tests:
   - {series: capi_sync_webhook_certificate_expiry_timestamp_seconds, values: 0x30}
   alert_rule_test:
   - {eval_time: 20m, alertname: CapiSyncCertificateExpiring}
+- name: a Cluster that is still being created is not unreachable
+  interval: 1m
+  input_series:
+  - {series: 'capi_sync_cluster_connected{cluster="fleet/new"}', values: 0x30}
+  - {series: 'capi_sync_cluster_pending{cluster="fleet/new"}', values: 1x30}
+  - {series: 'capi_sync_cluster_connected{cluster="fleet/down"}', values: 0x30}
+  - {series: 'capi_sync_cluster_pending{cluster="fleet/down"}', values: 0x30}
+  alert_rule_test:
+  - eval_time: 20m
+    alertname: CapiSyncClusterUnreachable
+    exp_alerts:
+    - exp_labels: {cluster: fleet/down, severity: warning}
+      exp_annotations: {summary: Cluster fleet/down cannot be reached.}

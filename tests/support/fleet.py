@@ -27,13 +27,22 @@ class Fleet:
                     {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
                 )
 
-    def create(self, *, labels=None, secret=True):
+    def create(self, *, labels=None, secret=True, initialized=True):
         self.create_namespaces()
         # The Secret first, or a running manager may find it missing and record an Event.
         if secret:
             self.set_kubeconfig(self.workload.kubeconfig.read_text())
         self.add("Cluster", self.name, {"paused": False}, labels=labels)
+        if initialized:
+            self.initialize()
         return self
+
+    def initialize(self):
+        """Say, as Cluster API would, that the control plane has come up."""
+        status = {"initialization": {"controlPlaneInitialized": True}}
+        if self.capi == "v1beta1":
+            status = {"controlPlaneReady": True}
+        self.edit("Cluster", self.name, {"status": status}, subresource="status")
 
     def set_kubeconfig(self, text, key="value"):
         self.management.api.apply(

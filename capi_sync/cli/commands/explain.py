@@ -54,6 +54,7 @@ async def _explain(flags: Mapping[str, Any], cluster: str, node: str) -> "Explan
     async with open_session(flags) as session, session.read() as reader:
         key = find_key("served Cluster", cluster, [each.key for each in reader.fleet.clusters()])
         unreachable = dict(await reader.visit(look, lambda each: each.key == key))
+        unreachable |= reader.pending
     if not found:
         twin = "it is served as a Cluster of Cluster API. See `capi-sync status`"
         raise CommandError(f"{key}: {unreachable.get(key, twin)}")

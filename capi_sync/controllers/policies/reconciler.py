@@ -137,7 +137,7 @@ class PolicyReconciler:
                 # Still connecting. Only its Nodes can tell whether they hold the policy's keys.
                 if concerned or anywhere:
                     reports.append(ClusterReport(key, decided=False))
-            elif concerned:
+            elif concerned and not self.clusters.pending(cluster):
                 # Other causes change from one attempt to the next, and status would follow them.
                 why = str(failure) if isinstance(failure, KubeconfigError) else ""
                 reports.append(ClusterReport(key, unreachable=True, failure=why))
