@@ -41,11 +41,11 @@ def _start(args, env, streams, module="capi_sync"):
     )
 
 
-def capi_sync(*args, input="", env=None, timeout=120):
+def capi_sync(*args, input="", env=None, timeout=120, module="capi_sync"):
     with TemporaryFile("w+") as given, TemporaryFile("w+") as out, TemporaryFile("w+") as err:
         given.write(input)
         given.seek(0)
-        process = _start(args, env, (given, out, err))
+        process = _start(args, env, (given, out, err), module)
         try:
             code = process.wait(timeout)
         finally:
