@@ -22,6 +22,7 @@ from capi_sync.api.policy_status import Hold
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.kube.decoding import decode_page
 from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
+from capi_sync.planning.confirmation import live_reads, to_confirm
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
 from capi_sync.planning.pruning import prune_all, prune_stale
@@ -63,6 +64,7 @@ def decide(objects, fields):
     blocked   Why nothing may be written, or None.
     problems  Each problem's (reason, source).
     limited   The policies whose limits the write counts against.
+    reads     The live reads that come before the write, as `Kind/namespace/name`.
     status    Each policy's (Ready reason, matched, synced, conflicted) before the write, over
               all Nodes. `messages` has Ready's message.
     requests  Each request's (verb, field manager, body), in order.
@@ -147,7 +149,7 @@ def _plan(objects, written):
             owners = written.node["metadata"].get("managedFields", ())
             written.patch(patch_operations(latest, request, owners), request.manager)
 
-    summaries = {}
+    risky, summaries = to_confirm(decision), {}
     for each in fleet.policies:
         mine = {n: a.statuses[each.name] for n, a in assessed.items() if each.name in a.statuses}
         reports = [ClusterReport(served.key, mine)]
@@ -161,6 +163,10 @@ def _plan(objects, written):
         "reasons": {key: each.reason for key, each in outcomes.items() if each.reason},
         "blocked": first.blocked,
         "problems": sorted((each.reason, each.source) for each in first.problems),
+        "reads": sorted(
+            f"{each.model.resource.kind}/{each.namespace}/{each.name}".rstrip("/")
+            for each in (live_reads(first.plan, risky) if risky else ())
+        ),
         "limited": sorted(first.limited),
         "status": {n: (s.reason, s.matched, s.synced, s.conflicted) for n, s in summaries.items()},
         "messages": {name: each.message for name, each in summaries.items()},

@@ -1,0 +1,92 @@
+"""A paused MachineDeployment or MachinePool holds back edits of its template."""
+
+from tests.support.planner import (
+    IN_MD,
+    MD,
+    MP,
+    POOL,
+    RACK,
+    M,
+    P,
+    decide,
+    deployment,
+    machine,
+    node,
+    policy,
+    pool,
+    rule,
+    table,
+)
+
+PAUSED = {"@cluster.x-k8s.io/paused": ""}
+FROM_TEMPLATE = {"labelPrefixes": ["team"], "from": ["MachineDeployment"]}
+
+
+def paused(template=None, own=None):
+    obj = deployment(template, own)
+    return obj | {"spec": obj["spec"] | {"paused": True}}
+
+
+@table(
+    rule(
+        "a changed, a dropped and a new key all wait",
+        machine(IN_MD),
+        paused({POOL: "b", f"@{RACK}": "new"}),
+        node({MD: {POOL: "a", RACK: "1"}}),
+        after={POOL: "a", RACK: "1"},
+        steps=[],
+    ),
+    rule(
+        "the annotation does the same",
+        machine(IN_MD),
+        deployment({POOL: "b"}, PAUSED),
+        node({MD: {POOL: "a"}}),
+        keys={POOL: ("paused", "a", "a", MD)},
+    ),
+    rule(
+        "and on a MachinePool that has Machines",
+        machine({"cluster.x-k8s.io/pool-name": "mp"}),
+        pool({POOL: "b"}, PAUSED),
+        node({MP: {POOL: "a"}}),
+        keys={POOL: ("paused", "a", "a", MP)},
+    ),
+    rule(
+        "the Machine's own value goes on",
+        machine({**IN_MD, POOL: "c"}),
+        paused({POOL: "b"}),
+        node({MD: {POOL: "a"}}),
+        keys={POOL: ("synced", "a", "c", M)},
+    ),
+    rule(
+        "a key that passes from the Machine to the template is never absent",
+        machine(IN_MD),
+        paused({POOL: "b"}),
+        node({M: {POOL: "a"}}),
+        after={POOL: "a"},
+    ),
+    rule(
+        "a policy keeps a key that the template is yet to take",
+        machine(IN_MD),
+        paused({POOL: "b"}),
+        policy({POOL: "c"}),
+        node({P: {POOL: "a"}}),
+        keys={POOL: ("synced", "a", "c", P)},
+    ),
+    rule(
+        "a policy does not propagate the edit",
+        machine(IN_MD),
+        paused({"team": "b", "team2": "new"}),
+        policy(propagate=FROM_TEMPLATE),
+        node({P: {"team": "a", "team3": "dropped"}}),
+        after={"team": "a", "team3": "dropped"},
+    ),
+    rule(
+        "but a new Node gets what had reached its Machine",
+        machine({**IN_MD, "team": "a"}),
+        paused({"team": "a", "team2": "new"}),
+        policy(propagate=FROM_TEMPLATE),
+        after={"team": "a"},
+    ),
+)
+def test_a_paused_template(objects, expected):
+    assert decide(objects, expected) == expected
