@@ -84,11 +84,13 @@ def decide(
             outcome = _wanted(node, ledger, key, wanted[key], present, sources)
         else:
             outcome = _unwanted(node, ledger, key, present, sources)
+        if history.kept:
+            outcome = outcome.unless(history.kept)
         if history.contested and outcome.may_be_fight and (key, outcome.new) in history.contested:
             writer = " and ".join(other_writers(node, key)) or "another writer"
             verb = "removing" if outcome.old is None else "changing"
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
-        outcomes.append(outcome.unless(history.kept) if history.kept else outcome)
+        outcomes.append(outcome)
     features = ledger.features if features is None else features
     outcomes = within_size_limit(node, ledger, outcomes, intents, sources, features)
     outcomes = [_handed_over(each, present) for each in outcomes]

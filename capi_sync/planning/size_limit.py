@@ -55,7 +55,11 @@ def within_size_limit(
         if _enters_ledger(each, ledger):
             cost += 0 if entry in entries else _source_size(each.source)
             cost += 0 if each.old_claim and each.new_claim else len(each.key.name) + _PER_KEY
-        if cost and used + cost > MAX_ANNOTATION_BYTES - HEADROOM * sources.rank(each.source):
+        if (
+            cost
+            and each.state != State.HELD
+            and used + cost > MAX_ANNOTATION_BYTES - HEADROOM * sources.rank(each.source)
+        ):
             reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
             if each.key.type != "annotation":
                 reason += ", since the ledger that lists each key is one of them"
@@ -67,6 +71,9 @@ def within_size_limit(
 
 
 def _enters_ledger(outcome: Outcome, ledger: Ledger) -> bool:
+    if outcome.state == State.HELD:
+        # A new policy's keys are about to come, and a later one must not take their room.
+        return outcome.old_claim is None
     if outcome.state == State.ONCE:
         return outcome.source not in ledger.once
     return outcome.new_claim not in (None, outcome.old_claim)

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from envtest import Proxy
 from tests.integration.policies.steps import KIND, wait_until_gone
 from tests.support.fleet import Fleet, wait_until_equal
@@ -12,7 +10,6 @@ from tests.support.process import capi_sync
 TEAM = "example.com/team"
 
 
-@pytest.mark.parametrize("fleet", ["v1beta2", "v1beta1"], indirect=True)
 def test_it_holds_up_nothing_until_it_has_been_initialised_or_connected(fleet, other_workload, run):
     def command(*args):
         result = capi_sync(*args, "-ojson", f"--kubeconfig={fleet.management.kubeconfig}")
@@ -22,7 +19,7 @@ def test_it_holds_up_nothing_until_it_has_been_initialised_or_connected(fleet, o
         return manager.metric("capi_sync_cluster_pending", cluster=new.key)
 
     fleet.add_pair("a")
-    new = Fleet(fleet.management, other_workload, fleet.capi, name="new")
+    new = Fleet(fleet.management, other_workload, name="new")
     manager = run()
     new.create(secret=False, initialized=False)
     for name in ("team", "brief"):

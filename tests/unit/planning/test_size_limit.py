@@ -51,3 +51,10 @@ def test_a_key_that_is_there_keeps_its_place_and_still_changes():
 def test_of_one_sources_annotations_the_largest_is_rejected():
     objects = [filled(200), policy({"@a": "x" * 60 * KIB, "@b": "x" * 40 * KIB, "label": "1"})]
     assert decide(objects, ["after"])["after"].keys() == {"@filler", "@b", "label"}
+
+
+def test_a_policy_that_waits_for_its_finalizer_keeps_its_room():
+    starting = policy(long_keys("q", 40), name="q", priority=1, meta={"finalizers": []})
+    assert decide([filled(238), starting, policy({"team": "a"})], ["after"])["after"].keys() == {
+        "@filler"
+    }
