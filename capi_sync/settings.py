@@ -4,29 +4,17 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from capi_sync import Address, LeaderElection
-from capi_sync.api.duration import parse_duration
+from capi_sync.api.setting_types import Number, Period
 from capi_sync.planning.apf.settings import FlowControlSettings
 from capi_sync.planning.collector import CollectorSettings
 from capi_sync.planning.settings import FleetSettings
 from capi_sync.planning.shards import lease_name
 
 ENV_PREFIX = "CAPI_SYNC_"
-
-
-def _period(value: object) -> float:
-    seconds = parse_duration(str(value))
-    if seconds <= 0:
-        raise ValueError("must be longer than zero, such as 10m")
-    return seconds
 
 
 def _lifetime(seconds: float) -> float:
@@ -45,21 +33,13 @@ def _address(value: object) -> Address | None:
     return Address(host.strip("[]"), int(port))
 
 
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
-
-
 def _workers(count: int) -> int:
     if count < 1:
         raise ValueError(f"must be at least 1, not {count}. Leave it out for the default of 16")
     return count
 
 
-Period = Annotated[float, BeforeValidator(_period)]
 BindAddress = Annotated[Address | None, NoDecode, BeforeValidator(_address)]
-_Number = BeforeValidator(_not_boolean)
 
 
 class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettings):
@@ -71,9 +51,9 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
         validate_default=False,
     )
 
-    workers: Annotated[int, _Number, AfterValidator(_workers)] = 16
-    kube_api_qps: Annotated[float, Field(ge=0, allow_inf_nan=False), _Number] = 0
-    kube_api_burst: Annotated[int, Field(ge=0), _Number] = 0
+    workers: Annotated[int, Number, AfterValidator(_workers)] = 16
+    kube_api_qps: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] = 0
+    kube_api_burst: Annotated[int, Field(ge=0), Number] = 0
     dry_run: bool = False
     sync_period: Period = 600.0
     watch_timeout: Period = 290.0

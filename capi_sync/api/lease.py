@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import ClassVar
 
+from pydantic import AwareDatetime
+
 from capi_sync.api.meta import Model, Object, ObjectMeta, Resource
 
 
@@ -10,8 +12,13 @@ class LeaseSpec(Model):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: datetime | None = None
-    renew_time: datetime | None = None
+    renew_time: AwareDatetime | None = None
     lease_transitions: int = 0
+
+    def held_at(self, now: datetime) -> bool:
+        if not self.holder_identity or self.renew_time is None:
+            return False
+        return (now - self.renew_time).total_seconds() < (self.lease_duration_seconds or 15)
 
 
 class Lease(Object):

@@ -1,9 +1,6 @@
-"""The two objects that show a running nfd-master: its Deployment, and its Lease if it has one."""
+"""The Deployment that shows a running nfd-master."""
 
-from datetime import datetime, timedelta
 from typing import ClassVar
-
-from pydantic import AwareDatetime
 
 from capi_sync.api.meta import Model, Object, Resource
 
@@ -43,22 +40,3 @@ class MasterDeployment(Object):
             for container in self.spec.template.spec.containers
             for word in (container.name, *container.command[:1])
         )
-
-
-class _LeaseSpec(Model):
-    holder_identity: str = ""
-    renew_time: AwareDatetime | None = None
-    lease_duration_seconds: int = 15
-
-
-class MasterLease(Object):
-    resource: ClassVar = Resource("coordination.k8s.io", ("v1",), "Lease", "leases")
-    NAME: ClassVar = "nfd-master.nfd.kubernetes.io"
-
-    spec: _LeaseSpec = _LeaseSpec()
-
-    def held_at(self, now: datetime) -> bool:
-        spec = self.spec
-        if not spec.holder_identity or spec.renew_time is None:
-            return False
-        return now - spec.renew_time < timedelta(seconds=spec.lease_duration_seconds)

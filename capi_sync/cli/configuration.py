@@ -21,7 +21,6 @@ _Given = dict[str, tuple[object, str]]
 
 def load_settings(
     flags: Mapping[str, Any],
-    config: Path | None,
     cluster: Kubeconfig | None = None,
     published: Mapping[str, object] | None = None,
 ) -> Settings:
@@ -30,7 +29,7 @@ def load_settings(
         given["system_namespace"] = cluster.namespace, "the Pod's namespace"
     for name, value in (published or {}).items():
         given[name] = value, f"the published setting {_flag(name)}"
-    given |= _from_file(config) if config else {}
+    given |= _from_file(Path(flags["config"])) if flags.get("config") else {}
     for name, value in EnvSettingsSource(Settings)().items():
         given[name] = value, f"{ENV_PREFIX}{name.upper()}"
     for name, value in flags.items():
@@ -48,15 +47,10 @@ def load_settings(
 
 
 def cluster_and_settings(flags: Mapping[str, Any]) -> tuple[Kubeconfig, Settings]:
-    config = _path(flags["config"])
     # A mistake in the settings is reported first, since it is one wherever the cluster is.
-    settings = load_settings(flags, config)
-    cluster = find_kubeconfig(_path(flags["kubeconfig"]), flags["context"])
-    return cluster, load_settings(flags, config, cluster) if cluster.in_cluster else settings
-
-
-def _path(flag: str | Path | None) -> Path | None:
-    return None if flag is None else Path(flag)
+    settings = load_settings(flags)
+    cluster = find_kubeconfig(flags["kubeconfig"] and Path(flags["kubeconfig"]), flags["context"])
+    return cluster, load_settings(flags, cluster) if cluster.in_cluster else settings
 
 
 def _from_file(path: Path) -> _Given:

@@ -11,7 +11,6 @@ from prometheus_client import Gauge
 from capi_sync.controllers.setup import add_controllers
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.transport import ClientOptions
-from capi_sync.runtime.endpoints import Address
 from capi_sync.runtime.manager import Manager, ManagerOptions
 from capi_sync.settings import Settings
 
@@ -40,31 +39,6 @@ def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
     manager = new_manager(config, settings, elect=settings.elects and not settings.dry_run)
     add_controllers(manager, settings)
     return manager
-
-
-def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None:
-    # Imported here, since cryptography costs a manager without webhooks time and memory.
-    from capi_sync.planning.protected import ProtectedKeys
-    from capi_sync.runtime.admission.webhooks import Webhooks
-    from capi_sync.webhooks.setup import add_flow_control, add_policies_and_machines
-
-    server = Webhooks(
-        manager,
-        address,
-        cert_dir=settings.webhook_cert_dir,
-        namespace=settings.system_namespace,
-        cert_lifetime=settings.webhook_cert_lifetime,
-    )
-    add_flow_control(manager, server, settings)
-    add_policies_and_machines(
-        manager,
-        server,
-        namespace=settings.namespace,
-        selector=settings.selector,
-        system_namespace=settings.system_namespace,
-        protected=ProtectedKeys(settings.allow_keys),
-        managed=settings.managed_keys,
-    )
 
 
 def run_manager(manager: Manager) -> None:

@@ -9,12 +9,27 @@ from typing import Annotated, Any
 
 import typer
 
-Command = Callable[..., None]
+from capi_sync.cli.errors import one_message
+
+Command = Callable[..., Any]
 
 
-def setting(about: str, metavar: str | None = None, default: str = "") -> Any:
+def _setting(kind: Any, about: str, metavar: str | None, default: str) -> Any:
     about += f"  [default: {default}]" if default else ""
-    return typer.Option(help=about, metavar=metavar, show_default=False)
+    return Annotated[kind | None, typer.Option(help=about, metavar=metavar, show_default=False)]
+
+
+def text(about: str, metavar: str, default: str = "") -> Any:
+    """A setting is taken as text, so that the settings' model alone judges it."""
+    return _setting(str, about, metavar, default)
+
+
+def switch(about: str, default: str = "off") -> Any:
+    return _setting(bool, about, None, default)
+
+
+def several(about: str, metavar: str, default: str = "") -> Any:
+    return _setting(list[str], about, metavar, default)
 
 
 KubeconfigFile = Annotated[
@@ -58,103 +73,149 @@ Files = Annotated[
     ),
 ]
 
-Workers = Annotated[str | None, setting("Node writes in flight per cluster.", "N", "16")]
-Namespace = Annotated[
-    str | None, setting("Serve only the Clusters in this namespace.", "NAME", "all")
-]
-WatchFilter = Annotated[
-    str | None,
-    setting(
-        "Serve only the Clusters labelled cluster.x-k8s.io/watch-filter=VALUE.", "VALUE", "all"
-    ),
-]
-MachineLabels = Annotated[
-    list[str] | None,
-    setting("Also sync Machine labels whose key matches. Repeatable, or comma-separated.", "REGEX"),
-]
-MachineAnnotations = Annotated[list[str] | None, setting("The same for annotations.", "REGEX")]
-SystemNamespace = Annotated[
-    str | None,
-    setting(
-        "Home of fleet-wide policies and the published settings.",
-        "NAME",
-        "the Pod's, else capi-sync-system",
-    ),
-]
-LocalCluster = Annotated[
-    bool | None,
-    setting(
-        "Also serve the cluster pointed at, as Cluster 'local'. Needs no Cluster API.",
-        default="off",
-    ),
-]
-AllowKeys = Annotated[
-    list[str] | None, setting("Let policies write protected keys that match. Repeatable.", "REGEX")
-]
-AllowExec = Annotated[
-    bool | None, setting("Let a kubeconfig Secret run a plugin or name a file.", default="off")
-]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 EveryNode = Annotated[bool, typer.Option("--all", help="Name every Node in the table.")]
 
 CLUSTER: dict[str, Any] = {"kubeconfig": KubeconfigFile, "context": Context, "config": ConfigFile}
-KEYS: dict[str, Any] = {
-    "namespace": Namespace,
-    "watch_filter": WatchFilter,
-    "system_namespace": SystemNamespace,
-    "allow_keys": AllowKeys,
-    "additional_sync_machine_labels": MachineLabels,
-    "additional_sync_machine_annotations": MachineAnnotations,
+SYSTEM = {
+    "system_namespace": text(
+        "Home of fleet-wide policies and the published settings.",
+        "NAME",
+        "the Pod's, else capi-sync-system",
+    )
 }
-FLEET = CLUSTER | KEYS | {"local_cluster": LocalCluster, "allow_kubeconfig_exec": AllowExec}
-
-
-def text_setting(about: str, metavar: str, default: str = "") -> Any:
-    """A setting that is taken as text, so that the settings' model alone judges it."""
-    return Annotated[str | None, setting(about, metavar, default)]
-
-
-PROCESS = {
-    "kube_api_qps": text_setting("Limit the requests a second to each cluster.", "N", "no limit"),
-    "kube_api_burst": text_setting("Requests allowed at once above that limit.", "N", "0"),
-    "watch_timeout": text_setting("Renew each watch after this long.", "DURATION", "290s"),
-    "metrics_bind_address": text_setting(
-        "Where to serve /metrics; 0 is off.", "ADDRESS", "127.0.0.1:8080"
+ALLOWED = {
+    "allow_keys": several("Let policies write protected keys that match. Repeatable.", "REGEX")
+}
+KEYS = {
+    "namespace": text("Serve only the Clusters in this namespace.", "NAME", "all"),
+    "watch_filter": text(
+        "Serve only the Clusters labelled cluster.x-k8s.io/watch-filter=VALUE.", "VALUE", "all"
     ),
-    "health_probe_bind_address": text_setting(
+    **SYSTEM,
+    **ALLOWED,
+    "additional_sync_machine_labels": several(
+        "Also sync Machine labels whose key matches. Repeatable, or comma-separated.", "REGEX"
+    ),
+    "additional_sync_machine_annotations": several("The same for annotations.", "REGEX"),
+}
+FLEET = {
+    **CLUSTER,
+    **KEYS,
+    "local_cluster": switch(
+        "Also serve the cluster pointed at, as Cluster 'local'. Needs no Cluster API."
+    ),
+    "allow_kubeconfig_exec": switch("Let a kubeconfig Secret run a plugin or name a file."),
+}
+PROCESS = {
+    "kube_api_qps": text("Limit the requests a second to each cluster.", "N", "no limit"),
+    "kube_api_burst": text("Requests allowed at once above that limit.", "N", "0"),
+    "watch_timeout": text("Renew each watch after this long.", "DURATION", "290s"),
+    "metrics_bind_address": text("Where to serve /metrics; 0 is off.", "ADDRESS", "127.0.0.1:8080"),
+    "health_probe_bind_address": text(
         "Where to serve /healthz and /readyz; 0 is off.", "ADDRESS", "127.0.0.1:9440"
     ),
-    "log_format": text_setting("text or json.", "FORMAT", "text on a terminal, else json"),
-    "log_level": text_setting("debug, info, warning or error.", "LEVEL", "info"),
+    "log_format": text("text or json.", "FORMAT", "text on a terminal, else json"),
+    "log_level": text("debug, info, warning or error.", "LEVEL", "info"),
 }
 ELECTION = {
-    "shard": text_setting("Serve the Clusters labelled capi-sync.io/shard=NAME.", "NAME", "none"),
-    "leader_elect": Annotated[
-        bool | None, setting("Work only while holding a Lease.", default="off; on with --shard")
-    ],
-    "leader_elect_lease_duration": text_setting("How long a standby waits.", "DURATION", "15s"),
-    "leader_elect_renew_deadline": text_setting(
+    "shard": text("Serve the Clusters labelled capi-sync.io/shard=NAME.", "NAME", "none"),
+    "leader_elect": switch("Work only while holding a Lease.", "off; on with --shard"),
+    "leader_elect_lease_duration": text("How long a standby waits.", "DURATION", "15s"),
+    "leader_elect_renew_deadline": text(
         "How long the leader writes without a renewal.", "DURATION", "10s"
     ),
-    "leader_elect_retry_period": text_setting("The time between renewals.", "DURATION", "2s"),
+    "leader_elect_retry_period": text("The time between renewals.", "DURATION", "2s"),
 }
 CERTS = {
-    "webhook_cert_dir": text_setting(
+    "webhook_cert_dir": text(
         "Serve tls.crt and tls.key from here, and reload them.", "DIR", "issue our own"
     ),
-    "webhook_cert_lifetime": text_setting("Of our own certificates.", "DURATION", "8760h"),
+    "webhook_cert_lifetime": text("Of our own certificates.", "DURATION", "8760h"),
+}
+GUARDRAILS = {
+    "server_seats": text(
+        "One API server's --max-requests-inflight plus --max-mutating-requests-inflight.",
+        "N",
+        "600",
+    ),
+    "apf_warn_only": switch("Warn about what the guardrails would deny."),
+    "apf_exempt_warn_percent": text(
+        "Warn if the exempt level holds more of all shares.", "PERCENT", "10"
+    ),
+    "apf_exempt_deny_percent": text("Deny above this.", "PERCENT", "20"),
+    "apf_guarantee_warn_percent": text(
+        "Warn if leader-election, node-high or system keeps less of its stock guarantee.",
+        "PERCENT",
+        "75",
+    ),
+    "apf_guarantee_deny_percent": text("Deny below this.", "PERCENT", "50"),
+    "apf_level_warn_percent": text(
+        "Warn if a level that is not stock holds more of all shares.", "PERCENT", "25"
+    ),
+    "apf_level_deny_percent": text("Deny above this.", "PERCENT", "50"),
+    "apf_queues_warn": text("Warn if a level has more queues.", "N", "1024"),
+    "apf_queues_deny": text("Deny above this.", "N", "10000"),
+    "apf_precedence_warn": text(
+        "Warn if a schema for broad subjects has this matchingPrecedence or less.", "N", "900"
+    ),
+    "apf_precedence_deny": text("Deny at this or less.", "N", "100"),
+}
+FEATURE_KEYS = {
+    "feature_taints": switch("Let feature rules set taints."),
+    "feature_deny_label_ns": several(
+        "Refuse feature labels in this domain. Repeatable.", "[*.]DOMAIN"
+    ),
+    "feature_extra_label_ns": several(
+        "Allow feature labels in this domain anyway. Repeatable.", "DOMAIN"
+    ),
+    "feature_label_whitelist": text(
+        "Write only the feature labels whose name after the slash matches.", "REGEX"
+    ),
+    "feature_disable": several(
+        "labels, annotations, extended-resources, auto-prefix or third-party-labels. Repeatable.",
+        "PART",
+    ),
+}
+FEATURES = {
+    "features": switch("Take keys from each cluster's NodeFeatures and NodeFeatureRules."),
+    "feature_namespace": several(
+        "Trust NodeFeatures here; the first is NFD's own. Repeatable.",
+        "NAME",
+        "node-feature-discovery",
+    ),
+    "feature_grace": text("How long a vanished NodeFeature keeps its keys.", "DURATION", "5m"),
+    **FEATURE_KEYS,
+}
+COLLECTOR = {
+    "gc_interval": text("How often every collected kind is listed.", "DURATION", "1h"),
+    "gc_grace": text("Objects younger than this stay.", "DURATION", "1m"),
+    "gc_resource": several(
+        "Collect this besides NFD's two kinds. RESOURCE is [NAMESPACE/]PLURAL[.GROUP], and "
+        "NODE is where an object names its Node: name, label:KEY or field:PATH. Repeatable.",
+        "RESOURCE=NODE",
+    ),
 }
 
 
 def with_options(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
-    """Add options that a command does not name, and finds in its context's `params`."""
+    """Add options that a command does not name, and finds in its context's `params`.
+
+    The command may be asynchronous. A user's mistake ends it with one message.
+    """
 
     def decorate(command: Command) -> Command:
         own = inspect.signature(command)
 
         @wraps(command)
         def invoke(**values: object) -> None:
-            command(**{name: values[name] for name in own.parameters})
+            with one_message():
+                if inspect.iscoroutine(
+                    work := command(**{name: values[name] for name in own.parameters})
+                ):
+                    import asyncio
+
+                    asyncio.run(work)
 
         added = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
@@ -165,6 +226,3 @@ def with_options(*groups: Mapping[str, Any]) -> Callable[[Command], Command]:
         return invoke
 
     return decorate
-
-
-reads_fleet = with_options(FLEET)

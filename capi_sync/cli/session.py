@@ -61,7 +61,7 @@ async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> Asy
                 names = ", ".join(name.replace("_", "-") for name in unknown)
                 note(f"the manager has settings that this release ignores: {names}. Upgrade it")
             known = {name: value for name, value in published.items() if name in PUBLISHED}
-            settings = load_settings(flags, flags["config"], cluster, known)
+            settings = load_settings(flags, cluster, known)
         yield Session(client, settings, published is not None)
 
 

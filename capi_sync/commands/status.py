@@ -1,20 +1,26 @@
 """How every cluster and policy stands, counted from the Nodes themselves."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import NamedTuple
 
+from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.commands.records import drift
-from capi_sync.commands.shards import running_shards
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.lists import FleetReader, Visit
-from capi_sync.planning.shards import shard_of
+from capi_sync.kube.errors import Forbidden, NotFound
+from capi_sync.planning.shards import MAIN, lease_name, shard_of
 from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import ClusterReport, Reports, add_reports, summarize
+
+LONGEST_WAIT = 3.0
+"""A little over the default time between a Lease's renewals."""
 
 
 @dataclass
@@ -34,7 +40,7 @@ class ClusterSummary:
     pending: bool = False
 
 
-class PolicyState(NamedTuple):
+class PolicySummary(NamedTuple):
     policy: str
     mode: str
     ready: bool
@@ -56,7 +62,7 @@ class NodeProblem(NamedTuple):
 @dataclass
 class Overview:
     clusters: list[ClusterSummary] = field(default_factory=list)
-    policies: list[PolicyState] = field(default_factory=list)
+    policies: list[PolicySummary] = field(default_factory=list)
     problems: list[NodeProblem] = field(default_factory=list)
 
 
@@ -96,7 +102,7 @@ async def overview(reader: FleetReader) -> Overview:
                 )
     result.policies = [_policy(each, [*reports[each.name].values()]) for each in fleet.policies]
     result.policies += [
-        PolicyState(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
+        PolicySummary(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
         for key, item in fleet.inventory.of(NodeLabelPolicy).quarantined.items()
     ]
     result.clusters.sort(key=lambda state: state.cluster)
@@ -125,7 +131,7 @@ def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeP
             yield NodeProblem(cluster, node, "Drifted", message, outcome.source)
 
 
-def _policy(policy: Policy, reports: list[ClusterReport]) -> PolicyState:
+def _policy(policy: Policy, reports: list[ClusterReport]) -> PolicySummary:
     obj = policy.object
     status = obj.status or PolicyStatus()
     summary = summarize(policy, reports, status.hold)
@@ -137,4 +143,25 @@ def _policy(policy: Policy, reports: list[ClusterReport]) -> PolicyState:
         reason, message = status.ready.reason, status.ready.message
     mode = "Deleting" if obj.metadata.deletion_timestamp else obj.spec.mode
     counts = summary.matched, summary.synced, summary.conflicted
-    return PolicyState(str(obj.key), mode, summary.ready, *counts, reason, message)
+    return PolicySummary(str(obj.key), mode, summary.ready, *counts, reason, message)
+
+
+async def running_shards(reader: FleetReader) -> dict[str, bool | None]:
+    shards = sorted({shard_of(cluster) for cluster in reader.fleet.clusters()})
+    return dict(zip(shards, await asyncio.gather(*(_runs(reader, s) for s in shards)), strict=True))
+
+
+async def _runs(reader: FleetReader, shard: str) -> bool | None:
+    key = ObjectKey(reader.fleet.settings.system_namespace, lease_name(shard))
+    try:
+        spec = (await reader.client.get(Lease, key)).spec
+        if spec.held_at(datetime.now(UTC)) or not spec.holder_identity:
+            return bool(spec.holder_identity)
+        # This machine's clock may be ahead. A renewal proves more than a timestamp.
+        await asyncio.sleep(min(spec.lease_duration_seconds, LONGEST_WAIT))
+        return (await reader.client.get(Lease, key)).spec.renew_time != spec.renew_time
+    except NotFound:
+        # A manager without leader election leaves no trace.
+        return None if shard == MAIN else False
+    except Forbidden:
+        return None

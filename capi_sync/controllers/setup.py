@@ -14,7 +14,6 @@ from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.reconciler import PolicyReconciler
-from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.watches import Watches
@@ -22,7 +21,7 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
 from capi_sync.planning.context import NodeKey
 from capi_sync.planning.intent import split_source_name
-from capi_sync.planning.shards import MAIN
+from capi_sync.planning.shards import MAIN, Shards
 from capi_sync.settings import Settings
 
 POLICY_WORKERS = 4
@@ -65,7 +64,7 @@ def _add_policy_controller(manager: Manager, watches: Watches, policies: PolicyS
         watches.fleet,
         watches.served,
         policies,
-        StatusWriter(manager.cache),
+        StatusWriter(manager.cache, policies.informer.store),
         Shards(settings.shard, settings.system_namespace, all_clusters.store),
     )
     manager.metrics.registry.register(policies)

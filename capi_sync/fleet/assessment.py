@@ -8,15 +8,24 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
 from capi_sync.planning.context import NodeContext, Workload
+from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.inventory import Inventory, Undecidable
+from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.ledger import Ledger, read_ledger
 from capi_sync.planning.limits.disruption import disruptors, disrupts
 from capi_sync.planning.node_plan import NodePlan, plan_node
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, policy_statuses
-from capi_sync.planning.problems import awaited, problems_of
 from capi_sync.planning.sources.policy.source import policies_of
 from capi_sync.planning.sources.source import History, Sources
+
+_REASONS = {
+    State.CONFLICT: "Conflict",
+    State.CONTESTED: "Contested",
+    State.REJECTED: "InvalidValue",
+    State.REFUSED: "Refused",
+    State.STALE: "Stale",
+}
 
 
 class Counts(NamedTuple):
@@ -93,7 +102,7 @@ def assess(
     paused_by = context.paused_by()
     if obstacle is None and paused_by is None:
         problems = [problem for answer in plan.answers for problem in answer.problems]
-        problems += awaited(context) + problems_of(plan.decision)
+        problems += _awaited(context) + _problems_of(plan.decision)
         return Assessment(plan, by_policy, limited, problems, involved, None)
 
     problems = []
@@ -108,3 +117,29 @@ def assess(
             status = status._replace(message=blocked)
         by_policy[name] = status._replace(paused=True)
     return Assessment(plan, by_policy, frozenset(), problems, involved, blocked)
+
+
+def _problems_of(decision: Decision) -> list[Problem]:
+    problems = [
+        Problem("LedgerDamaged", f"{key} was unreadable, so the keys that it listed stay in place")
+        for key in decision.ledger.damaged
+    ]
+    for outcome in decision.outcomes:
+        reason = _REASONS.get(outcome.state)
+        if reason and (outcome.stale or outcome.state != State.STALE):
+            problems.append(Problem(reason, f"{outcome.key}: {outcome.reason}", outcome.source))
+        problems += [
+            Problem("Overridden", f"{outcome.key}: {outcome.source} comes first", source)
+            for source, value in outcome.losers
+            if value != outcome.new
+        ]
+    return problems
+
+
+def _awaited(context: NodeContext) -> list[Problem]:
+    """Say what a Node with the gate taint waits for."""
+    if context.owner or context.local or value_on(context.node, GATE) is None:
+        return []
+    provider_id = context.node.spec.provider_id
+    why = "no Machine has its providerID" if provider_id else "the Node has no providerID yet"
+    return [Problem("AwaitingMachine", f"the gate taint stays until it has a Machine: {why}")]

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 from capi_sync import Client, Forbidden, KubeError, NotFound
 from capi_sync.api.core import CustomResourceDefinition
+from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
-from capi_sync.api.nfd_master import MasterDeployment, MasterLease
+from capi_sync.api.nfd_master import MasterDeployment
 from capi_sync.planning.context import Workload
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
 from capi_sync.settings import Settings
@@ -34,8 +35,8 @@ async def sign_of_master(client: Client, namespace: str) -> str | None:
             if deployment.runs_master:
                 return f"Deployment {deployment.key} has replicas"
     with suppress(Forbidden, NotFound):
-        lease = await client.get(MasterLease, ObjectKey(namespace, MasterLease.NAME))
-        if lease.held_at(datetime.now(UTC)):
+        lease = await client.get(Lease, ObjectKey(namespace, "nfd-master.nfd.kubernetes.io"))
+        if lease.spec.held_at(datetime.now(UTC)):
             return f"Lease {lease.key} is held"
     return None
 

@@ -10,6 +10,7 @@ from pydantic_settings import NoDecode
 from capi_sync.api.cluster_api import WATCH_FILTER_LABEL
 from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.schema import LabelValue, refusing
+from capi_sync.api.setting_types import items
 from capi_sync.api.syntax import namespace_error
 from capi_sync.planning.sources.nfd.settings import FeatureSettings
 from capi_sync.planning.stock import ManagedKeys, compile_pattern
@@ -19,11 +20,8 @@ _PATTERN = re.compile(r"(?:\\.|\{\d+,\d*\}|\[\^?\]?(?:\\.|[^\]\\])*\]|[^,])+", r
 
 
 def _patterns(value: object) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        raise ValueError("give a pattern or a list of patterns, each in quotes")
     # An empty pattern would match every key, so a stray comma must not make one.
-    patterns = tuple(filter(None, (p.strip() for item in items for p in _PATTERN.findall(item))))
+    patterns = items(value, "a pattern or a list of patterns, each in quotes", _PATTERN.findall)
     for pattern in patterns:
         compile_pattern(pattern)
     return patterns

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -26,7 +27,6 @@ from capi_sync.runtime.informer import Watch
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import KeyT
-from capi_sync.runtime.signals import stop_on_signal
 
 Task = Callable[[], Coroutine[Any, Any, object]]
 Server = Callable[[], AbstractAsyncContextManager[Task]]
@@ -262,3 +262,18 @@ async def _background() -> AsyncIterator[_Start]:
         yield start
         for task in reversed(started):
             task.cancel()
+
+
+def stop_on_signal() -> asyncio.Event:
+    """Return an event that SIGTERM or SIGINT sets. A second signal exits with 1 at once."""
+    stop = asyncio.Event()
+
+    def on_signal() -> None:
+        if stop.is_set():
+            os._exit(1)
+        stop.set()
+
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, on_signal)
+    return stop

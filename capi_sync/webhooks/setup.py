@@ -2,19 +2,25 @@
 
 from prometheus_client import Gauge
 
-from capi_sync import Manager, Webhooks
+from capi_sync import Address, Manager, Webhooks
 from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.planning.apf.settings import FlowControlSettings
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.prepared import PolicySet
-from capi_sync.planning.stock import ManagedKeys
+from capi_sync.settings import Settings
 from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
 from capi_sync.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook
 from capi_sync.webhooks.policies import PolicyWebhook
 
 
-def add_flow_control(manager: Manager, server: Webhooks, settings: FlowControlSettings) -> None:
+def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None:
+    server = Webhooks(
+        manager,
+        address,
+        cert_dir=settings.webhook_cert_dir,
+        namespace=settings.system_namespace,
+        cert_lifetime=settings.webhook_cert_lifetime,
+    )
     levels = manager.watch(PriorityLevelConfiguration)
     schemas = manager.watch(FlowSchema)
     webhook = FlowControlWebhook(levels, settings)
@@ -29,22 +35,15 @@ def add_flow_control(manager: Manager, server: Webhooks, settings: FlowControlSe
     schemas.subscribe(lambda _: audit.changed.set())
     manager.add_task(audit.run)
 
-
-def add_policies_and_machines(
-    manager: Manager,
-    server: Webhooks,
-    *,
-    namespace: str,
-    selector: str,
-    system_namespace: str,
-    protected: ProtectedKeys,
-    managed: ManagedKeys,
-) -> None:
-    policies = PolicyWebhook(system_namespace, protected, PolicySet())
-    informer = manager.watch(NodeLabelPolicy, namespace=namespace, selector=selector, optional=True)
+    policies = PolicyWebhook(
+        settings.system_namespace, ProtectedKeys(settings.allow_keys), PolicySet()
+    )
+    informer = manager.watch(
+        NodeLabelPolicy, namespace=settings.namespace, selector=settings.selector, optional=True
+    )
     informer.subscribe(policies.policy_changed)
     server.validate(NodeLabelPolicy, policies.validate)
 
-    machines = MachineWebhook(managed, policies.known)
+    machines = MachineWebhook(settings.managed_keys, policies.known)
     server.validate(MachineKeys, machines.validate_machine)
     server.validate(DeploymentKeys, machines.validate_deployment)

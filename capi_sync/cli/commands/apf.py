@@ -5,29 +5,23 @@ from typing import Annotated
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.apf_options import GUARDRAILS
-from capi_sync.cli.errors import CHANGES_OR_INVALID, one_message
+from capi_sync.cli.errors import CHANGES_OR_INVALID
 from capi_sync.cli.options import Format
 
 
-@options.with_options(GUARDRAILS)
-def apf(
+@options.with_options(options.CLUSTER, options.SYSTEM, options.GUARDRAILS)
+async def apf(
     invocation: typer.Context,
     files: options.Files = None,
     offline: Annotated[
         bool, typer.Option("--offline", help="Start from the stock levels, with no cluster.")
     ] = False,
     output: options.Output = Format.TABLE,
-    kubeconfig: options.KubeconfigFile = None,
-    context: options.Context = None,
-    config: options.ConfigFile = None,
-    system_namespace: options.SystemNamespace = None,
 ) -> None:
     """Show each priority level's seats, now and with -f.
 
     Exits with 1 if one of them is invalid or would be denied.
     """
-    import asyncio
 
     from capi_sync.cli.apf_cluster import read_cluster
     from capi_sync.cli.configuration import load_settings
@@ -37,13 +31,12 @@ def apf(
     from capi_sync.planning.apf.preview import Configuration
     from capi_sync.planning.apf.seats import divide
 
-    with one_message():
-        settings = load_settings(invocation.params, config)
-        given = read_files(files or (), FLOW_CONTROL_KINDS, settings)
-        now = Configuration.stock()
-        if not offline:
-            now, settings = asyncio.run(read_cluster(invocation.params))
-        after = given.judge_flow_control(now, settings)
+    settings = load_settings(invocation.params)
+    given = read_files(files or (), FLOW_CONTROL_KINDS, settings)
+    now = Configuration.stock()
+    if not offline:
+        now, settings = await read_cluster(invocation.params)
+    after = given.judge_flow_control(now, settings)
     verdict = given.verdict()
     outlook = Outlook(
         now=divide(now.levels.values(), settings.server_seats),

@@ -1,17 +1,16 @@
 """`capi-sync approve`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError, one_message
+from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError
 from capi_sync.cli.options import Format
 
 
-@options.reads_fleet
-def approve(
+@options.with_options(options.FLEET)
+async def approve(
     invocation: typer.Context,
     policy: Annotated[str, typer.Argument(metavar="NAMESPACE/POLICY", help="The held policy.")],
     yes: options.Yes = False,
@@ -19,16 +18,6 @@ def approve(
     every_node: options.EveryNode = False,
 ) -> None:
     """Show a policy's held change, and let it through."""
-    import asyncio
-
-    with one_message():
-        code = asyncio.run(_approve(invocation.params, policy, yes, output, every_node))
-    raise typer.Exit(code)
-
-
-async def _approve(
-    flags: Mapping[str, Any], name: str, yes: bool, output: Format, every_node: bool
-) -> int:
     from capi_sync.api.policy import NodeLabelPolicy
     from capi_sync.cli.names import find_key
     from capi_sync.cli.session import open_session
@@ -38,10 +27,10 @@ async def _approve(
     from capi_sync.planning.words import count
 
     out = console(stderr=output is not Format.TABLE)
-    async with open_session(flags, writes=True) as session:
+    async with open_session(invocation.params, writes=True) as session:
         async with session.read() as reader:
-            policies = {policy.key: policy for policy in reader.fleet.inventory.of(NodeLabelPolicy)}
-            key = find_key("NodeLabelPolicy", name, policies)
+            policies = {each.key: each for each in reader.fleet.inventory.of(NodeLabelPolicy)}
+            key = find_key("NodeLabelPolicy", policy, policies)
             held = await held_change(reader, policies[key])
         for cluster, reason in held.unseen:
             raise CommandError(f"the held change cannot be shown for {cluster}: {reason}")
@@ -68,5 +57,5 @@ async def _approve(
         }
         print_data(data, output)
     if held.changes:
-        return 0 if approved else CHANGES_OR_INVALID
-    return COULD_NOT_TELL if held.unreachable else 0
+        raise typer.Exit(0 if approved else CHANGES_OR_INVALID)
+    raise typer.Exit(COULD_NOT_TELL if held.unreachable else 0)

@@ -1,44 +1,29 @@
 """`capi-sync explain`."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import CommandError, one_message
-from capi_sync.cli.feature_options import FEATURES
+from capi_sync.cli.errors import CommandError
 from capi_sync.cli.options import Format
 
-if TYPE_CHECKING:
-    from capi_sync.commands.explain import Explanation
 
-
-@options.with_options(options.FLEET, FEATURES)
-def explain(
+@options.with_options(options.FLEET, options.FEATURES)
+async def explain(
     invocation: typer.Context,
     cluster: Annotated[str, typer.Argument(metavar="NAMESPACE/CLUSTER", help="The Cluster.")],
     node: Annotated[str, typer.Argument(metavar="NODE", help="The Node's name.")],
     output: options.Output = Format.TABLE,
 ) -> None:
     """Show why a Node has each key, and which policies match it."""
-    import asyncio
     from dataclasses import asdict
 
-    from capi_sync.cli.terminal import console, print_data
-    from capi_sync.cli.views.explain import print_explanation
-
-    with one_message():
-        explanation = asyncio.run(_explain(invocation.params, cluster, node))
-    if output is Format.TABLE:
-        print_explanation(console(), explanation)
-    else:
-        print_data(asdict(explanation), output)
-
-
-async def _explain(flags: Mapping[str, Any], cluster: str, node: str) -> "Explanation":
     from capi_sync.cli.names import find_key
     from capi_sync.cli.session import open_session
+    from capi_sync.cli.terminal import console, print_data
+    from capi_sync.cli.views.explain import print_explanation
+    from capi_sync.commands.explain import Explanation
     from capi_sync.commands.explain import explain as explain_node
     from capi_sync.fleet.lists import Visit
 
@@ -51,11 +36,14 @@ async def _explain(flags: Mapping[str, Any], cluster: str, node: str) -> "Explan
             raise CommandError(f"Node {name} cannot be parsed, and is left as it is: {reason}")
         found.append(explain_node(visit, parsed))
 
-    async with open_session(flags) as session, session.read() as reader:
+    async with open_session(invocation.params) as session, session.read() as reader:
         key = find_key("served Cluster", cluster, [each.key for each in reader.fleet.clusters()])
         unreachable = dict(await reader.visit(look, lambda each: each.key == key))
         unreachable |= reader.pending
     if not found:
         twin = "it is served as a Cluster of Cluster API. See `capi-sync status`"
         raise CommandError(f"{key}: {unreachable.get(key, twin)}")
-    return found[0]
+    if output is Format.TABLE:
+        print_explanation(console(), found[0])
+    else:
+        print_data(asdict(found[0]), output)

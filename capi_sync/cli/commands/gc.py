@@ -5,20 +5,18 @@ from typing import Annotated
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import CommandError, one_message
-from capi_sync.cli.gc_options import COLLECTOR
-from capi_sync.cli.options import Format, setting
+from capi_sync.cli.errors import CommandError
+from capi_sync.cli.options import Format
+
+_OWN = {"dry_run": options.switch("Say what would be deleted, and delete nothing.")}
 
 
-@options.with_options(COLLECTOR, options.CLUSTER, options.PROCESS)
+@options.with_options(_OWN, options.COLLECTOR, options.CLUSTER, options.PROCESS)
 def gc(
     invocation: typer.Context,
     once: Annotated[
         bool, typer.Option("--once", help="Sweep once, print a summary and exit.")
     ] = False,
-    dry_run: Annotated[
-        bool | None, setting("Say what would be deleted, and delete nothing.", default="off")
-    ] = None,
     output: options.Output = Format.TABLE,
 ) -> None:
     """Delete per-node objects whose Node is gone, in one cluster."""
@@ -34,17 +32,16 @@ def gc(
         async with manager.cache.client as client:
             return await sweep_once(client, settings)
 
-    with one_message():
-        if output is not Format.TABLE and not once:
-            raise CommandError("only --once prints a summary. Add it, or leave out --output")
-        cluster, settings = cluster_and_settings(invocation.params)
-        configure_logs(settings.log_format, settings.log_level)
-        manager = new_manager(cluster, settings)
-        if not once:
-            collect_alone(manager, settings)
-            run_manager(manager)
-            return
-        results = asyncio.run(sweep())
+    if output is not Format.TABLE and not once:
+        raise CommandError("only --once prints a summary. Add it, or leave out --output")
+    cluster, settings = cluster_and_settings(invocation.params)
+    configure_logs(settings.log_format, settings.log_level)
+    manager = new_manager(cluster, settings)
+    if not once:
+        collect_alone(manager, settings)
+        run_manager(manager)
+        return
+    results = asyncio.run(sweep())
 
     from capi_sync.cli.views.gc import exit_code, print_sweep
 

@@ -1,21 +1,14 @@
 """`capi-sync plan`."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError, one_message
-from capi_sync.cli.feature_options import FEATURES
+from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError
 from capi_sync.cli.options import Format
 
-if TYPE_CHECKING:
-    from capi_sync.commands.plan import Preview
 
-
-@options.with_options(options.FLEET, FEATURES)
-def plan(
+@options.with_options(options.FLEET, options.FEATURES)
+async def plan(
     invocation: typer.Context,
     files: options.Files = None,
     output: options.Output = Format.TABLE,
@@ -26,29 +19,12 @@ def plan(
     Policies and feature rules given with -f take the place of the live ones of the same name.
     Nothing is written. Exits with 0 for no changes, 1 for changes, and 2 if it could not tell.
     """
-    import asyncio
-
-    from capi_sync.cli.terminal import console, print_data
-    from capi_sync.cli.views.plan import plan_data, print_plan
-
-    with one_message():
-        result = asyncio.run(_preview(invocation.params, files or ()))
-    if output is Format.TABLE:
-        print_plan(console(), result, every_node=every_node)
-    else:
-        print_data(plan_data(result), output)
-    if result.unreachable or result.blind:
-        raise typer.Exit(COULD_NOT_TELL)
-    if result.changes:
-        raise typer.Exit(CHANGES_OR_INVALID)
-
-
-async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
-
     from capi_sync.cli.files.manifests import describe, read_manifests
     from capi_sync.cli.files.policies import read_policies
     from capi_sync.cli.files.rules import read_rules
     from capi_sync.cli.session import open_session
+    from capi_sync.cli.terminal import console, print_data
+    from capi_sync.cli.views.plan import plan_data, print_plan
     from capi_sync.commands.plan import preview
 
     rules, documents = read_rules(read_manifests(files) if files else [])
@@ -58,7 +34,7 @@ async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
         raise CommandError(
             f"there is no NodeLabelPolicy in {where}, and no NodeFeatureRule. Check the path"
         )
-    async with open_session(flags) as session, session.read() as reader:
+    async with open_session(invocation.params) as session, session.read() as reader:
         parsed, others = read_policies(documents, session.default_namespace)
         warnings = [f"{each.where()}: skipped {describe(each)}" for each in others]
         proposed = []
@@ -73,4 +49,11 @@ async def _preview(flags: Mapping[str, Any], files: Sequence[str]) -> "Preview":
         reader.propose([*proposed, *rules])
         result = await preview(reader, about)
     result.warnings += warnings
-    return result
+    if output is Format.TABLE:
+        print_plan(console(), result, every_node=every_node)
+    else:
+        print_data(plan_data(result), output)
+    if result.unreachable or result.blind:
+        raise typer.Exit(COULD_NOT_TELL)
+    if result.changes:
+        raise typer.Exit(CHANGES_OR_INVALID)

@@ -1,18 +1,16 @@
 """`capi-sync prune`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError, one_message
-from capi_sync.cli.feature_options import FEATURES
+from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError
 from capi_sync.cli.options import Format
 
 
-@options.with_options(options.FLEET, FEATURES)
-def prune(
+@options.with_options(options.FLEET, options.FEATURES)
+async def prune(
     invocation: typer.Context,
     stale: Annotated[
         bool, typer.Option("--stale", help="Remove only the keys whose source is gone.")
@@ -28,29 +26,14 @@ def prune(
     every_node: options.EveryNode = False,
 ) -> None:
     """Remove what capi-sync put on Nodes, and its finalizers. Previews and asks first."""
-    import asyncio
-
-    with one_message():
-        code = asyncio.run(_prune(invocation.params, stale, keep_keys, yes, output, every_node))
-    raise typer.Exit(code)
-
-
-async def _prune(
-    flags: Mapping[str, Any],
-    stale: bool,
-    keep_keys: bool,
-    yes: bool,
-    output: Format,
-    every_node: bool,
-) -> int:
     from capi_sync.cli.session import open_session
     from capi_sync.cli.terminal import confirm, console, print_data
     from capi_sync.cli.views.prune import print_pruning, prune_data
     from capi_sync.commands.prune import Pruner
 
     out = console(stderr=output is not Format.TABLE)
-    async with open_session(flags, writes=True) as session:
-        if stale and not session.published and not flags["config"]:
+    async with open_session(invocation.params, writes=True) as session:
+        if stale and not session.published and not invocation.params["config"]:
             raise CommandError(
                 "without the manager's settings, keys that it still wants could look stale. "
                 "Pass them with --config FILE, or name its --system-namespace"
@@ -73,5 +56,5 @@ async def _prune(
     if output is not Format.TABLE:
         print_data(prune_data(result, done=confirmed), output)
     if result.unreachable:
-        return COULD_NOT_TELL
-    return CHANGES_OR_INVALID if declined or result.skipped else 0
+        raise typer.Exit(COULD_NOT_TELL)
+    raise typer.Exit(CHANGES_OR_INVALID if declined or result.skipped else 0)

@@ -3,31 +3,24 @@
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import one_message
-from capi_sync.cli.feature_options import FEATURES
 from capi_sync.cli.options import Format
 
 
-@options.with_options(options.FLEET, FEATURES)
-def status(
+@options.with_options(options.FLEET, options.FEATURES)
+async def status(
     invocation: typer.Context,
     output: options.Output = Format.TABLE,
     every_node: options.EveryNode = False,
 ) -> None:
     """Show how each cluster and policy stands."""
-    import asyncio
 
     from capi_sync.cli.session import open_session
     from capi_sync.cli.terminal import console, print_data
     from capi_sync.cli.views.status import print_status, status_data
-    from capi_sync.commands.status import Overview, overview
+    from capi_sync.commands.status import overview
 
-    async def read() -> Overview:
-        async with open_session(invocation.params) as session, session.read() as reader:
-            return await overview(reader)
-
-    with one_message():
-        result = asyncio.run(read())
+    async with open_session(invocation.params) as session, session.read() as reader:
+        result = await overview(reader)
     if output is Format.TABLE:
         print_status(console(), result, every_node=every_node)
     else:

@@ -1,37 +1,34 @@
 """`capi-sync webhook`."""
 
-from typing import Annotated
-
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.apf_options import GUARDRAILS
-from capi_sync.cli.errors import CommandError, one_message
-from capi_sync.cli.options import setting
+from capi_sync.cli.errors import CommandError
+
+_OWN = {
+    "webhook_bind_address": options.text(
+        "Where to serve the webhooks.", "ADDRESS", "127.0.0.1:9443"
+    )
+}
 
 
-@options.with_options(options.CLUSTER, options.KEYS, options.PROCESS, options.CERTS, GUARDRAILS)
-def webhook(
-    invocation: typer.Context,
-    webhook_bind_address: Annotated[
-        str | None, setting("Where to serve the webhooks.", "ADDRESS", "127.0.0.1:9443")
-    ] = None,
-) -> None:
+@options.with_options(
+    _OWN, options.CLUSTER, options.KEYS, options.PROCESS, options.CERTS, options.GUARDRAILS
+)
+def webhook(invocation: typer.Context) -> None:
     """Run the admission server alone."""
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.logs import configure_logs
-    from capi_sync.cli.managers import add_webhooks, new_manager, run_manager
+    from capi_sync.cli.managers import new_manager, run_manager
     from capi_sync.runtime.endpoints import Address
+    from capi_sync.webhooks.setup import add_webhooks
 
-    with one_message():
-        cluster, settings = cluster_and_settings(invocation.params)
-        given = "webhook_bind_address" in settings.model_fields_set
-        address = settings.webhook_bind_address if given else Address("127.0.0.1", 9443)
-        if address is None:
-            raise CommandError(
-                "--webhook-bind-address is 0, so there is nothing to serve. Give one"
-            )
-        configure_logs(settings.log_format, settings.log_level)
-        manager = new_manager(cluster, settings)
-        add_webhooks(manager, settings, address)
-        run_manager(manager)
+    cluster, settings = cluster_and_settings(invocation.params)
+    given = "webhook_bind_address" in settings.model_fields_set
+    address = settings.webhook_bind_address if given else Address("127.0.0.1", 9443)
+    if address is None:
+        raise CommandError("--webhook-bind-address is 0, so there is nothing to serve. Give one")
+    configure_logs(settings.log_format, settings.log_level)
+    manager = new_manager(cluster, settings)
+    add_webhooks(manager, settings, address)
+    run_manager(manager)

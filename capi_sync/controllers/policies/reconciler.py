@@ -9,12 +9,12 @@ from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
 from capi_sync.api.policy_status import ShardStatus
-from capi_sync.controllers.policies.shards import Shards
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.uninstall import is_uninstalling
+from capi_sync.planning.shards import Shards
 from capi_sync.planning.sources.policy.prepared import Policy, policy_name
 from capi_sync.planning.summary import ClusterReport, summarize
 
@@ -37,7 +37,6 @@ class PolicyReconciler:
         informer = self.policies.informer
         obj = informer.store.get(key)
         if obj is None or key in informer.store.quarantined:
-            self.status.forget(key)
             return None
         try:
             return await self._reconcile(obj)
@@ -106,7 +105,7 @@ class PolicyReconciler:
             hold=limiter.hold,
             approval=limiter.approval,
         )
-        written = await self.status.write(obj, policy, own, others)
+        written = await self.status.write(obj, state, own, others)
         if isinstance(written, NodeLabelPolicy):
             self.policies.informer.remember(written)
         elif written is not None:

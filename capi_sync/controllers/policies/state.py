@@ -1,5 +1,6 @@
 """All that the manager remembers about each policy, kept in step with the Fleet."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -22,9 +23,11 @@ class PolicyState:
     policy: Policy
     limiter: Limiter
     first_seen: int
-    generation_seen: int
-    observed: bool
+    generation_seen: int = 0
+    observed: bool = False
     """An earlier manager had acted on this generation already."""
+    status_written: float = -math.inf
+    undecided_since: float | None = None
 
 
 class PolicyStates(Collector):
@@ -94,17 +97,15 @@ class PolicyStates(Collector):
         for handler in self.on_change:
             handler()
 
-    def _next_state(self, old: PolicyState | None, new: Policy) -> PolicyState:
-        obj, seen = new.object, moment()
-        observed = (
-            obj.status is not None and obj.status.observed_generation == obj.metadata.generation
-        )
-        if old is None or old.policy.object.metadata.uid != obj.metadata.uid:
-            return PolicyState(
-                new, Limiter(obj, now(), self._fleet.settings.shard), seen, seen, observed
-            )
+    def _next_state(self, state: PolicyState | None, new: Policy) -> PolicyState:
+        obj, old = new.object, state.policy if state else None
+        if state is None or state.policy.object.metadata.uid != obj.metadata.uid:
+            state = PolicyState(new, Limiter(obj, now(), self._fleet.settings.shard), moment())
         # What was let through for one spec says nothing about the next.
-        old.limiter.revoke()
-        if (old.policy.version, old.policy.spec) == (new.version, new.spec):
-            seen, observed = old.generation_seen, old.observed
-        return PolicyState(new, old.limiter, old.first_seen, seen, observed)
+        state.limiter.revoke()
+        state.policy = new
+        if old is None or (old.version, old.spec) != (new.version, new.spec):
+            state.generation_seen = moment()
+            observed = obj.status.observed_generation if obj.status else None
+            state.observed = observed == obj.metadata.generation
+        return state

@@ -1,15 +1,15 @@
 """Writing a policy's status: only on change, at a bounded rate, and never ahead of the work."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Sized
 
 import structlog
 
 from capi_sync import ClusterCache
-from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import Condition, condition
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
+from capi_sync.controllers.policies.state import PolicyState
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.shards import (
     MAIN,
@@ -31,42 +31,31 @@ RESTART_PATIENCE = 60.0
 """The same for a generation that status has seen, so that a restart does not flap Ready."""
 
 
-@dataclass
-class _Clock:
-    written: float = -INTERVAL
-    undecided_since: float | None = None
-
-
 class StatusWriter:
     """A shard writes its own entry. The main process also writes the sum of them."""
 
-    def __init__(self, cache: ClusterCache) -> None:
-        self._cache = cache
-        self._clocks: dict[ObjectKey, _Clock] = {}
-
-    def forget(self, key: ObjectKey) -> None:
-        self._clocks.pop(key, None)
+    def __init__(self, cache: ClusterCache, policies: Sized) -> None:
+        self._cache, self._policies = cache, policies
 
     async def write(
-        self, obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: OtherShards
+        self, obj: NodeLabelPolicy, state: PolicyState, own: ShardStatus, others: OtherShards
     ) -> NodeLabelPolicy | float | None:
         """Return the written policy, or the seconds until a write is due, or None if none is."""
         now = asyncio.get_running_loop().time()
-        clock = self._clocks.setdefault(obj.key, _Clock())
         stored = obj.status or PolicyStatus()
         if own.observed_generation is not None:
-            clock.undecided_since = None
+            state.undecided_since = None
         else:
-            clock.undecided_since = clock.undecided_since or now
+            state.undecided_since = state.undecided_since or now
             before = stored.part(own.name)
             seen = before.observed_generation == obj.metadata.generation
             patience = RESTART_PATIENCE if seen else PATIENCE
-            if (wait := clock.undecided_since + patience - now) > 0 and own.hold == before.hold:
+            if (wait := state.undecided_since + patience - now) > 0 and own.hold == before.hold:
                 return wait
 
         entry = tuple(each for each in stored.shards if each.name == own.name)
         if own.name == MAIN:
-            new = _sum(obj, policy, own, others)
+            new = _sum(obj, state.policy, own, others)
             # Other controllers may keep conditions of their own.
             ready = (stored.ready,) if stored.ready else ()
             old = stored.model_copy(update={"conditions": ready, "shards": entry})
@@ -75,11 +64,11 @@ class StatusWriter:
             old = PolicyStatus(shards=entry)
         if new == old:
             return None
-        turn = len(self._clocks) / PROGRESS_RATE if _merely_progress(old, new) else 0
-        if (wait := clock.written + max(INTERVAL, turn) - now) > 0:
+        turn = len(self._policies) / PROGRESS_RATE if _merely_progress(old, new) else 0
+        if (wait := state.status_written + max(INTERVAL, turn) - now) > 0:
             return wait
 
-        clock.written = now
+        state.status_written = now
         fields = new.model_dump(mode="json", by_alias=True, exclude_none=True)
         body = {
             "metadata": {**obj.key._asdict(), "uid": obj.metadata.uid},

@@ -4,23 +4,18 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return value
+from capi_sync.api.setting_types import Number, not_boolean
 
 
 def _without_sign(value: object) -> object:
-    return value.removesuffix("%") if isinstance(value, str) else _not_boolean(value)
+    return value.removesuffix("%") if isinstance(value, str) else not_boolean(value)
 
 
-_Number = BeforeValidator(_not_boolean)
-_Count = Annotated[int, Field(ge=1, le=2**31 - 1), _Number]
+_Count = Annotated[int, Field(ge=1, le=2**31 - 1), Number]
 _Percent = Annotated[
     float, Field(ge=0, le=100, allow_inf_nan=False), BeforeValidator(_without_sign)
 ]
-_Precedence = Annotated[int, Field(ge=0, le=10_000), _Number]
+_Precedence = Annotated[int, Field(ge=0, le=10_000), Number]
 
 
 class FlowControlSettings(BaseModel):

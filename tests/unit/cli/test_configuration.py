@@ -19,7 +19,7 @@ def from_file(tmp_path, content, **flags):
     (tmp_path / "config.yaml").write_bytes(
         content.encode() if isinstance(content, str) else content
     )
-    return load_settings(flags, tmp_path / "config.yaml")
+    return load_settings(flags | {"config": tmp_path / "config.yaml"})
 
 
 def test_every_setting_is_a_flag_of_run():

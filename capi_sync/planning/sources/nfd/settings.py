@@ -2,26 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
-from capi_sync.api.duration import parse_duration
 from capi_sync.api.schema import refusing
+from capi_sync.api.setting_types import Grace, items
 from capi_sync.api.syntax import namespace_error, object_name_error
 from capi_sync.planning.stock import compile_pattern
-
-
-def _items(value: object) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        raise ValueError("give a name or a list of names")
-    return tuple(filter(None, (part.strip() for item in items for part in item.split(","))))
-
-
-def _grace(value: object) -> float:
-    if (seconds := parse_duration(str(value))) < 0:
-        raise ValueError("may not be negative. Write it like 5m")
-    return seconds
 
 
 def _pattern(text: str) -> str:
@@ -38,7 +25,7 @@ def _denial_error(name: str) -> str | None:
     return object_name_error(sample) and f"{name!r} is not like example.com or *.example.com"
 
 
-_Listed = BeforeValidator(_items)
+_Listed = BeforeValidator(lambda value: items(value, "a name or a list of names"))
 _Namespace = Annotated[str, refusing(namespace_error)]
 _Domain = Annotated[str, refusing(_domain_error)]
 _Denied = Annotated[str, refusing(_denial_error)]
@@ -51,11 +38,7 @@ class FeatureSettings(BaseModel):
         "node-feature-discovery",
     )
     feature_taints: bool = False
-    feature_grace: Annotated[
-        float,
-        BeforeValidator(_grace),
-        PlainSerializer(lambda seconds: f"{seconds:f}".rstrip("0").rstrip(".") + "s"),
-    ] = 300.0
+    feature_grace: Grace = 300.0
     feature_deny_label_ns: Annotated[tuple[_Denied, ...], NoDecode, _Listed] = ()
     feature_extra_label_ns: Annotated[tuple[_Domain, ...], NoDecode, _Listed] = ()
     feature_label_whitelist: Annotated[str, AfterValidator(_pattern)] = ""

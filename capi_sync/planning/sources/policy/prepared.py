@@ -7,7 +7,7 @@ from enum import Enum, auto
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import generation_of
-from capi_sync.api.policy import NodeLabelPolicy, PolicySpec
+from capi_sync.api.policy import NodeLabelPolicy, PolicySpec, Rollout
 from capi_sync.api.selector import LabelSelector
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Keep, State, source_name
@@ -82,11 +82,8 @@ class Policy:
 
     @property
     def limited(self) -> bool:
-        rollout = self.spec.rollout
-        return rollout is not None and (rollout.batch_size, rollout.max_disrupted_nodes) != (
-            None,
-            None,
-        )
+        rollout = self.spec.rollout or Rollout()
+        return rollout.batch_size is not None or rollout.max_disrupted_nodes is not None
 
     def may_reach(self, cluster: Cluster) -> bool:
         """Whether any spec of this policy could select the Cluster."""
