@@ -2,7 +2,9 @@
 
 import json
 from contextlib import suppress
+from itertools import product
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -79,18 +81,93 @@ def test_a_duration(text):
         assert abs(parse_duration(text)) < 2**63 / 1e9
 
 
-_SELECTOR = json_with("key", "operator", "values", "In", "NotIn", "Exists", "a", "a/b")
+_KEYS, _VALUES = ["a", "b", "example.com/a"], ["", "x", "y"]
+_KEY, _VALUE = st.sampled_from(_KEYS), st.sampled_from(_VALUES)
+_LABELS = st.dictionaries(_KEY, _VALUE)
+_EXPRESSION = st.fixed_dictionaries(
+    {
+        "key": _KEY,
+        "operator": st.sampled_from(["In", "NotIn"]),
+        "values": st.lists(_VALUE, min_size=1, max_size=3),
+    }
+) | st.fixed_dictionaries(
+    {"key": _KEY, "operator": st.sampled_from(["Exists", "DoesNotExist"])},
+    optional={"values": st.just([])},
+)
+_SELECTOR = st.fixed_dictionaries(
+    {}, optional={"matchLabels": _LABELS, "matchExpressions": st.lists(_EXPRESSION, max_size=3)}
+)
+_EVERY_LABEL_SET = [
+    {key: value for key, value in zip(_KEYS, values, strict=True) if value is not None}
+    for values in product([None, *_VALUES, "other"], repeat=len(_KEYS))
+]
+
+
+def kubernetes_selects(selector, labels):
+    """The meaning of a metav1.LabelSelector, in a model that shares no code with ours."""
+
+    def holds(key, operator, values=()):
+        match operator:
+            case "In":
+                return key in labels and labels[key] in values
+            case "NotIn":
+                return key not in labels or labels[key] not in values
+            case "Exists":
+                return key in labels
+            case "DoesNotExist":
+                return key not in labels
+
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        holds(**each) for each in selector.get("matchExpressions", ())
+    )
 
 
 @fuzz
-@given(
-    st.dictionaries(st.sampled_from(["matchLabels", "matchExpressions", "x"]), _SELECTOR),
-    st.dictionaries(st.sampled_from(["a", "a/b", "key"]), st.sampled_from(["a", ""])),
-)
-def test_a_selector(document, labels):
+@given(_SELECTOR)
+def test_a_selector(document):
+    selector = LabelSelector.model_validate(document)
+    for labels in _EVERY_LABEL_SET:
+        assert (selector.unmet(labels) is None) == kubernetes_selects(document, labels), labels
+
+
+_FAULTS = [
+    {"matchLabel": {"a": "x"}},
+    *({"matchLabels": each} for each in ({"a/b/c": "x"}, {"a": "-"}, {"a": 1}, {"a": None}, ["a"])),
+    *(
+        {"matchExpressions": [{"key": "a", "operator": "In", "values": ["x"]} | each]}
+        for each in (
+            {"key": ""},
+            {"operator": "in"},
+            {"operator": "Gt"},
+            {"operator": "Exists"},
+            {"operator": "DoesNotExist"},
+            {"values": []},
+            {"operator": "NotIn", "values": []},
+            {"values": "x"},
+            {"values": ["x" * 64]},
+            {"value": "x"},
+        )
+    ),
+]
+
+
+@pytest.mark.parametrize("fault", _FAULTS, ids=json.dumps)
+@settings(max_examples=10)
+@given(_SELECTOR)
+def test_a_selector_with_one_fault_is_refused(fault, document):
+    with pytest.raises(ValidationError):
+        LabelSelector.model_validate(document | fault)
+
+
+_NOISE = json_with("key", "operator", "values", "In", "NotIn", "Exists", "a", "a/b")
+
+
+@fuzz
+@given(st.dictionaries(st.sampled_from(["matchLabels", "matchExpressions", "x"]), _NOISE), _LABELS)
+def test_any_document_is_a_selector_or_is_refused(document, labels):
     with suppress(ValidationError):
         selector = LabelSelector.model_validate(document)
-        assert selector.unmet(labels) in (None, *selector.requirements)
+        assert (selector.unmet(labels) is None) == kubernetes_selects(document, labels)
 
 
 _OBJECT = json_with(
