@@ -59,14 +59,21 @@ def test_a_vanished_machine_does_not_promote_its_pools_value(fleet, run):
         manager.wait_for_log(reason="Conflict", source="MachinePool/fleet/spot")
 
 
-def test_a_deleted_cluster_leaves_its_nodes_as_they_are(fleet, run):
+def test_a_deleted_cluster_leaves_its_nodes_as_they_are(fleet, other_workload, run):
+    grove = Fleet(fleet.management, other_workload, name="grove").create()
     fleet.add_pair("a", {POOL: "gpu"})
+    grove.add_pair("b", {POOL: "gpu"})
     manager = run()
     fleet.wait_for_labels("a", {POOL: "gpu"})
+    grove.wait_for_labels("b", {POOL: "gpu"})
     with fleet.no_writes():
         fleet.delete("Cluster", "orchard")
         manager.wait_for_log("cluster is no longer served")
         fleet.label("Machine", "a", {POOL: None})
+        # One watch brings both edits in order, so the second proves that the first was seen.
+        grove.label("Machine", "b", {POOL: None})
+        grove.wait_for_labels("b", {POOL: None})
+        manager.wait_until_idle()
         manager.stop()
 
 
