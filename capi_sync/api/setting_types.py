@@ -33,7 +33,7 @@ def _period(value: object) -> float:
 
 def _grace(value: object) -> float:
     if (seconds := parse_duration(str(value))) < 0:
-        raise ValueError("may not be negative. Write it like 5m")
+        raise ValueError("must be zero or longer, such as 5m")
     return seconds
 
 

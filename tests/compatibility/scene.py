@@ -282,6 +282,11 @@ def calls():
         "metadata": {"name": "far", "namespace": "fleet", "labels": {"capi-sync.io/shard": "eu"}},
         "spec": {"paused": False},
     }
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "far-kubeconfig", "namespace": "fleet"},
+    }
     paused = {
         "apiVersion": "cluster.x-k8s.io/v1beta2",
         "kind": "Machine",
@@ -316,8 +321,8 @@ def calls():
         ("gc --once --gc-grace 0 --dry-run", {"plane": "workload"}),
         ("gc --once --gc-grace 0", {"plane": "workload"}),
         ("gc --once --gc-grace never", {"plane": "workload"}),
-        # This Cluster has no Secret, so it is unreachable without any connection being tried.
-        ("plan", {"after creating": [cluster]}),
+        # This Cluster's Secret is empty, so it is unreachable without any connection being tried.
+        ("plan", {"after creating": [secret, cluster]}),
         ("status", {}),
         ("approve fleet/held --yes", {}),
         ("prune --keep-keys --yes", {"after creating": [paused]}),

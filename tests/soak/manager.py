@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from capi_sync.__main__ import main
 from capi_sync.controllers.nodes import reconciler
+from capi_sync.fleet import writer
 from capi_sync.planning import bodies, decision, intent
 from capi_sync.planning.requests import Patch
 
@@ -38,7 +39,12 @@ def always_writes():
 
 
 def bad_value_is_sent():
+    async def no_key_is_to_blame(*_):
+        return None
+
     intent.invalid = lambda key, value: None
+    # Otherwise dry runs would find the bad key after the server has refused it.
+    writer.refused = no_key_is_to_blame
 
 
 def census(*_):
