@@ -1,0 +1,74 @@
+"""NodeChangeBudget. The CRD is generated from these models, docstrings included."""
+
+from typing import Annotated, ClassVar, Literal, get_args
+
+from pydantic import ConfigDict, Field, StrictBool
+
+from capi_sync.api.meta import Model, Resource
+from capi_sync.api.objects import ApiObject, Condition, Conditions
+from capi_sync.api.policy import GROUP
+from capi_sync.api.schema import Duration, Spec, count_or_percentage
+from capi_sync.api.selector import LabelSelector
+
+ChangeKind = Literal[
+    "LabelChanged",
+    "LabelRemoved",
+    "TaintRemoved",
+    "NoExecuteAdded",
+    "NoScheduleAdded",
+    "ResourceReduced",
+]
+DEFAULT_COUNTS: tuple[ChangeKind, ...] = get_args(ChangeKind)[:5]
+
+
+class BudgetSpec(Spec):
+    cluster_selector: LabelSelector
+    """The Clusters to guard. {} is every Cluster in this namespace."""
+    all_namespaces: StrictBool = False
+    """Select Clusters in every namespace. Honoured only in capi-sync's system namespace."""
+    max_disrupted_nodes: Annotated[int | str, *count_or_percentage(0)] | None = None
+    """The most Nodes of one cluster to disrupt in ten minutes: a number, or a percentage of its
+    Nodes rounded up. A change that would pass it is held until `capi-sync approve --budget`."""
+    batch_size: Annotated[int | str, *count_or_percentage(1)] | None = None
+    """The most Nodes to disrupt per cluster and interval: a number, or a percentage rounded up."""
+    interval: Duration | None = None
+    """The time between batches, such as 2m. It is 1m if left out."""
+    counts: Annotated[tuple[ChangeKind, ...], Field(min_length=1, max_length=6)] = DEFAULT_COUNTS
+    """The kinds of change that disrupt a Node. A taint's new value counts as adding it."""
+
+
+class _Status(Model):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class BudgetHold(_Status):
+    nodes: int
+    """The Nodes that the held changes would disrupt."""
+    clusters: tuple[str, ...] = ()
+    """The clusters that went past the limit, as namespace/name."""
+    changes: tuple[str, ...] = ()
+    """What is held, each as the kind of change and the key. If this is empty, everything is."""
+
+
+class BudgetStatus(_Status):
+    observed_generation: int | None = None
+    """The generation that the manager enforces."""
+    hold: BudgetHold | None = None
+    """Set while a change waits for `capi-sync approve --budget`."""
+    conditions: Conditions = ()
+    """Ready is True while the budget is enforced and holds nothing."""
+
+    @property
+    def ready(self) -> Condition | None:
+        return next((each for each in self.conditions if each.type == "Ready"), None)
+
+
+class NodeChangeBudget(ApiObject):
+    """Limits how many Nodes of a cluster capi-sync disrupts, whatever the source of the keys."""
+
+    resource: ClassVar = Resource(GROUP, ("v1alpha1",), "NodeChangeBudget", "nodechangebudgets")
+
+    spec: BudgetSpec
+    """Which clusters are guarded, and how tightly."""
+    status: BudgetStatus | None = None
+    """Whether a change is held."""
