@@ -23,7 +23,7 @@ Commands:
   plan      Show what would change on which Node.
   explain   Show why a Node has each key, and which policies match it.
   status    Show how each cluster and policy stands.
-  approve   Show a policy's held change, and let it through.
+  approve   Show a held change, and let it through.
   prune     Remove what capi-sync put on Nodes, and its finalizers.
   validate  Check policies, flow control and feature rules, with no cluster.
   apf       Show each priority level's seats, now and with -f.

@@ -1,53 +1,49 @@
-"""The change that a policy's limit holds back, and letting it through."""
+"""The change that a policy or a budget holds back, and letting it through."""
 
 from dataclasses import dataclass
 
-from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy
+from capi_sync import Client
+from capi_sync.api.policy import APPROVED_ANNOTATION
+from capi_sync.commands.holds import PendingChange
 from capi_sync.commands.plan import preview
-from capi_sync.commands.records import KeyChange
 from capi_sync.fleet.lists import FleetReader, Unreached
-from capi_sync.kube.client import Client
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.keys import MANAGER
-from capi_sync.planning.limits.limiter import approval_text
+from capi_sync.planning.limits.approval import approval_text
+from capi_sync.planning.limits.stored import Guard
 
 
 @dataclass(frozen=True)
 class HeldChange:
-    policy: NodeLabelPolicy
-    changes: list[KeyChange]
+    object: Guard
+    change: PendingChange
     unreachable: list[Unreached]
+    unseen: list[Unreached]
+    """The clusters that went past the limit, and whose Nodes could not be read."""
     warnings: list[str]
 
-    @property
-    def nodes(self) -> int:
-        return len({(change.cluster, change.node) for change in self.changes})
 
-    @property
-    def unseen(self) -> list[Unreached]:
-        """The clusters that went past the limit, and whose Nodes could not be read."""
-        hold = self.policy.status.hold if self.policy.status else None
-        return [each for each in self.unreachable if hold and str(each.cluster) in hold.clusters]
-
-
-async def held_change(reader: FleetReader, policy: NodeLabelPolicy) -> HeldChange:
-    namespace = policy.metadata.namespace
-    anywhere = namespace == reader.fleet.settings.system_namespace
+async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldChange:
+    """With `paced`, a change that only waits for its batches counts too."""
+    budget = reader.limits.budgets[source_name(obj)]
+    namespace = obj.metadata.namespace
     result = await preview(
-        reader, {policy.key}, lambda cluster: anywhere or cluster.metadata.namespace == namespace
+        reader,
+        {obj.key} if budget.is_policy else (),
+        lambda cluster: budget.reaches_all or cluster.metadata.namespace == namespace,
     )
-    held = any(each.policy == str(policy.key) for each in result.held)
-    changes = sorted(result.limited[source_name(policy)], key=lambda change: change[:4])
-    return HeldChange(policy, changes if held else [], result.unreachable, result.warnings)
+    change = result.forecast.change(budget, paced=paced) or PendingChange("", 0, [])
+    unseen = [each for each in result.unreachable if str(each.cluster) in budget.held_in]
+    return HeldChange(obj, change, result.unreachable, unseen, result.warnings)
 
 
-async def record_approval(client: Client, change: HeldChange) -> bool:
-    """Return False if the policy is no longer the one that was shown."""
-    shown = change.policy.metadata
-    live = (await client.get(NodeLabelPolicy, change.policy.key)).metadata
+async def record_approval(client: Client, held: HeldChange, *, now: bool) -> bool:
+    """Return False if the object is no longer the one that was shown."""
+    model, shown = type(held.object), held.object.metadata
+    live = (await client.get(model, held.object.key)).metadata
     if (live.uid, live.generation) != (shown.uid, shown.generation):
         return False
-    annotations = {APPROVED_ANNOTATION: approval_text(shown.generation, change.nodes)}
-    patch = {"metadata": {"uid": shown.uid, "annotations": annotations}}
-    await client.patch(NodeLabelPolicy, change.policy.key, patch, manager=f"{MANAGER}-approve")
+    text = approval_text(shown.generation, held.change.nodes, held.change.id, now=now)
+    patch = {"metadata": {"uid": shown.uid, "annotations": {APPROVED_ANNOTATION: text}}}
+    await client.patch(model, held.object.key, patch, manager=f"{MANAGER}-approve")
     return True

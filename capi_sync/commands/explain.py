@@ -1,6 +1,7 @@
 """Why one Node has each of its keys, and why each policy does or does not match it."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
 from capi_sync.api.policy import NodeLabelPolicy
@@ -8,8 +9,7 @@ from capi_sync.commands.records import drift, wanted_value
 from capi_sync.fleet.lists import Visit
 from capi_sync.planning.intent import State, source_name
 from capi_sync.planning.keys import Key, owners_of, value_on
-from capi_sync.planning.ledger import ANNOTATIONS
-from capi_sync.planning.limits.disruption import holding
+from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.nfd.merging import Values
@@ -38,6 +38,8 @@ class ExplainedKey:
     wanted: str | None = None
     reason: str = ""
     losers: tuple[Loser, ...] = ()
+    budgets: tuple[str, ...] = ()
+    """Those that its pending change counts against."""
 
 
 @dataclass(frozen=True)
@@ -65,20 +67,38 @@ class Explanation:
     keys: list[ExplainedKey]
     policies: list[ExplainedPolicy]
     rules: list[ExplainedRule]
+    budgets: list[str]
+    """The NodeChangeBudgets that guard its cluster."""
 
 
 def explain(visit: Visit, node: Node) -> Explanation:
     assessment, fleet = visit.assess(node), visit.fleet
     stored = fleet.inventory.of(NodeLabelPolicy)
-    held = {source_name(each) for each in stored if each.status and each.status.hold}
-    plan = holding(assessment.plan, held & assessment.limited)
+    limits, where = visit.limits, str(visit.cluster.key)
+    counted = limits.disruptions(assessment.plan, time.time())
+    guards = {
+        each: [*filter(None, map(limits.budgets.get, names))] for each, names in counted.items()
+    }
+    held = {
+        each: names
+        for each, budgets in guards.items()
+        if (
+            names := [
+                b.name
+                for b in budgets
+                if b.holds(each.change) and not b.approves(each.change, where)
+            ]
+        )
+    }
+    plan = limits.without(assessment.plan, {**held}, ())
+    against = {each.key: tuple(names) for each, names in counted.items()}
     decided = {outcome.key: outcome for outcome in plan.decision.outcomes}
     keys = {
         *decided,
         *(Key("label", name) for name in node.metadata.labels),
         *(Key("annotation", name) for name in node.metadata.annotations),
         *(Key("taint", taint.id) for taint in node.spec.taints),
-    }.difference(ANNOTATIONS)
+    }.difference(BOOKKEEPING)
 
     policies = []
     for policy in fleet.policies:
@@ -97,11 +117,12 @@ def explain(visit: Visit, node: Node) -> Explanation:
         [source_name(owner) for owner in (plan.context.machine, plan.context.group) if owner],
         assessment.blocked,
         [
-            _key(plan, key, decided.get(key), matched)
+            replace(_key(plan, key, decided.get(key), matched), budgets=against.get(key, ()))
             for key in sorted(keys, key=lambda key: (_ORDER.index(key.type), key.name))
         ],
         sorted(policies, key=lambda policy: not policy.matches),
         rules,
+        [str(each.object.key) for each in limits.selecting(visit.cluster)],
     )
 
 

@@ -3,38 +3,28 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.policy import NodeLabelPolicy, Rollout
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.commands.daemon_sets import daemon_set_warnings
+from capi_sync.commands.holds import Forecast, Held
 from capi_sync.commands.records import KeyChange, KeyConflict, conflicts_of
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.lists import FleetReader, Unreached, Visit
 from capi_sync.planning.decision import Decision
-from capi_sync.planning.limits.disruption import causes, node_count
-from capi_sync.planning.limits.limiter import would_hold
 from capi_sync.planning.policy_status import Progress
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, flaws
 from capi_sync.planning.sources.source import UNREADABLE
 from capi_sync.planning.summary import ClusterReport, Reports, add_reports
 from capi_sync.planning.words import count, some
 
-_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RuleFailed")
-
-
-class Held(NamedTuple):
-    """A policy's disruptions in one cluster, which wait for `capi-sync approve`."""
-
-    policy: str
-    cluster: str
-    nodes: int
-    limit: int
+_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RecordDamaged", "RuleFailed")
 
 
 @dataclass
 class Preview:
+    forecast: Forecast
     clusters: int = 0
     nodes: int = 0
     changes: list[KeyChange] = field(default_factory=list)
@@ -42,8 +32,8 @@ class Preview:
     unreachable: list[Unreached] = field(default_factory=list)
     held: list[Held] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    limited: defaultdict[str, list[KeyChange]] = field(default_factory=lambda: defaultdict(list))
-    """By policy, its changes to the Nodes that count against its limits."""
+    unguarded: list[str] = field(default_factory=list)
+    """The clusters that no NodeChangeBudget selects."""
     blind: bool = False
     """Some cluster's features, or another source's objects, could not be read."""
 
@@ -54,14 +44,19 @@ async def preview(
     clusters: Callable[[Cluster], bool] = lambda _: True,
 ) -> Preview:
     """`about` names the policies to warn of, if not all."""
-    fleet, result = reader.fleet, Preview()
     reports: Reports = defaultdict(dict)
+    fleet, result, reached = reader.fleet, Preview(Forecast(reader, reports)), list[ObjectKey]()
     notes: defaultdict[str, list[str]] = defaultdict(list)
 
     async def look(visit: Visit) -> None:
         cluster = visit.cluster.key
         changing: list[Decision] = []
+        reached.append(cluster)
+        result.forecast.add_cluster(visit)
+        if not (reader.limits.selecting(visit.cluster) or reader.limits.closed(cluster)):
+            result.unguarded.append(str(cluster))
         for node, assessment in visit:
+            result.forecast.add_node(assessment)
             plan, where = assessment.plan, f"{cluster}/{node}"
             result.nodes += 1
             result.conflicts += conflicts_of(plan)
@@ -74,10 +69,7 @@ async def preview(
                 if problem.reason in _WORTH_A_WARNING:
                     notes[problem.message].append(where)
             changing += [plan.decision] if plan.decision.changes else []
-            for outcome in plan.decision.changes:
-                result.changes.append(change := KeyChange.of(cluster, node, outcome))
-                for name in causes(plan, outcome) & assessment.limited:
-                    result.limited[name].append(change)
+            result.changes += (KeyChange.of(cluster, node, each) for each in plan.decision.changes)
         result.warnings.extend(await daemon_set_warnings(visit, changing))
         for problem in fleet.cluster_problems(visit.workload):
             result.warnings.append(f"{cluster}: {problem.message}")
@@ -88,13 +80,16 @@ async def preview(
     result.changes.sort(key=lambda change: change[:4])
     result.conflicts.sort(key=lambda conflict: conflict[:4])
     result.warnings = sorted(result.warnings) + reader.pending_warnings
+    result.unguarded.sort()
+    result.forecast.run()
+    result.held = sorted(result.forecast.held())
+    result.warnings += _about_limits(reader, result.forecast, reached)
     for policy in fleet.policies:
-        reached = list(reports[policy.name].values())
-        result.held += _held(policy, reached)
         if about is None or policy.object.key in about:
-            found = _about(policy, fleet, reached, complete=not result.unreachable)
+            found = _about(
+                policy, fleet, [*reports[policy.name].values()], complete=not result.unreachable
+            )
             result.warnings += [f"policy {policy.object.key} {message}" for message in found]
-    result.held.sort()
     result.warnings += [
         f"policy {key} cannot be parsed, so its keys stay as they are: {item.reason}"
         for key, item in sorted(fleet.inventory.of(NodeLabelPolicy).quarantined.items())
@@ -103,13 +98,16 @@ async def preview(
     return result
 
 
-def _held(policy: Policy, reports: list[ClusterReport]) -> Iterator[Held]:
-    amount = (policy.spec.rollout or Rollout()).max_disrupted_nodes
-    if amount is not None and would_hold(policy.object, reports):
-        for report in reports:
-            if nodes := len(report.waiting):
-                limit = node_count(amount, len(report.statuses))
-                yield Held(str(policy.object.key), str(report.cluster), nodes, limit)
+def _about_limits(
+    reader: FleetReader, forecast: Forecast, clusters: list[ObjectKey]
+) -> Iterator[str]:
+    for why in sorted(set(filter(None, map(reader.limits.closed, clusters)))):
+        yield f"a manager that sees what this user sees writes nothing disruptive, because {why}"
+    for budget in reader.limits.budgets.values():
+        lapse = budget.lapse() if budget.approved and budget.approved.generation is None else None
+        yield from (f"{budget.name}: {each.message}" for each in (*budget.flaws, lapse) if each)
+    if keys := sorted(forecast.by_stock):
+        yield f"no budget covers what stock Cluster API writes itself: {some(keys)}"
 
 
 def _about(policy: Policy, fleet: Fleet, reports: list[ClusterReport], complete: bool) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
@@ -15,6 +16,8 @@ from capi_sync.commands.records import drift
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.lists import FleetReader, Visit
 from capi_sync.kube.errors import Forbidden, NotFound
+from capi_sync.planning.intent import source_name
+from capi_sync.planning.limits.verdict import budget_verdict
 from capi_sync.planning.shards import MAIN, lease_name, shard_of
 from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import ClusterReport, Reports, add_reports, summarize
@@ -38,6 +41,8 @@ class ClusterSummary:
     """Whether a process holds its shard's Lease. None if there is no way to tell."""
     message: str = ""
     pending: bool = False
+    budgets: list[str] = field(default_factory=list)
+    """The NodeChangeBudgets that guard it."""
 
 
 class PolicySummary(NamedTuple):
@@ -47,6 +52,15 @@ class PolicySummary(NamedTuple):
     matched_nodes: int
     synced_nodes: int
     conflicted_nodes: int
+    reason: str
+    message: str
+
+
+class BudgetSummary(NamedTuple):
+    budget: str
+    ready: bool
+    clusters: int
+    held_nodes: int
     reason: str
     message: str
 
@@ -64,6 +78,8 @@ class Overview:
     clusters: list[ClusterSummary] = field(default_factory=list)
     policies: list[PolicySummary] = field(default_factory=list)
     problems: list[NodeProblem] = field(default_factory=list)
+    budgets: list[BudgetSummary] = field(default_factory=list)
+    unguarded: list[str] = field(default_factory=list)
 
 
 async def overview(reader: FleetReader) -> Overview:
@@ -93,6 +109,11 @@ async def overview(reader: FleetReader) -> Overview:
     running = await running_shards(reader)
     for state in result.clusters:
         if cluster := fleet.cluster(ObjectKey(*state.cluster.split("/"))):
+            state.budgets = [str(each.object.key) for each in reader.limits.selecting(cluster)]
+            if why := reader.limits.closed(cluster.key):
+                result.problems.append(NodeProblem(state.cluster, "", "BudgetsUnknown", why, ""))
+            elif not state.budgets:
+                result.unguarded.append(state.cluster)
             state.shard = shard_of(cluster)
             state.served = running[state.shard]
             if state.served is False:
@@ -105,10 +126,30 @@ async def overview(reader: FleetReader) -> Overview:
         PolicySummary(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
         for key, item in fleet.inventory.of(NodeLabelPolicy).quarantined.items()
     ]
+    result.budgets = sorted(_budgets(reader, result.clusters))
+    result.unguarded.sort()
     result.clusters.sort(key=lambda state: state.cluster)
     result.policies.sort()
     result.problems.sort()
     return result
+
+
+def _budgets(reader: FleetReader, clusters: list[ClusterSummary]) -> Iterator[BudgetSummary]:
+    store = reader.fleet.inventory.of(NodeChangeBudget)
+    for obj in store:
+        budget, name = reader.limits.budgets[source_name(obj)], str(obj.key)
+        reason, message = budget_verdict(budget)
+        if obj.status is None or obj.status.observed_generation != obj.metadata.generation:
+            message += ". No manager has reported on this generation"
+        guarded = sum(name in each.budgets for each in clusters)
+        held = (
+            obj.status.hold.nodes
+            if obj.status and obj.status.hold and budget.held
+            else budget.held_nodes
+        )
+        yield BudgetSummary(name, reason == "Enforced", guarded, held, reason, message)
+    for key, item in store.quarantined.items():
+        yield BudgetSummary(str(key), False, 0, 0, "Unparsable", item.reason)
 
 
 def _count(state: ClusterSummary, assessment: Assessment) -> None:

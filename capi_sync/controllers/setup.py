@@ -6,8 +6,11 @@ from functools import partial
 from capi_sync import Manager
 from capi_sync.api.cluster_api import Cluster, MachineDeployment
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.controllers.budgets import BudgetController
 from capi_sync.controllers.gc.collector import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints
+from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.nfd import FeatureMetrics, watch_features
 from capi_sync.controllers.nodes.confirmer import Confirmer
 from capi_sync.controllers.nodes.metrics import NodeMetrics
@@ -21,6 +24,7 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
 from capi_sync.planning.context import NodeKey
 from capi_sync.planning.intent import split_source_name
+from capi_sync.planning.limits.limits import Limits
 from capi_sync.planning.shards import MAIN, Shards
 from capi_sync.settings import Settings
 
@@ -36,10 +40,12 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     watches = Watches(manager, fleet, queue)
     served, policies = watches.served, PolicyStates(watches)
     manager.add_task(policies.start)
+    limits = Limits(settings.system_namespace, watches.informers[Cluster].store, settings.shard)
     reconciler = NodeReconciler(
         fleet,
         served,
         policies,
+        limits,
         Confirmer(watches.informers),
         Reporter(fleet, manager.cache),
         NodeMetrics(registry, served),
@@ -51,23 +57,27 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     if settings.gc:
         collect_in_fleet(manager, watches)
     if not settings.dry_run:
-        _add_policy_controller(manager, watches, policies)
+        runner = LimitsController(manager, watches, limits)
+        BudgetController(manager, runner)
+        _add_policy_controller(manager, watches, policies, runner)
         _add_hint_controller(manager, watches, policies)
         if settings.shard == MAIN:
             manager.add_task(partial(keep_published, manager.cache.client, settings))
 
 
-def _add_policy_controller(manager: Manager, watches: Watches, policies: PolicyStates) -> None:
+def _add_policy_controller(
+    manager: Manager, watches: Watches, policies: PolicyStates, runner: LimitsController
+) -> None:
     settings, all_clusters = watches.fleet.settings, watches.informers[Cluster]
     reconciler = PolicyReconciler(
         manager.cache.client,
         watches.fleet,
         watches.served,
         policies,
+        runner,
         StatusWriter(manager.cache, policies.informer.store),
         Shards(settings.shard, settings.system_namespace, all_clusters.store),
     )
-    manager.metrics.registry.register(policies)
     controller = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS)
     controller.watches(policies.informer)
 
@@ -80,6 +90,7 @@ def _add_policy_controller(manager: Manager, watches: Watches, policies: PolicyS
                 enqueue(policy.key)
 
     policies.wake = lambda name: enqueue(split_source_name(name)[1])
+    runner.wake[NodeLabelPolicy] = enqueue
     watches.served.on_change.append(cluster_changed)
     all_clusters.subscribe(lambda change: cluster_changed(change.key))
 

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from capi_sync import BACKGROUND, Change, ClusterCache, Objects
@@ -24,34 +23,29 @@ from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.intent import Problem
 from capi_sync.planning.keys import Key, KeyValue
 from capi_sync.planning.outcome import Outcome
+from capi_sync.planning.requests import Apply, Patch
 from capi_sync.planning.sources.source import LiveRead
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
 LIVE_READS = 16
 """How many of a cluster's objects are read live at once."""
-YOUTH = timedelta(minutes=10)
 
 Queue = Callable[[NodeKey, int], None]
 """Takes a Node to reconcile, and its priority."""
 
 
 class Arrival(NamedTuple):
-    """How a new Node joined. Both parts are None if it was there when the cluster connected."""
+    """How a Node was seen to join."""
 
-    moment: int | None = None
+    moment: int
     """From `moment()`."""
-    taints: frozenset[str] | None = None
+    taints: frozenset[str]
 
 
 def moment() -> int:
     """Orders Nodes and policies as they were seen, since their timestamps are whole seconds."""
     return time.monotonic_ns()
-
-
-def young(node: Node) -> bool:
-    born = node.metadata.creation_timestamp
-    return born is not None and datetime.now(UTC) - born < YOUTH
 
 
 @dataclass(eq=False, slots=True)
@@ -83,6 +77,8 @@ class NodeState:
     refusals: Refusals | None = None
     write_error: int = 0
     """The HTTP status of the last write, if it was refused whole."""
+    unanswered: Sequence[tuple[Apply | Patch, list[Outcome]]] = ()
+    """Requests without a good reply, each with its changes. They may have taken effect."""
     reported: frozenset[Problem] = frozenset()
     previewed: Sequence[Outcome] = ()
     """The changes that a dry run has logged."""
@@ -118,6 +114,8 @@ class ClusterState:
     policies: PolicyStatusIndex = field(default_factory=PolicyStatusIndex)
     reported: dict[str, set[str]] = field(default_factory=dict)
     """By the name of a source's object in this cluster, its problems that have an Event."""
+    guarded: bool | None = None
+    """Whether a NodeChangeBudget selects it, as last logged."""
     starting: bool = False
     """Its Nodes wait for a moment, after which they are all queued."""
     on_node_change: list[Callable[[Change[Node]], None]] = field(default_factory=list)

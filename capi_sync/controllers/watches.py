@@ -10,7 +10,7 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.controllers.state import BULK, Arrival, ClusterState, Queue, moment, young
+from capi_sync.controllers.state import BULK, Arrival, ClusterState, Queue, moment
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.shards import shard_of
@@ -69,8 +69,6 @@ class Watches:
                 state.start((model, "watch"), partial(_follow, state, model))
                 state.start((model, "list"), partial(_first_list, state, model))
         state.on_node_change.append(partial(self._node_changed, state))
-        for node in filter(young, state.nodes.store):
-            state.node(node.metadata.name).arrival = Arrival()
         state.enqueue_all(BACKGROUND)
         state.policies.wait_for_queued()
 

@@ -1,6 +1,6 @@
 """Everything that is decided about one Node, for the manager and the commands alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,14 +9,13 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
 from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.decision import Decision
+from capi_sync.planning.evidence import DISRUPTED, damaged_evidence
 from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.inventory import Inventory, Undecidable
 from capi_sync.planning.keys import GATE, value_on
-from capi_sync.planning.ledger import Ledger, read_ledger
-from capi_sync.planning.limits.disruption import disruptors, disrupts
+from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.node_plan import NodePlan, plan_node
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, policy_statuses
-from capi_sync.planning.sources.policy.source import policies_of
 from capi_sync.planning.sources.source import History, Sources
 
 _REASONS = {
@@ -46,8 +45,6 @@ NO_COUNTS = Counts()
 class Assessment:
     plan: NodePlan
     statuses: dict[str, PolicyNodeStatus]
-    limited: frozenset[str]
-    """The policies whose limits a disruption of this Node counts against."""
     problems: list[Problem]
     involved: Sequence[Object]
     blocked: str | None
@@ -72,28 +69,13 @@ def assess(
     workload: Workload,
     node: Node,
     history: History,
-    is_new: Callable[[Ledger, str], bool],
 ) -> Assessment:
     found = inventory.context(cluster, workload, node)
     context = found if isinstance(found, NodeContext) else NodeContext(cluster, workload, node)
     ledger = read_ledger(node)
     plan = plan_node(sources, context, ledger, history)
 
-    # A Node stays new while it waits for its Machine, but Pods may rely on the keys that it has.
-    in_use = context.owner is None and any(
-        each.old_claim and disrupts(each) for each in plan.decision.outcomes
-    )
-    disrupting = disruptors(plan)
-    limited = frozenset(
-        policy.name
-        for policy in (policies_of(plan) if disrupting else ())
-        if policy.name in disrupting and policy.limited
-        if in_use or not is_new(ledger, policy.name)
-    )
     by_policy = policy_statuses(plan)
-    for name in limited:
-        by_policy[name] = by_policy[name]._replace(disrupts=True)
-
     obstacle = found if isinstance(found, Undecidable) else None
     if ledger.too_new:
         message = "a later release of capi-sync wrote its ledger. Upgrade this one"
@@ -103,7 +85,7 @@ def assess(
     if obstacle is None and paused_by is None:
         problems = [problem for answer in plan.answers for problem in answer.problems]
         problems += _awaited(context) + _problems_of(plan.decision)
-        return Assessment(plan, by_policy, limited, problems, involved, None)
+        return Assessment(plan, by_policy, problems, involved, None)
 
     problems = []
     if paused_by is not None:
@@ -116,7 +98,7 @@ def assess(
         elif status.progress == Progress.PENDING:
             status = status._replace(message=blocked)
         by_policy[name] = status._replace(paused=True)
-    return Assessment(plan, by_policy, frozenset(), problems, involved, blocked)
+    return Assessment(plan, by_policy, problems, involved, blocked)
 
 
 def _problems_of(decision: Decision) -> list[Problem]:
@@ -124,6 +106,9 @@ def _problems_of(decision: Decision) -> list[Problem]:
         Problem("LedgerDamaged", f"{key} was unreadable, so the keys that it listed stay in place")
         for key in decision.ledger.damaged
     ]
+    for key in damaged_evidence(decision.node):
+        effect = "the Node counts as just disrupted" if key == DISRUPTED else "it proves no repair"
+        problems.append(Problem("RecordDamaged", f"{key} is malformed, so {effect}"))
     for outcome in decision.outcomes:
         reason = _REASONS.get(outcome.state)
         if reason and (outcome.stale or outcome.state != State.STALE):

@@ -4,17 +4,18 @@ It holds the objects and answers every question about them, and does no I/O. Wat
 manager (`controllers/watches.py`), and lists in the commands (`lists.py`).
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey, ObjectMeta
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.fleet.assessment import Assessment, assess
 from capi_sync.planning.context import NodeKey, Workload
-from capi_sync.planning.intent import Problem
+from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.inventory import Inventory
-from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.limits.stored import Guard, read_entries
 from capi_sync.planning.sources.order import SOURCES
 from capi_sync.planning.sources.policy.source import PolicySource
 from capi_sync.planning.sources.source import NO_HISTORY, History, Kind, Source, Sources
@@ -71,8 +72,12 @@ class Fleet:
             cluster.status and cluster.status.control_plane_initialized
         ):
             return False
-        holds = (each.status.hold for each in self.inventory.of(NodeLabelPolicy) if each.status)
-        held_there = any(hold and str(cluster.key) in hold.clusters for hold in holds)
+        guards: list[Guard] = [
+            *self.inventory.of(NodeLabelPolicy),
+            *self.inventory.of(NodeChangeBudget),
+        ]
+        entries = (read_entries(each, ())[0].get(str(cluster.key)) for each in guards)
+        held_there = any(entry and not entry.empty for entry in entries)
         return not held_there and not self.inventory.has_had_nodes(cluster.key)
 
     def identify(self, cluster: ObjectKey, uid: str | None, local_uid: str | None) -> None:
@@ -94,15 +99,18 @@ class Fleet:
                 self.changed([obj])
 
     def assess(
-        self,
-        cluster: Cluster,
-        workload: Workload,
-        node: Node,
-        history: History = NO_HISTORY,
-        is_new: Callable[[Ledger, str], bool] = lambda _ledger, _policy: False,
+        self, cluster: Cluster, workload: Workload, node: Node, history: History = NO_HISTORY
     ) -> Assessment:
-        """`is_new` says whether the Node is new to a policy, and so exempt from its limits."""
-        return assess(self.sources, self.inventory, cluster, workload, node, history, is_new)
+        return assess(self.sources, self.inventory, cluster, workload, node, history)
+
+    def sees_all_changes(self, cluster: Cluster, workload: Workload) -> bool:
+        """Whether no source is still to say what it wants in this cluster."""
+        keeps = (source.unavailable(workload) for source in self.sources)
+        return not any(keep and keep.state == State.PAUSED for keep in keeps) and not any(
+            self.policy_source.undecided(policy)
+            for policy in self.policies
+            if policy.may_reach(cluster)
+        )
 
     def cluster_problems(self, workload: Workload) -> list[Problem]:
         return [problem for source in self.sources for problem in source.cluster_problems(workload)]

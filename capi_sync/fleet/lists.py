@@ -1,22 +1,27 @@
 """Feeds a Fleet from lists, for the commands: the management cluster once, then each cluster."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from capi_sync import Client, Forbidden, KubeError, NotServed, Store
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Namespace, Node, NodeWithCapacity
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.fleet.assessment import Assessment
+from capi_sync.fleet.budgets import unknown_budgets, why_unlisted
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
 from capi_sync.fleet.uninstall import is_uninstalling
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.planning.context import Workload
+from capi_sync.planning.limits.limits import Limits
+from capi_sync.planning.limits.stored import Guard, as_applied
 from capi_sync.planning.sources.source import Kind
 from capi_sync.runtime.failures import root_cause
 from capi_sync.settings import Settings
@@ -36,6 +41,7 @@ class Visit:
     """One cluster, for as long as a command is connected to it."""
 
     fleet: Fleet
+    limits: Limits
     cluster: Cluster
     client: Client
     workload: Workload
@@ -51,9 +57,12 @@ class Visit:
 @dataclass(frozen=True)
 class FleetReader:
     fleet: Fleet
+    limits: Limits
     client: Client
     progress: Callable[[int, int], None]
     """Called with how many clusters are done, and how many there are."""
+    _unlisted: str
+    """Why the budgets could not be listed."""
     pending: dict[ObjectKey, str] = field(default_factory=dict)
     """The Clusters that are still being created, each with why it could not be visited."""
     _proposed: list[Object] = field(default_factory=list)
@@ -72,7 +81,31 @@ class FleetReader:
                 if policy.metadata.deletion_timestamp and await is_uninstalling(client, policy.key):
                     fleet.policy_source.uninstalling[policy.metadata.uid] = True
         fleet.load()
-        return cls(fleet, client, progress)
+        unlisted = ""
+        try:
+            budgets = Kind(NodeChangeBudget, selector=settings.selector)
+            fleet.inventory.stores[NodeChangeBudget] = await _list(
+                client, budgets, settings.namespace
+            )
+        except KubeError as error:
+            unlisted = await why_unlisted(client, error)
+        reader = cls(
+            fleet,
+            Limits(settings.system_namespace, fleet.inventory.of(Cluster), None),
+            client,
+            progress,
+            unlisted,
+        )
+        reader._load_limits()
+        return reader
+
+    def _load_limits(self) -> None:
+        fleet, budgets = self.fleet, self.fleet.inventory.of(NodeChangeBudget)
+        self.limits.budgets.clear()
+        guards: list[Guard] = [*fleet.inventory.of(NodeLabelPolicy), *budgets]
+        for obj in guards:
+            self.limits.update(obj, time.time())
+        self.limits.close(unknown_budgets(fleet.settings, budgets, self._unlisted))
 
     @property
     def pending_warnings(self) -> list[str]:
@@ -81,18 +114,15 @@ class FleetReader:
     def propose(self, objects: Iterable[Object]) -> None:
         """Go on as after `kubectl apply` of these. A workload cluster's kinds count in each."""
         for obj in objects:
-            if (kind := self.fleet.kinds.get(type(obj))) is None or kind.in_workload:
+            if not isinstance(obj, Guard):
                 self._proposed.append(obj)
                 continue
-            store = self.fleet.inventory.of(type(obj))
-            live = store.get(obj.key)
-            if isinstance(live, NodeLabelPolicy) and live.metadata.deletion_timestamp is None:
-                # Its age decides which Nodes get set-once keys, and a hold outlasts an edit.
-                age = {"creation_timestamp": live.metadata.creation_timestamp}
-                metadata = obj.metadata.model_copy(update=age)
-                obj = obj.model_copy(update={"metadata": metadata, "status": live.status})
+            store: Store[Any] = self.fleet.inventory.stores[type(obj)]
+            if (live := store.get(obj.key)) and live.metadata.deletion_timestamp is None:
+                obj = as_applied(obj, live)
             store.put(obj)
             self.fleet.changed([obj])
+        self._load_limits()
 
     async def visit(
         self,
@@ -112,7 +142,9 @@ class FleetReader:
         slots, done, total = asyncio.Semaphore(CLUSTERS_AT_ONCE), 0, len(remote) + with_local
 
         async def act(cluster: Cluster, client: Client) -> None:
-            await action(Visit(fleet, cluster, client, await self._read_workload(client)))
+            workload = await self._read_workload(client)
+            self.limits.connected(cluster.key, workload.nodes, lambda _: (), time.time())
+            await action(Visit(fleet, self.limits, cluster, client, workload))
 
         async def connect(cluster: Cluster) -> None:
             config = await read_cluster_kubeconfig(

@@ -13,7 +13,7 @@ from capi_sync.api.meta import ObjectT
 from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
 from capi_sync.planning.intent import Keep, State
 from capi_sync.planning.keys import MANAGER, KeyValue
-from capi_sync.planning.ledger import ANNOTATIONS
+from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.requests import Apply, Patch, Values
 
 
@@ -60,7 +60,7 @@ async def refused(
 
     Keys that `hint` names are tried last, which usually finds them in three requests.
     """
-    accepted = {key: value for key, value in values.items() if key in ANNOTATIONS}
+    accepted = {key: value for key, value in values.items() if key in BOOKKEEPING}
     status = any(key.type == "resource" for key in values)
     refusals: dict[KeyValue, str] = {}
 
@@ -84,7 +84,7 @@ async def refused(
                 await sift(changes[: len(changes) // 2])
                 await sift(changes[len(changes) // 2 :])
 
-    changes = [(key, value) for key, value in values.items() if key not in ANNOTATIONS]
+    changes = [(key, value) for key, value in values.items() if key not in BOOKKEEPING]
     if not changes or await refusal([]):
         return None
     for named in (False, True):

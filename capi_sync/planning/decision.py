@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
+from capi_sync.planning.evidence import DISRUPTED
 from capi_sync.planning.intent import Intent, Keep, State
 from capi_sync.planning.keys import (
     Key,
@@ -38,6 +39,11 @@ class Decision:
     owner: str
     features: tuple[str, ...] = ()
     """The NodeFeatures that the ledger is to name."""
+    record: str | None = None
+    """What the Node is to say of its disruptions, once a request changes one of `disrupts`."""
+    disrupts: frozenset[Key] = frozenset()
+    erases_evidence: bool = False
+    """The evidence goes even if that takes a request of its own."""
 
     def rendered(self, claims: Mapping[Key, str], annotation: Key) -> str | None:
         entries = entries_of(claims, annotation)
@@ -105,7 +111,9 @@ def decide(
             )
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
-    return Decision(node, ledger, tuple(outcomes), once, sources, owner, features)
+    return Decision(
+        node, ledger, tuple(outcomes), once, sources, owner, features, value_on(node, DISRUPTED)
+    )
 
 
 def _wanted(

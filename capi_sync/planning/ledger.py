@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from capi_sync.api.core import Node
+from capi_sync.planning.evidence import EVIDENCE
 from capi_sync.planning.keys import DOMAIN, Key, KeyType, applied_keys, value_on
 
 VERSION = 1
@@ -19,6 +20,8 @@ TAINTS = Key("annotation", f"{DOMAIN}/taints")
 ONCE = Key("annotation", f"{DOMAIN}/once")
 RESOURCES = Key("annotation", f"{DOMAIN}/resources")
 ANNOTATIONS = (APPLIED, TAINTS, ONCE, RESOURCES)
+BOOKKEEPING = frozenset({*ANNOTATIONS, *EVIDENCE})
+"""Every annotation that capi-sync keeps for itself."""
 
 UNKNOWN_SOURCE = "Unknown"
 """Holds the keys that `managedFields` shows to be ours when the ledger has lost them."""
@@ -90,6 +93,9 @@ def read_ledger(node: Node) -> Ledger:
             claims.update((key, source) for source, keys in entries.items() for key in keys)
     for key in applied_keys(node).difference(claims, ANNOTATIONS):
         claims[key] = UNKNOWN_SOURCE
+    # A release that does not know the evidence lists it as keys whose source is gone.
+    for key in EVIDENCE:
+        claims.pop(key, None)
     rests_on = tuple(sorted(set(features))) if features else ()
     return Ledger(claims, once, owner, tuple(damaged), features=rests_on)
 

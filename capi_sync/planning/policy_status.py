@@ -4,7 +4,6 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from capi_sync.planning.intent import State
-from capi_sync.planning.limits.disruption import causes
 from capi_sync.planning.node_plan import NodePlan, plan_node
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
 from capi_sync.planning.sources.policy.source import policies_of
@@ -27,16 +26,10 @@ class PolicyNodeStatus(NamedTuple):
     progress: Progress
     message: str = ""
     """Why. Only SYNCED and PENDING may have none."""
-    disrupts: bool = False
-    """It has a disruptive change to make, which counts against its limits."""
     paused: bool = False
     """Nothing is written to the Node for now."""
     refused: bool = False
     """The API server refused the last write to the Node, or one of the policy's keys."""
-
-    @property
-    def waiting(self) -> bool:
-        return self.disrupts and not self.paused
 
 
 def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
@@ -72,9 +65,7 @@ def _progress(policy: Policy, plan: NodePlan) -> tuple[Progress, str]:
             wanted = dict(outcome.losers).get(name, outcome.new)
             if wanted != outcome.new:
                 findings.append((Progress.CONFLICT, f"{key} belongs to {outcome.source}"))
-            elif outcome.changed and (
-                name in dict(outcome.losers) or name in causes(plan, outcome)
-            ):
+            elif outcome.changed and name in dict(outcome.losers):
                 findings.append((Progress.PENDING, ""))
             if outcome.old_claim == name != outcome.new_claim:
                 findings.append((Progress.PENDING, ""))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from capi_sync.planning.keys import DOMAIN, GATE, Key
-from capi_sync.planning.ledger import ANNOTATIONS
+from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.stock import compile_pattern
 
 # By key type, each owner's keys. One that ends in "/" is a whole domain.
@@ -56,7 +56,7 @@ class ProtectedKeys:
         self.refusal = lru_cache(maxsize=4096)(self._refusal)
 
     def _refusal(self, key: Key) -> str | None:
-        if key in ANNOTATIONS or key == GATE:
+        if key in BOOKKEEPING or key == GATE:
             return "capi-sync's own bookkeeping cannot be written by a policy"
         name = key.name.rpartition(":")[0] if key.type == "taint" else key.name
         domain = f"{name.partition('/')[0]}/"

@@ -17,7 +17,8 @@ def prune_all(plan: NodePlan, *, keep_keys: bool) -> Decision:
     # Stock Cluster API would put its keys back, but not before Pods had noticed.
     stay = frozenset(key for key in ledger.claims if keep_keys or synced_by_stock(node, key))
     intents = [Intent(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
-    return decide(node, ledger, intents, plan.decision.sources)
+    decision = decide(node, ledger, intents, plan.decision.sources)
+    return replace(decision, record=None, erases_evidence=True)
 
 
 def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys: bool) -> Decision:

@@ -5,10 +5,18 @@ Each request moves its keys and their ledger entries together, so any of them ma
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.decision import Decision
+from capi_sync.planning.evidence import (
+    DISRUPTED,
+    EVIDENCE,
+    VALUES,
+    digest,
+    parse_values,
+    render_values,
+)
 from capi_sync.planning.intent import State
 from capi_sync.planning.keys import (
     MANAGER,
@@ -69,7 +77,50 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
     # It needs a permission of its own, and a refusal must not hold up the rest.
     if resources := _resources(decision):
         requests.append(Patch(resources, status=True))
-    return requests
+    if not requests and decision.erases_evidence:
+        erased = _differing(node, dict.fromkeys(EVIDENCE))
+        return [Patch(erased)] if erased else []
+    return _with_evidence(decision, requests) if requests else []
+
+
+def _with_evidence(decision: Decision, requests: list[Apply | Patch]) -> list[Apply | Patch]:
+    """Have each request leave the evidence true, since any of them may be the last."""
+    node = decision.node
+    stored = {key: value_on(node, key) for key in EVIDENCE}
+    known = parse_values(stored[VALUES] or "") or {}
+    digests, changing = {}, {}
+    for each in filter(_has_digest, decision.outcomes):
+        name = digest(*each.key)
+        if each.changed:
+            changing[each.key] = each
+        if each.state == State.SYNCED and each.new is not None and not each.changed:
+            digests[name] = digest(*each.key, each.new)
+        elif name in known and each.old_claim and (each.new_claim or each.changed):
+            digests[name] = known[name]
+
+    result: list[Apply | Patch] = []
+    for request in requests:
+        for key in changing.keys() & request.values.keys():
+            digests.pop(digest(*key), None)
+            if changing[key].new_claim and (value := changing[key].new) is not None:
+                digests[digest(*key)] = digest(*key, value)
+        wanted = {VALUES: render_values(digests), DISRUPTED: stored[DISRUPTED]}
+        if decision.record is None or not decision.disrupts.isdisjoint(request.values):
+            wanted[DISRUPTED] = decision.record
+        changes = {key: value for key, value in wanted.items() if value != stored[key]}
+        if isinstance(request, Apply):
+            # An apply deletes only what it owns alone, so it cannot promise a removal.
+            changes = {key: value for key, value in changes.items() if value is not None}
+            owned = {key: value for key, value in wanted.items() if value is not None}
+            result.append(Apply({**request.owned, **owned}, {**request.values, **changes}))
+        else:
+            result.append(replace(request, values={**request.values, **changes}))
+        stored |= changes
+    return result
+
+
+def _has_digest(outcome: Outcome) -> bool:
+    return outcome.key.type != "annotation" and bool(outcome.old_claim or outcome.new_claim)
 
 
 def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
@@ -142,10 +193,13 @@ def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
     }
 
     last = Patch({})
-    ledger_goes = ledger is None and value_on(node, APPLIED) is not None
-    if (ledger_goes and not _deleted_if_omitted(node, APPLIED)) or not all(
-        _omission_suffices(node, each, applied) for each in leaving
-    ):
+    going = [APPLIED] if ledger is None else []
+    if leaving and not any(each.new_claim for each in filter(_has_digest, decision.outcomes)):
+        going += EVIDENCE if decision.erases_evidence else [VALUES]
+    stuck = any(
+        value_on(node, key) is not None and not _deleted_if_omitted(node, key) for key in going
+    )
+    if stuck or not all(_omission_suffices(node, each, applied) for each in leaving):
         # These keys go by patch. Until then the apply must keep and list them.
         disown = frozenset(each.key for each in leaving if each.key in applied) - removed.keys()
         last = Patch({**removed, APPLIED: ledger}, disown=frozenset(disown))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
-from capi_sync.planning.limits.limiter import OtherShardsUsage
 from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.summary import Summary, held_message
 from capi_sync.planning.words import count
@@ -63,24 +62,6 @@ class OtherShards:
     def released(self) -> bool:
         return not self.behind and all(entry.released for entry in self.entries)
 
-    def usage(self, status: PolicyStatus, generation: int) -> OtherShardsUsage:
-        # A hold outlasts the moment in which its Cluster belongs to no shard's entry.
-        holds = [each.hold for each in self.entries] + [status.hold if self.behind else None]
-        current = [each for each in self.entries if each.observed_generation == generation]
-        return OtherShardsUsage(
-            _held_in(holds),
-            tuple(each.approval for each in current if each.approval),
-            sum(each.waiting_nodes for each in current),
-            finished=not self.behind and not any(each.waiting_nodes for each in current),
-        )
-
-
-def merge_holds(own: Hold | None, others: OtherShards, known: Hold | None) -> Hold | None:
-    holds = [hold for hold in (own, *(entry.hold for entry in others.entries)) if hold]
-    if not holds:
-        return known if others.behind else None
-    return Hold(nodes=sum(hold.nodes for hold in holds), clusters=_held_in(holds) or ())
-
 
 def merge_summaries(
     policy: Policy, own: Summary, others: OtherShards, hold: Hold | None
@@ -89,9 +70,12 @@ def merge_summaries(
     columns = zip(*(part[:4] for part in parts), strict=True)
     matched, synced, conflicted, unreachable = map(sum, columns)
     verdicts = [(own.reason, own.message)]
-    verdicts += [(e.reason, e.message) for e in others.entries if e.name not in others.behind]
-    if others.behind:
-        verdicts.append(("Progressing", f"waiting for shard {', '.join(others.behind[:5])}"))
+    # A shard that still speaks of a hold that has ended is behind too.
+    held = [e.name for e in others.entries if e.reason == "ApprovalRequired" and hold is None]
+    behind = sorted({*others.behind, *held})
+    verdicts += [(e.reason, e.message) for e in others.entries if e.name not in behind]
+    if behind:
+        verdicts.append(("Progressing", f"waiting for shard {', '.join(behind[:5])}"))
     reason, message = min(verdicts, key=lambda verdict: _rank(verdict[0]))
     if hold is not None:
         reason, message = "ApprovalRequired", held_message(policy, hold)
@@ -107,11 +91,6 @@ def summary_of(entry: ShardStatus) -> Summary:
 
 def _rank(reason: str) -> int:
     return _REASONS.index(reason if reason in _REASONS else "Progressing")
-
-
-def _held_in(holds: Iterable[Hold | None]) -> tuple[str, ...] | None:
-    present = [hold for hold in holds if hold]
-    return tuple(sorted({name for hold in present for name in hold.clusters})) if present else None
 
 
 @dataclass(frozen=True)
@@ -142,12 +121,3 @@ class Shards:
             if (found := fingerprint(policy, clusters, self.system_namespace))
         }
         return OtherShards.of(obj.status or PolicyStatus(), obj.metadata.generation, prints)
-
-    def usage(self, others: OtherShards, obj: NodeLabelPolicy) -> OtherShardsUsage:
-        status = obj.status or PolicyStatus()
-        usage = others.usage(status, obj.metadata.generation)
-        if self.main:
-            return usage
-        # Only the main process ends an approval, and it alone knows of a hold that is moving.
-        held_in = status.hold.clusters if status.hold else usage.held_in
-        return usage._replace(held_in=held_in, finished=False)

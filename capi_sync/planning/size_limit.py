@@ -15,14 +15,15 @@ from capi_sync.api.core import Node
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
 from capi_sync.planning.intent import Intent, State
 from capi_sync.planning.keys import Key
-from capi_sync.planning.ledger import ANNOTATIONS, Ledger
+from capi_sync.planning.ledger import ANNOTATIONS, BOOKKEEPING, Ledger
 from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.source import Sources
 
 HEADROOM = 4096
 """Each source leaves so many bytes more than the one before it, for that one and other writers."""
 _PER_ANNOTATION, _PER_SOURCE, _PER_KEY = 100, 48, 3
-_LEDGER_NAMES = frozenset(key.name for key in ANNOTATIONS)
+_PER_DIGEST, _FOR_EVIDENCE = 22, 1024
+_LEDGER_NAMES = frozenset(key.name for key in BOOKKEEPING)
 
 
 def within_size_limit(
@@ -44,7 +45,8 @@ def within_size_limit(
         sum(_size(name, value) for name, value in annotations if name not in _LEDGER_NAMES)
         + len(ANNOTATIONS) * (_PER_ANNOTATION + sum(len(name) + _PER_KEY for name in features))
         + sum(_source_size(name) for _, name in entries)
-        + sum(len(key.name) + _PER_KEY for key in listed)
+        + sum(map(_key_size, listed))
+        + _FOR_EVIDENCE
     )
 
     places = {intent.name: place for place, intent in enumerate(intents)}
@@ -54,7 +56,7 @@ def within_size_limit(
         cost = max(_growth(each), 0)
         if _enters_ledger(each, ledger):
             cost += 0 if entry in entries else _source_size(each.source)
-            cost += 0 if each.old_claim and each.new_claim else len(each.key.name) + _PER_KEY
+            cost += 0 if each.old_claim and each.new_claim else _key_size(each.key)
         if (
             cost
             and each.state != State.HELD
@@ -87,6 +89,10 @@ def _growth(outcome: Outcome) -> int:
 
 def _part(key: Key) -> str:
     return "label" if key.type == "annotation" else key.type
+
+
+def _key_size(key: Key) -> int:
+    return len(key.name) + _PER_KEY + (0 if key.type == "annotation" else _PER_DIGEST)
 
 
 def _source_size(name: str) -> int:

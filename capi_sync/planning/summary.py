@@ -23,10 +23,6 @@ class ClusterReport:
     unreachable: bool = False
     failure: str = ""
 
-    @property
-    def waiting(self) -> set[str]:
-        return {node for node, status in self.statuses.items() if status.waiting}
-
 
 Reports = defaultdict[str, dict[ObjectKey, ClusterReport]]
 """By policy, then by cluster."""
@@ -52,7 +48,12 @@ class Summary(NamedTuple):
         return self.reason == "Synced"
 
 
-def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | None) -> Summary:
+def summarize(
+    policy: Policy,
+    reports: Sequence[ClusterReport],
+    hold: Hold | None,
+    waits_for: Sequence[str] = (),
+) -> Summary:
     """Messages hold no times and pick their example by name, so they change only with the facts."""
     matched = synced = conflicted = pending = 0
     explained: dict[Progress, list[tuple[str, PolicyNodeStatus]]] = {}
@@ -87,6 +88,7 @@ def summarize(policy: Policy, reports: Sequence[ClusterReport], hold: Hold | Non
         message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
     elif pending:
         reason, message = "Progressing", _pending(policy, pending, explained.get(Progress.PENDING))
+        message += f"; waiting for {' and '.join(waits_for)}" if waits_for else ""
     elif not all(report.decided for report in reports) or policy.mode is EffectiveMode.STARTING:
         reason, message = "Progressing", "deciding which Nodes change"
     else:

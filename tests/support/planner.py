@@ -15,7 +15,7 @@ import jsonpatch
 import pytest
 
 from capi_sync import Store
-from capi_sync.api.cluster_api import MachineDeployment
+from capi_sync.api.cluster_api import Cluster, MachineDeployment
 from capi_sync.api.core import NodeWithCapacity
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
@@ -25,6 +25,7 @@ from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.planning.confirmation import live_reads, to_confirm
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
+from capi_sync.planning.limits.limits import Limits
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import Apply, requests_for
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
@@ -45,6 +46,7 @@ DELETED = {"deletionTimestamp": LATER}
 
 _PREFIXES = {"label": "", "annotation": "@", "taint": "", "resource": "#"}
 _LEDGERS = {f"@capi-sync.io/{name}": name for name in ("applied", "taints", "once", "resources")}
+_EVIDENCE = ("@capi-sync.io/disrupted", "@capi-sync.io/values")
 
 
 def rule(name, *objects, **expected):
@@ -71,6 +73,7 @@ def decide(objects, fields):
     steps     Each request's (verb, field manager, what it changed on the Node).
     after     The Node's keys after the write. `ledger` has the ledger's sources, `ledger_text`
               its very text, and `owners` the field managers of each label and annotation.
+    evidence  The annotations of the limits after the write, which the other fields leave out.
     again     The steps of a second pass.
     hints     The annotations to set on the MachineDeployment, with None to remove one.
     """
@@ -83,6 +86,7 @@ def decide(objects, fields):
     _plan([second.node if obj is first else obj for obj in objects], second)
 
     keys = _keys_on(written.node)
+    evidence = {key: keys.pop(key) for key in _EVIDENCE if key in keys}
     texts = {name: keys.pop(key) for key, name in _LEDGERS.items() if key in keys}
     result |= {
         "requests": written.requests,
@@ -91,6 +95,7 @@ def decide(objects, fields):
         "after": keys,
         "ledger": {name: _listed(text) for name, text in texts.items()},
         "ledger_text": texts,
+        "evidence": evidence,
         "owners": {
             key: sorted(m for m, _ in each) for key in keys if (each := written.owners(key))
         },
@@ -130,8 +135,7 @@ def _plan(objects, written):
         facts["registered_with"],
     )
     assessed = {
-        each.metadata.name: fleet.assess(served, workload, each, history, lambda *_: facts["new"])
-        for each in workload.nodes
+        each.metadata.name: fleet.assess(served, workload, each, history) for each in workload.nodes
     }
     first = assessed[written.node["metadata"]["name"]]
     decision, keep = first.plan.decision, facts["keep_keys"]
@@ -167,11 +171,24 @@ def _plan(objects, written):
             f"{each.model.resource.kind}/{each.namespace}/{each.name}".rstrip("/")
             for each in (live_reads(first.plan, risky) if risky else ())
         ),
-        "limited": sorted(first.limited),
+        "limited": _limited(fleet, first, facts),
         "status": {n: (s.reason, s.matched, s.synced, s.conflicted) for n, s in summaries.items()},
         "messages": {name: each.message for name, each in summaries.items()},
         "hints": _hints(fleet, served),
     }
+
+
+def _limited(fleet, assessment, facts):
+    """A `new` Node is one minute old, and was made after the policies' specs were first seen."""
+    context = assessment.plan.context
+    born = context.node.metadata.creation_timestamp.timestamp()
+    now = born + (60 if facts["new"] else 3600)
+    limits = Limits(SYSTEM, fleet.inventory.of(Cluster), None)
+    for each in fleet.inventory.of(NodeLabelPolicy):
+        limits.update(each, born - 60)
+    limits.connected(context.cluster.key, [context.node], lambda _: (), now)
+    counted = {} if assessment.blocked else limits.disruptions(assessment.plan, now)
+    return sorted({name for names in counted.values() for name in names})
 
 
 def _hints(fleet, served):
@@ -231,6 +248,7 @@ class _Node:
         metadata["managedFields"] = [_entry(*each, keys) for each, keys in owned.items()]
         metadata["resourceVersion"] = str(int(metadata["resourceVersion"]) + 1)
         step = {_LEDGERS.get(k, k): _listed(v) if k in _LEDGERS else v for k, v in changed.items()}
+        step = {key: value for key, value in step.items() if key not in _EVIDENCE}
         self.requests.append((verb, writer[0], body))
         self.steps.append((verb, writer[0], step))
 

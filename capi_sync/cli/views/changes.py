@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from capi_sync.cli.terminal import table, text
+from capi_sync.cli.terminal import note, table, text
 from capi_sync.commands.records import KeyChange
 from capi_sync.fleet.lists import Unreached
 from capi_sync.planning.words import count, some
@@ -65,6 +65,11 @@ def print_warnings(out: Console, warnings: Iterable[str], unreachable: Iterable[
     if lines:
         out.print()
         out.print(*lines, sep="\n", soft_wrap=True)
+
+
+def print_unguarded(clusters: Sequence[str]) -> None:
+    if clusters:
+        note(f"no NodeChangeBudget guards {some(clusters)}")
 
 
 def unreachable_data(unreachable: Iterable[Unreached]) -> list[dict[str, Any]]:

@@ -18,6 +18,14 @@ def print_explanation(out: Console, explanation: Explanation) -> None:
     title = f"Node {explanation.node} in {explanation.cluster}: {counts or 'no keys'}."
     out.print(text(title, "bold"), soft_wrap=True)
     out.print(text(f"It belongs to {' and '.join(explanation.owners) or 'no Machine'}."))
+    guards = " and ".join(explanation.budgets)
+    out.print(
+        text(
+            f"Budget {guards} guards its cluster."
+            if guards
+            else "No NodeChangeBudget guards its cluster."
+        )
+    )
     if explanation.blocked:
         out.print(text(f"Nothing is written to it, because {explanation.blocked}.", "yellow"))
 
@@ -55,5 +63,7 @@ def _notes(key: ExplainedKey) -> Text:
     notes = [key.reason] if key.reason else []
     if key.wanted is not None and key.wanted != key.value:
         notes.append(f"wanted: {value(key.wanted)}")
+    if key.budgets and key.state != "held":
+        notes.append(f"counts against {' and '.join(key.budgets)}")
     notes += [f"beats {loser.source} ({value(loser.value)})" for loser in key.losers]
     return text("; ".join(notes))

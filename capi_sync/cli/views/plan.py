@@ -9,12 +9,14 @@ from capi_sync.cli.terminal import table, text
 from capi_sync.cli.views.changes import (
     node_names,
     print_changes,
+    print_unguarded,
     print_warnings,
     summary,
     unreachable_data,
     value,
 )
-from capi_sync.commands.plan import Held, Preview
+from capi_sync.commands.holds import Held
+from capi_sync.commands.plan import Preview
 from capi_sync.commands.records import KeyConflict
 from capi_sync.planning.words import count
 
@@ -26,6 +28,7 @@ def plan_data(preview: Preview) -> dict[str, Any]:
         "unreachable": unreachable_data(preview.unreachable),
         "held": [held._asdict() for held in preview.held],
         "warnings": _warnings(preview),
+        "unguarded": preview.unguarded,
     }
 
 
@@ -46,6 +49,7 @@ def print_plan(out: Console, preview: Preview, *, every_node: bool) -> None:
     print_changes(out, preview.changes, every_node=every_node)
     _print_conflicts(out, preview.conflicts, every_node)
     print_warnings(out, warnings, preview.unreachable)
+    print_unguarded(preview.unguarded)
 
 
 def _warnings(preview: Preview) -> list[str]:
@@ -53,10 +57,16 @@ def _warnings(preview: Preview) -> list[str]:
 
 
 def _held(held: Held) -> str:
-    limit = f"past its limit of {held.limit}, so it" if held.nodes > held.limit else "and"
+    whose = (
+        f"the limit of budget {held.budget}, {held.limit}"
+        if held.budget
+        else f"its limit of {held.limit}"
+    )
+    limit = f"past {whose}, so it" if held.nodes > held.limit else "and"
+    who, flag = (f"policy {held.policy}", "") if held.policy else ("the change", "--budget ")
     return (
-        f"policy {held.policy} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, "
-        f"{limit} is held until: capi-sync approve {held.policy}"
+        f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held "
+        f"until: capi-sync approve {flag}{held.policy or held.budget} (change {held.change})"
     )
 
 

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from capi_sync.cli.terminal import table, text
-from capi_sync.cli.views.changes import node_names, without_own_name
+from capi_sync.cli.views.changes import node_names, print_unguarded, without_own_name
 from capi_sync.commands.status import NodeProblem, Overview
 from capi_sync.planning.words import count
 
@@ -22,6 +22,7 @@ def status_data(overview: Overview) -> dict[str, Any]:
     return {
         "clusters": [_camel(asdict(cluster)) for cluster in overview.clusters],
         "policies": [_camel(policy._asdict()) for policy in overview.policies],
+        "budgets": [_camel(budget._asdict()) for budget in overview.budgets],
         "problems": [problem._asdict() for problem in overview.problems],
     }
 
@@ -40,10 +41,16 @@ def print_status(out: Console, overview: Overview, *, every_node: bool) -> None:
     if unserved := sum(each.served is False for each in clusters):
         parts.append(f"{count(unserved, 'cluster')} not served")
     out.print(text(", ".join(parts) + ".", "bold"), soft_wrap=True)
-    for grid in (_clusters(overview), _policies(overview), _problems(overview, every_node)):
+    for grid in (
+        _clusters(overview),
+        _policies(overview),
+        _budgets(overview),
+        _problems(overview, every_node),
+    ):
         if grid.row_count:
             out.print()
             out.print(grid)
+    print_unguarded(overview.unguarded)
 
 
 def _clusters(overview: Overview) -> Table:
@@ -81,6 +88,16 @@ def _policies(overview: Overview) -> Table:
             text(each.synced_nodes),
             _trouble(each.conflicted_nodes),
             text(f"{each.reason}: {each.message}"),
+        )
+    return grid
+
+
+def _budgets(overview: Overview) -> Table:
+    grid = table("Budget", "Ready", "Clusters", "Held Nodes", "Reason", "Message")
+    for each in overview.budgets:
+        counts = text(each.clusters), _trouble(each.held_nodes)
+        grid.add_row(
+            text(each.budget), _yes_no(each.ready), *counts, text(each.reason), text(each.message)
         )
     return grid
 

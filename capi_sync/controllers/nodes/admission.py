@@ -11,7 +11,7 @@ from capi_sync.fleet.writer import KeysRefused, StaleNode, refused, write
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import Keep, Problem, State
 from capi_sync.planning.keys import KeyValue
-from capi_sync.planning.ledger import ANNOTATIONS
+from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.requests import Apply, Patch
 
 _ALTERED = Keep(State.CONTESTED, "admission changes it in every write")
@@ -24,7 +24,7 @@ def not_admitted(state: NodeState) -> dict[KeyValue, Keep]:
 
 
 def undoes_ledger(state: NodeState) -> bool:
-    return any(key in ANNOTATIONS for key, _ in _altered(state))
+    return any(key in BOOKKEEPING for key, _ in _altered(state))
 
 
 def undecided_problems(state: NodeState, decision: Decision) -> list[Problem]:

@@ -1,5 +1,6 @@
 """Reads a Node and its sources from the caches, decides, and writes the difference."""
 
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,10 +20,11 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.writer import KeysRefused, StaleNode
 from capi_sync.planning.confirmation import to_confirm
 from capi_sync.planning.context import NodeKey
+from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import Keep, Problem, State
-from capi_sync.planning.keys import GATE, KeyValue, has_value, value_on
-from capi_sync.planning.limits.disruption import causes, disrupts, holding
-from capi_sync.planning.limits.limiter import Limiter
+from capi_sync.planning.keys import GATE, Key, KeyValue, has_value, value_on
+from capi_sync.planning.limits.limits import Limits
+from capi_sync.planning.limits.queue import WriteResult
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
 from capi_sync.planning.requests import Apply, Patch, requests_for
@@ -36,6 +38,7 @@ class NodeReconciler:
     fleet: Fleet
     clusters: ServedClusters
     policies: PolicyStates
+    limits: Limits
     confirmer: Confirmer
     reporter: Reporter
     metrics: NodeMetrics
@@ -53,7 +56,10 @@ class NodeReconciler:
             return None
 
         state, dry_run = cluster.node(key.name), self.fleet.settings.dry_run
-        if assessment.blocked:
+        if state.unanswered:
+            self._look_for_lost_replies(cluster, node)
+        if assessment.blocked and not dry_run:
+            self.limits.restrict(assessment.plan, time.time(), paused=True)
             state.write_error = 0
             self.confirmer.cancel(cluster, key.name)
         self._record(cluster, key.name, assessment.statuses)
@@ -99,20 +105,7 @@ class NodeReconciler:
             state.missing_for,
             admission.not_admitted(state) | dict.fromkeys(held, _UNCONFIRMED),
         )
-        is_new = partial(self.policies.is_new, state, node)
-        return self.fleet.assess(served, cluster.workload, node, history, is_new)
-
-    def _within_limits(
-        self, cluster: ClusterState, assessment: Assessment
-    ) -> tuple[NodePlan, dict[str, Limiter]]:
-        """Return the plan less what must wait, and the limiters that let the rest through."""
-        name = assessment.plan.context.node.metadata.name
-        limiters = {
-            policy: known.limiter
-            for policy in assessment.limited
-            if (known := self.policies.get(policy)) and known.limiter.allows(cluster.key, name)
-        }
-        return holding(assessment.plan, assessment.limited - limiters.keys()), limiters
+        return self.fleet.assess(served, cluster.workload, node, history)
 
     def _decide(self, cluster: ClusterState, key: ObjectKey) -> NodePlan | None:
         assessment = self._assess(cluster, node) if (node := cluster.nodes.get(key)) else None
@@ -120,71 +113,85 @@ class NodeReconciler:
 
     async def _carry_out(self, cluster: ClusterState, assessment: Assessment) -> bool | None:
         """Return whether nothing was held back, or None if the Node waits for live reads."""
-        latest = assessment.plan.context.node
-        state = cluster.node(name := latest.metadata.name)
-        plan, limiters = self._within_limits(cluster, assessment)
+        node = assessment.plan.context.node
+        state = cluster.node(name := node.metadata.name)
+        plan, placed = self.limits.restrict(assessment.plan, time.time())
         waiting = self.confirmer.unconfirmed(
-            cluster, plan, partial(self._decide, cluster, latest.key)
+            cluster, plan, partial(self._decide, cluster, node.key)
         )
         if waiting:
             if not state.awaited and waiting == to_confirm(plan.decision):
                 return None  # The answer queues the Node, which is then written once.
             # The rest is decided again, since a nodeSelector may read a label that now stays.
             confirmed = to_confirm(plan.decision) - waiting
-            rest = self._assess(cluster, latest, waiting) or assessment
-            plan, limiters = self._within_limits(cluster, rest)
+            rest = self._assess(cluster, node, waiting) or assessment
+            plan, placed = self.limits.restrict(rest.plan, time.time(), asks=False)
             unasked = {key for key, _ in to_confirm(plan.decision) - confirmed}
             plan = replace(plan, decision=plan.decision.keeping(unasked, *_UNCONFIRMED))
 
-        requests = requests_for(plan.decision)
-        if admission.undoes_ledger(state) and not plan.decision.changes:
-            requests = []
-        status = [each for each in requests if isinstance(each, Patch) and each.status]
+        changing = {each.key for each in plan.decision.changes} if placed else ()
+        going = {each: names for each, names in placed.items() if each.key in changing}
+        decision = self.limits.send(cluster.key, plan.decision, going, time.time())
+        result, undone = WriteResult.UNKNOWN, set[Key]()
+        try:
+            await self._write(cluster, decision, undone)
+            result = WriteResult.WRITTEN if going else WriteResult.NOT_SENT
+        except StaleNode:
+            result = WriteResult.STALE
+            raise
+        except (KeysRefused, ApiError) as error:
+            answer = error.error if isinstance(error, KeysRefused) else error
+            # A gateway that fails may have passed the request on.
+            result = WriteResult.REFUSED if answer.code < 500 or answer.by_admission else result
+            raise
+        finally:
+            if going or (placed and not waiting):
+                self.limits.settle(cluster.key, name, going, result, time.time(), undone)
 
-        def written(node: Node, request: Apply | Patch) -> None:
-            nonlocal latest
-            cluster.nodes.remember(latest := node)
-            self._note_changes(cluster, plan, request, node, limiters)
-
-        await admission.send(cluster, latest, requests[: len(requests) - len(status)], written)
         was_refused, state.write_error = state.write_error, 0
-        finished = {} if waiting else limiters
-        for limiter in finished.values():
-            limiter.finished(cluster.key, name)
-        if finished or was_refused or waiting:
-            done = {each: assessment.statuses[each]._replace(disrupts=False) for each in finished}
-            self._record(cluster, name, assessment.statuses | done)
-        complete = all(outcome.state != State.HELD for outcome in plan.decision.outcomes)
+        if was_refused or waiting:
+            self._record(cluster, name, assessment.statuses)
+        complete = all(outcome.state != State.HELD for outcome in decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
             state.arrival = None
-        # Only now, so that refused extended resources never keep a rollout's batch open.
-        await admission.send(cluster, latest, status, written)
         return None if waiting else complete
 
-    def _note_changes(
-        self,
-        cluster: ClusterState,
-        plan: NodePlan,
-        request: Apply | Patch,
-        reply: Node,
-        allowed: Collection[str],
-    ) -> None:
-        state = cluster.node(name := plan.context.node.metadata.name)
-        changes = [change for change in plan.decision.changes if change.key in request.values]
-        altered = {
-            key: value for key, value in request.values.items() if not has_value(reply, key, value)
-        }
-        self.reporter.changed(cluster, name, [each for each in changes if each.key not in altered])
-        for key, value in altered.items():
-            state.repaired(key, value, altered=True)
-            # A write that changed nothing brings no watch event.
-            cluster.enqueue(name, state.priority)
-        for change in changes:
-            if change.may_be_fight and change.new is not None and change.key not in altered:
-                state.repaired(change.key, change.new)
-            for policy in causes(plan, change).intersection(allowed) if disrupts(change) else ():
-                if known := self.policies.get(policy):
-                    known.limiter.disrupted(cluster.key, name, now())
+    async def _write(self, cluster: ClusterState, decision: Decision, undone: set[Key]) -> None:
+        """Add to `undone` each key that a reply shows not to be as it was sent."""
+        state = cluster.node(name := decision.node.metadata.name)
+        changes, requests = decision.changes, requests_for(decision)
+        if not requests or (admission.undoes_ledger(state) and not changes):
+            return
+        unanswered = [(each, [c for c in changes if c.key in each.values]) for each in requests]
+        state.unanswered = unanswered
+
+        def written(reply: Node, request: Apply | Patch) -> None:
+            cluster.nodes.remember(reply)
+            _, made = unanswered.pop(0)
+            altered = {
+                key for key, value in request.values.items() if not has_value(reply, key, value)
+            }
+            undone.update(altered)
+            self.reporter.changed(cluster, name, [each for each in made if each.key not in altered])
+            for key in altered:
+                state.repaired(key, request.values[key], altered=True)
+                # A write that changed nothing brings no watch event.
+                cluster.enqueue(name, state.priority)
+            for each in made:
+                if each.may_be_fight and each.new is not None and each.key not in altered:
+                    state.repaired(each.key, each.new)
+
+        await admission.send(cluster, decision.node, requests, written)
+        state.unanswered = ()
+
+    def _look_for_lost_replies(self, cluster: ClusterState, node: Node) -> None:
+        """Log the changes of a request that took effect, although no reply said so."""
+        state = cluster.node(node.metadata.name)
+        request, changes = state.unanswered[0]
+        # Its values include the ledger or the digests, so another writer's edit does not match.
+        if all(has_value(node, key, value) for key, value in request.values.items()):
+            self.reporter.changed(cluster, node.metadata.name, changes)
+            state.unanswered = ()
 
     def _record(
         self, cluster: ClusterState, node: str, statuses: Mapping[str, PolicyNodeStatus]

@@ -48,9 +48,6 @@ class PolicyStatusIndex:
             changed.append(policy)
             if new is not None:
                 nodes[node] = new
-                if new.waiting and not (old and old.waiting):
-                    # The same event may disrupt more Nodes, and the limit must see them all.
-                    self.wait_for_queued(policy)
             else:
                 del nodes[node]
                 if not nodes:

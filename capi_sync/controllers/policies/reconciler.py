@@ -1,14 +1,15 @@
 """For one policy: guard it with a finalizer, let disruptions through, and report status."""
 
-import asyncio
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from capi_sync import Client, Conflict, Invalid, KubeconfigError, NotFound, Requeue
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy
-from capi_sync.api.policy_status import ShardStatus
+from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
+from capi_sync.api.policy_status import Approval, Hold, ShardStatus
+from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.served import ServedClusters
@@ -25,6 +26,7 @@ class PolicyReconciler:
     fleet: Fleet
     clusters: ServedClusters
     policies: PolicyStates
+    runner: LimitsController
     status: StatusWriter
     shards: Shards
 
@@ -61,18 +63,18 @@ class PolicyReconciler:
             if self.policies.informer.store.get(obj.key) is not obj:
                 return Requeue(0)
 
-        # No await until the review is acted on: the reports must still be true.
+        # No await until the reports are acted on: they must still be true.
         if (state := self.policies.get(policy_name(obj.key))) is None:
             return None
-        policy, limiter = state.policy, state.limiter
-        held_in = limiter.hold.clusters if limiter.hold else ()
-        reports = self._reports(policy, held_in, anywhere=deleted or limiter.resumes(obj))
-        others, now = self.shards.others(policy, obj), asyncio.get_running_loop().time()
-        review = limiter.review(obj, reports, now, self.shards.usage(others, obj))
-        for cluster, node in review.granted:
-            self.clusters.states[cluster].enqueue(node)
+        policy, limits = state.policy, self.runner.limits
+        budget = limits.budgets[policy.name]
+        reports = self._reports(policy, budget.held_in, anywhere=deleted or state.resumes(obj))
+        others = self.shards.others(policy, obj)
         decided = all(report.decided for report in reports)
-        summary = summarize(policy, reports, limiter.hold)
+        hold = None
+        if budget.held and (self.shards.main or budget.held_nodes):
+            hold = Hold(nodes=budget.held_nodes, clusters=budget.held_in)
+        summary = summarize(policy, reports, hold, limits.waits_for(policy.name))
         released = deleted and self._released(obj, reports)
 
         # A shard that is uninstalled too may never answer, and the keys stay either way.
@@ -80,15 +82,18 @@ class PolicyReconciler:
         if self.shards.main and guarded and everywhere:
             await self.policies.informer.set_finalizer(obj, FINALIZER, present=False)
             return None
-        if self.shards.main and review.lapsed:
-            metadata = {
-                "resourceVersion": obj.metadata.resource_version,
-                "annotations": {APPROVED_ANNOTATION: None},
-            }
-            await self.policies.informer.patch(obj.key, {"metadata": metadata})
-            return None
         if deleted and not guarded:
             return None if decided else Requeue(self.tick)
+
+        if (wait := await self.runner.store(self.policies.informer, budget)) is None:
+            return None
+        approval = None
+        if budget.approval and budget.claims and not summary.ready:
+            approval = Approval(
+                generation=obj.metadata.generation,
+                nodes=budget.approval.nodes,
+                disrupted_nodes=limits.used(budget),
+            )
 
         own = ShardStatus(
             name=self.shards.name,
@@ -98,20 +103,20 @@ class PolicyReconciler:
             synced_nodes=summary.synced,
             conflicted_nodes=summary.conflicted,
             unreachable_clusters=summary.unreachable,
-            waiting_nodes=review.waiting,
+            waiting_nodes=limits.pending(budget),
             released=released,
             reason=summary.reason,
             message=summary.message,
-            hold=limiter.hold,
-            approval=limiter.approval,
+            hold=hold,
+            approval=approval,
         )
-        written = await self.status.write(obj, state, own, others)
+        written = await self.status.write(obj, state, budget, own, others)
         if isinstance(written, NodeLabelPolicy):
             self.policies.informer.remember(written)
         elif written is not None:
-            review.ask_again(written)
-        review.ask_again(None if decided else self.tick)
-        return None if review.again_after is None else Requeue(review.again_after)
+            wait = min(wait, written)
+        wait = wait if decided else min(wait, self.tick)
+        return None if wait == math.inf else Requeue(wait)
 
     def _reports(
         self, policy: Policy, held_in: Collection[str], *, anywhere: bool

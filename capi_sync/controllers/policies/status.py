@@ -11,11 +11,13 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.controllers.policies.state import PolicyState
 from capi_sync.planning.keys import MANAGER
+from capi_sync.planning.limits.budget import Budget
+from capi_sync.planning.limits.stored import USED_CONDITION
+from capi_sync.planning.limits.verdict import used_condition
 from capi_sync.planning.shards import (
     MAIN,
     OtherShards,
     lease_name,
-    merge_holds,
     merge_summaries,
     summary_of,
 )
@@ -38,7 +40,12 @@ class StatusWriter:
         self._cache, self._policies = cache, policies
 
     async def write(
-        self, obj: NodeLabelPolicy, state: PolicyState, own: ShardStatus, others: OtherShards
+        self,
+        obj: NodeLabelPolicy,
+        state: PolicyState,
+        budget: Budget,
+        own: ShardStatus,
+        others: OtherShards,
     ) -> NodeLabelPolicy | float | None:
         """Return the written policy, or the seconds until a write is due, or None if none is."""
         now = asyncio.get_running_loop().time()
@@ -50,14 +57,16 @@ class StatusWriter:
             before = stored.part(own.name)
             seen = before.observed_generation == obj.metadata.generation
             patience = RESTART_PATIENCE if seen else PATIENCE
-            if (wait := state.undecided_since + patience - now) > 0 and own.hold == before.hold:
+            same_hold = (own.hold and own.hold.clusters) == (before.hold and before.hold.clusters)
+            if (wait := state.undecided_since + patience - now) > 0 and same_hold:
                 return wait
 
         entry = tuple(each for each in stored.shards if each.name == own.name)
         if own.name == MAIN:
-            new = _sum(obj, state.policy, own, others)
+            new = _sum(obj, state.policy, budget, own, others)
             # Other controllers may keep conditions of their own.
-            ready = (stored.ready,) if stored.ready else ()
+            ours = ("Ready", USED_CONDITION)
+            ready = tuple(each for name in ours for each in stored.conditions if each.type == name)
             old = stored.model_copy(update={"conditions": ready, "shards": entry})
         else:
             new = PolicyStatus(shards=(own,) if own.clusters else ())
@@ -78,7 +87,9 @@ class StatusWriter:
         written = await self._cache.client.apply(
             NodeLabelPolicy, body, manager=manager, force=True, subresource="status"
         )
-        if new.ready and new.ready.reason not in ("Progressing", old.ready and old.ready.reason):
+        # A hold has been announced by the cluster that caused it.
+        quiet = "Progressing", "ApprovalRequired", old.ready and old.ready.reason
+        if new.ready and new.ready.reason not in quiet:
             self._announce(obj, new.ready)
         return written
 
@@ -95,14 +106,17 @@ def _merely_progress(old: PolicyStatus, new: PolicyStatus) -> bool:
         return False
     counts = {"matched_nodes", "synced_nodes", "conditions"}
     same_generation = old.ready.observed_generation == new.ready.observed_generation
+    same_generation &= old.conditions[1:] == new.conditions[1:]
     return same_generation and old.model_dump(exclude=counts) == new.model_dump(exclude=counts)
 
 
 def _sum(
-    obj: NodeLabelPolicy, policy: Policy, own: ShardStatus, others: OtherShards
+    obj: NodeLabelPolicy, policy: Policy, budget: Budget, own: ShardStatus, others: OtherShards
 ) -> PolicyStatus:
     old = obj.status or PolicyStatus()
-    hold: Hold | None = merge_holds(own.hold, others, None if own.approval else old.hold)
+    if hold := own.hold:
+        reported = sum(each.hold.nodes for each in others.entries if each.hold)
+        hold = Hold(nodes=hold.nodes + max(reported, budget.held_elsewhere), clusters=hold.clusters)
     summary = merge_summaries(policy, summary_of(own), others, hold)
     approval = own.approval
     if approval is not None:
@@ -121,5 +135,5 @@ def _sum(
         hold=hold,
         approval=approval,
         shards=(own,) if others.entries or others.behind else (),
-        conditions=(ready,),
+        conditions=(ready, *used_condition(budget)),
     )

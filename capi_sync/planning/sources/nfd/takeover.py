@@ -5,7 +5,7 @@ from dataclasses import replace
 from capi_sync.api.core import Node
 from capi_sync.api.nfd import DOMAIN
 from capi_sync.planning.keys import Key, KeyType, other_writers, value_on
-from capi_sync.planning.ledger import ANNOTATIONS, Ledger
+from capi_sync.planning.ledger import BOOKKEEPING, Ledger
 from capi_sync.planning.sources.nfd.filtering import DEFAULT_DOMAIN
 from capi_sync.planning.sources.nfd.names import NFD_MASTER
 
@@ -32,7 +32,7 @@ def taken_over(node: Node, ledger: Ledger) -> Ledger:
             # A value that someone has overwritten since is theirs.
             if key_type == "taint" or master.issuperset(other_writers(node, key)):
                 adopted.add(key)
-    adopted.difference_update(ledger.claims, ANNOTATIONS, TRACKING.values())
+    adopted.difference_update(ledger.claims, BOOKKEEPING, TRACKING.values())
     return replace(
         ledger,
         claims={**dict.fromkeys(adopted, NFD_MASTER), **ledger.claims},

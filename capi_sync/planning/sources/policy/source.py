@@ -136,6 +136,14 @@ class PolicySource(Source):
             return True
         return self.uninstalling.get(obj.metadata.uid, None if self.writing else False)
 
+    def undecided(self, policy: Policy) -> bool:
+        """Whether its keys stay as they are only until something more is known."""
+        obj = self.inventory.of(NodeLabelPolicy).get(policy.object.key) or policy.object
+        unexplained = obj.metadata.deletion_timestamp and self.is_uninstalling(obj) is None
+        moving = DELETE_FOR_MOVE_ANNOTATION in obj.metadata.annotations
+        unparsable = obj.key in self.inventory.of(NodeLabelPolicy).quarantined
+        return bool(policy.mode is EffectiveMode.STARTING or unexplained or moving or unparsable)
+
     def _prepared(self, key: ObjectKey, old: Policy | None) -> Policy | None:
         """Return `old` itself if nothing has changed that a decision reads."""
         store = self.inventory.of(NodeLabelPolicy)

@@ -1,0 +1,139 @@
+"""Follows the NodeChangeBudgets, says when they are not known, and writes their status.
+
+Their watch is not among the manager's own. If it is refused, everything but disruptions goes on.
+"""
+
+import asyncio
+import math
+from typing import NoReturn
+
+import structlog
+from prometheus_client import Gauge
+
+from capi_sync import Conflict, Forbidden, KubeError, Manager, NotFound, Requeue, condition
+from capi_sync.api.budget import BudgetHold, BudgetStatus, NodeChangeBudget
+from capi_sync.api.meta import ObjectKey
+from capi_sync.controllers.limits import LimitsController
+from capi_sync.fleet.budgets import unknown_budgets, why_unlisted
+from capi_sync.planning.intent import source_name
+from capi_sync.planning.limits.budget import Budget
+from capi_sync.planning.limits.gate import EVERYTHING
+from capi_sync.planning.limits.verdict import budget_verdict, used_condition
+from capi_sync.runtime.backoff import Backoff, wait_at_most
+
+TICK = 2.0
+"""An informer does not announce that it fails, or that an unparsable object has gone."""
+STATUS_DELAY = 0.2
+NOT_LISTED = "the NodeChangeBudgets are not listed yet"
+
+
+class BudgetController:
+    def __init__(self, manager: Manager, runner: LimitsController) -> None:
+        self._runner, self._limits, self._client = runner, runner.limits, manager.cache.client
+        self._settings = settings = runner.fleet.settings
+        self._informer = manager.cache.detached(
+            NodeChangeBudget,
+            namespace=settings.namespace,
+            selector=settings.selector,
+            optional=True,
+        )
+        runner.fleet.inventory.stores[NodeChangeBudget] = self._informer.store
+        self._unlisted, self._unknown = NOT_LISTED, dict[str, str]()
+        self._wake = asyncio.Event()
+        self._publish()
+        about = (
+            "1 while budgets cannot be listed or parsed, so that nothing disruptive goes through"
+        )
+        unreadable = Gauge("capi_sync_budgets_unreadable", about, registry=manager.metrics.registry)
+        unreadable.set_function(lambda: any(why != NOT_LISTED for why in self._unknown.values()))
+
+        controller = manager.controller("budgets", self._reconcile).watches(self._informer)
+        runner.wake[NodeChangeBudget] = lambda key: controller.enqueue(key, after=STATUS_DELAY)
+        runner.follow(self._informer)
+        self._informer.subscribe(lambda _: self._publish())
+        self._informer.on_unparsable(lambda _: self._publish())
+        runner.served.on_connect.append(lambda _: self._wake.set())
+        manager.add_task(self._run)
+
+    async def _run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch())
+            tasks.create_task(self._wake_when_synced())
+            while True:
+                self._wake.clear()
+                failure, synced = self._informer.failure, self._informer.synced.is_set()
+                # A watch that is refused never catches up. Any other keeps its last complete list.
+                if failure and (isinstance(failure, Forbidden) or not synced):
+                    self._unlisted = await why_unlisted(self._client, failure)
+                elif synced:
+                    self._unlisted = ""
+                self._publish()
+                self._say_which_clusters_have_none()
+                await wait_at_most(self._wake, TICK)
+        raise AssertionError("unreachable")
+
+    async def _watch(self) -> NoReturn:
+        backoff = Backoff()
+        while True:
+            try:
+                await self._informer.run()
+            except KubeError:
+                self._wake.set()  # To report its `failure`.
+            await asyncio.sleep(backoff.next())
+
+    async def _wake_when_synced(self) -> None:
+        await self._informer.synced.wait()
+        self._wake.set()
+
+    def _publish(self) -> None:
+        known, self._unknown = (
+            self._unknown,
+            unknown_budgets(self._settings, self._informer.store, self._unlisted),
+        )
+        self._limits.close(self._unknown)
+        for why in set(self._unknown.values()).difference(known.values(), [NOT_LISTED]):
+            structlog.get_logger().warning(
+                f"nothing disruptive is written, because {why}", reason="BudgetsUnknown"
+            )
+
+    def _say_which_clusters_have_none(self) -> None:
+        for key, state in self._runner.served.states.items():
+            if (cluster := self._runner.fleet.cluster(key)) and not self._limits.closed(key):
+                before, state.guarded = state.guarded, bool(self._limits.selecting(cluster))
+                if not state.guarded and before is not False:
+                    structlog.get_logger().warning(
+                        "no NodeChangeBudget guards this cluster", cluster=str(key)
+                    )
+
+    async def _reconcile(self, key: ObjectKey) -> Requeue | None:
+        obj = self._informer.get(key)
+        if obj is None or key in self._informer.store.quarantined:
+            return None
+        budget = self._limits.budgets[source_name(obj)]
+        try:
+            wait = await self._runner.store(self._informer, budget)
+            if wait is not None and self._limits.main:
+                await self._write_status(obj, budget)
+        except (Conflict, NotFound):
+            await self._informer.refresh(key)
+            return Requeue()
+        return None if wait in (None, math.inf) else Requeue(wait)
+
+    async def _write_status(self, obj: NodeChangeBudget, budget: Budget) -> None:
+        hold = None
+        if budget.held:
+            changes = () if EVERYTHING in budget.held else tuple(sorted(budget.held))
+            hold = BudgetHold(
+                nodes=budget.held_nodes + budget.held_elsewhere,
+                clusters=budget.held_in,
+                changes=changes,
+            )
+        reason, message = budget_verdict(budget)
+        ready = condition(obj, "Ready", reason == "Enforced", reason, message)
+        status = BudgetStatus(
+            observed_generation=obj.metadata.generation,
+            hold=hold,
+            conditions=(ready, *used_condition(budget)),
+        )
+        if status != obj.status:
+            await self._informer.apply_status(obj, status)

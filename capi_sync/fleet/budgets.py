@@ -1,0 +1,29 @@
+"""Telling an absent CRD, which means no budget, from budgets that are not known."""
+
+from capi_sync import Client, Forbidden, KubeError, NotServed, Store
+from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.settings import Settings
+
+
+async def why_unlisted(client: Client, error: KubeError) -> str:
+    """Return why the budgets cannot be listed, or nothing if there is no such kind."""
+    resource = NodeChangeBudget.resource
+    try:
+        if isinstance(error, Forbidden):
+            # Authorisation comes before the server looks for the kind, but anyone may discover it.
+            await client.discover(resource.group, resource.plural)
+            return f"listing {resource} is forbidden. Grant get, list and watch with RBAC"
+    except KubeError as found:
+        error = found
+    return "" if isinstance(error, NotServed) else f"{resource} cannot be listed"
+
+
+def unknown_budgets(
+    settings: Settings, store: Store[NodeChangeBudget], unlisted: str
+) -> dict[str, str]:
+    """Return, by namespace, why its budgets are not known. The system namespace stands for all."""
+    reasons = {
+        key.namespace: f"NodeChangeBudget {key} cannot be parsed: {item.reason}"
+        for key, item in sorted(store.quarantined.items())
+    }
+    return reasons | {settings.system_namespace: unlisted} if unlisted else reasons

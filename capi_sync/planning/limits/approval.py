@@ -1,0 +1,74 @@
+"""Approvals as they are written on a policy or a budget, and the IDs of changes.
+
+An ID is `DIGEST-N`. The digest has eight characters for each kind of change to each key, made from
+these and the object's spec. So any process can tell whether an ID covers a change without knowing
+the rest: a shard sees only its own clusters, and a change shrinks while it is carried out.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pydantic import BaseModel, Field, ValidationError
+
+from capi_sync.api.policy import APPROVED_ANNOTATION
+from capi_sync.planning.evidence import digest
+from capi_sync.planning.keys import DOMAIN
+
+APPROVED_CHANGE = f"{DOMAIN}/approved-change"
+CHANGE_ID = r"((?:[0-9a-f]{8})+)-([1-9][0-9]{0,8})"
+
+
+def change_id(spec: str, changes: Iterable[str], nodes: int) -> str:
+    return "".join(sorted({digest(spec, change) for change in changes})) + f"-{nodes}"
+
+
+def approval_text(generation: int, nodes: int, change: str = "", *, now: bool = False) -> str:
+    fields = {"generation": generation, "nodes": nodes, "change": change, "now": now}
+    return json.dumps(
+        {name: value for name, value in fields.items() if value}, separators=(",", ":")
+    )
+
+
+class _Approved(BaseModel):
+    generation: int
+    nodes: int
+    change: str | None = Field(default=None, pattern=f"^{CHANGE_ID}$")
+    now: bool = False
+
+
+class Approved(NamedTuple):
+    id: str
+    """What Nodes and the object's annotations call it."""
+    nodes: int
+    digests: frozenset[str] | None
+    """None covers every change."""
+    generation: int | None = None
+    """None if it comes from Git, which knows no generations."""
+    now: bool = False
+
+    def covers(self, spec: str, change: str) -> bool:
+        return self.digests is None or digest(spec, change) in self.digests
+
+
+def parse_approved(text: str, ended: int) -> Approved:
+    """`ended` counts the object's earlier approvals: the same words, given anew, are a new one."""
+    try:
+        given = _Approved.model_validate_json(text)
+    except ValidationError:
+        raise ValueError(
+            f"the annotation {APPROVED_ANNOTATION} is malformed, so it approves nothing and is "
+            "removed. Let `capi-sync approve` write it"
+        ) from None
+    digests = parse_change(given.change).digests if given.change else None
+    return Approved(digest(text, str(ended)), given.nodes, digests, given.generation, given.now)
+
+
+def parse_change(text: str) -> Approved:
+    if not (found := re.fullmatch(CHANGE_ID, text)):
+        raise ValueError(
+            f"the annotation {APPROVED_CHANGE} is malformed, so it approves nothing. "
+            "Give it the ID that `capi-sync plan` prints, such as 3f2a9c1d-140"
+        )
+    return Approved(digest(text), int(found[2]), frozenset(re.findall(".{8}", found[1])))

@@ -1,0 +1,219 @@
+"""One run of a cluster's gate, with what comes before and after it.
+
+Before it, the cluster claims its share of each approval. After it, the holds that the cluster
+causes begin or end, and the Nodes that may go get their places.
+"""
+
+import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.planning.limits.budget import Budget, Notice
+from capi_sync.planning.limits.disruption import Disruption
+from capi_sync.planning.limits.gate import EVERYTHING, WINDOW, Terms, Usage, Waiting, gate
+from capi_sync.planning.limits.queue import Place
+from capi_sync.planning.limits.stored import Entry
+from capi_sync.planning.words import count
+
+if TYPE_CHECKING:
+    from capi_sync.planning.limits.limits import Limits
+
+CLOSED = "budgets that cannot be read"
+"""Stands in for them, and lets nothing through."""
+SHORTEST_PLACE = 5.0
+"""Seconds that a place lasts even if batches are shorter, since a write may need live reads."""
+
+_VERBS = {
+    "LabelChanged": "change {} on",
+    "LabelRemoved": "remove {} from",
+    "TaintRemoved": "remove the taint {} from",
+    "NoExecuteAdded": "add the taint {} to",
+    "NoScheduleAdded": "add the taint {} to",
+    "ResourceReduced": "reduce {} on",
+}
+
+
+class Review:
+    def __init__(self, limits: "Limits", cluster: Cluster, now: float, complete: bool) -> None:
+        self._limits, self._now = limits, now
+        self._complete = complete and not cluster.paused and not limits.closed(cluster.key)
+        self._cluster, self._queue = str(cluster.key), limits.queues[cluster.key]
+        self._queue.begin_review(now, lambda name, mark: limits.counts(name, mark, now))
+        self._waiting: list[Waiting] = []
+        self.pending: dict[str, dict[str, dict[str, Disruption]]] = {}
+        """By budget, change and Node. Paused Nodes are not here."""
+        self.limits: dict[str, int | None] = {}
+        """By budget, in Nodes. It is filled by `run`."""
+        self._paused: dict[str, set[str]] = {}
+        """By budget, the changes that wait on paused Nodes."""
+        touched: dict[Disruption, list[str]] = {}
+        for node, known in self._queue.waiting.items():
+            changes = {}
+            for each in sorted(known.changes):
+                if each not in touched:
+                    touched[each] = limits.touched(cluster, each)
+                changes[each] = touched[each]
+                for name in touched[each]:
+                    if known.paused:
+                        self._paused.setdefault(name, set()).add(each.change)
+                    else:
+                        self.pending.setdefault(name, {}).setdefault(each.change, {})[node] = each
+            if not known.paused:
+                ready = now >= known.not_before and node not in self._queue.places
+                self._waiting.append(Waiting(node, changes, ready))
+        self._budgets = [
+            budget
+            for name, budget in limits.budgets.items()
+            if name in self.pending
+            or self._cluster in budget.own
+            or self._cluster in budget.waiting
+        ]
+
+    def run(self) -> tuple[list[str], float]:
+        queue, now = self._queue, self._now
+        self.claim()
+        usage = queue.usage([CLOSED, *(each.name for each in self._budgets)], now)
+        terms = {each.name: self.terms(each, usage[each.name]) for each in self._budgets}
+        terms[CLOSED] = Terms(batch=0, not_before=math.inf)
+        queue.batch_bases = {
+            name: n for name, n in queue.batch_bases.items() if name in self.pending
+        }
+        admission = gate(self._waiting, terms, usage, now)
+        for source in queue.stopped_by.keys() | admission.stopped_by.keys():
+            policy = self._limits.budgets.get(source)
+            if policy and queue.stopped_by.get(source) != admission.stopped_by.get(source):
+                self._limits.listener.store(policy)
+        queue.stopped_by = admission.stopped_by
+        queue.pending = {
+            name: len(set[str]().union(*by.values())) for name, by in self.pending.items()
+        }
+        self.limits = {name: each.limit for name, each in terms.items()}
+        for budget in self._budgets:
+            self._hold(budget, terms[budget.name], admission.overruns.get(budget.name, ()))
+
+        for node, changes in admission.going.items():
+            paced = [
+                terms[name].interval
+                for names in changes.values()
+                for name in names
+                if terms[name].batch
+            ]
+            queue.places[node] = Place(
+                changes, now + max(min(paced, default=math.inf), SHORTEST_PLACE)
+            )
+        times = [each.not_before for each in queue.waiting.values()]
+        times += [place.until for place in queue.places.values()]
+        return list(admission.going), min([admission.again_at, *(at for at in times if at > now)])
+
+    def claim(self) -> None:
+        """Take this cluster's share of each approval: the Nodes that it has covered or will."""
+        for budget in self._budgets:
+            entry = self._entry(budget)
+            if (approval := budget.approval) is None or entry.finished:
+                continue
+            marks = self._queue.marks.items()
+            nodes = {
+                node
+                for node, each in marks
+                if budget.name in each and each[budget.name].approval == approval.id
+            }
+            pending = self.pending.get(budget.name, {})
+            covered = [change for change in pending if budget.approves(change, self._cluster)]
+            nodes.update(node for change in covered for node in pending[change])
+            if not (claimed := max(entry.claimed, len(nodes))):
+                continue
+            paused = any(
+                budget.approves(each, self._cluster) for each in self._paused.get(budget.name, ())
+            )
+            finished = self._complete and not covered and not paused
+            first = not budget.claims
+            budget.last_progress = self._now
+            self._put(budget, entry, approval=approval.id, claimed=claimed, finished=finished)
+            if first and budget.approval:
+                speed = ", without waiting for batches" if approval.now else ""
+                message = f"a change to at most {count(approval.nodes, 'Node')} is approved{speed}"
+                self._limits.listener.notice(budget, Notice("Approved", message, warning=False))
+
+    def terms(self, budget: Budget, usage: Usage) -> Terms:
+        queue, pending = self._queue, self.pending.get(budget.name, {})
+        population = queue.population(budget.name)
+        size = len(population)
+        if budget.is_policy:
+            # A Node that has lost a policy's last key is still one of its Nodes.
+            size += sum(
+                self._now - at < WINDOW and n not in population for n, at in usage.disrupted.items()
+            )
+        base = queue.batch_bases[budget.name] = max(size, queue.batch_bases.get(budget.name, 0))
+        # Whoever served the cluster before may have sent writes that have not landed yet.
+        alone = self._limits.preview or self._cluster in budget.new_in
+        return Terms(
+            limit=budget.node_count(budget.limit, size),
+            batch=budget.node_count(budget.batch, base, batch=True),
+            interval=budget.interval,
+            per_change=not budget.is_policy,
+            held=budget.held,
+            approved={change for change in pending if budget.approves(change, self._cluster)},
+            approval_stored=self._limits.preview or budget.claim_is_stored(self._cluster),
+            skips_batches=budget.approval is not None and budget.approval.now,
+            not_before=-math.inf if alone else queue.taken_over_at + budget.interval,
+        )
+
+    def _hold(self, budget: Budget, terms: Terms, overrun: Collection[str]) -> None:
+        entry, pending = self._entry(budget), self.pending.get(budget.name, {})
+        let_go = terms.approved if terms.approval_stored else frozenset()
+        still = (pending.keys() | self._paused.get(budget.name, set())) - let_go
+        held = {each for each in entry.held if each in still or (each == EVERYTHING and still)}
+        if not self._complete and not let_go:
+            held = set(entry.held)
+        held.update(overrun)
+
+        begins = not all(map(budget.holds, overrun))
+        everywhere = budget.held.difference(entry.held).union(
+            held, *(each.held for each in budget.entries if each.cluster != self._cluster)
+        )
+        waits = {
+            change: nodes
+            for change, nodes in pending.items()
+            if change not in terms.approved and (change in everywhere or EVERYTHING in everywhere)
+        }
+        nodes = len({node for each in waits.values() for node in each})
+        budget.waiting.pop(self._cluster, None)
+        if nodes or (held and self._complete):
+            budget.waiting[self._cluster] = nodes
+        why = _describe(max(waits.values(), key=len).values()) if waits else entry.why
+        counted = budget.waiting.get(self._cluster, entry.nodes)
+        self._put(
+            budget,
+            entry,
+            held=tuple(sorted(held)),
+            nodes=counted if held else 0,
+            why=why if held else "",
+        )
+        if begins:
+            message = (
+                f"{why} in {self._cluster}, past the limit of {terms.limit}. "
+                f"Revert the change, or run: {approve_command(budget)}"
+            )
+            self._limits.listener.notice(budget, Notice("ApprovalRequired", message))
+
+    def _entry(self, budget: Budget) -> Entry:
+        return budget.own.get(self._cluster) or Entry(cluster=self._cluster)
+
+    def _put(self, budget: Budget, entry: Entry, **fields: object) -> None:
+        before, new = budget.standing, entry.model_copy(update=fields)
+        if new != entry:
+            budget.own[self._cluster] = new
+            budget.recount()
+        self._limits.changed(budget, before)
+        self._limits.listener.store(budget)
+
+
+def approve_command(budget: Budget) -> str:
+    return f"capi-sync approve {'' if budget.is_policy else '--budget '}{budget.object.key}"
+
+
+def _describe(changes: Collection[Disruption]) -> str:
+    sources, first = sorted({each.source for each in changes}), next(iter(changes))
+    who = sources[0] + (f" and {len(sources) - 1} more" if sources[1:] else "")
+    return f"{who} would {_VERBS[first.kind].format(first.key.name)} {count(len(changes), 'Node')}"
