@@ -36,9 +36,11 @@ soak: $(VENV)/.dev ## Run random edits and faults for long, with five seeds
 kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
 	tests/e2e/kind.sh $(BIN)/python
 
-generate: $(VENV)/.dev ## Write the CRD from the models, and the manifests from the chart
-	$(BIN)/capi-sync crds > api/crd.tmp
+generate: $(VENV)/.dev ## Write the CRDs from the models, and the manifests from the chart
+	$(BIN)/capi-sync crds policy > api/crd.tmp
 	mv api/crd.tmp api/capi-sync.io_nodelabelpolicies.yaml
+	$(BIN)/capi-sync crds budget > api/crd.tmp
+	mv api/crd.tmp api/capi-sync.io_nodechangebudgets.yaml
 	$(BIN)/python -m charts.generate
 
 bench: $(VENV)/.dev ## Measure every performance target, beside the peers

@@ -15,6 +15,7 @@ from charts.tools import ROOT, run_tool
 
 CHART = "charts/capi-sync"
 HEADER = f"# Written by `make generate` from {CHART}. Do not edit.\n"
+CRDS = ("api/capi-sync.io_nodelabelpolicies.yaml", "api/capi-sync.io_nodechangebudgets.yaml")
 
 COLLECTOR = "manager.enabled=false,webhook.enabled=false,collector.enabled=true"
 WEBHOOK = "manager.enabled=false"
@@ -87,7 +88,7 @@ def chart_files() -> dict[str, str]:
     return {
         f"{CHART}/values.schema.json": json.dumps(schema, indent=2) + "\n",
         f"{CHART}/files/flags.yaml": header + yaml.safe_dump(flags),
-        f"{CHART}/files/crd.yaml": (ROOT / "api/capi-sync.io_nodelabelpolicies.yaml").read_text(),
+        f"{CHART}/files/crd.yaml": "---\n".join((ROOT / path).read_text() for path in CRDS),
     }
 
 

@@ -1,13 +1,13 @@
 """NodeChangeBudget. The CRD is generated from these models, docstrings included."""
 
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from capi_sync.api.meta import Model, Resource
 from capi_sync.api.objects import ApiObject, Condition, Conditions
 from capi_sync.api.policy import GROUP
-from capi_sync.api.schema import Duration, Spec, count_or_percentage
+from capi_sync.api.schema import Duration, Spec, count_or_percentage, rules
 from capi_sync.api.selector import LabelSelector
 
 ChangeKind = Literal[
@@ -20,8 +20,14 @@ ChangeKind = Literal[
 ]
 DEFAULT_COUNTS: tuple[ChangeKind, ...] = get_args(ChangeKind)[:5]
 
+_LIMIT_RULE = "the budget limits nothing. Set maxDisruptedNodes, batchSize or both, such as 10%"
+
 
 class BudgetSpec(Spec):
+    model_config = ConfigDict(
+        json_schema_extra=rules(("has(self.maxDisruptedNodes) || has(self.batchSize)", _LIMIT_RULE))
+    )
+
     cluster_selector: LabelSelector
     """The Clusters to guard. {} is every Cluster in this namespace."""
     all_namespaces: StrictBool = False
@@ -35,6 +41,12 @@ class BudgetSpec(Spec):
     """The time between batches, such as 2m. It is 1m if left out."""
     counts: Annotated[tuple[ChangeKind, ...], Field(min_length=1, max_length=6)] = DEFAULT_COUNTS
     """The kinds of change that disrupt a Node. A taint's new value counts as adding it."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.max_disrupted_nodes is None and self.batch_size is None:
+            raise ValueError(_LIMIT_RULE)
+        return self
 
 
 class _Status(Model):

@@ -1,17 +1,29 @@
-"""The NodeLabelPolicy CRD."""
+"""The CRDs of NodeLabelPolicy and NodeChangeBudget."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.crd import custom_resource_definition
+from capi_sync.api.meta import Object
 from capi_sync.api.policy import NodeLabelPolicy
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
-_COLUMNS = [
+_POLICY_COLUMNS = [
     ("Mode", "string", ".spec.mode", 0),
     ("Priority", "integer", ".spec.priority", 1),
     ("Matched", "integer", ".status.matchedNodes", 0),
     ("Synced", "integer", ".status.syncedNodes", 0),
     ("Conflicts", "integer", ".status.conflictedNodes", 0),
+]
+_BUDGET_COLUMNS = [
+    ("Max-Disrupted", "string", ".spec.maxDisruptedNodes", 0),
+    ("Batch", "string", ".spec.batchSize", 0),
+    ("Interval", "string", ".spec.interval", 0),
+    ("All-Namespaces", "boolean", ".spec.allNamespaces", 1),
+    ("Held", "integer", ".status.hold.nodes", 0),
+]
+_LAST_COLUMNS = [
     ("Ready", "string", f"{_READY}.status", 0),
     ("Reason", "string", f"{_READY}.reason", 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
@@ -20,12 +32,22 @@ _COLUMNS = [
 
 
 def policy_crd() -> dict[str, Any]:
+    return _crd(NodeLabelPolicy, "nlp", _POLICY_COLUMNS)
+
+
+def budget_crd() -> dict[str, Any]:
+    return _crd(NodeChangeBudget, "ncb", _BUDGET_COLUMNS)
+
+
+def _crd(
+    model: type[Object], short_name: str, columns: Sequence[tuple[str, str, str, int]]
+) -> dict[str, Any]:
     return custom_resource_definition(
-        NodeLabelPolicy,
-        short_names=["nlp"],
+        model,
+        short_names=[short_name],
         columns=[
             {"name": name, "type": kind, "jsonPath": path, **({"priority": 1} if wide else {})}
-            for name, kind, path, wide in _COLUMNS
+            for name, kind, path, wide in (*columns, *_LAST_COLUMNS)
         ],
         # The first makes `clusterctl move` look at this kind, the second take all its objects.
         labels={"clusterctl.cluster.x-k8s.io": "", "clusterctl.cluster.x-k8s.io/move": ""},

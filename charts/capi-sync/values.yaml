@@ -43,7 +43,7 @@ prune:
   mode: keep-keys
 
 crd:
-  # `helm uninstall` leaves the CRD, and so every policy.
+  # `helm uninstall` leaves the CRDs, and so every policy and budget.
   enabled: true
 
 flowControl:

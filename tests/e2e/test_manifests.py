@@ -55,9 +55,9 @@ def test_both_routes_give_the_same_objects(tmp_path, base, components, values):
     overlay = {"resources": paths[:1], "components": paths[1:]}
     (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
     built, rendered = objects(run_tool("kustomize", "build", tmp_path)), objects(render(*values))
-    # Helm makes the namespace itself, and is told to keep the CRD.
+    # Helm makes the namespace itself, and is told to keep the CRDs.
     del built["Namespace", None, "capi-sync-system"]
-    if crd := rendered.get(("CustomResourceDefinition", None, "nodelabelpolicies.capi-sync.io")):
+    for crd in (each for each in rendered.values() if each["kind"] == "CustomResourceDefinition"):
         assert crd["metadata"].pop("annotations") == {"helm.sh/resource-policy": "keep"}
     assert built == rendered
 

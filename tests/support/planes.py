@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from capi_sync.api.policy_crd import policy_crd
+from capi_sync.api.policy_crd import budget_crd, policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds
 from envtest import Environment
 
@@ -31,7 +31,7 @@ class Planes:
         return self._used[name]
 
     def management(self, capi="v1beta2"):
-        return self.get(f"management-{capi}", crds=[*capi_crds(capi), policy_crd()])
+        return self.get(f"management-{capi}", crds=[*capi_crds(capi), policy_crd(), budget_crd()])
 
     def reset(self):
         while self._used:

@@ -1,29 +1,57 @@
 """`capi-sync crds`."""
 
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
 from capi_sync.cli import options
 from capi_sync.cli.options import Format
 
 
+class Which(StrEnum):
+    ALL = "all"
+    POLICY = "policy"
+    BUDGET = "budget"
+
+
 def crds(
+    which: Annotated[
+        Which | None,
+        typer.Argument(help="Which to print. The default is all, or policy with -o json."),
+    ] = None,
     output: options.Output = Format.YAML,
     kubeconfig: options.KubeconfigFile = None,
     context: options.Context = None,
 ) -> None:
     """Print capi-sync's CRDs, to pipe into `kubectl apply -f -`. Needs no cluster."""
-    from capi_sync.api.policy_crd import policy_crd
+    from capi_sync.api.policy_crd import budget_crd, policy_crd
     from capi_sync.cli import terminal
 
-    crd = policy_crd()
-    if output is not Format.TABLE:
-        terminal.print_data(crd, output)
+    if which is None and output is Format.JSON:
+        # Programs read this output as one CRD, and neither a List nor a second object is one.
+        which = Which.POLICY
+        terminal.note("this is only the NodeLabelPolicy CRD. `crds all -o json` prints both")
+    known = {Which.POLICY: policy_crd, Which.BUDGET: budget_crd}
+    chosen = [build() for name, build in known.items() if which in (None, Which.ALL, name)]
+    if output is Format.JSON:
+        listed = {"apiVersion": "v1", "kind": "List", "items": chosen}
+        terminal.print_data(listed if which is Which.ALL else chosen[0], output)
         return
-    spec = crd["spec"]
+    if output is Format.YAML:
+        for index, crd in enumerate(chosen):
+            if index:
+                print("---")
+            terminal.print_data(crd, output)
+        return
     grid = terminal.table("NAME", "KIND", "SHORT NAMES", "VERSIONS", "SCOPE")
-    grid.add_row(
-        crd["metadata"]["name"],
-        spec["names"]["kind"],
-        ",".join(spec["names"]["shortNames"]),
-        ",".join(version["name"] for version in spec["versions"]),
-        spec["scope"],
-    )
+    for crd in chosen:
+        spec = crd["spec"]
+        grid.add_row(
+            crd["metadata"]["name"],
+            spec["names"]["kind"],
+            ",".join(spec["names"]["shortNames"]),
+            ",".join(version["name"] for version in spec["versions"]),
+            spec["scope"],
+        )
     terminal.console().print(grid)

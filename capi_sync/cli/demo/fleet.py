@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
-from capi_sync.api.policy_crd import policy_crd
+from capi_sync.api.policy_crd import budget_crd, policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds
 from capi_sync.settings import ENV_PREFIX
 from envtest import Environment
@@ -84,7 +84,7 @@ def running_fleet() -> Iterator[DemoFleet]:
 
 def _populate(fleet: DemoFleet) -> None:
     management = fleet.management
-    management.install_crds(*cluster_api_crds(), policy_crd())
+    management.install_crds(*cluster_api_crds(), policy_crd(), budget_crd())
     for name in (NAMESPACE, "capi-sync-system"):
         management.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     for cluster, plane in fleet.workloads.items():
