@@ -25,7 +25,7 @@ Commands:
   status    Show how each cluster and policy stands.
   approve   Show a policy's held change, and let it through.
   prune     Remove what capi-sync put on Nodes, and its finalizers.
-  validate  Check policies, flow control and feature rules, with no cluster.
+  validate  Check policies, budgets, flow control and feature rules.
   apf       Show each priority level's seats, now and with -f.
   crds      Print capi-sync's CRDs, to pipe into `kubectl apply -f -`.
 """

@@ -1,7 +1,7 @@
 """What every manifest holds around its spec, with the API server's rules for it."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -88,6 +88,16 @@ def resembles(data: Mapping[str, Any], resource: Resource) -> bool:
     kind = data["kind"].lower()
     return data["apiVersion"].partition("/")[0] == resource.group or bool(
         difflib.get_close_matches(resource.kind.lower(), [kind], cutoff=0.85)
+    )
+
+
+def meant_kind(data: Mapping[str, Any], kinds: Iterable[Resource]) -> Resource | None:
+    """Return the kind that an object most resembles, since those of one group all resemble it."""
+    kind = data["kind"][:100].lower()
+    return max(
+        (resource for resource in kinds if resembles(data, resource)),
+        key=lambda resource: difflib.SequenceMatcher(None, resource.kind.lower(), kind).ratio(),
+        default=None,
     )
 
 

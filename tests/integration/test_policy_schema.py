@@ -3,15 +3,17 @@
 import json
 from pathlib import Path
 
+import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from capi_sync.api.budget import DEFAULT_COUNTS
 from capi_sync.cli.files.documents import read_documents
 from capi_sync.cli.files.scalars import key_survives
 from capi_sync.validation.policy_checks import check_policy
 from envtest import ApiError, wait_for
-from tests.support.validation import HEAD, findings_in, policy_text
+from tests.support.validation import HEAD, budget_text, findings_in, policy_text
 
 API = Path(__file__).parents[2] / "api"
 DRY_RUN = (
@@ -83,15 +85,57 @@ BAD_METADATA = [
 ]
 
 
-def refusal(management, body):
-    """Return the reasons for which the server refuses a policy, or None if it accepts it."""
+def refusal(management, body, path=DRY_RUN):
+    """Return the reasons for which the server refuses an object, or None if it accepts it."""
     try:
-        management.api.request("POST", DRY_RUN, body)
+        management.api.request("POST", path, body)
     except ApiError as error:
         if error.status not in (400, 422):
             raise
         return {cause.get("reason") for cause in error.body.get("details", {}).get("causes", ())}
     return None
+
+
+GOOD_BUDGETS = [
+    "maxDisruptedNodes: 0",
+    "maxDisruptedNodes: 0%",
+    "batchSize: 100%",
+    "maxDisruptedNodes: 1\n  interval: 1h30m",
+    "batchSize: 1\n  counts: [ResourceReduced, LabelRemoved]",
+    "batchSize: 1\n  counts:",
+]
+BAD_BUDGETS = [
+    "interval: 2m",
+    "batchSize:",
+    "batchSize: 0",
+    "batchSize: '5'",
+    "maxDisruptedNodes: -1",
+    "maxDisruptedNodes: 101%",
+    "batchSize: 1\n  batchSise: 1",
+    "batchSize: 1\n  interval: 1d",
+    "batchSize: 1\n  interval: 0s",
+    "batchSize: 1\n  counts: []",
+    "batchSize: 1\n  counts: [LabelAdded]",
+    "batchSize: 1\n  allNamespaces: 'true'",
+]
+BUDGET_DRY_RUN = DRY_RUN.replace("nodelabelpolicies", "nodechangebudgets")
+
+
+@pytest.mark.parametrize("spec", GOOD_BUDGETS + BAD_BUDGETS)
+def test_a_budgets_schema_findings_are_what_the_server_refuses(management, spec):
+    theirs = refusal(management, yaml.safe_load(budget_text(spec)), BUDGET_DRY_RUN)
+    ours = {each["reason"] for each in findings_in(budget_text(spec)) if each["check"] == "schema"}
+    assert (theirs is None) == (not ours) == (spec in GOOD_BUDGETS)
+    assert not theirs or ours <= theirs
+
+
+def test_the_server_defaults_a_budget_and_says_what_an_empty_one_lacks(management):
+    body = yaml.safe_load(budget_text())
+    stored = management.api.request("POST", BUDGET_DRY_RUN, body)
+    assert stored["spec"]["counts"] == list(DEFAULT_COUNTS)
+    del body["spec"]["batchSize"]
+    with pytest.raises(ApiError, match="Set maxDisruptedNodes, batchSize or both"):
+        management.api.request("POST", BUDGET_DRY_RUN, body)
 
 
 def test_schema_findings_are_what_the_server_refuses(management, tmp_path):
@@ -175,8 +219,19 @@ def test_the_examples_apply_with_defaults_and_columns(management):
     assert " ".join(heading.split()) == "NAME MODE MATCHED SYNCED CONFLICTS READY REASON AGE"
     assert row.split()[:2] == ["gpu-pool", "Enforce"]
 
-    stored = management.kubectl("get", "nlp", "-A", "-o", "yaml", "--show-managed-fields").stdout
-    assert findings_in(stored) == []
+    stored = management.kubectl("get", "nlp,ncb", "-A", "-o", "yaml", "--show-managed-fields")
+    assert findings_in(stored.stdout) == []
+
+    budget = "ncb", "default", "--namespace=capi-sync-system"
+    ready = {"type": "Ready", "status": "False", "reason": "ApprovalRequired"}
+    held = {"status": {"hold": {"nodes": 140}, "conditions": [ready]}}
+    management.kubectl(
+        "patch", *budget, "--subresource=status", "--type=merge", "-p", json.dumps(held)
+    )
+    management.kubectl("patch", *budget, "--type=merge", "-p", '{"spec": {"batchSize": 3}}')
+    heading, row = management.kubectl("get", *budget).stdout.splitlines()
+    assert " ".join(heading.split()) == "NAME MAX-DISRUPTED BATCH INTERVAL HELD READY REASON AGE"
+    assert row.split()[:-1] == ["default", "10%", "3", "2m", "140", "False", "ApprovalRequired"]
 
 
 def test_kubectl_explains_the_fields(management):
@@ -187,6 +242,7 @@ def test_kubectl_explains_the_fields(management):
     assert "The most Nodes to disrupt per cluster and interval" in text
 
 
-def test_the_kustomization_holds_only_the_crd(management):
-    (crd,) = yaml.safe_load_all(management.kubectl("kustomize", API).stdout)
-    assert crd["metadata"]["name"] == "nodelabelpolicies.capi-sync.io"
+def test_the_kustomization_holds_only_the_crds(management):
+    crds = yaml.safe_load_all(management.kubectl("kustomize", API).stdout)
+    names = {crd["metadata"]["name"] for crd in crds}
+    assert names == {"nodelabelpolicies.capi-sync.io", "nodechangebudgets.capi-sync.io"}

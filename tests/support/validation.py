@@ -15,6 +15,11 @@ def policy_text(spec="labels: {a: b}", metadata="{name: p}", selector="clusterSe
     return f"{HEAD}metadata: {metadata}\nspec:\n  {selector}\n  {spec}\n"
 
 
+def budget_text(spec="batchSize: 1", metadata="{name: b}", selector="clusterSelector: {}"):
+    """A budget, on the same lines as a policy."""
+    return policy_text(spec, metadata, selector).replace("NodeLabelPolicy", "NodeChangeBudget")
+
+
 def invoke(*args, input=None, **variables):
     ambient = [name for name in os.environ if name.startswith(("CAPI_SYNC_", "FORCE_COLOR"))]
     env = (

@@ -21,9 +21,9 @@ def validate(
     files: options.Files = None,
     output: options.Output = Format.TABLE,
 ) -> None:
-    """Check policies, flow control and feature rules, with no cluster.
+    """Check policies, budgets, flow control and feature rules.
 
-    Exits with 1 if one is invalid.
+    Needs no cluster. Exits with 1 if one is invalid.
     """
     from capi_sync.cli.configuration import load_settings
     from capi_sync.cli.files.checks import check_files

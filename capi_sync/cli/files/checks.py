@@ -2,27 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.flow_control import FlowControlObject, FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.meta import Resource
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cli.files.budgets import check_budget_document
 from capi_sync.cli.files.documents import BadFile, Document, expand, label_of
 from capi_sync.cli.files.manifests import describe, read_items
-from capi_sync.cli.files.policies import check_policy_document, given_twice
+from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.cli.files.policies import check_policy_document
 from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
 from capi_sync.cli.files.verdict import Located, Verdict
 from capi_sync.planning.apf.preview import Configuration, preview
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.prepared import effective_mode, flaws, prepare
 from capi_sync.settings import Settings
+from capi_sync.validation.budget_checks import budget_flaws
 from capi_sync.validation.flow_control_checks import check_flow_control
-from capi_sync.validation.manifest import resembles, shape_findings
+from capi_sync.validation.manifest import meant_kind, shape_findings
+from capi_sync.validation.own_kinds import OWN_KINDS
 
 FLOW_CONTROL_KINDS = (PriorityLevelConfiguration.resource, FlowSchema.resource)
-KINDS = (NodeLabelPolicy.resource, *FLOW_CONTROL_KINDS, NodeFeatureRule.resource)
+KINDS = (*OWN_KINDS, *FLOW_CONTROL_KINDS, NodeFeatureRule.resource)
 
 
 def _check_policy(document: Document, settings: Settings) -> list[Finding]:
@@ -33,11 +37,23 @@ def _check_policy(document: Document, settings: Settings) -> list[Finding]:
     protected = ProtectedKeys(settings.allow_keys)
     prepared = prepare(policy, effective_mode(policy), settings.system_namespace, protected)
     findings += [Finding(path, Reason.FORBIDDEN, why, "guardrail") for path, why in flaws(prepared)]
-    if policy.spec.all_namespaces and not document.data["metadata"].get("namespace"):
-        message = f"honoured only in {settings.system_namespace}. Set metadata.namespace to that"
-        path = ("spec", "allNamespaces")
-        findings.append(Finding(path, Reason.FORBIDDEN, message, "guardrail", "warning"))
-    return findings
+    return findings + (_unplaced(document, settings) if policy.spec.all_namespaces else [])
+
+
+def _check_budget(document: Document, settings: Settings) -> list[Finding]:
+    budget, findings = check_budget_document(document, settings.system_namespace)
+    if budget is None:
+        return findings
+    findings += budget_flaws(budget, settings.system_namespace)
+    return findings + (_unplaced(document, settings) if budget.spec.all_namespaces else [])
+
+
+def _unplaced(document: Document, settings: Settings) -> list[Finding]:
+    """Warn of `allNamespaces` in a file that leaves its namespace to whoever applies it."""
+    if document.data["metadata"].get("namespace"):
+        return []
+    message = f"honoured only in {settings.system_namespace}. Set metadata.namespace to that"
+    return [Finding(("spec", "allNamespaces"), Reason.FORBIDDEN, message, "guardrail", "warning")]
 
 
 def check_files(names: Sequence[str], settings: Settings) -> Verdict:
@@ -120,6 +136,8 @@ def read_files(names: Sequence[str], kinds: Sequence[Resource], settings: Settin
 def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
     if resource is NodeLabelPolicy.resource:
         return _Entry(document, _check_policy(document, settings))
+    if resource is NodeChangeBudget.resource:
+        return _Entry(document, _check_budget(document, settings))
     if resource is NodeFeatureRule.resource:
         return _Entry(document, check_rule_document(document, settings))
     obj, findings = check_flow_control(document.data, resource, document.spelling)
@@ -127,13 +145,7 @@ def _check(document: Document, resource: Resource, settings: Settings) -> _Entry
 
 
 def _resource_of(document: Document, kinds: Sequence[Resource]) -> Resource | None:
-    if (kind := document.data["kind"]) in OTHER_NFD_KINDS:
-        return None
-    return max(
-        (resource for resource in kinds if resembles(document.data, resource)),
-        key=lambda resource: SequenceMatcher(None, resource.kind, kind[:100]).ratio(),
-        default=None,
-    )
+    return None if document.data["kind"] in OTHER_NFD_KINDS else meant_kind(document.data, kinds)
 
 
 def _nothing(verdict: Verdict, kinds: Sequence[Resource]) -> Finding:

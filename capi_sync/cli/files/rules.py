@@ -6,7 +6,7 @@ from capi_sync.api.findings import Finding
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
-from capi_sync.cli.files.policies import given_twice
+from capi_sync.cli.files.own_kinds import given_twice
 from capi_sync.planning.sources.nfd.filtering import KeyFilter
 from capi_sync.planning.sources.nfd.guardrails import rule_findings
 from capi_sync.settings import Settings
