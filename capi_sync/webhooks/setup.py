@@ -3,11 +3,13 @@
 from prometheus_client import Gauge
 
 from capi_sync import Address, Manager, Webhooks
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.prepared import PolicySet
 from capi_sync.settings import Settings
+from capi_sync.webhooks.budgets import BudgetWebhook
 from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
 from capi_sync.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook
 from capi_sync.webhooks.policies import PolicyWebhook
@@ -43,6 +45,7 @@ def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None
     )
     informer.subscribe(policies.policy_changed)
     server.validate(NodeLabelPolicy, policies.validate)
+    server.validate(NodeChangeBudget, BudgetWebhook(settings.system_namespace).validate)
 
     machines = MachineWebhook(settings.managed_keys, policies.known)
     server.validate(MachineKeys, machines.validate_machine)

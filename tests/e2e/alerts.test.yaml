@@ -61,3 +61,30 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fleet/down, severity: warning}
       exp_annotations: {summary: Cluster fleet/down cannot be reached.}
+- name: a budget's hold is summed over shards, and one that is approved soon is not reported
+  interval: 1m
+  input_series:
+  - {series: 'capi_sync_budget_held_nodes{budget="ops/prod",pod="a"}', values: 100x30}
+  - {series: 'capi_sync_budget_held_nodes{budget="ops/prod",pod="b"}', values: 40x30}
+  - {series: 'capi_sync_budget_held_nodes{budget="ops/test",pod="a"}', values: 0x6 9x3 0x20}
+  alert_rule_test:
+  - {eval_time: 4m, alertname: CapiSyncBudgetHeld}
+  - eval_time: 10m
+    alertname: CapiSyncBudgetHeld
+    exp_alerts:
+    - exp_labels: {budget: ops/prod, severity: warning}
+      exp_annotations: {summary: Budget ops/prod holds a change that would disrupt 140 Nodes.}
+- name: one process that cannot read budgets is reported, but not while it starts
+  interval: 1m
+  input_series:
+  - {series: 'capi_sync_budgets_unreadable{pod="a"}', values: 1 0x30}
+  - {series: 'capi_sync_budgets_unreadable{pod="b"}', values: 0x9 1x10 0x10}
+  alert_rule_test:
+  - {eval_time: 0m, alertname: CapiSyncBudgetsUnreadable}
+  - {eval_time: 12m, alertname: CapiSyncBudgetsUnreadable}
+  - eval_time: 18m
+    alertname: CapiSyncBudgetsUnreadable
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "NodeChangeBudgets cannot be read, so no disruptive change goes through."}
+  - {eval_time: 25m, alertname: CapiSyncBudgetsUnreadable}

@@ -15,13 +15,14 @@ from tests.support.process import capi_sync, http_get
 
 TEAM, NODE = "example.com/team", "capi-sync-e2e"
 CRD = "customresourcedefinition/nodelabelpolicies.capi-sync.io"
+BUDGET_CRD = "customresourcedefinition/nodechangebudgets.capi-sync.io"
 HOOKS = "validatingwebhookconfiguration/capi-sync"
 
 
 @pytest.fixture
 def node(site):
     """A Node with no kubelet, and NFD's CRDs. Afterwards, all that the test made is deleted."""
-    for taken in (CRD, f"namespace/{SYSTEM}", "crd/nodefeatures.nfd.k8s-sigs.io"):
+    for taken in (CRD, BUDGET_CRD, f"namespace/{SYSTEM}", "crd/nodefeatures.nfd.k8s-sigs.io"):
         assert not site.get(taken), f"{taken} exists. Use a cluster without capi-sync and NFD"
     metadata = {"name": NODE, "labels": {"e2e": "true"}}
     objects = [*nfd_crds(), {"apiVersion": "v1", "kind": "Node", "metadata": metadata}]
@@ -31,7 +32,7 @@ def node(site):
     release = '--patch={"metadata":{"finalizers":null}}'
     site.kubectl("patch", "nlp/team", f"-n={SYSTEM}", "--type=merge", release, check=False)
     gone = "--ignore-not-found", "--wait=false"
-    site.kubectl("delete", CRD, f"namespace/{SYSTEM}", *gone)
+    site.kubectl("delete", CRD, BUDGET_CRD, f"namespace/{SYSTEM}", *gone)
     site.kubectl("delete", "-f-", *gone, input=yaml.safe_dump_all(objects))
 
 
@@ -67,6 +68,11 @@ def test_a_helm_release_from_install_to_uninstall(site, node):
     assert site.get(f"nodefeature/{NODE}")
     assert not site.refusals()
 
+    site.kubectl("apply", "-f", "api/examples/budget.yaml")
+    for verb in ("get", "list", "watch", "patch"):
+        assert site.may("capi-sync", verb, "nodechangebudgets.capi-sync.io")
+    for verb in ("create", "delete"):
+        assert not site.may("capi-sync", verb, "nodechangebudgets.capi-sync.io")
     assert site.may("capi-sync", "patch", "nodes")
     assert not site.may("capi-sync-gc", "patch", "nodes")
     for account in ("capi-sync", "capi-sync-gc"):
@@ -79,6 +85,7 @@ def test_a_helm_release_from_install_to_uninstall(site, node):
     site.wait_until_stopped()
     assert node() == wanted
     assert "deletionTimestamp" not in site.get("nlp/team")["metadata"]
+    assert "deletionTimestamp" not in site.get("ncb/default")["metadata"]
     assert not site.get(HOOKS)
 
 

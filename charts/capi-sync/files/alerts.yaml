@@ -35,6 +35,18 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Policy {{ $labels.policy }} waits for approval to disrupt {{ $value }} Nodes.
+  - alert: CapiSyncBudgetHeld
+    expr: sum by (budget) (capi_sync_budget_held_nodes) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Budget {{ $labels.budget }} holds a change that would disrupt {{ $value }} Nodes.
+  - alert: CapiSyncBudgetsUnreadable
+    expr: max(capi_sync_budgets_unreadable) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: NodeChangeBudgets cannot be read, so no disruptive change goes through.
   - alert: CapiSyncConflicts
     expr: max by (cluster) (capi_sync_conflicts) > 0
     for: 30m

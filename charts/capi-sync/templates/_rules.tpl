@@ -6,6 +6,8 @@
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [patch]}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [get, list, watch, patch]}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
+- {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, patch]}
+- {apiGroups: [capi-sync.io], resources: [nodechangebudgets/status], verbs: [patch]}
 # Kubeconfigs. RBAC cannot select names by their suffix.
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}

@@ -51,7 +51,7 @@ webhooks:
   failurePolicy: Ignore
   timeoutSeconds: 3
   sideEffects: None
-# The only one that fails closed. Deleting, approving and removing a finalizer never call it.
+# Only this one and the next fail closed. Deleting, approving, annotating and removing a finalizer never call them.
 - name: policies.capi-sync.io
   admissionReviewVersions: [v1]
   clientConfig:
@@ -63,6 +63,26 @@ webhooks:
   - apiGroups: [capi-sync.io]
     apiVersions: [v1alpha1]
     resources: [nodelabelpolicies]
+    operations: [CREATE, UPDATE]
+    scope: Namespaced
+  matchPolicy: Equivalent
+  matchConditions:
+  - name: spec-changes
+    expression: request.operation == 'CREATE' || object.spec != oldObject.spec
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  sideEffects: None
+- name: budgets.capi-sync.io
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: capi-sync-webhook
+      namespace: {{ .Release.Namespace | quote }}
+      path: /validate-capi-sync-io-v1alpha1-nodechangebudget
+  rules:
+  - apiGroups: [capi-sync.io]
+    apiVersions: [v1alpha1]
+    resources: [nodechangebudgets]
     operations: [CREATE, UPDATE]
     scope: Namespaced
   matchPolicy: Equivalent

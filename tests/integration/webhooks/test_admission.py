@@ -18,6 +18,10 @@ def apply(plane, obj):
     return plane.kubectl("apply", "--server-side", "-f", "-", input=json.dumps(obj), check=False)
 
 
+def a_budget(name, namespace="fleet", **spec):
+    return a_policy(name, namespace, maxDisruptedNodes=1, **spec) | {"kind": "NodeChangeBudget"}
+
+
 def patch(plane, *args):
     *names, body = args
     return plane.kubectl("patch", *names, "--type=merge", "-p", json.dumps(body), check=False)
@@ -128,3 +132,34 @@ def test_with_the_webhook_down_only_a_policys_spec_is_blocked(fleet, serve):
     fleet.delete("NodeLabelPolicy", "team")
     fleet.edit("NodeLabelPolicy", "team", {"metadata": {"finalizers": None}})
     assert plane.api.list("NodeLabelPolicy") == []
+
+
+def test_budgets_are_refused_or_warned_of(fleet, serve):
+    plane = fleet.management
+    plane.api.create(a_budget("old", allNamespaces=True))
+    serve(plane)
+
+    refused = apply(plane, a_budget("grab", allNamespaces=True)).stderr
+    assert "denied" in refused
+    assert f"spec.allNamespaces: allNamespaces is honoured only in {SYSTEM}" in refused
+    assert apply(plane, a_budget("all", SYSTEM, allNamespaces=True)).stderr == ""
+    warned = apply(plane, a_budget("slow", interval="2m"))
+    assert (warned.returncode, "without batchSize" in warned.stderr) == (0, True)
+    assert "denied" in apply(plane, a_budget("slow", allNamespaces=True)).stderr
+    # A mistake that is stored already blocks no edit.
+    edited = patch(plane, "ncb", "old", "-n", "fleet", {"spec": {"maxDisruptedNodes": 0}})
+    assert (edited.returncode, edited.stderr[:8]) == (0, "Warning:")
+
+
+def test_with_the_webhook_down_only_a_budgets_spec_is_blocked(fleet, serve):
+    plane, budget = fleet.management, ("ncb", "prod", "-n", "fleet")
+    plane.api.create(a_budget("prod"))
+    serve(plane).stop()
+
+    for name in ("new", "prod"):
+        assert "failed calling webhook" in apply(plane, a_budget(name, batchSize=1)).stderr
+    approval = {"metadata": {"annotations": {"capi-sync.io/approved-change": "3fa9c2d1-140"}}}
+    assert patch(plane, *budget, approval).stderr == ""
+    held = {"status": {"hold": {"nodes": 140}}}
+    assert patch(plane, *budget, "--subresource=status", held).stderr == ""
+    plane.kubectl("delete", *budget)
