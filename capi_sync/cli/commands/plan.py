@@ -16,9 +16,11 @@ async def plan(
 ) -> None:
     """Show what would change on which Node.
 
-    Policies and feature rules given with -f take the place of the live ones of the same name.
-    Nothing is written. Exits with 0 for no changes, 1 for changes, and 2 if it could not tell.
+    Policies, budgets and feature rules given with -f take the place of the live ones of the same
+    name. Nothing is written. Exits with 0 for no changes, 1 for changes, and 2 if it could not
+    tell.
     """
+    from capi_sync.cli.files.budgets import read_budgets
     from capi_sync.cli.files.manifests import describe, read_manifests
     from capi_sync.cli.files.policies import read_policies
     from capi_sync.cli.files.rules import read_rules
@@ -29,13 +31,16 @@ async def plan(
 
     rules, documents = read_rules(read_manifests(files) if files else [])
     # A mistake in a file is reported even where there is no cluster to ask.
-    if files and not read_policies(documents, "default")[0] and not rules:
+    found = [read(documents, "default")[0] for read in (read_policies, read_budgets)]
+    if files and not any(found) and not rules:
         where = ", ".join(files)
         raise CommandError(
-            f"there is no NodeLabelPolicy in {where}, and no NodeFeatureRule. Check the path"
+            f"there is no NodeLabelPolicy in {where}, and no NodeChangeBudget or NodeFeatureRule. "
+            "Check the path"
         )
     async with open_session(invocation.params) as session, session.read() as reader:
         parsed, others = read_policies(documents, session.default_namespace)
+        budgets, others = read_budgets(others, session.default_namespace)
         warnings = [f"{each.where()}: skipped {describe(each)}" for each in others]
         proposed = []
         for _, policy in parsed:
@@ -44,6 +49,11 @@ async def plan(
             else:
                 proposed.append(policy)
         about = {policy.key for policy in proposed} if files else None
+        for budget in budgets:
+            if reason := session.settings.unserved(budget.metadata):
+                warnings.append(f"budget {budget.key} would be ignored: {reason}")
+            else:
+                reader.propose([budget])
         if not session.settings.features:
             warnings += [f"rule {rule.key} would be ignored: --features is off" for rule in rules]
         reader.propose([*proposed, *rules])

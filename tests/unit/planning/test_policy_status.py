@@ -137,12 +137,12 @@ def other(name, *ours, **options):
         limited=[P],
     ),
     rule(
-        "a new Node does not count for the keys that its Machine brings",
+        "a new Node counts for a key that its ledger lists, even if its Machine brings the value",
         machine(A2),
         limited(propagate={"labelPrefixes": ["a"], "from": ["Machine", "Cluster"]}),
         node({P: A}),
         given(new=True),
-        limited=[],
+        limited=[P],
         after=A2,
     ),
 )
@@ -169,11 +169,11 @@ def test_what_is_a_disruption(objects, expected):
         limited=[P],
     ),
     rule(
-        "a takeover is charged to the winner alone",
+        "a takeover is charged to the holder and the winner",
         limited(A),
         limited(A2, name="q"),
         node({Q: A2}),
-        limited=[P],
+        limited=[P, Q],
     ),
     rule(
         "a handover is charged to the giver and the taker",
@@ -190,11 +190,11 @@ def test_what_is_a_disruption(objects, expected):
         limited=[],
     ),
     rule(
-        "a Machine's own change is charged to no policy",
+        "a Machine that takes a key is charged to the policy that held it",
         machine({POOL: "m"}),
         limited(),
         node({P: {POOL: "p"}}),
-        limited=[],
+        limited=[P],
         after={POOL: "m"},
     ),
 )

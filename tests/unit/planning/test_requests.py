@@ -96,6 +96,14 @@ def test_order(objects, expected):
     assert decide(objects, expected) == expected
 
 
+VALUES_PATH = "/metadata/annotations/capi-sync.io~1values"
+
+
+def digests(*pairs):
+    """The digests are spelt out, since they are a stored format."""
+    return '{"version":1,"keys":{' + ",".join(pairs) + "}}"
+
+
 @table(
     rule(
         "an apply names the uid and version, and every key of ours but no other",
@@ -111,7 +119,12 @@ def test_order(objects, expected):
                         "uid": "uid-n",
                         "resourceVersion": "1",
                         "labels": {POOL: "b", RACK: "7"},
-                        "annotations": {"capi-sync.io/applied": LISTS_POOL},
+                        "annotations": {
+                            "capi-sync.io/applied": LISTS_POOL,
+                            "capi-sync.io/values": digests(
+                                '"d53f5c4a":"041ff914"', '"de44ab37":"3af51197"'
+                            ),
+                        },
                     }
                 },
             )
@@ -139,6 +152,7 @@ def test_order(objects, expected):
                 "capi-sync",
                 [
                     {"op": "replace", "path": "/metadata/resourceVersion", "value": "1"},
+                    {"op": "add", "path": VALUES_PATH, "value": digests('"9321bbad":"836b246a"')},
                     {
                         "op": "add",
                         "path": "/spec/taints",
@@ -162,7 +176,10 @@ def test_order(objects, expected):
                     "metadata": {
                         "uid": "uid-n",
                         "resourceVersion": "1",
-                        "annotations": {"capi-sync.io/resources": LISTS_EPC},
+                        "annotations": {
+                            "capi-sync.io/resources": LISTS_EPC,
+                            "capi-sync.io/values": digests('"ba947044":"a5290b92"'),
+                        },
                     },
                     "status": {
                         "capacity": {"sgx.intel.com/epc": "8"},
@@ -183,6 +200,7 @@ def test_order(objects, expected):
                 "capi-sync",
                 [
                     {"op": "replace", "path": "/metadata/resourceVersion", "value": "1"},
+                    {"op": "add", "path": VALUES_PATH, "value": digests('"df4686f1":"a55e8581"')},
                     {
                         "op": "add",
                         "path": "/spec/taints",
