@@ -19,6 +19,7 @@ def filled(kib, ours=None):
 def size(result):
     annotations = {key[1:]: value for key, value in result["after"].items() if key[0] == "@"}
     annotations |= {f"capi-sync.io/{name}": text for name, text in result["ledger_text"].items()}
+    annotations |= {key[1:]: text for key, text in result["evidence"].items()}
     return sum(len(key) + len(value) for key, value in annotations.items())
 
 
@@ -27,16 +28,17 @@ def size(result):
 def test_keys_of_each_kind_fill_the_room_in_order_and_in_one_pass(propagation, suffix):
     first, second = long_keys("p", 20, suffix), long_keys("q", 20, suffix)
     objects = [
-        filled(238),
+        filled(236),
         given(registered_with=frozenset()),
         machine({POOL: "a"}),
         policy(first, name="q", priority=1, propagation=propagation),
         policy(second, name="p", propagation=propagation),
     ]
-    result = decide(objects, ["after", "ledger_text", "again", "status"])
+    result = decide(objects, ["after", "ledger_text", "evidence", "again", "status"])
     assert {POOL, *first} < result["after"].keys()
     assert 5 < len(second.keys() & result["after"].keys()) < 20
-    assert 247 * KIB < size(result) <= 248 * KIB
+    # One KiB is kept for the record of a disruption, and set-once keys need no digests.
+    assert 245 * KIB < size(result) <= 247 * KIB
     assert (result["again"], result["status"][P][0]) == ([], "InvalidValue")
 
 
