@@ -28,10 +28,11 @@ class Bench(AsyncExitStack):
         return max(2, round(full_size * self._scale))
 
     async def fleet(self) -> Fleet:
-        """Return the fleet that scenarios share. It has no policy, and its Nodes are stripped."""
+        """Return the shared fleet. It has no policy or budget, and its Nodes are stripped."""
         if self._fleet is None:
             self._fleet = await self.enter_async_context(start_fleet(self.scaled(NODES)))
         await self._fleet.delete_policies()
+        await self._fleet.delete_budgets()
         await self._fleet.workload.strip_nodes()
         return self._fleet
 

@@ -10,10 +10,11 @@ from benchmarks import objects
 from benchmarks.objects import NAMESPACE, Json
 from benchmarks.plane import Plane, start_plane
 from benchmarks.session import each, patch
-from capi_sync.api.policy_crd import policy_crd
+from capi_sync.api.policy_crd import budget_crd, policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds
 
 POLICIES = f"/apis/capi-sync.io/v1alpha1/namespaces/{NAMESPACE}/nodelabelpolicies"
+BUDGETS = f"/apis/capi-sync.io/v1alpha1/namespaces/{NAMESPACE}/nodechangebudgets"
 MACHINES = f"/apis/cluster.x-k8s.io/v1beta2/namespaces/{NAMESPACE}/machines"
 
 
@@ -42,15 +43,21 @@ class Fleet:
 
     async def delete_policies(self) -> None:
         """Delete them while no manager runs. Their labels stay on the Nodes."""
+        await self._delete_all(POLICIES)
+
+    async def delete_budgets(self) -> None:
+        await self._delete_all(BUDGETS)
+
+    async def _delete_all(self, collection: str) -> None:
         session, released = self.management.session, {"metadata": {"finalizers": None}}
 
         async def delete(metadata: Json) -> None:
-            path = f"{POLICIES}/{metadata['name']}"
+            path = f"{collection}/{metadata['name']}"
             await patch(session, path, released, "merge-patch+json")
             async with session.delete(path, headers={"Accept": "application/json"}) as response:
                 await response.read()
 
-        await each(await self.management.metadata(POLICIES), delete)
+        await each(await self.management.metadata(collection), delete)
 
 
 @asynccontextmanager
@@ -59,7 +66,7 @@ async def start_management() -> AsyncIterator[Plane]:
     for crd in crds:
         # A Machine is then created with its status, in one request.
         del crd["spec"]["versions"][0]["subresources"]
-    async with start_plane(*crds, policy_crd()) as plane:
+    async with start_plane(*crds, policy_crd(), budget_crd()) as plane:
         for name in (NAMESPACE, "capi-sync-system"):
             plane.environment.api.create(objects.namespace(name))
         yield plane

@@ -51,6 +51,11 @@ def policy(name: str, labels: Mapping[str, str], **selectors: Json) -> Json:
     return _object("capi-sync.io/v1alpha1", "NodeLabelPolicy", name, spec=spec)
 
 
+def budget(name: str, **terms: str) -> Json:
+    spec = {"clusterSelector": {}, **terms}
+    return _object("capi-sync.io/v1alpha1", "NodeChangeBudget", name, spec=spec)
+
+
 def machine(index: int, cluster: str = CLUSTER) -> Json:
     name = node_name(index)
     identity = {"cluster-name": cluster, "deployment-name": cluster, "set-name": f"{cluster}-x"}
