@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from capi_sync.cli.demo.fleet import POOL
 from capi_sync.cli.demo.story import STEPS
 from charts.tools import ROOT, tool
 from tests.support.process import environment
@@ -103,6 +104,15 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     assert demo.returncode == 0
     assert all(step.title in output for step in STEPS)
     assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
+    held, undone = (
+        re.search(rf"(?s)\d+\. {title}\n(.*?)\n\d+\. ", output)[1]
+        for title in ("A mistake in a pool is held", "The mistake is undone")
+    )
+    assert re.search(rf"ApprovalRequired: .* would remove {POOL} from 2 Nodes in fleet/eu", held)
+    assert "capi-sync approve --budget fleet/ask-first" in held
+    assert "Enforced: no change is held" in undone
+    for shown in (held, undone):
+        assert re.findall(rf"(\S+) +{POOL}=gpu +capi-sync", shown) == ["eu-gpu-1", "eu-gpu-2"]
     assert f"All {len(STEPS)} steps passed" in output
     assert not any(path.exists() for path in kubeconfigs)
 

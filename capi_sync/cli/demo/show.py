@@ -36,12 +36,15 @@ def show(*, keep: bool) -> None:
             log = fleet.management.kubeconfig.with_name("capi-sync.log")
             with _running_manager(fleet, log) as manager:
                 expected: _Expected = {name: {} for name in NODES}
+                nodes: list[Node] = []
                 for number, step in enumerate(STEPS, 1):
                     out.print(text(f"{number}. {step.title}", "bold"))
                     out.print(step.action, end="\n\n")
                     if printed := step.act(fleet):
                         out.print(indent(printed, "    "), end="\n\n", soft_wrap=True)
-                    nodes = _check(fleet, step, expected, manager, log)
+                    before, nodes = nodes, _check(fleet, step, expected, manager, log)
+                    if step.writes_nothing:
+                        _check_unwritten(step, before, nodes)
                     out.print(_table(nodes, step))
                     out.print()
                 out.print(text(f"All {len(STEPS)} steps passed.", "bold green"))
@@ -101,6 +104,15 @@ def _check(
         raise CommandError(
             f"step {step.title!r} failed: expected {expected}, found {found}", CHANGES_OR_INVALID
         ) from None
+
+
+def _check_unwritten(step: Step, before: list[Node], after: list[Node]) -> None:
+    for old, new in zip(before, after, strict=True):
+        if old.metadata.resource_version != new.metadata.resource_version:
+            raise CommandError(
+                f"step {step.title!r} failed: Node {new.metadata.name} was written",
+                CHANGES_OR_INVALID,
+            )
 
 
 def _table(nodes: list[Node], step: Step) -> Table:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from capi_sync.api import nfd
-from capi_sync.cli.demo.fleet import NAMESPACE, POOL, DemoFleet
+from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, DemoFleet
 from envtest import wait_for
 
 TIER = "node-restriction.kubernetes.io/tier"
 ZONE = "example.com/zone"
 NVIDIA = "feature.node.kubernetes.io/nvidia-gpus"
 OWNER = "node.cluster.x-k8s.io/owner"
+BUDGET = "ask-first"
+GPU_MACHINES = tuple(name for name, (_, pool) in NODES.items() if pool == "gpu")
 
 Labels = Mapping[str, str | None]
 
@@ -24,6 +26,8 @@ class Step:
     """Returns what there is to show beside the labels, such as a command's output."""
     expect: Mapping[str, Labels]
     """By Node, the labels that must have this value, or be gone. All others must stay."""
+    writes_nothing: bool = False
+    """No Node may change at all, so a label that goes and comes back fails the step too."""
 
 
 def _label_template(labels: Labels) -> Callable[[DemoFleet], None]:
@@ -50,20 +54,55 @@ def _zone_policy(pool: str) -> dict[str, Any]:
     }
 
 
+def _wait_for_reason(fleet: DemoFleet, kind: str, name: str, reason: str) -> str:
+    """Return the object's condition with this reason as a line of text, once it has one."""
+
+    def found() -> dict[str, str]:
+        status = fleet.management.api.get(kind, name, NAMESPACE).get("status", {})
+        return next((c for c in status.get("conditions", ()) if c["reason"] == reason), {})
+
+    condition = wait_for(found, message=f"the status of {kind} {name} to say {reason}")
+    return f"{condition['reason']}: {condition['message']}"
+
+
 def _plan_and_apply(pool: str, reason: str) -> Callable[[DemoFleet], str]:
     def act(fleet: DemoFleet) -> str:
-        api, policy = fleet.management.api, _zone_policy(pool)
+        policy = _zone_policy(pool)
         shown = fleet.plan(policy)
-        api.apply(policy)
-
-        def ready() -> dict[str, str]:
-            status = api.get("NodeLabelPolicy", "gpu-zone", NAMESPACE).get("status", {})
-            return next((c for c in status.get("conditions", ()) if c["reason"] == reason), {})
-
-        condition = wait_for(ready, message=f"the policy's status to say {reason}")
-        return f"$ capi-sync plan -f gpu-zone.yaml\n{shown}\n{reason}: {condition['message']}"
+        fleet.management.api.apply(policy)
+        status = _wait_for_reason(fleet, "NodeLabelPolicy", "gpu-zone", reason)
+        return f"$ capi-sync plan -f gpu-zone.yaml\n{shown}\n{status}"
 
     return act
+
+
+def _set_pool_label(fleet: DemoFleet, value: str | None) -> str:
+    """Edit every Machine of the pool gpu, and return the command that does the same."""
+    for name in GPU_MACHINES:
+        fleet.edit("Machine", name, {"metadata": {"labels": {POOL: value}}})
+    label = f"{POOL}-" if value is None else f"{POOL}={value}"
+    return f"$ kubectl -n {NAMESPACE} label machine {' '.join(GPU_MACHINES)} {label}"
+
+
+def _strip_a_guarded_pool(fleet: DemoFleet) -> str:
+    # Machines are edited in turn, so under a higher limit a slow edit would let the first Node go.
+    spec = {"clusterSelector": {}, "maxDisruptedNodes": 0}
+    fleet.add("NodeChangeBudget", BUDGET, api_version="capi-sync.io/v1alpha1", spec=spec)
+    # Budgets and Machines have separate watches, so the manager could see the mistake first.
+    _wait_for_reason(fleet, "NodeChangeBudget", BUDGET, "Enforced")
+    command = _set_pool_label(fleet, None)
+
+    def holds_them_all() -> bool:
+        status = fleet.management.api.get("NodeChangeBudget", BUDGET, NAMESPACE)["status"]
+        return bool(status.get("hold", {}).get("nodes") == len(GPU_MACHINES))
+
+    wait_for(holds_them_all, message="the budget to hold every Node of the pool")
+    return f"{command}\n{_wait_for_reason(fleet, 'NodeChangeBudget', BUDGET, 'ApprovalRequired')}"
+
+
+def _restore_the_pool(fleet: DemoFleet) -> str:
+    command = _set_pool_label(fleet, "gpu")
+    return f"{command}\n{_wait_for_reason(fleet, 'NodeChangeBudget', BUDGET, 'Enforced')}"
 
 
 def _publish_hardware(fleet: DemoFleet) -> None:
@@ -147,6 +186,20 @@ STEPS = (
         "Someone labels us-web-1 in a managed domain. Then its Machine drops the pool label.",
         _share_a_node,
         {"us-web-1": {POOL: None, OWNER: "alice"}},
+    ),
+    Step(
+        "A mistake in a pool is held",
+        "A NodeChangeBudget allows no disruption without approval. Both GPU Machines lose a label.",
+        _strip_a_guarded_pool,
+        {},
+        writes_nothing=True,
+    ),
+    Step(
+        "The mistake is undone",
+        "The Machines get the label back. The hold ends by itself, and no Node ever lost it.",
+        _restore_the_pool,
+        {},
+        writes_nothing=True,
     ),
     Step(
         "Hardware becomes a label",
