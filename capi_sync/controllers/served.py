@@ -16,6 +16,8 @@ from capi_sync.controllers.supervisor import Supervisor
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.planning.context import Workload
 
+_RELISTING = ("relisting",)
+
 
 class ServedClusters(Collector):
     def __init__(
@@ -55,6 +57,20 @@ class ServedClusters(Collector):
         """Whether the Cluster is still being created, as far as anything shows."""
         has_connected = cluster.key in self.states or cluster.key in self.left_behind
         return not has_connected and self._fleet.never_started(cluster)
+
+    def waits_for_relisting(self, state: ClusterState) -> bool:
+        """Whether its caches may disagree about a restore. Its Nodes are queued once they agree."""
+        events = [each.relisting.done for each in (self._home, state.cache)]
+
+        async def wait() -> None:
+            while late := [each for each in events if not each.is_set()]:
+                await late[0].wait()
+            state.stop(_RELISTING)  # So that a Node which must wait again starts a new task.
+            state.enqueue_all()
+
+        if waits := not all(each.is_set() for each in events):
+            state.start(_RELISTING, wait)
+        return waits
 
     def collect(self) -> Iterator[Metric]:
         about = "1 if the Cluster has never had a control plane, and so cannot be connected"

@@ -10,6 +10,7 @@ from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.objects import Objects
+from capi_sync.runtime.relisting import Relisting
 from capi_sync.store import Unparsable
 
 
@@ -22,6 +23,7 @@ class ClusterCache:
         self._log_context = log_context
         self._informers: dict[Watch[Any], Objects[Any]] = {}
         self._started = False
+        self.relisting = Relisting()
 
     def informer(self, watch: Watch[ObjectT]) -> Objects[ObjectT]:
         """Return the one informer for `watch`. The first call must come before `run`."""
@@ -56,6 +58,7 @@ class ClusterCache:
 
         objects = Objects(self.client, watch, self._name, self.events, **self._log_context)
         objects.on_unparsable(report)
+        objects._relisting = self.relisting
         return objects
 
     def unsynced(self) -> list[Informer[Any]]:

@@ -35,8 +35,9 @@ from capi_sync.kube.errors import (
     Unreadable,
     Untrusted,
 )
-from capi_sync.runtime.backoff import Backoff
+from capi_sync.runtime.backoff import Backoff, wait_at_most
 from capi_sync.runtime.queue import BACKGROUND, FRESH
+from capi_sync.runtime.relisting import Relisting
 from capi_sync.store import Store, Unparsable
 
 RECONNECT_DELAY = 0.1
@@ -115,6 +116,7 @@ class Informer(Generic[ObjectT]):
         """When a live read first showed that a cached object no longer exists."""
         self._watching: asyncio.Timeout | None = None
         self._source: Informer[ObjectT] | None = None
+        self._relisting, self._retry_now = Relisting(), asyncio.Event()
 
     def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
         self._subscribers.append(handler)
@@ -223,11 +225,14 @@ class Informer(Generic[ObjectT]):
         before the first sync.
         """
         follow = self._follow_and_retry if retry else self._follow
-        if not self.watch.resync:
-            await follow()
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._resync())
-            await follow()
+        try:
+            if not self.watch.resync:
+                await follow()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._resync())
+                await follow()
+        finally:
+            self._relisting.stopped(self._retry_now)
 
     def _expect_deletion(self, gone: ObjectT) -> None:
         cached = self.store.get(gone.key)
@@ -257,18 +262,22 @@ class Informer(Generic[ObjectT]):
         if _number(current) < _number(self._version):
             self._log.warning("the server's version went back, as after a restore. Listing again")
             self._version = ""
+            self._relisting.went_back(self._retry_now)
 
     async def _follow_and_retry(self) -> NoReturn:
         backoff = Backoff()
         while True:
+            self._retry_now.clear()
             try:
                 await self._follow()
             except KubeError as error:
                 self._failed(error)
                 delay = backoff.next(error)
-            await asyncio.sleep(delay)
+            await wait_at_most(self._retry_now, delay)
 
     def _failed(self, error: KubeError) -> None:
+        away = isinstance(error, TimedOut if self._open else Unreachable | ServerError)
+        self._relisting.failed(self._retry_now, away=away)
         if isinstance(error, NotServed) and self.watch.optional:
             if self.served:
                 self._log.info("the resource is not served, and is picked up if it appears")
@@ -281,7 +290,6 @@ class Informer(Generic[ObjectT]):
         too_new = isinstance(error, ApiError) and any(
             cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes
         )
-        away = isinstance(error, TimedOut if self._open else Unreachable | ServerError)
         # A user who may list but not watch would otherwise keep the first list for ever.
         if too_new or away or isinstance(error, Forbidden | Gone | NotFound | Unreadable):
             self._version = ""
@@ -311,6 +319,8 @@ class Informer(Generic[ObjectT]):
         self._resuming = False
         self.heard_at = time.monotonic()
         self.synced.set()
+        self._retry_now.clear()
+        self._relisting.listed(self._retry_now)
         self._announce(changes)
 
     async def _watch(self) -> None:

@@ -49,6 +49,8 @@ class NodeReconciler:
         node = cluster.nodes.get(ObjectKey("", key.name))
         if node and cluster.starting and value_on(node, GATE) is None:
             return None
+        if node and self.clusters.waits_for_relisting(cluster):
+            return None
         cluster.policies.taken(key.name)
         if node is None or (assessment := self._assess(cluster, node)) is None:
             self._record(cluster, key.name, {})

@@ -3,7 +3,7 @@
 import pytest
 
 from envtest import EnvtestError, wait_for
-from tests.support.fleet import GATE, POOL
+from tests.support.fleet import GATE, POOL, RACK, taints_of
 from tests.support.nfd import NAMESPACE, PREFIX, a_node_feature, nfd_crds
 
 TEAM = "example.com/team"
@@ -75,6 +75,32 @@ def test_a_restored_workload_cluster_is_seen_even_once_its_version_has_caught_up
         assert POOL not in fleet.labels("a")
         write_until(workload, seen + 1)
     fleet.wait_for_labels("a", {POOL: "gpu", f"{PREFIX}disk": "old"})
+
+
+def test_no_node_is_decided_from_a_restored_cache_and_one_that_is_not(
+    fleet, launch, management_proxy
+):
+    fleet.add_pair("a", {POOL: "web"})
+    manager = launch(management_proxy.kubeconfig)
+    backup = fleet.management.backup()
+    evict = {"key": TEAM, "effect": "NoExecute"}
+    fleet.apply_policy("lost", machineSelector={"matchLabels": {POOL: "db"}}, taints=[evict])
+    fleet.wait_for_policy("lost")
+
+    with fleet.workload.api.watch("Node") as watch:
+        with management_proxy.outage():
+            fleet.management.restore(backup)
+            fleet.add_pair("b", {POOL: "db"})
+            slow = management_proxy.hold("list", "nodelabelpolicies")
+        wait_for(lambda: slow.waiting)
+        # The new Machine has been listed, and its Node has been looked at.
+        reconciles = manager.reconciles()
+        wait_for(lambda: management_proxy.open_watches("machines"))
+        fleet.label("Machine", "b", {RACK: "r1"})
+        manager.wait_until_idle(after=reconciles)
+        slow.lift()
+        fleet.wait_for_labels("b", {POOL: "db", RACK: "r1"})
+    assert not any(taints_of(node) for _, node in watch.events)
 
 
 def test_only_a_backup_of_the_same_environment_is_restored(workload, other_workload, tmp_path):
