@@ -20,6 +20,10 @@ ChangeKind = Literal[
 ]
 DEFAULT_COUNTS: tuple[ChangeKind, ...] = get_args(ChangeKind)[:5]
 
+APPROVED_CHANGE = f"{GROUP}/approved-change"
+"""The annotation by which a policy or a budget is approved from Git. It holds a change's ID."""
+CHANGE_ID = r"((?:[0-9a-f]{8})+)-([1-9][0-9]{0,8})"
+
 _LIMIT_RULE = "the budget limits nothing. Set maxDisruptedNodes, batchSize or both, such as 10%"
 
 

@@ -121,7 +121,12 @@ async def overview(reader: FleetReader) -> Overview:
                 state.message = "; ".join(
                     filter(None, [f"no running {who} serves it", state.message])
                 )
-    result.policies = [_policy(each, [*reports[each.name].values()]) for each in fleet.policies]
+    result.policies = [
+        _policy(
+            each, [*reports[each.name].values()], reader.limits.budgets[each.name].foreign_cause
+        )
+        for each in fleet.policies
+    ]
     result.policies += [
         PolicySummary(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
         for key, item in fleet.inventory.of(NodeLabelPolicy).quarantined.items()
@@ -172,10 +177,10 @@ def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeP
             yield NodeProblem(cluster, node, "Drifted", message, outcome.source)
 
 
-def _policy(policy: Policy, reports: list[ClusterReport]) -> PolicySummary:
+def _policy(policy: Policy, reports: list[ClusterReport], cause: str) -> PolicySummary:
     obj = policy.object
     status = obj.status or PolicyStatus()
-    summary = summarize(policy, reports, status.hold)
+    summary = summarize(policy, reports, status.hold, cause=cause)
     reason, message = summary.reason, summary.message
     if status.observed_generation != obj.metadata.generation:
         message += ". No manager has reported on this generation"

@@ -64,7 +64,7 @@ class OtherShards:
 
 
 def merge_summaries(
-    policy: Policy, own: Summary, others: OtherShards, hold: Hold | None
+    policy: Policy, own: Summary, others: OtherShards, hold: Hold | None, cause: str
 ) -> Summary:
     parts = [own, *(summary_of(entry) for entry in others.entries)]
     columns = zip(*(part[:4] for part in parts), strict=True)
@@ -78,7 +78,7 @@ def merge_summaries(
         verdicts.append(("Progressing", f"waiting for shard {', '.join(behind[:5])}"))
     reason, message = min(verdicts, key=lambda verdict: _rank(verdict[0]))
     if hold is not None:
-        reason, message = "ApprovalRequired", held_message(policy, hold)
+        reason, message = "ApprovalRequired", held_message(policy, hold, cause)
     elif reason == "Synced" and matched != own.matched:
         message = f"on {count(matched, 'Node')}"
     return Summary(matched, synced, conflicted, unreachable, reason, message)

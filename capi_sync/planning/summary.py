@@ -53,6 +53,7 @@ def summarize(
     reports: Sequence[ClusterReport],
     hold: Hold | None,
     waits_for: Sequence[str] = (),
+    cause: str = "",
 ) -> Summary:
     """Messages hold no times and pick their example by name, so they change only with the facts."""
     matched = synced = conflicted = pending = 0
@@ -74,7 +75,7 @@ def summarize(
     flaw = next((message for _, message in flaws(policy)), None)
 
     if hold is not None:
-        reason, message = "ApprovalRequired", held_message(policy, hold)
+        reason, message = "ApprovalRequired", held_message(policy, hold, cause)
     elif Progress.CONFLICT in explained:
         reason, message = "Conflict", _example(explained[Progress.CONFLICT])
     elif flaw or Progress.INVALID in explained:
@@ -98,10 +99,12 @@ def summarize(
     return Summary(matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE])
 
 
-def held_message(policy: Policy, hold: Hold) -> str:
+def held_message(policy: Policy, hold: Hold, cause: str) -> str:
+    """`cause` describes the held change, if it is another source's."""
+    where = _first(hold.clusters) + (f": {cause}" if cause else "")
     return (
-        f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in "
-        f"{_first(hold.clusters)}. Revert the change, or run: capi-sync approve {policy.object.key}"
+        f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in {where}. "
+        f"Revert the change, or run: capi-sync approve {policy.object.key}"
     )
 
 

@@ -4,18 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.budget import APPROVED_CHANGE, CHANGE_ID, NodeChangeBudget
 from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.meta import Resource
 from capi_sync.api.objects import Metadata
-from capi_sync.api.policy import GROUP, NodeLabelPolicy
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.validation.manifest import Manifest, type_findings, without_noise
 from capi_sync.validation.strict import Spelling, parse_strictly
 
 OWN_KINDS = (NodeLabelPolicy.resource, NodeChangeBudget.resource)
 
-_APPROVED_CHANGE = f"{GROUP}/approved-change"
-_CHANGE_ID = re.compile(r"([0-9a-f]{8})+-[1-9][0-9]{0,8}")
 _SELECTOR_FIELDS = ("machineSelector", "nodeSelector", "matchLabels", "matchExpressions")
 _BUDGET_LIMITS = (("spec", "maxDisruptedNodes"), ("spec", "batchSize"))
 
@@ -46,13 +44,13 @@ def stored_metadata(manifest: Manifest, default_namespace: str) -> Metadata:
 
 
 def _approval_findings(annotations: Mapping[str, str]) -> Iterator[Finding]:
-    value = annotations.get(_APPROVED_CHANGE)
-    if value is not None and not _CHANGE_ID.fullmatch(value):
+    value = annotations.get(APPROVED_CHANGE)
+    if value is not None and not re.fullmatch(CHANGE_ID, value):
         message = (
             f"{value[:100]!r} is not a change's ID, so it approves nothing. "
             "Copy the ID that `capi-sync plan` prints, such as 3fa9c2d1-140"
         )
-        path = ("metadata", "annotations", _APPROVED_CHANGE)
+        path = ("metadata", "annotations", APPROVED_CHANGE)
         yield Finding(path, Reason.INVALID, message, "guardrail")
 
 

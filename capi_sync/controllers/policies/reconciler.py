@@ -74,7 +74,9 @@ class PolicyReconciler:
         hold = None
         if budget.held and (self.shards.main or budget.held_nodes):
             hold = Hold(nodes=budget.held_nodes, clusters=budget.held_in)
-        summary = summarize(policy, reports, hold, limits.waits_for(policy.name))
+        summary = summarize(
+            policy, reports, hold, limits.waits_for(policy.name), budget.foreign_cause
+        )
         released = deleted and self._released(obj, reports)
 
         # A shard that is uninstalled too may never answer, and the keys stay either way.

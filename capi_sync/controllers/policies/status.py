@@ -117,7 +117,7 @@ def _sum(
     if hold := own.hold:
         reported = sum(each.hold.nodes for each in others.entries if each.hold)
         hold = Hold(nodes=hold.nodes + max(reported, budget.held_elsewhere), clusters=hold.clusters)
-    summary = merge_summaries(policy, summary_of(own), others, hold)
+    summary = merge_summaries(policy, summary_of(own), others, hold, budget.foreign_cause)
     approval = own.approval
     if approval is not None:
         used = (each.approval for each in (own, *others.entries))

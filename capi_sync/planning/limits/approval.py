@@ -12,12 +12,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
+from capi_sync.api.budget import APPROVED_CHANGE, CHANGE_ID
 from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.planning.evidence import digest
-from capi_sync.planning.keys import DOMAIN
-
-APPROVED_CHANGE = f"{DOMAIN}/approved-change"
-CHANGE_ID = r"((?:[0-9a-f]{8})+)-([1-9][0-9]{0,8})"
 
 
 def change_id(spec: str, changes: Iterable[str], nodes: int) -> str:

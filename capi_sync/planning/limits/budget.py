@@ -12,18 +12,13 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from capi_sync.api.budget import DEFAULT_COUNTS, NodeChangeBudget
+from capi_sync.api.budget import APPROVED_CHANGE, DEFAULT_COUNTS, NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.duration import parse_duration
 from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy, Rollout
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.limits import stored
-from capi_sync.planning.limits.approval import (
-    APPROVED_CHANGE,
-    Approved,
-    parse_approved,
-    parse_change,
-)
+from capi_sync.planning.limits.approval import Approved, parse_approved, parse_change
 from capi_sync.planning.limits.gate import EVERYTHING
 from capi_sync.planning.limits.stored import Ended, Entry, Guard, SpecSeen
 from capi_sync.planning.words import count
@@ -198,6 +193,12 @@ class Budget:
     @property
     def held_in(self) -> tuple[str, ...]:
         return tuple(sorted(each.cluster for each in self.entries if each.held and self.held))
+
+    @property
+    def foreign_cause(self) -> str:
+        """What it holds, if that is another source's change to its keys."""
+        reasons = (each.why for each in self.entries if each.held and each.why)
+        return min((why for why in reasons if not why.startswith(f"{self.name} ")), default="")
 
     @property
     def held_nodes(self) -> int:

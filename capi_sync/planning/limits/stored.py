@@ -9,11 +9,10 @@ from contextlib import suppress
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
-from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.budget import APPROVED_CHANGE, NodeChangeBudget
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.planning.evidence import digest
 from capi_sync.planning.keys import DOMAIN
-from capi_sync.planning.limits.approval import APPROVED_CHANGE
 from capi_sync.planning.limits.gate import EVERYTHING
 
 ENTRY_PREFIX = f"limits.{DOMAIN}/"
