@@ -109,6 +109,17 @@ class Proxy:
 
         return self._add(abort, verb, resource, match)
 
+    def lose_reply(
+        self, code: int, verb: str = "", resource: str = "", **match: Unpack[_Match]
+    ) -> Fault:
+        """Pass each request on, and then answer as a gateway does that has given up on it."""
+
+        async def respond(fault: Fault, incoming: web.Request) -> web.Response:
+            await self._forward(incoming, fault.requests[-1])
+            return web.json_response(failure(code), status=code)
+
+        return self._add(respond, verb, resource, match)
+
     def stall_watches(self, resource: str = "", *, when: Test | None = None) -> Fault:
         """Keep watches open but silent. What they missed is delivered when this is lifted."""
         fault = Fault(self._loop, lambda stall, _: stall._wait(), "watch", resource, "", when)

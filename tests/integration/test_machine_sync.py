@@ -215,7 +215,7 @@ def test_a_wide_pattern_copies_no_bookkeeping(fleet, run):
     fleet.add_pair("a", {"any": "1", "cluster.x-k8s.io/interruptible": ""}, annotations=theirs)
     run("--additional-sync-machine-labels=.*", "--additional-sync-machine-annotations=.*")
     wait_until_equal(lambda: fleet.labels("a"), {"kubernetes.io/hostname": "a", "any": "1"})
-    assert list(fleet.annotations("a")) == ["capi-sync.io/applied"]
+    assert list(fleet.annotations("a")) == ["capi-sync.io/applied", "capi-sync.io/values"]
 
 
 def test_a_pattern_can_move_to_stock_cluster_api_with_no_gap(fleet, run):

@@ -5,6 +5,7 @@ from tests.support.fleet import Fleet, labels_of
 from tests.support.process import capi_sync
 
 SHARD, TEAM = "capi-sync.io/shard", "example.com/team"
+AT_REST = {"capi-sync.io/spec-seen", "capi-sync.io/approvals-ended"}
 LIMIT = {"maxDisruptedNodes": 2}
 
 
@@ -54,7 +55,7 @@ def test_a_policy_spans_shards_and_a_cluster_moves_between_them(fleet, other_wor
     assert json.loads(command("approve", "fleet/team", "--yes"))["approved"]
     fleet.wait_for_policy("team")
     assert teams() == ["ai"] * 4
-    wait_for(lambda: not fleet.policy("team")["metadata"].get("annotations"))
+    wait_for(lambda: fleet.policy("team")["metadata"]["annotations"].keys() == AT_REST)
 
     with fleet.no_writes():
         fleet.label("Cluster", "orchard", {SHARD: "b"})

@@ -131,20 +131,20 @@ class Fleet:
     def apply_policy(self, name, namespace=None, **spec):
         return self.management.api.apply(a_policy(name, namespace or self.namespace, **spec))
 
+    def apply_budget(self, name, namespace=None, **spec):
+        return self.management.api.apply(a_budget(name, namespace or self.namespace, **spec))
+
+    def budget(self, name, namespace=None):
+        return self.management.api.get("NodeChangeBudget", name, namespace or self.namespace)
+
     def policy(self, name, namespace=None):
         return self.management.api.get("NodeLabelPolicy", name, namespace or self.namespace)
 
     def wait_for_policy(self, name, reason="Synced", namespace=None):
-        """Wait until Ready has this reason for the current generation, and return the status."""
+        return _wait_for_reason(lambda: self.policy(name, namespace), reason)
 
-        def reached():
-            policy = self.policy(name, namespace)
-            status = policy.get("status", {})
-            assert status.get("observedGeneration") == policy["metadata"]["generation"], status
-            assert status["conditions"][0]["reason"] == reason, status
-            return status
-
-        return wait_for(reached)
+    def wait_for_budget(self, name, reason="Enforced", namespace=None):
+        return _wait_for_reason(lambda: self.budget(name, namespace), reason)
 
     def add_node(self, name, labels=None, annotations=None, *, status=None, **spec):
         spec = {"providerID": self.provider_id(name)} | spec
@@ -245,6 +245,23 @@ def a_policy(name, namespace="fleet", **spec):
         "metadata": {"name": name, "namespace": namespace},
         "spec": {"clusterSelector": {}, **spec},
     }
+
+
+def a_budget(name, namespace="fleet", **spec):
+    return a_policy(name, namespace, **spec) | {"kind": "NodeChangeBudget"}
+
+
+def _wait_for_reason(read, reason):
+    """Wait until Ready has this reason for the current generation, and return the status."""
+
+    def reached():
+        obj = read()
+        status = obj.get("status", {})
+        assert status.get("observedGeneration") == obj["metadata"]["generation"], status
+        assert status["conditions"][0]["reason"] == reason, status
+        return status
+
+    return wait_for(reached)
 
 
 def labels_of(node):

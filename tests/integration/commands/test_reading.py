@@ -64,6 +64,7 @@ def test_explain_gives_the_winner_the_losers_and_the_mismatches(fleet, cli):
         "wanted": "ml",
         "reason": "",
         "losers": [{"source": "NodeLabelPolicy/fleet/low", "value": "web"}],
+        "budgets": [],
     }
     assert keys["kubernetes.io/hostname"]["managers"] == ["kubelet"]
     assert explained["policies"][-1]["reason"] == "nodeSelector wants arch=arm64"

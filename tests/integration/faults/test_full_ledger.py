@@ -5,10 +5,12 @@ from tests.integration.policies.steps import message, source
 from tests.support.fleet import GATE, POOL, RACK
 
 DOMAIN = ".".join(["d" * 60] * 4)
+KEYS = 220
+"""Three policies' keys fit, and four do not."""
 
 
 def long_keys(policy):
-    return {f"{DOMAIN}/{policy}{number:060}": "v" for number in range(256)}
+    return {f"{DOMAIN}/{policy}{number:060}": "v" for number in range(KEYS)}
 
 
 def test_what_fits_is_written_in_order_of_precedence_and_the_rest_is_rejected(fleet, run):
@@ -23,8 +25,8 @@ def test_what_fits_is_written_in_order_of_precedence_and_the_rest_is_rejected(fl
         fleet.wait_for_policy(name)
     assert "would exceed 256 KiB" in message(fleet.wait_for_policy("a", "InvalidValue"))
     written = {name: len(fleet.ledger("n")[source(name)]["labels"]) for name in "abcd"}
-    assert 0 < written.pop("a") < 256
-    assert written == dict.fromkeys("bcd", 256)
+    assert 0 < written.pop("a") < KEYS
+    assert written == dict.fromkeys("bcd", KEYS)
     assert fleet.labels("n")[POOL] == "gpu"
     assert not manager.logged(reason="WriteFailed")
 

@@ -69,7 +69,7 @@ def test_a_rule_sets_every_kind_of_key_repairs_it_and_takes_it_back(fleet, api, 
         wait_until_equal(lambda: resources(fleet, "a"), (None, None))
     assert fleet.labels("a") == {POOL: "gpu", f"{PREFIX}own": "yes"}
     assert fleet.taints("a") == {}
-    assert fleet.annotations("a").keys() == {"capi-sync.io/applied"}
+    assert fleet.annotations("a").keys() == {"capi-sync.io/applied", "capi-sync.io/values"}
     assert fleet.node("a")["status"]["capacity"] == {"cpu": "4"}
 
 

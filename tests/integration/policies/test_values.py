@@ -43,7 +43,11 @@ def test_propagate_copies_by_prefix_and_the_earlier_place_wins(fleet, run):
         "p.io/x": "orchard",
         "p.io/y": "fixed",
     }
-    assert fleet.annotations("a").keys() == {"n.io/a", "capi-sync.io/applied"}
+    assert fleet.annotations("a").keys() == {
+        "n.io/a",
+        "capi-sync.io/applied",
+        "capi-sync.io/values",
+    }
 
     edit(fleet, "copy", propagate={"from": ["Cluster", "Machine"]})
     fleet.wait_for_labels("a", each("cluster", "abcd"))
@@ -131,7 +135,9 @@ def test_protected_keys_are_refused_unless_they_are_allowed(fleet, run):
     assert "--allow-keys" in message(fleet.wait_for_policy("bold", "InvalidValue"))
     fleet.wait_for_labels("a", {GPU: "true"})
     assert fleet.labels("a") == {"kubernetes.io/hostname": "a", GPU: "true"}
-    assert fleet.annotations("a").keys() == {"capi-sync.io/applied", "capi-sync.io/taints"}
+    assert fleet.annotations("a").keys() == {
+        f"capi-sync.io/{name}" for name in ("applied", "taints", "values")
+    }
     assert fleet.taints("a") == {f"{TIER}:NoSchedule": "v"}
     manager.stop()
 

@@ -1,0 +1,185 @@
+"""NodeChangeBudget: what it holds, how it is approved, and what happens when it is not known."""
+
+import json
+
+import pytest
+
+from capi_sync.api.policy_crd import budget_crd
+from envtest import wait_for
+from tests.integration.limits.steps import (
+    BUDGET,
+    FROM_GIT,
+    RECORD,
+    add_pool,
+    recreate,
+    relabel,
+    wait_for_budget_hold,
+    wait_until_waiting,
+)
+from tests.integration.policies.steps import GPU, TIER, edit, message, wait_for_values
+from tests.support.fleet import GATE, POOL, RACK, a_budget, a_policy
+from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
+
+BY_HAND = "capi-sync.io/approved"
+
+
+def guarded(fleet, run, *flags, limit=2):
+    add_pool(fleet, "abcd")
+    fleet.apply_budget("all", maxDisruptedNodes=limit)
+    manager = run(*flags)
+    fleet.wait_for_budget("all")
+    wait_for_values(fleet, POOL, dict.fromkeys("abcd", "gpu"))
+    return manager
+
+
+def test_a_relabelled_pool_is_held_while_all_else_goes_on(fleet, run, cli):
+    fleet.apply_policy("tier", nodeSelector={"matchLabels": {"kubernetes.io/hostname": "a"}})
+    edit(fleet, "tier", labels={TIER: "1"})
+    manager = guarded(fleet, run)
+    with fleet.no_writes():
+        relabel(fleet, "abcd", {POOL: "typo"})
+        status = wait_for_budget_hold(fleet, "all", 4)
+    assert status["hold"] == {
+        "nodes": 4,
+        "clusters": [fleet.key],
+        "changes": [f"LabelChanged {POOL}"],
+    }
+    assert message(status).endswith("capi-sync approve --budget fleet/all")
+    assert manager.metric("capi_sync_budget_held_nodes", budget="fleet/all") == 4
+    assert fleet.wait_for_event("ApprovalRequired")["regarding"]["kind"] == BUDGET
+    assert len(manager.logged(reason="ApprovalRequired")) == 1
+
+    (held,) = cli.json("plan", code=1)["held"]
+    assert (held["budget"], held["nodes"], held["limit"]) == ("fleet/all", 4, 2)
+    (key,) = [k for k in cli.json("explain", fleet.key, "b")["keys"] if k["key"] == POOL]
+    assert (key["state"], key["value"]) == ("held", "gpu")
+    (shown,) = cli.json("status")["budgets"]
+    assert (shown["heldNodes"], shown["reason"]) == (4, "ApprovalRequired")
+
+    # Another change within the room, a new key, a joining Node and a repair do not wait.
+    with fleet.counting_writes() as writes:
+        edit(fleet, "tier", labels={TIER: "2"})
+        fleet.wait_for_labels("a", {TIER: "2", POOL: "gpu"})
+    assert len(writes) == 1
+    assert list(json.loads(fleet.annotations("a")[RECORD])["budgets"]) == [f"{BUDGET}/fleet/all"]
+    fleet.label("Machine", "b", {RACK: "r1"})
+    fleet.wait_for_labels("b", {RACK: "r1", POOL: "gpu"})
+    fleet.add_machine("e", {POOL: "typo"})
+    fleet.add_node("e", {POOL: "from-the-image"}, taints=[GATE])
+    fleet.wait_for_labels("e", {POOL: "typo"})
+    fleet.label_node("e", {POOL: "drift"})
+    fleet.wait_for_labels("e", {POOL: "typo"})
+
+    with fleet.no_writes():
+        relabel(fleet, "abcd", {POOL: "gpu"})
+        assert "hold" not in fleet.wait_for_budget("all")
+
+
+def test_a_deleted_feature_rule_is_held_across_a_move(fleet, run, cli):
+    api, label = fleet.workload.api, f"{PREFIX}gpu"
+    for crd in nfd_crds():
+        api.create(crd)
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    for name in "abcd":
+        wait_for(lambda name=name: api.create(a_node_feature(name)))
+    wait_for(lambda: api.create(a_feature_rule("gpu", {"name": "gpu", "labels": {label: "true"}})))
+    manager = guarded(fleet, run, "--features")
+    wait_for_values(fleet, label, dict.fromkeys("abcd", "true"))
+    with fleet.no_writes():
+        api.delete("NodeFeatureRule", "gpu")
+        status = wait_for_budget_hold(fleet, "all", 4)
+        assert f"NodeFeatureRule/gpu/gpu would remove {label} from 4 Nodes" in message(status)
+        manager.stop()
+        recreate(fleet, BUDGET, "all")
+        wait_until_waiting(run("--features"), 4)
+        wait_for_budget_hold(fleet, "all", 4)
+    assert cli.json("approve", "--budget", "fleet/all", "--yes")["approved"]
+    wait_for_values(fleet, label, {})
+    wait_for(lambda: BY_HAND not in fleet.budget("all")["metadata"]["annotations"])
+    fleet.wait_for_budget("all")
+
+
+def test_an_approval_from_git_covers_its_change_and_no_other(fleet, run, cli):
+    fleet.apply_policy("gpu", labels={GPU: "1"})
+    guarded(fleet, run)
+    fleet.wait_for_policy("gpu")
+    policy, budget = a_policy("gpu", labels={GPU: "2"}), a_budget("all", maxDisruptedNodes=2)
+    (held,) = cli.json("plan", files=[policy, budget], code=1)["held"]
+    assert held["change"].endswith("-4")
+    budget["metadata"]["annotations"] = {FROM_GIT: held["change"]}
+    assert cli.json("plan", files=[policy, budget], code=1)["held"] == []
+
+    for each in (budget, policy):
+        fleet.management.api.apply(each)
+    wait_for_values(fleet, GPU, dict.fromkeys("abcd", "2"))
+    wait_for(lambda: len(fleet.budget("all")["status"]["conditions"]) == 2)
+    assert fleet.budget("all")["metadata"]["annotations"][FROM_GIT] == held["change"]
+
+    # The same kind of change to the same key has the same ID, which is now used up.
+    with fleet.no_writes():
+        edit(fleet, "gpu", labels={GPU: "3"})
+        wait_for_budget_hold(fleet, "all", 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(BY_HAND, "yes"), (BY_HAND, '{"nodes":4}'), (FROM_GIT, "yes-4")]
+)
+def test_a_malformed_approval_is_named_and_approves_nothing(fleet, run, name, text):
+    manager = guarded(fleet, run)
+    with fleet.no_writes():
+        relabel(fleet, "abcd", {POOL: None})
+        wait_for_budget_hold(fleet, "all", 4)
+        fleet.annotate(BUDGET, "all", {name: text})
+        assert f"{name} is malformed" in fleet.wait_for_event("ApprovalMalformed")["note"]
+        wait_until_waiting(manager, 4)
+    assert len(manager.logged(reason="ApprovalMalformed")) == 1
+
+
+def test_a_damaged_record_is_named_and_counts_as_a_disruption(fleet, run):
+    manager = guarded(fleet, run, limit=1)
+    fleet.annotate_node("a", {RECORD: '{"version":'})
+    assert RECORD in str(manager.wait_for_log(reason="RecordDamaged", node="a"))
+    with fleet.no_writes("b"):
+        relabel(fleet, "b", {POOL: None})
+        wait_for_budget_hold(fleet, "all", 1)
+
+
+def test_a_forbidden_budget_stops_only_disruptions(fleet, launch, management_proxy):
+    add_pool(fleet, "a")
+    with management_proxy.answer(403, resource="nodechangebudgets"):
+        manager = launch(management_proxy.kubeconfig)
+        assert "forbidden" in manager.wait_for_log(reason="BudgetsUnknown")["event"]
+        fleet.wait_for_labels("a", {POOL: "gpu"})
+        relabel(fleet, "a", {POOL: "cpu", RACK: "r1"})
+        fleet.wait_for_labels("a", {POOL: "gpu", RACK: "r1"})
+        assert manager.metric("capi_sync_budgets_unreadable") == 1
+    fleet.wait_for_labels("a", {POOL: "cpu"})
+
+
+def test_no_crd_means_no_budget_and_an_unparsable_budget_stops_disruptions(fleet, run, cli):
+    api, crd = fleet.management.api, budget_crd()
+    name = crd["metadata"]["name"]
+    lax = json.loads(json.dumps(crd))
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    lax["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = anything
+    add_pool(fleet, "a")
+    try:
+        api.delete("CustomResourceDefinition", name)
+        wait_for(lambda: name not in str(api.list("CustomResourceDefinition")))
+        manager = run()
+        manager.wait_for_log("no NodeChangeBudget guards this cluster", cluster=fleet.key)
+        fleet.wait_for_labels("a", {POOL: "gpu"})
+        relabel(fleet, "a", {POOL: "cpu"})
+        fleet.wait_for_labels("a", {POOL: "cpu"})
+        assert cli.json("plan")["unguarded"] == [fleet.key]
+
+        fleet.management.install_crds(lax)
+        fleet.apply_budget("broken", maxDisruptedNodes="many")
+        assert "fleet/broken" in manager.wait_for_log(reason="BudgetsUnknown")["event"]
+        relabel(fleet, "a", {POOL: "typo", RACK: "r1"})
+        fleet.wait_for_labels("a", {POOL: "cpu", RACK: "r1"})
+        assert "fleet/broken" in cli("plan", code=1).stdout
+        fleet.delete(BUDGET, "broken")
+        fleet.wait_for_labels("a", {POOL: "typo"})
+    finally:
+        fleet.management.install_crds(crd)
