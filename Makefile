@@ -3,6 +3,7 @@ VENV ?= .venv
 WORKERS ?= 3
 SEEDS ?= 1 2 3 4 5
 ROUNDS ?= 20
+HISTORIES ?= 100000
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
 # Modules are compiled on first use, and that is to happen once.
@@ -30,8 +31,8 @@ check: lint test ## Run all that CI runs
 test-matrix: ## Run the integration tests on the oldest and newest Kubernetes and Python
 	tests/matrix.sh
 
-soak: $(VENV)/.dev ## Run random edits and faults for long, with five seeds
-	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 tests/soak $(PYTEST_ARGS)
+soak: $(VENV)/.dev ## Run random edits and faults for long: five seeds, and 100,000 simulated histories
+	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 tests/soak tests/simulation $(PYTEST_ARGS)
 
 kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
 	tests/e2e/kind.sh $(BIN)/python

@@ -14,10 +14,14 @@ WRITES = ("create", "update", "patch", "delete")
 
 
 class Soak(ExitStack):
+    roles = ((),)
+    """The flags of each manager that runs."""
+    rollout = None
+
     def __init__(self, seed, fleets, *, bug="", patience=120):
         super().__init__()
         self.random, self.patience, self._bug = Random(seed), patience, bug
-        self.world = World(self.random, fleets)
+        self.world = World(self.random, fleets, self.rollout)
         self.callback(self.world.close)
         self.upper = self.enter_context(Proxy(fleets[0].management.kubeconfig))
         self.lower = {
@@ -27,8 +31,22 @@ class Soak(ExitStack):
             fleet.set_kubeconfig(self.lower[fleet.name].kubeconfig.read_text())
         self.proxies = [self.upper, *self.lower.values()]
         self.managers, self._faults, self.events = [], [], 0
-        self._start()
-        self.callback(lambda: self.managers[-1].stop(signal.SIGKILL))
+        self.running = {}
+        self.callback(lambda: [each.stop(signal.SIGKILL) for each in self.running.values()])
+        self.prepare()
+        for role in range(len(self.roles)):
+            self._start(role)
+
+    def prepare(self):
+        """Called before the managers start."""
+
+    def attend(self):
+        """Called again and again while the soak waits."""
+        # As under a kubelet: a manager that has lost its server or its Lease is restarted.
+        for role, manager in self.running.items():
+            if manager.process.poll() is not None:
+                manager.stop()
+                self._start(role)
 
     def round(self, faults):
         """It must start with nothing left to write, as `settle` leaves it."""
@@ -66,10 +84,7 @@ class Soak(ExitStack):
 
     def _converge(self, complaint, excused=lambda host: False):
         def converged():
-            # As under a kubelet: a manager that could not reach its server at start is restarted.
-            if self.managers[-1].process.poll() is not None:
-                self.managers[-1].stop()
-                self._start()
+            self.attend()
             assert not (differences := self.world.differences(excused)), differences
             return True
 
@@ -80,27 +95,32 @@ class Soak(ExitStack):
 
         def writes():
             requests = [each for proxy in self.proxies for each in proxy.requests()]
-            return sum(each.verb in WRITES for each in requests)
+            return sum(each.verb in WRITES and each.resource != "leases" for each in requests)
 
-        manager, before = self.managers[-1], writes()
-        assert manager.metric("capi_sync_cluster_connected") == len(self.lower)
+        def total(read):
+            return sum(map(read, self.running.values()))
+
+        self.attend()
+        before = writes()
+        assert total(lambda each: each.metric("capi_sync_cluster_connected")) == len(self.lower)
         policies = self.world.management.management.api.list("NodeLabelPolicy")
         assert not [each for each in policies if "deletionTimestamp" in each["metadata"]]
-        enough = manager.reconciles() + 2 * len(self.world.model.hosts)
-        wait_for(lambda: manager.reconciles() >= enough)
+        enough = total(ManagerProcess.reconciles) + 2 * len(self.world.model.hosts)
+        wait_for(lambda: total(ManagerProcess.reconciles) >= enough)
         return writes() == before
 
-    def _start(self):
-        flags = "--features", "--sync-period=1s", "--workers=4"
+    def _start(self, role):
+        flags = "--features", "--sync-period=1s", "--workers=4", *self.roles[role]
         options = {"module": "tests.soak.manager", "env": {"PLANTED_BUG": self._bug}}
-        self.managers.append(ManagerProcess(self.upper.kubeconfig, *flags, **options))
+        self.running[role] = ManagerProcess(self.upper.kubeconfig, *flags, **options)
+        self.managers.append(self.running[role])
 
     def _next_fault(self):
         if not self._faults:
             self._faults = [
                 *[self.slow, self.throttled, self.failing, self.dropping, self.held_writes],
                 *[self.silent_source, self.silent_cluster, self.broken_watches, self.unreachable],
-                *[self.restarted_server, self.killed],
+                *[self.restarted_server, self.killed, self.lost_replies],
             ]
             self.random.shuffle(self._faults)
         return self._faults.pop()
@@ -125,6 +145,9 @@ class Soak(ExitStack):
 
     def held_writes(self):
         return self.random.choice(self.proxies[1:]).hold("patch", "nodes")
+
+    def lost_replies(self):
+        return self.random.choice(self.proxies[1:]).lose_reply(504, "patch", "nodes")
 
     def silent_source(self):
         return self.upper.stall_watches(self.random.choice(SOURCES))
@@ -156,6 +179,7 @@ class Soak(ExitStack):
     @contextmanager
     def killed(self):
         self.world.edit()
-        self.managers[-1].stop(signal.SIGKILL)
+        role = self.random.randrange(len(self.roles))
+        self.running[role].stop(signal.SIGKILL)
         yield
-        self._start()
+        self._start(role)

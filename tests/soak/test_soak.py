@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from envtest import wait_for
+from tests.soak.guarded import GuardedSoak
 from tests.soak.run import Soak
 from tests.support.fleet import POOL, Fleet
 
@@ -31,6 +32,24 @@ def test_the_promises_hold_under_random_edits_and_faults(fleets, seed):
             print(*soak.world.history[-150:], *soak.managers[-1].log[-150:], sep="\n")
             print(f"{len(soak.world.history)} steps, {soak.events} Node events")
     assert soak.events > 20 * ROUNDS
+
+
+@pytest.mark.skipif("SOAK_SEEDS" not in os.environ, reason="it takes minutes: run `make soak`")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_limits_hold_with_shards_and_leader_election(fleets, seed):
+    with GuardedSoak(int(seed), fleets) as soak:
+        try:
+            soak.settle()
+            for _ in range(ROUNDS):
+                soak.round(faults=6)
+        finally:
+            for manager in soak.running.values():
+                print(*manager.log[-60:], sep="\n")
+            print(*soak.world.history[-150:], sep="\n")
+        disruptions = sum(len(each.disruptions) for each in soak.world.witnesses.values())
+        print(f"{disruptions} disruptions, {len(soak.ceilings)} approvals")
+    assert soak.ceilings
+    assert disruptions > 5 * ROUNDS
 
 
 @pytest.mark.parametrize(

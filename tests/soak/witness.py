@@ -1,5 +1,6 @@
 """Watches a cluster's Nodes, and judges every change that the soak did not make itself."""
 
+import time
 from contextlib import contextmanager
 
 from tests.soak.model import OURS
@@ -16,8 +17,15 @@ def ours_on(node):
     return {key: value for key, value in keys_on(node).items() if key in OURS}
 
 
+class Timed(list):
+    def append(self, event):
+        super().append((*event, time.monotonic()))
+
+
 class Witness:
     def __init__(self, api):
+        self.disruptions = []
+        """Each Node as it was after losing one of our values, and when that was seen."""
         self._api = api
         self._own_versions = set()
         self._nodes = {node["metadata"]["name"]: node for node in api.list("Node")}
@@ -25,7 +33,9 @@ class Witness:
         self._open()
 
     def _open(self):
-        self._watch = self._api.watch("Node").__enter__()
+        self._watch = self._api.watch("Node")
+        self._watch.events = Timed()
+        self._watch.__enter__()
 
     def close(self, error=None):
         self._watch.__exit__(error)
@@ -45,7 +55,7 @@ class Witness:
         """`always_wanted` has each Node's keys that have been wanted since the last judgement."""
         with self.away():
             events, self._events = self._events, []
-        for kind, node in events:
+        for kind, node, seen in events:
             name = node["metadata"]["name"]
             old, self._nodes[name] = self._nodes.get(name), node
             if kind == "DELETED" or node["metadata"]["resourceVersion"] in self._own_versions:
@@ -56,4 +66,6 @@ class Witness:
             assert not lost, f"a wanted key went: {lost} on {name}"
             foreign = {key for key, _ in before.items() ^ after.items()} - OURS
             assert not foreign, f"another writer's key changed: {foreign} on {name}"
+            if before.items() - after.items():
+                self.disruptions.append((node, seen))
         return len(events)

@@ -17,8 +17,9 @@ FROM_MACHINE = {"kind": "Machine", "fieldPath": "metadata.annotations['address']
 
 
 class World:
-    def __init__(self, random, fleets):
-        """The last of `fleets` has hardware features."""
+    def __init__(self, random, fleets, rollout=None):
+        """The last of `fleets` has hardware features. Every policy gets the `rollout`."""
+        self._rollout = {"rollout": rollout} if rollout else {}
         self.random, self.model = random, Model()
         self.fleets = {fleet.name: fleet for fleet in fleets}
         self.management, self._nfd = fleets[0], fleets[-1].workload.api
@@ -220,6 +221,7 @@ class World:
         self.management.apply_policy(
             name,
             priority=policy.priority,
+            **self._rollout,
             **{"labels": labels} if labels else {},  # An apply turns an emptied map into null.
             taints=[
                 {"key": key.partition(":")[0], "value": value, "effect": "NoSchedule"}

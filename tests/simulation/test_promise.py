@@ -1,0 +1,125 @@
+"""Both halves of the promise in docs/limits.md. `make soak` sets HISTORIES to 100,000."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from capi_sync.planning.limits import limits, queue, review, stored
+from capi_sync.planning.limits.budget import Budget
+from tests.simulation.world import World
+
+HISTORIES = int(os.environ.get("HISTORIES", "150"))
+PART = 1000
+
+
+def live(seeds):
+    disruptions = 0
+    for seed in seeds:
+        world = World(seed)
+        try:
+            world.run()
+        except Exception as error:
+            error.add_note(f"seed {seed}\n{world.told()}")
+            raise
+        disruptions += world.model.disruptions
+    return disruptions
+
+
+@pytest.mark.parametrize("first", range(0, HISTORIES, PART))
+def test_no_history_passes_a_budget_and_all_that_is_allowed_gets_done(first):
+    seeds = range(first, min(first + PART, HISTORIES))
+    assert live(seeds) > len(seeds)
+
+
+def the_record_on_the_node_is_not_read(patch):
+    patch(queue, "parse_record", lambda text: {})
+
+
+def each_budget_gives_places_by_itself(patch):
+    sound = review.gate
+
+    def gate(waiting, budgets, usage, now):
+        result = sound(waiting, budgets, usage, now)
+        for name in budgets:
+            alone = {n: t if n == name else replace(t, batch=None) for n, t in budgets.items()}
+            if budgets[name].batch:
+                result.going |= sound(waiting, alone, usage, now).going
+        return result
+
+    patch(review, "gate", gate)
+
+
+def a_refused_node_keeps_its_place(patch):
+    sound, counted = queue.ClusterQueue.settle, queue.ClusterQueue.usage
+
+    def settle(self, node, sent, result, now):
+        place = self.places.get(node)
+        sound(self, node, sent, result, now)
+        if place and result is queue.WriteResult.REFUSED:
+            self.places[node] = queue.Place(place.changes, now + 600)
+            for tried in self._tried.values():
+                tried[node] = self.__dict__.setdefault("first", {}).setdefault(node, now)
+
+    def usage(self, budgets, now):
+        places, self.places = self.places, {}
+        found, self.places = counted(self, budgets, now), places
+        return found
+
+    patch(queue.ClusterQueue, "settle", settle)
+    patch(queue.ClusterQueue, "usage", usage)
+
+
+def only_the_taker_is_charged(patch):
+    sound = limits.Limits.touched
+    patch(limits.Limits, "touched", lambda *args: sound(*args[:2], args[2]._replace(holder="")))
+
+
+def a_young_node_is_new_to_every_spec(patch):
+    patch(stored, "read_spec_seen", lambda obj, spec: 1.0)
+
+
+def a_hold_is_only_in_status(patch):
+    sound = stored.read_entries
+
+    def read_entries(obj, clusters):
+        entries, damaged = sound(obj, clusters)
+        moved = obj.status is None and obj.metadata.generation == 1
+        return ({} if moved else entries), damaged
+
+    patch(stored, "read_entries", read_entries)
+
+
+def a_hold_never_ends_by_itself(patch):
+    sound = review.Review.__init__
+    patch(review.Review, "__init__", lambda *args: sound(*args[:-1], False))
+
+
+def an_approval_has_no_ceiling(patch):
+    sound = Budget.recount
+
+    def recount(self):
+        sound(self)
+        self.approval = self.approved
+
+    patch(Budget, "recount", recount)
+
+
+@pytest.mark.parametrize(
+    ("plant", "complaint"),
+    [
+        (the_record_on_the_node_is_not_read, "past its limit"),
+        (each_budget_gives_places_by_itself, "past its batch"),
+        (a_refused_node_keeps_its_place, "past its batch"),
+        (only_the_taker_is_charged, "past its|a held change"),
+        (a_young_node_is_new_to_every_spec, "past its"),
+        (a_hold_is_only_in_status, "a held change went through"),
+        (a_hold_never_ends_by_itself, "still held|never done"),
+        (an_approval_has_no_ceiling, "past its"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, complaint):
+    """The first six break the six rules, in order."""
+    plant(monkeypatch.setattr)
+    with pytest.raises(AssertionError, match=complaint):
+        live(range(PART))
