@@ -65,8 +65,8 @@ class Host:
     annotations: dict = field(default_factory=dict)
     written: dict = field(default_factory=dict)
     """The value that the manager last gave each key."""
-    undone: dict = field(default_factory=dict)
-    """What admission took out of a write, although the Node's evidence names it."""
+    undone: set = field(default_factory=set)
+    """What admission took out of a disruptive write, although the Node's evidence names it."""
     unproven: set = field(default_factory=set)
     """Those of them that only a process that has since ended knew about."""
     gone: bool = False

@@ -153,13 +153,15 @@ class Servers:
         landed = {key: new for key, new in changes.items() if key not in undone}
         record = (host.annotations | values).get("capi-sync.io/disrupted")
         self.model.landed(host, landed, record, self.now)
+        # A write that was exempt is still exempt when it is tried again.
+        host.undone |= {k for k in undone if self.model.charged(host, k, changes[k], self.now)[1]}
 
         self.edit_node(host, values, writer)
         for key, old in undone.items():
-            host.undone[key] = host.keys.pop(key)
+            del host.keys[key]
             host.keys |= {key: old} if old else {}
         for key, new in landed.items():
             host.written[key] = new
-            host.undone.pop(key, None)
+            host.undone.discard(key)
             host.unproven.discard(key)
         return {key for key in request.values if key.name in undone}

@@ -12,7 +12,7 @@ from tests.simulation.servers import Servers
 
 BY_HAND, FROM_GIT = "capi-sync.io/approved", "capi-sync.io/approved-change"
 VALUES, ROLES, CLUSTERS = ("1", "2"), ("web", "db"), {"eu": 4, "us": 2}
-PAUSES = (0.05, 0.05, 1, 1, 3, 25, 25, 100, 650)
+PAUSES = (0.05, 0.05, 1, 1, 3, 25, 25, 100, 650, 650)
 FAULTS = ("lost reply", "lost request", "refused", "refused", "altered", "stale", "crash")
 EVENTS = 10
 
