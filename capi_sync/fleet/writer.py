@@ -4,7 +4,7 @@ The server refuses a request whole, and admission need not say which key it obje
 refusal, dry runs of parts of the request find the keys that cannot be written.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 
 from capi_sync import ApiError, Client, Conflict, Invalid, KubeError, NotFound
@@ -12,7 +12,7 @@ from capi_sync.api.core import Node, NodeOwnership
 from capi_sync.api.meta import ObjectT
 from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
 from capi_sync.planning.intent import Keep, State
-from capi_sync.planning.keys import MANAGER, KeyValue
+from capi_sync.planning.keys import MANAGER, Key, KeyValue, has_value
 from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.requests import Apply, Patch, Values
 
@@ -37,20 +37,39 @@ async def write(
 ) -> None:
     """Send each request against the reply to the last, and pass each reply to `written`."""
     for request in requests:
-        try:
-            if isinstance(request, Apply):
-                node = await _apply(client, node, request)
-            else:
-                node = await _patch(client, node, request)
-        except ApiError as error:
-            if not error.by_admission:
-                await _raise_if_stale(client, node, error)
-            # Validation can refuse a single key too, for a rule that we do not know.
-            by_key = error.by_admission or isinstance(error, Invalid)
-            if by_key and (refusals := await refused(client, node, request.values, error.message)):
-                raise KeysRefused(error, refusals) from None
-            raise
+        node = await _send(client, node, request)
         written(node, request)
+
+
+async def rehearse(
+    client: Client, node: Node, requests: Sequence[Apply | Patch], keys: Set[Key]
+) -> list[KeyValue]:
+    """Try the requests as one dry run, as far as `keys` go. Return those that admission undoes."""
+    values: dict[Key, str | None] = {}
+    for request in requests:
+        if not keys <= values.keys():
+            values.update(request.values)
+    reply = await _send(client, node, Patch(values), dry_run=True)
+    return [each for each in values.items() if each[0] in keys and not has_value(reply, *each)]
+
+
+async def _send(
+    client: Client, node: Node, request: Apply | Patch, *, dry_run: bool = False
+) -> Node:
+    """Only a patch can be a dry run."""
+    try:
+        if isinstance(request, Apply):
+            assert not dry_run
+            return await _apply(client, node, request)
+        return await _patch(client, node, request, dry_run=dry_run)
+    except ApiError as error:
+        if not error.by_admission:
+            await _raise_if_stale(client, node, error)
+        # Validation can refuse a single key too, for a rule that we do not know.
+        by_key = error.by_admission or isinstance(error, Invalid)
+        if by_key and (refusals := await refused(client, node, request.values, error.message)):
+            raise KeysRefused(error, refusals) from None
+        raise
 
 
 async def refused(

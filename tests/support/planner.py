@@ -25,7 +25,9 @@ from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.planning.confirmation import live_reads, to_confirm
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
+from capi_sync.planning.intent import Keep, State
 from capi_sync.planning.limits.limits import Limits
+from capi_sync.planning.premises import premises
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import Apply, requests_for
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
@@ -67,6 +69,7 @@ def decide(objects, fields):
     problems  Each problem's (reason, source).
     limited   The policies whose limits the write counts against.
     reads     The live reads that come before the write, as `Kind/namespace/name`.
+    premises  The keys whose changes are tried in a dry run before the write.
     status    Each policy's (Ready reason, matched, synced, conflicted) before the write, over
               all Nodes. `messages` has Ready's message.
     requests  Each request's (verb, field manager, body), in order.
@@ -133,6 +136,11 @@ def _plan(objects, written):
         [((_type(key), key.lstrip("@#")), value) for key, value in facts["contested"].items()],
         lambda _: facts["seen_joining"],
         facts["registered_with"],
+        kept={
+            ((_type(key), key.lstrip("@#")), value): Keep(state, "not here")
+            for fact, state in (("refused", State.REFUSED), ("altered", State.CONTESTED))
+            for key, value in facts[fact].items()
+        },
     )
     assessed = {
         each.metadata.name: fleet.assess(served, workload, each, history) for each in workload.nodes
@@ -171,6 +179,7 @@ def _plan(objects, written):
             f"{each.model.resource.kind}/{each.namespace}/{each.name}".rstrip("/")
             for each in (live_reads(first.plan, risky) if risky else ())
         ),
+        "premises": sorted(_PREFIXES[key.type] + key.name for key in premises(first.plan)),
         "limited": _limited(fleet, first, facts),
         "status": {n: (s.reason, s.matched, s.synced, s.conflicted) for n, s in summaries.items()},
         "messages": {name: each.message for name, each in summaries.items()},
@@ -409,6 +418,8 @@ def given(**facts):
     """What a manager knows besides the objects. Any other name is a setting."""
     known = {
         "contested": {},  # The keys, with our values, whose repairs are backing off.
+        "refused": {},  # The changes that admission is known to refuse.
+        "altered": {},  # Those that it is known to undo.
         "seen_joining": False,  # The Node was seen to join after the policies were made.
         "registered_with": None,  # The taints that it was seen to join with.
         "new": False,  # It is new, as far as limits go.

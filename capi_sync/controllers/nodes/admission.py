@@ -1,20 +1,24 @@
 """Remembers which changes to a Node its cluster's admission refuses or undoes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 
 from capi_sync import KubeError
 from capi_sync.api.core import Node
 from capi_sync.controllers.nodes.contention import Refusals
 from capi_sync.controllers.state import ClusterState, NodeState, now
-from capi_sync.fleet.writer import KeysRefused, StaleNode, refused, write
+from capi_sync.fleet.writer import KeysRefused, StaleNode, refused, rehearse, write
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import Keep, Problem, State
-from capi_sync.planning.keys import KeyValue
+from capi_sync.planning.keys import Key, KeyValue
 from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.requests import Apply, Patch
 
 _ALTERED = Keep(State.CONTESTED, "admission changes it in every write")
+
+
+class PremiseUndone(Exception):
+    """A dry run shows that admission undoes a change that others rest on. Nothing was written."""
 
 
 def not_admitted(state: NodeState) -> dict[KeyValue, Keep]:
@@ -38,13 +42,18 @@ async def send(
     cluster: ClusterState,
     node: Node,
     requests: Sequence[Apply | Patch],
+    premises: Set[Key],
     written: Callable[[Node, Apply | Patch], None],
 ) -> None:
     """Write, and remember the keys that are refused so that the next decision leaves them out."""
+    client, state = cluster.cache.client, cluster.node(node.metadata.name)
     try:
-        await write(cluster.cache.client, node, requests, written)
+        if premises and (undone := await rehearse(client, node, requests, premises)):
+            for key, value in undone:
+                state.repaired(key, value, altered=True)
+            raise PremiseUndone
+        await write(client, node, requests, written)
     except KeysRefused as refusal:
-        state = cluster.node(node.metadata.name)
         state.refusals = state.refusals or Refusals()
         # The decision cannot leave out what is only bookkeeping, such as nfd-master's record.
         if refusal.kept.keys() <= state.refusals.kept.keys():

@@ -27,6 +27,7 @@ from capi_sync.planning.limits.limits import Limits
 from capi_sync.planning.limits.queue import WriteResult
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
+from capi_sync.planning.premises import premises
 from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.planning.sources.source import History
 
@@ -70,7 +71,7 @@ class NodeReconciler:
                 self.reporter.would_change(cluster, key.name, changes)
             writes = not (dry_run or assessment.blocked)
             complete = writes and await self._carry_out(cluster, assessment)
-        except KeysRefused:
+        except (KeysRefused, admission.PremiseUndone):
             return Requeue()
         except StaleNode:
             await cluster.nodes.refresh(node.key)
@@ -134,10 +135,13 @@ class NodeReconciler:
         decision = self.limits.send(cluster.key, plan.decision, going, time.time())
         result, undone = WriteResult.UNKNOWN, set[Key]()
         try:
-            await self._write(cluster, decision, undone)
+            await self._write(cluster, decision, premises(plan), undone)
             result = WriteResult.WRITTEN if going else WriteResult.NOT_SENT
         except StaleNode:
             result = WriteResult.STALE
+            raise
+        except admission.PremiseUndone:
+            result = WriteResult.REFUSED
             raise
         except (KeysRefused, ApiError) as error:
             answer = error.error if isinstance(error, KeysRefused) else error
@@ -156,7 +160,9 @@ class NodeReconciler:
             state.arrival = None
         return None if waiting else complete
 
-    async def _write(self, cluster: ClusterState, decision: Decision, undone: set[Key]) -> None:
+    async def _write(
+        self, cluster: ClusterState, decision: Decision, rests_on: set[Key], undone: set[Key]
+    ) -> None:
         """Add to `undone` each key that a reply shows not to be as it was sent."""
         state = cluster.node(name := decision.node.metadata.name)
         changes, requests = decision.changes, requests_for(decision)
@@ -181,7 +187,7 @@ class NodeReconciler:
                 if each.may_be_fight and each.new is not None and each.key not in altered:
                     state.repaired(each.key, each.new)
 
-        await admission.send(cluster, decision.node, requests, written)
+        await admission.send(cluster, decision.node, requests, rests_on, written)
         state.unanswered = ()
 
     def _look_for_lost_replies(self, cluster: ClusterState, node: Node) -> None:

@@ -257,3 +257,39 @@ def test_what_a_mutating_webhook_undoes_is_contested_and_left_alone(fleet, run, 
             fleet.wait_for_labels("a", {POOL: "web"})
             manager.wait_until_idle()
         assert len(writes) == 1
+
+
+def objecting(fleet, kind, undo):
+    """A webhook that applies `undo` to each Node, or that refuses what it would change."""
+
+    def answer(_, node):
+        wanted = json.loads(json.dumps(node))
+        undo(wanted)
+        patch = jsonpatch.make_patch(node, wanted)
+        if kind == "Validating" or not patch:
+            return patch and deny(403)
+        encoded = base64.b64encode(patch.to_string().encode()).decode()
+        return {"patchType": "JSONPatch", "patch": encoded}
+
+    return webhook(fleet, kind, answer)
+
+
+EITHER_WEBHOOK = pytest.mark.parametrize("kind", ["Validating", "Mutating"])
+
+
+@EITHER_WEBHOOK
+def test_nothing_follows_from_a_selected_label_that_does_not_land(fleet, run, kind):
+    def undo(node):
+        labels_of(node)[POOL] = "web"
+
+    fleet.add_pair("a", {POOL: "web"})
+    evicts = taint(TEAM, effect="NoExecute")
+    fleet.apply_policy("db", nodeSelector={"matchLabels": {POOL: "db"}}, taints=[evicts])
+    fleet.apply_policy("web", nodeSelector={"matchLabels": {POOL: "web"}}, labels={TEAM: "web"})
+    manager = run()
+    fleet.wait_for_labels("a", {TEAM: "web"})
+    with objecting(fleet, kind, undo), fleet.counting_writes() as writes:
+        fleet.label("Machine", "a", {POOL: "db"})
+        manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
+    assert [each for each in writes if "dryRun=All" not in each.uri] == []
+    assert (fleet.labels("a")[TEAM], fleet.taints("a")) == ("web", {})

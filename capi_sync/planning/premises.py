@@ -1,0 +1,35 @@
+"""The changes to a Node that must land for its other changes to be right.
+
+A decision assumes that all of it is written. If admission then refuses or undoes a label that a
+nodeSelector reads, the policy's taint is on the Node already, and has evicted Pods for nothing. So
+the manager tries a decision that has such a premise as a dry run first.
+"""
+
+from dataclasses import replace
+
+from capi_sync.planning.intent import Keep, State
+from capi_sync.planning.keys import Key
+from capi_sync.planning.node_plan import NodePlan, plan_node, selectable_labels
+
+_UNDONE = Keep(State.CONTESTED, "")
+
+
+def premises(plan: NodePlan) -> set[Key]:
+    return _selected_labels(plan) if len(plan.decision.changes) > 1 else set()
+
+
+def _selected_labels(plan: NodePlan) -> set[Key]:
+    """Return the labels that change for a nodeSelector, if any other change follows from that."""
+    question, sources = plan.question, plan.decision.sources
+    changes = {each.key: each.new for each in plan.decision.changes}
+    selected = {name for each in sources for name in each.selects_on(plan.context)}
+    before = selectable_labels(plan.context.node, question.ledger, (), selected, sources)
+    moving = {Key("label", name) for name, _ in before.items() ^ question.labels.items()}
+    if not (moving := moving & changes.keys()):
+        return set()
+    kept = {**question.history.kept, **{(key, changes.pop(key)): _UNDONE for key in moving}}
+    without = plan_node(
+        sources, plan.context, question.ledger, replace(question.history, kept=kept)
+    )
+    anyway = {(each.key, each.new) for each in without.decision.changes}
+    return set() if changes.items() <= anyway else moving
