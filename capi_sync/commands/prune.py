@@ -147,7 +147,7 @@ class Pruner:
                 exists = partial(self._exists, plan.context)
                 decision = prune_stale(plan, exists, keep_keys=self.keep_keys)
             else:
-                decision = prune_all(plan, keep_keys=self.keep_keys)
+                decision = prune_all(plan, keep_keys=self.keep_keys, refused=refused)
             decision = decision.keeping(refused, State.REFUSED, "")
             if not requests_for(decision):
                 return None

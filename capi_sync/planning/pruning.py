@@ -1,24 +1,28 @@
 """Decisions for `prune`: taking back all that capi-sync put on a Node, or only what is stale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import replace
 
 from capi_sync.planning.decision import Decision, decide
 from capi_sync.planning.intent import Intent, Keep, State
+from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.node_plan import NodePlan
 from capi_sync.planning.stock import synced_by_stock
 
 
-def prune_all(plan: NodePlan, *, keep_keys: bool) -> Decision:
+def prune_all(plan: NodePlan, *, keep_keys: bool, refused: Set[Key] = frozenset()) -> Decision:
+    """A set-once key whose removal is `refused` stays in its own ledger, for the next `prune`."""
     ledger = read_ledger(node := plan.decision.node)
     once = {} if keep_keys else {key: name for name, keys in ledger.once.items() for key in keys}
+    once = {key: name for key, name in once.items() if key not in refused}
     ledger = replace(ledger, claims={**once, **ledger.claims})
     # Stock Cluster API would put its keys back, but not before Pods had noticed.
     stay = frozenset(key for key in ledger.claims if keep_keys or synced_by_stock(node, key))
     intents = [Intent(name, releases=stay, forgets=True) for name in sorted(ledger.sources)]
     decision = decide(node, ledger, intents, plan.decision.sources)
-    return replace(decision, record=None, erases_evidence=True)
+    left = {name: keys & refused for name, keys in ledger.once.items() if keys & refused}
+    return replace(decision, once=left, record=None, erases_evidence=True)
 
 
 def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys: bool) -> Decision:

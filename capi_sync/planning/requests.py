@@ -57,11 +57,9 @@ class Patch:
 
 def requests_for(decision: Decision) -> list[Apply | Patch]:
     node = decision.node
-    requests: list[Apply | Patch] = []
-    if decision.once != decision.ledger.once or ONCE in decision.ledger.damaged:
-        once = {each.key: each.new for each in decision.changes if each.state == State.ONCE}
-        if values := _differing(node, {**once, ONCE: render(decision.once)}):
-            requests.append(Patch(values, ONCE_MANAGER))
+    once = _once(decision)
+    # `prune` removes set-once keys like any others, and their ledger must outlast them.
+    requests: list[Apply | Patch] = [] if decision.erases_evidence else [*once]
 
     taints_on, taints_off = _taints(decision)
     apply, last = _metadata(decision)
@@ -74,6 +72,7 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
     values, disown = {**last.values, **taints_off, **replaced}, last.disown | marks
     if values or disown or unmark:
         requests.append(Patch(values, disown=disown, unmark=unmark))
+    requests += once if decision.erases_evidence else []
     # It needs a permission of its own, and a refusal must not hold up the rest.
     if resources := _resources(decision):
         requests.append(Patch(resources, status=True))
@@ -81,6 +80,14 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
         erased = _differing(node, dict.fromkeys(EVIDENCE))
         return [Patch(erased)] if erased else []
     return _with_evidence(decision, requests) if requests else []
+
+
+def _once(decision: Decision) -> list[Patch]:
+    if decision.once == decision.ledger.once and ONCE not in decision.ledger.damaged:
+        return []
+    keys = {each.key: each.new for each in decision.changes if each.state == State.ONCE}
+    values = _differing(decision.node, {**keys, ONCE: render(decision.once)})
+    return [Patch(values, ONCE_MANAGER)] if values else []
 
 
 def _with_evidence(decision: Decision, requests: list[Apply | Patch]) -> list[Apply | Patch]:

@@ -26,6 +26,7 @@ from capi_sync.planning.confirmation import live_reads, to_confirm
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
 from capi_sync.planning.intent import Keep, State
+from capi_sync.planning.keys import Key
 from capi_sync.planning.limits.limits import Limits
 from capi_sync.planning.premises import premises
 from capi_sync.planning.pruning import prune_all, prune_stale
@@ -137,7 +138,7 @@ def _plan(objects, written):
         lambda _: facts["seen_joining"],
         facts["registered_with"],
         kept={
-            ((_type(key), key.lstrip("@#")), value): Keep(state, "not here")
+            (Key(_type(key), key.lstrip("@#")), value): Keep(state, "not here")
             for fact, state in (("refused", State.REFUSED), ("altered", State.CONTESTED))
             for key, value in facts[fact].items()
         },
@@ -148,7 +149,7 @@ def _plan(objects, written):
     first = assessed[written.node["metadata"]["name"]]
     decision, keep = first.plan.decision, facts["keep_keys"]
     if facts["prune"] == "all":
-        decision = prune_all(first.plan, keep_keys=keep)
+        decision = prune_all(first.plan, keep_keys=keep, refused={key for key, _ in history.kept})
     elif facts["prune"] == "stale":
         decision = prune_stale(first.plan, unreadable, keep_keys=keep)
     for request in () if first.blocked else requests_for(decision):

@@ -293,3 +293,24 @@ def test_nothing_follows_from_a_selected_label_that_does_not_land(fleet, run, ki
         manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
     assert [each for each in writes if "dryRun=All" not in each.uri] == []
     assert (fleet.labels("a")[TEAM], fleet.taints("a")) == ("web", {})
+
+
+def prune(fleet):
+    result = capi_sync("prune", "--yes", "-ojson", f"--kubeconfig={fleet.management.kubeconfig}")
+    return result.returncode, json.loads(result.stdout)
+
+
+def test_prune_keeps_the_entry_of_a_set_once_key_that_it_may_not_remove(fleet, run):
+    fleet.apply_policy("once", labels={RESERVED: "1", TEAM: "db"}, propagation="OnInitialization")
+    manager = run()
+    fleet.wait_for_policy("once")
+    fleet.add_node("a")
+    fleet.wait_for_labels("a", {TEAM: "db"})
+    manager.stop()
+    with webhook(fleet, "Validating", lambda _, new: RESERVED not in labels_of(new) and deny(403)):
+        assert prune(fleet)[0] == 1
+    assert fleet.labels("a") == {RESERVED: "1"}
+    assert (fleet.ledger("a"), fleet.ledger("a", "once")) == (
+        {},
+        {source("once"): {"labels": [RESERVED]}},
+    )

@@ -2,6 +2,7 @@
 
 from tests.support.planner import (
     GATE,
+    LATER,
     POOL,
     RACK,
     M,
@@ -67,4 +68,19 @@ DB = {POOL: "db"}
     ),
 )
 def test_a_selected_label(objects, expected):
+    assert decide(objects, expected) == expected
+
+
+@table(
+    rule(
+        "set-once keys go before their ledger, which keeps the one that is refused",
+        given(prune="all", refused={"a": None}),
+        node(born=LATER, once={P: {"a": "1", "b": "1"}}),
+        steps=[
+            ("patch", "capi-sync", {"b": None}),
+            ("patch", "capi-sync-once", {"once": {P: ["a"]}}),
+        ],
+    ),
+)
+def test_prune(objects, expected):
     assert decide(objects, expected) == expected
