@@ -85,6 +85,14 @@ def release_mark(key: Key, value: str = "") -> Key:
     return Key("annotation", f"{DOMAIN}/released {key}={value}")
 
 
+def initialized_mark(source: str) -> Key:
+    """Return the field that stands for a set-once policy's ledger entry once `prune` has taken it.
+
+    It is held as a release mark is, and is a stored format too.
+    """
+    return Key("annotation", f"{DOMAIN}/initialized {source}")
+
+
 def applied_keys(node: Node) -> set[Key]:
     """Return the keys that our next apply deletes if it leaves them out."""
     keys: set[Key] = set()

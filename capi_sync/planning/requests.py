@@ -23,6 +23,7 @@ from capi_sync.planning.keys import (
     ONCE_MANAGER,
     Key,
     applied_keys,
+    initialized_mark,
     other_writers,
     owners_of,
     release_mark,
@@ -133,7 +134,8 @@ def _has_digest(outcome: Outcome) -> bool:
 def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
     """Return the marks to add and those to drop."""
     node, left, claimed = decision.node, set[Key](), []
-    for name in decision.ledger.once.keys() - decision.once.keys():
+    forgotten = decision.ledger.once.keys() - decision.once.keys()
+    for name in forgotten:
         left |= decision.ledger.once[name]
     for each in decision.outcomes:
         if each.key.type in ("taint", "resource"):
@@ -150,6 +152,9 @@ def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
         for key in left
         if key.type in ("taint", "resource") and (value := value_on(node, key)) is not None
     }
+    if decision.erases_evidence:
+        # The policies outlive `prune`, and must not take the Node for a new one.
+        marks.update(map(initialized_mark, forgotten))
     owned = (
         owner.annotations for owner in node.metadata.managed_fields if owner.manager == ONCE_MANAGER
     )

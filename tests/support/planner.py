@@ -366,6 +366,7 @@ def node(
     lost=(),
     owner="Cluster",
     restored=False,
+    marks=(),
     writer="kubectl",
     name="n",
     provider_id="id://n",
@@ -375,6 +376,7 @@ def node(
 
     Since then `writer` has set `theirs`, which takes a key from us if the value differs, and has
     deleted `lost`. No manager owns `unowned`, nor anything on a Node that was `restored`.
+    `marks` are the annotations that `capi-sync-once` owns although they do not exist.
     """
     ours, theirs, once = ours or {}, theirs or {}, once or {}
     applied = {key: value for keys in ours.values() for key, value in keys.items()}
@@ -396,7 +398,9 @@ def node(
     entries = [
         _entry("capi-sync", "Apply", intact(applied) - patched),
         _entry("capi-sync", "Update", intact(applied) & patched),
-        _entry("capi-sync-once", "Update", intact(set_once)),
+        _entry(
+            "capi-sync-once", "Update", intact(set_once) | {f"@capi-sync.io/{m}" for m in marks}
+        ),
         _entry(writer, "Update", theirs),
     ]
     meta = {"creationTimestamp": born, "managedFields": [] if restored else entries}

@@ -1,7 +1,10 @@
 """Keys that were left on the Nodes on purpose are ours again once a source wants them."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
+from envtest import wait_for
 from tests.integration.policies.steps import KIND, message, source, taint, wait_until_gone
 from tests.support.fleet import Fleet, wait_until_equal
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
@@ -77,3 +80,29 @@ def test_an_extended_resource_is_adopted_again(management, other_workload, launc
             {},
             {f"{PREFIX}gpus": "1k"},
         )
+
+
+@pytest.mark.parametrize("flags", [["--keep-keys"], []])
+def test_a_set_once_key_that_was_lifted_does_not_return_after_prune(fleet, run, cli, flags):
+    startup = taint("example.com/startup", effect="NoExecute")
+    spec = {"labels": {TEAM: "ml", ZONE: "z"}, "taints": [startup]}
+    fleet.apply_policy("once", **spec, propagation="OnInitialization")
+    manager = run()
+    fleet.wait_for_policy("once")
+    made = fleet.policy("once")["metadata"]["creationTimestamp"]
+    # Timestamps have whole seconds, and the next manager has only them to go by.
+    wait_for(lambda: datetime.now(UTC) - datetime.fromisoformat(made) > timedelta(seconds=1))
+    fleet.add_node("a")
+    fleet.wait_for_labels("a", {TEAM: "ml"})
+    entry = fleet.ledger("a", "once")
+    others = [each for each in fleet.node("a")["spec"]["taints"] if each["key"] != startup["key"]]
+    fleet.edit_node(
+        "a", {"metadata": {"labels": {TEAM: None}}, "spec": {"taints": others}}, "kubelet"
+    )
+    manager.stop()
+    cli("prune", *flags, "--yes")
+    assert fleet.annotations("a") == {}
+
+    run()
+    wait_until_equal(lambda: fleet.ledger("a", "once"), entry)
+    assert (fleet.labels("a"), fleet.taints("a")) == ({ZONE: "z"} if flags else {}, {})

@@ -213,6 +213,12 @@ def test_conflict_policy(objects, expected):
         steps=[],
     ),
     rule(
+        "nor after prune, when the entry is written again without other writers' keys",
+        policy(A | T | {"b": "1"}, **ONCE, **FORCE),
+        node(born=LATER, theirs={"b": "2"}, unowned=NOT_READY, marks=[f"initialized {P}"]),
+        steps=[("patch", "capi-sync-once", {"once": {P: ["a", "t:NoSchedule"]}})],
+    ),
+    rule(
         "an edit changes, adds and removes nothing",
         policy({"a": "2", "b": "1"}, **ONCE),
         node(born=LATER, once={P: A | T}),

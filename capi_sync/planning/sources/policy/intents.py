@@ -5,7 +5,14 @@ from collections.abc import Set
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Intent, Keep, State
-from capi_sync.planning.keys import OUR_MANAGERS, Key
+from capi_sync.planning.keys import (
+    OUR_MANAGERS,
+    Key,
+    initialized_mark,
+    owned_by_us,
+    release_mark,
+    value_on,
+)
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
 from capi_sync.planning.sources.policy.values import gone, vanished, wanted_by
@@ -63,11 +70,23 @@ def policy_intent(
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
+    if owned_by_us(context.node, initialized_mark(name)):
+        # `prune` took the entry. It is written again, and no key is.
+        keys = (
+            key for key in wanted_by(policy, context, ledger) if not _foreign(key, context.node)
+        )
+        return Intent(name, dict.fromkeys(keys, _SET_ONCE), once=True)
     wants = {
         key: _LIFTED if _maybe_lifted(key, context.node, registered) else value
         for key, value in wanted_by(policy, context, ledger).items()
     }
     return Intent(name, wants, overwrites=force, once=True)
+
+
+def _foreign(key: Key, node: Node) -> bool:
+    if (value := value_on(node, key)) is None:
+        return False
+    return not owned_by_us(node, release_mark(key, value) if key.type == "taint" else key)
 
 
 def _awaits_owner(policy: Policy, context: NodeContext) -> bool:
