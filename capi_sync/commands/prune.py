@@ -21,12 +21,13 @@ from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.hints import LEDGER, hint_changes
 from capi_sync.planning.intent import State, source_name
-from capi_sync.planning.keys import MANAGER, Key
+from capi_sync.planning.keys import MANAGER, Key, has_value
 from capi_sync.planning.pruning import prune_all, prune_stale
-from capi_sync.planning.requests import requests_for
+from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.runtime.objects import finalizer_patch
 
 ATTEMPTS = 8
+_UNDONE = "admission undid the change"
 
 _POLICY = header_of(NodeLabelPolicy.resource)
 """A policy whose spec cannot be parsed has a finalizer too."""
@@ -138,6 +139,15 @@ class Pruner:
     async def _prune_node(self, visit: Visit, node: Node) -> Decision | str | None:
         """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
         refused: set[Key] = set()
+        undone: set[Key] = set()
+        where = f"on Node {visit.cluster.key}/{node.metadata.name}"
+
+        def written(reply: Node, request: Apply | Patch) -> None:
+            for key, value in request.values.items():
+                if key not in undone and not has_value(reply, key, value):
+                    undone.add(key)
+                    self._result.skipped.append(Skipped(f"{key} {where}", _UNDONE))
+
         for _ in range(ATTEMPTS):
             assessment = visit.assess(node)
             plan, ledger = assessment.plan, assessment.plan.decision.ledger
@@ -160,16 +170,16 @@ class Pruner:
             if agreed is None or not _touched(decision) <= agreed:
                 return "it changed after the preview"
             try:
-                await write(visit.client, node, requests_for(decision), lambda *_: None)
-                return decision
+                await write(visit.client, node, requests_for(decision), written)
+                # What stayed is not reported as a change.
+                return decision.keeping(undone, State.CONTESTED, _UNDONE)
             except (StaleNode, KeysRefused) as again:
                 # The other keys still go. Earlier requests may have changed the Node.
                 for (key, _value), keep in (
                     again.kept.items() if isinstance(again, KeysRefused) else ()
                 ):
                     refused.add(key)
-                    name = f"{key} on Node {visit.cluster.key}/{node.metadata.name}"
-                    self._result.skipped.append(Skipped(name, keep.reason))
+                    self._result.skipped.append(Skipped(f"{key} {where}", keep.reason))
                 try:
                     node = await visit.client.get(type(node), node.key)
                 except NotFound:

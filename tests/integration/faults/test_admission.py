@@ -314,3 +314,14 @@ def test_prune_keeps_the_entry_of_a_set_once_key_that_it_may_not_remove(fleet, r
         {},
         {source("once"): {"labels": [RESERVED]}},
     )
+
+
+def test_prune_names_a_key_that_a_webhook_puts_back(fleet, run):
+    fleet.add_pair("a", {POOL: "db", RACK: "r1"})
+    manager = run()
+    fleet.wait_for_labels("a", {POOL: "db"})
+    manager.stop()
+    with objecting(fleet, "Mutating", lambda node: labels_of(node).update({POOL: "db"})):
+        code, result = prune(fleet)
+    assert (code, [each["key"] for each in result["changes"]]) == (1, [RACK])
+    assert [each["object"] for each in result["skipped"]] == [f"label {POOL} on Node {fleet.key}/a"]
