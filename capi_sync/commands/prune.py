@@ -1,6 +1,7 @@
 """Taking back what capi-sync wrote: one pass to show it, and a fresh one to do it."""
 
 import asyncio
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +16,7 @@ from capi_sync.commands.daemon_sets import daemon_set_warnings
 from capi_sync.commands.records import KeyChange
 from capi_sync.controllers.hints import hint_patch
 from capi_sync.fleet.lists import FleetReader, Unreached, Visit
-from capi_sync.fleet.writer import KeysRefused, StaleNode, write
+from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, write
 from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision
@@ -140,6 +141,7 @@ class Pruner:
         """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
         refused: set[Key] = set()
         undone: set[Key] = set()
+        search = Search(patience=math.inf)
         where = f"on Node {visit.cluster.key}/{node.metadata.name}"
 
         def written(reply: Node, request: Apply | Patch) -> None:
@@ -170,7 +172,7 @@ class Pruner:
             if agreed is None or not _touched(decision) <= agreed:
                 return "it changed after the preview"
             try:
-                await write(visit.client, node, requests_for(decision), written)
+                await write(visit.client, node, requests_for(decision), written, search)
                 # What stayed is not reported as a change.
                 return decision.keeping(undone, State.CONTESTED, _UNDONE)
             except (StaleNode, KeysRefused) as again:

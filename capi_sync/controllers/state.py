@@ -19,6 +19,7 @@ from capi_sync.controllers.nodes.contention import Contention, Refusals
 from capi_sync.controllers.policies.index import PolicyStatusIndex
 from capi_sync.controllers.supervisor import Job, Supervisor
 from capi_sync.fleet.assessment import NO_COUNTS, Counts
+from capi_sync.fleet.writer import Search
 from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.intent import Problem
 from capi_sync.planning.keys import Key, KeyValue
@@ -75,6 +76,7 @@ class NodeState:
     confirmation: Confirmation | None = None
     contention: Contention | None = None
     refusals: Refusals | None = None
+    search: Search | None = None
     write_error: int = 0
     """The HTTP status of the last write, if it was refused whole."""
     unanswered: Sequence[tuple[Apply | Patch, list[Outcome]]] = ()

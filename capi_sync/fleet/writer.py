@@ -4,7 +4,9 @@ The server refuses a request whole, and admission need not say which key it obje
 refusal, dry runs of parts of the request find the keys that cannot be written.
 """
 
+import time
 from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import partial
 
 from capi_sync import ApiError, Client, Conflict, Invalid, KubeError, NotFound
@@ -16,9 +18,29 @@ from capi_sync.planning.keys import MANAGER, Key, KeyValue, has_value
 from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.requests import Apply, Patch, Values
 
+_REREADS = 3
+
+
+@dataclass(slots=True)
+class Search:
+    """What an unfinished search of one Node has learnt, so that the next one gets further.
+
+    Each dry run that meets a hanging webhook takes its whole timeout, and a few of those are more
+    than one reconcile may take.
+    """
+
+    patience: float = 25.0
+    """The seconds after which a search starts no further dry run."""
+    answers: dict[int, str] = field(default_factory=dict)
+    """The server's refusal, if any, by the hash of the changes that were tried together."""
+
 
 class StaleNode(Exception):
     """The Node changed, went or was replaced after the decision, which must be made again."""
+
+
+class SearchPaused(StaleNode):
+    """The search for refused keys has used up its time, and goes on after the next decision."""
 
 
 class KeysRefused(Exception):
@@ -34,27 +56,28 @@ async def write(
     node: Node,
     requests: Sequence[Apply | Patch],
     written: Callable[[Node, Apply | Patch], None],
+    search: Search,
 ) -> None:
     """Send each request against the reply to the last, and pass each reply to `written`."""
     for request in requests:
-        node = await _send(client, node, request)
+        node = await _send(client, node, request, search)
         written(node, request)
 
 
 async def rehearse(
-    client: Client, node: Node, requests: Sequence[Apply | Patch], keys: Set[Key]
+    client: Client, node: Node, requests: Sequence[Apply | Patch], keys: Set[Key], search: Search
 ) -> list[KeyValue]:
     """Try the requests as one dry run, as far as `keys` go. Return those that admission undoes."""
     values: dict[Key, str | None] = {}
     for request in requests:
         if not keys <= values.keys():
             values.update(request.values)
-    reply = await _send(client, node, Patch(values), dry_run=True)
+    reply = await _send(client, node, Patch(values), search, dry_run=True)
     return [each for each in values.items() if each[0] in keys and not has_value(reply, *each)]
 
 
 async def _send(
-    client: Client, node: Node, request: Apply | Patch, *, dry_run: bool = False
+    client: Client, node: Node, request: Apply | Patch, search: Search, *, dry_run: bool = False
 ) -> Node:
     """Only a patch can be a dry run."""
     try:
@@ -67,33 +90,38 @@ async def _send(
             await _raise_if_stale(client, node, error)
         # Validation can refuse a single key too, for a rule that we do not know.
         by_key = error.by_admission or isinstance(error, Invalid)
-        if by_key and (refusals := await refused(client, node, request.values, error.message)):
+        if by_key and (
+            refusals := await refused(client, node, request.values, search, error.message)
+        ):
             raise KeysRefused(error, refusals) from None
         raise
 
 
 async def refused(
-    client: Client, node: Node, values: Values, hint: str = ""
+    client: Client, node: Node, values: Values, search: Search, hint: str = ""
 ) -> dict[KeyValue, str] | None:
     """Return the changes that the server refuses, with its messages. None means any write at all.
 
     Keys that `hint` names are tried last, which usually finds them in three requests.
     """
-    accepted = {key: value for key, value in values.items() if key in BOOKKEEPING}
+    bookkeeping = {key: value for key, value in values.items() if key in BOOKKEEPING}
     status = any(key.type == "resource" for key in values)
+    accepted: list[KeyValue] = []
     refusals: dict[KeyValue, str] = {}
+    deadline, known = time.monotonic() + search.patience, len(search.answers)
 
     async def refusal(more: list[KeyValue]) -> str:
-        try:
-            await _patch(client, node, Patch(accepted | dict(more), status=status), dry_run=True)
-        except ApiError as error:
-            if not error.by_admission:
-                await _raise_if_stale(client, node, error)
-                if not isinstance(error, Invalid):
-                    raise
-            return error.message
-        accepted.update(more)
-        return ""
+        nonlocal node
+        # The sets themselves would take memory by the square of the number of keys.
+        asked = hash(frozenset(accepted + more))
+        if asked not in search.answers:
+            if len(search.answers) > known and time.monotonic() >= deadline:
+                raise SearchPaused
+            patch = Patch(bookkeeping | dict(accepted + more), status=status)
+            node, search.answers[asked] = await _ask(client, node, patch)
+        if not search.answers[asked]:
+            accepted.extend(more)
+        return search.answers[asked]
 
     async def sift(changes: list[KeyValue]) -> None:
         if changes and (message := await refusal(changes)):
@@ -104,11 +132,41 @@ async def refused(
                 await sift(changes[len(changes) // 2 :])
 
     changes = [(key, value) for key, value in values.items() if key not in BOOKKEEPING]
-    if not changes or await refusal([]):
+    if not changes:
+        return None
+    if await refusal([]):
+        search.answers.clear()
         return None
     for named in (False, True):
         await sift([each for each in changes if (each[0].name.partition(":")[0] in hint) == named])
+    search.answers.clear()
     return refusals
+
+
+async def _ask(client: Client, node: Node, patch: Patch) -> tuple[Node, str]:
+    """Return the Node that was asked about, and the server's refusal if there is one."""
+    for _ in range(_REREADS):
+        try:
+            return node, await _dry_run(client, node, patch)
+        except StaleNode:
+            # Nothing is written, so any version will do. A busy Node must not end each search.
+            live = await _read(client, type(node), node, metadata_only=False)
+            if live.metadata.uid != node.metadata.uid:
+                raise
+            node = live
+    return node, await _dry_run(client, node, patch)
+
+
+async def _dry_run(client: Client, node: Node, patch: Patch) -> str:
+    try:
+        await _patch(client, node, patch, dry_run=True)
+    except ApiError as error:
+        if not error.by_admission:
+            await _raise_if_stale(client, node, error)
+            if not isinstance(error, Invalid):
+                raise
+        return error.message
+    return ""
 
 
 async def _raise_if_stale(client: Client, node: Node, error: ApiError) -> None:
@@ -153,9 +211,11 @@ async def _moved_on(client: Client, node: Node) -> bool:
     return live.metadata.resource_version != node.metadata.resource_version
 
 
-async def _read(client: Client, model: type[ObjectT], node: Node) -> ObjectT:
+async def _read(
+    client: Client, model: type[ObjectT], node: Node, *, metadata_only: bool = True
+) -> ObjectT:
     try:
-        return await client.get(model, node.key, metadata_only=True)
+        return await client.get(model, node.key, metadata_only=metadata_only)
     except NotFound:
         raise StaleNode from None
     except ApiError as error:

@@ -7,7 +7,7 @@ from capi_sync import KubeError
 from capi_sync.api.core import Node
 from capi_sync.controllers.nodes.contention import Refusals
 from capi_sync.controllers.state import ClusterState, NodeState, now
-from capi_sync.fleet.writer import KeysRefused, StaleNode, refused, rehearse, write
+from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, refused, rehearse, write
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.intent import Keep, Problem, State
 from capi_sync.planning.keys import Key, KeyValue
@@ -47,12 +47,14 @@ async def send(
 ) -> None:
     """Write, and remember the keys that are refused so that the next decision leaves them out."""
     client, state = cluster.cache.client, cluster.node(node.metadata.name)
+    search = state.search = state.search or Search()
     try:
-        if premises and (undone := await rehearse(client, node, requests, premises)):
+        if premises and (undone := await rehearse(client, node, requests, premises, search)):
             for key, value in undone:
                 state.repaired(key, value, altered=True)
             raise PremiseUndone
-        await write(client, node, requests, written)
+        await write(client, node, requests, written, search)
+        state.search = None
     except KeysRefused as refusal:
         state.refusals = state.refusals or Refusals()
         # The decision cannot leave out what is only bookkeeping, such as nfd-master's record.
@@ -71,20 +73,22 @@ async def recheck(cluster: ClusterState, decision: Decision, *, may_write: bool)
     if now() >= refusals.recheck_at:
         refusals.postpone(now())
         if may_write and (node := cluster.nodes.get(decision.node.key)):
-            for change in await _accepted(cluster, node, list(refusals.kept)):
+            for change in await _accepted(cluster, node, list(refusals.kept), refusals.search):
                 del refusals.kept[change]
                 cluster.enqueue(name)
     if not refusals.kept:
         state.refusals = None
 
 
-async def _accepted(cluster: ClusterState, node: Node, changes: list[KeyValue]) -> list[KeyValue]:
+async def _accepted(
+    cluster: ClusterState, node: Node, changes: list[KeyValue], search: Search
+) -> list[KeyValue]:
     accepted: list[KeyValue] = []
     # Extended resources go to another endpoint.
-    for resources in (False, True):
-        values = {key: value for key, value in changes if (key.type == "resource") == resources}
-        with suppress(KubeError, StaleNode):
-            if (still := await refused(cluster.cache.client, node, values)) is not None:
+    with suppress(KubeError, StaleNode):
+        for resources in (False, True):
+            values = {key: value for key, value in changes if (key.type == "resource") == resources}
+            if (still := await refused(cluster.cache.client, node, values, search)) is not None:
                 accepted += values.items() - still.keys()
     return accepted
 

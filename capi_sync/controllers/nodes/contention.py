@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from capi_sync.fleet.writer import Search
 from capi_sync.planning.intent import Keep
 from capi_sync.planning.keys import Key, KeyValue
 
@@ -62,6 +63,7 @@ class Refusals:
 
     kept: dict[KeyValue, Keep] = field(default_factory=dict)
     recheck_at: float = 0.0
+    search: Search = field(default_factory=Search)
     _pause: float = 0.0
 
     def add(self, kept: Mapping[KeyValue, Keep], now: float) -> None:

@@ -1,6 +1,7 @@
 """Admission in a workload cluster refuses or alters some of our keys."""
 
 import base64
+import itertools
 import json
 import ssl
 import threading
@@ -325,3 +326,23 @@ def test_prune_names_a_key_that_a_webhook_puts_back(fleet, run):
         code, result = prune(fleet)
     assert (code, [each["key"] for each in result["changes"]]) == (1, [RACK])
     assert [each["object"] for each in result["skipped"]] == [f"label {POOL} on Node {fleet.key}/a"]
+
+
+def test_the_search_ends_on_a_node_that_changes_with_every_refusal(fleet, run):
+    refusals = itertools.count()
+
+    def answer(_, node):
+        if any(name.startswith(RESERVED) for name in labels_of(node)):
+            # The first is the real write, which a change would turn into a plain conflict.
+            if beat := next(refusals):
+                fleet.annotate_node("a", {"example.com/beat": str(beat)})
+            return deny(403)
+        return None
+
+    fleet.add_machine("a", {POOL: "db"})
+    fleet.add_node("a", taints=[GATE])
+    fleet.apply_policy("many", labels={f"{RESERVED}{n}": "1" for n in range(4)} | {TEAM: "db"})
+    with webhook(fleet, "Validating", answer):
+        run()
+        fleet.wait_for_taints("a", {})
+        assert fleet.labels("a") == {POOL: "db", TEAM: "db"}
