@@ -98,14 +98,14 @@ def decide(
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
         outcomes.append(outcome)
     features = ledger.features if features is None else features
-    outcomes = within_size_limit(node, ledger, outcomes, intents, sources, features)
+    outcomes, crowded_out = within_size_limit(node, ledger, outcomes, intents, sources, features)
     outcomes = [_handed_over(each, present) for each in outcomes]
 
     once = dict(ledger.once)
     for source in intents:
         if source.forgets:
             once.pop(source.name, None)
-        elif source.once:
+        elif source.once and source.name not in crowded_out:
             once[source.name] = frozenset(
                 each.key for each in outcomes if (each.source, each.state) == (source.name, "once")
             )

@@ -33,10 +33,12 @@ def within_size_limit(
     intents: Sequence[Intent],
     sources: Sources,
     features: Sequence[str],
-) -> list[Outcome]:
+) -> tuple[list[Outcome], set[str]]:
+    """Return the outcomes, and the set-once sources that have no room even for an empty entry."""
+    starting = [each.name for each in intents if each.once and each.name not in ledger.once]
     growing = [each for each in outcomes if _enters_ledger(each, ledger) or _growth(each) > 0]
-    if not growing:
-        return outcomes
+    if not growing and not starting:
+        return outcomes, set()
     entries = {(_part(key), name) for key, name in ledger.claims.items()}
     entries |= {("once", name) for name in (*ledger.once, *(i.name for i in intents if i.once))}
     listed = [*ledger.claims, *(key for keys in ledger.once.values() for key in keys)]
@@ -49,6 +51,10 @@ def within_size_limit(
         + _FOR_EVIDENCE
     )
 
+    def limit(source: str) -> int:
+        return MAX_ANNOTATION_BYTES - HEADROOM * sources.rank(source)
+
+    crowded_out = {name for name in starting if used > limit(name)}
     places = {intent.name: place for place, intent in enumerate(intents)}
     rejected = {}
     for each in sorted(growing, key=lambda each: (places[each.source], _growth(each))):
@@ -57,11 +63,7 @@ def within_size_limit(
         if _enters_ledger(each, ledger):
             cost += 0 if entry in entries else _source_size(each.source)
             cost += 0 if each.old_claim and each.new_claim else _key_size(each.key)
-        if (
-            cost
-            and each.state != State.HELD
-            and used + cost > MAX_ANNOTATION_BYTES - HEADROOM * sources.rank(each.source)
-        ):
+        if cost and each.state != State.HELD and used + cost > limit(each.source):
             reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
             if each.key.type != "annotation":
                 reason += ", since the ledger that lists each key is one of them"
@@ -69,7 +71,7 @@ def within_size_limit(
         else:
             used += cost
             entries.add(entry)
-    return [rejected.get(each.key, each) for each in outcomes] if rejected else outcomes
+    return [rejected.get(each.key, each) for each in outcomes], crowded_out
 
 
 def _enters_ledger(outcome: Outcome, ledger: Ledger) -> bool:

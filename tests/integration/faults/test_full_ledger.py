@@ -37,3 +37,14 @@ def test_what_fits_is_written_in_order_of_precedence_and_the_rest_is_rejected(fl
     fleet.delete("NodeLabelPolicy", "d")
     fleet.wait_for_policy("a")
     wait_for(lambda: source("d") not in fleet.ledger("n"))
+
+
+def test_a_set_once_policy_waits_for_room_and_holds_no_gate(fleet, run):
+    fleet.apply_policy("once", labels={"example.com/team": "db"}, propagation="OnInitialization")
+    manager = run()
+    fleet.wait_for_policy("once")
+    fleet.add_machine("n")
+    fleet.add_node("n", annotations={"example.com/x": "x" * (256 * 1024 - 30)}, taints=[GATE])
+    fleet.wait_for_taints("n", {})
+    assert "would exceed 256 KiB" in manager.wait_for_log(reason="InvalidValue")["event"]
+    assert not manager.logged(reason="WriteFailed")

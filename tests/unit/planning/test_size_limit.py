@@ -50,6 +50,13 @@ def test_a_key_that_is_there_keeps_its_place_and_still_changes():
     }
 
 
+@pytest.mark.parametrize(("keys", "reason"), [({"a": "1"}, "InvalidValue"), ({}, "Synced")])
+def test_a_set_once_policy_gets_no_entry_where_there_is_no_room(keys, reason):
+    objects = [filled(255), policy(keys, propagation="OnInitialization")]
+    result = decide(objects, ["steps", "status"])
+    assert (result["steps"], result["status"][P][0]) == ([], reason)
+
+
 def test_of_one_sources_annotations_the_largest_is_rejected():
     objects = [filled(200), policy({"@a": "x" * 60 * KIB, "@b": "x" * 40 * KIB, "label": "1"})]
     assert decide(objects, ["after"])["after"].keys() == {"@filler", "@b", "label"}
