@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.evidence import DISRUPTED
-from capi_sync.planning.intent import Intent, Keep, State
+from capi_sync.planning.intent import NOT_ADMITTED, Intent, Keep, State
 from capi_sync.planning.keys import (
     Key,
     other_writers,
@@ -55,6 +55,23 @@ class Decision:
     @property
     def changes(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.changed]
+
+    @property
+    def unset(self) -> Entries:
+        """The set-once keys that admission has kept off the Node, as the ledger is to list them."""
+        before = self.ledger
+        unset = {name: set(before.unset.get(name, ())) for name in self.once}
+        for each in self.outcomes if unset else ():
+            name, key = each.source, each.key
+            if name not in unset:
+                continue
+            # A policy that has become `Always` keeps its entry, and has no set-once keys.
+            tried = name not in before.once or key in before.once[name]
+            if each.state in (State.ONCE, State.SYNCED, State.SHARED, State.CONFLICT):
+                unset[name].discard(key)
+            elif each.state in NOT_ADMITTED and tried and key not in self.once[name]:
+                unset[name].add(key)
+        return {name: frozenset(keys) for name, keys in unset.items() if keys}
 
     def keeping(self, keys: Collection[Key], state: State, reason: str) -> "Decision":
         outcomes = (
@@ -106,9 +123,10 @@ def decide(
         if source.forgets:
             once.pop(source.name, None)
         elif source.once and source.name not in crowded_out:
-            once[source.name] = frozenset(
-                each.key for each in outcomes if (each.source, each.state) == (source.name, "once")
-            )
+            states = {each.key: each.state for each in outcomes if each.source == source.name}
+            keys = {key for key, state in states.items() if state == State.ONCE}
+            keys.update(k for k in once.get(source.name, ()) if states.get(k) not in NOT_ADMITTED)
+            once[source.name] = frozenset(keys)
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
     return Decision(

@@ -34,6 +34,9 @@ class State(StrEnum):
     """No longer ours, and left in place."""
 
 
+NOT_ADMITTED = (State.REFUSED, State.CONTESTED)
+
+
 class Keep(NamedTuple):
     """Leave a key as it is, even if a later source wants it."""
 

@@ -56,6 +56,8 @@ class Ledger:
     """The claims that are not on the Node yet, since they come from nfd-master's record."""
     replaces: Mapping[Key, KeyType] = field(default_factory=dict)
     """The annotations of that record, each with what it lists. They go once the claims are in."""
+    unset: Entries = field(default_factory=dict)
+    """For the sources in `once`, the keys that admission kept from being set."""
 
     def keys_of(self, source: str) -> list[Key]:
         return [key for key, holder in self.claims.items() if holder == source]
@@ -72,6 +74,7 @@ class _TooNew(Exception):
 def read_ledger(node: Node) -> Ledger:
     claims: dict[Key, str] = {}
     once: Entries = {}
+    unset: Entries = {}
     owner = ""
     damaged = []
     features: list[str] = []
@@ -79,7 +82,7 @@ def read_ledger(node: Node) -> Ledger:
         if (text := value_on(node, annotation)) is None:
             continue
         try:
-            entries, recorded, inputs = _parse(text, annotation)
+            entries, missed, recorded, inputs = _parse(text, annotation)
         except _TooNew:
             return Ledger({}, {}, too_new=True)
         except (ValueError, RecursionError):
@@ -88,7 +91,7 @@ def read_ledger(node: Node) -> Ledger:
         owner = closest_owner(owner, recorded)
         features += inputs
         if annotation == ONCE:
-            once = entries
+            once, unset = entries, {name: keys for name, keys in missed.items() if name in entries}
         else:
             claims.update((key, source) for source, keys in entries.items() for key in keys)
     for key in applied_keys(node).difference(claims, ANNOTATIONS):
@@ -97,7 +100,7 @@ def read_ledger(node: Node) -> Ledger:
     for key in EVIDENCE:
         claims.pop(key, None)
     rests_on = tuple(sorted(set(features))) if features else ()
-    return Ledger(claims, once, owner, tuple(damaged), features=rests_on)
+    return Ledger(claims, once, owner, tuple(damaged), features=rests_on, unset=unset)
 
 
 def closest_owner(*kinds: str) -> str:
@@ -119,30 +122,47 @@ def entries_of(claims: Mapping[Key, str], annotation: Key) -> dict[str, list[Key
 
 
 def render(
-    entries: Mapping[str, Iterable[Key]], owner: str = "", features: Sequence[str] = ()
+    entries: Mapping[str, Iterable[Key]],
+    owner: str = "",
+    features: Sequence[str] = (),
+    unset: Entries | None = None,
 ) -> str | None:
     if not entries:
         return None
+    sources = _by_type(entries)
+    document = {"version": VERSION, **({"owner": owner} if owner else {}), "sources": sources}
+    if features:
+        document["features"] = features
+    if unset:
+        document["unset"] = _by_type(unset)
+    return json.dumps(document, separators=(",", ":"))
+
+
+def _by_type(entries: Mapping[str, Iterable[Key]]) -> dict[str, dict[str, list[str]]]:
     sources: dict[str, dict[str, list[str]]] = {}
     for source in sorted(entries):
         fields = sources[source] = {}
         for key in sorted(entries[source]):
             fields.setdefault(f"{key.type}s", []).append(key.name)
-    document = {"version": VERSION, **({"owner": owner} if owner else {}), "sources": sources}
-    if features:
-        document["features"] = features
-    return json.dumps(document, separators=(",", ":"))
+    return sources
 
 
-def _parse(text: str, annotation: Key) -> tuple[Entries, str, list[str]]:
+def _parse(text: str, annotation: Key) -> tuple[Entries, Entries, str, list[str]]:
     document = _expect(json.loads(text), dict)
     version = _expect(document.get("version"), int)
     if version > VERSION:
         raise _TooNew
     if version != VERSION:
         raise ValueError("no such version")
+    entries = _entries(document.get("sources"), annotation)
+    unset = _entries(document.get("unset", {}), annotation)
+    features = [_expect(name, str) for name in _expect(document.get("features", []), list)]
+    return entries, unset, _expect(document.get("owner", ""), str), features
+
+
+def _entries(sources: object, annotation: Key) -> Entries:
     entries = {}
-    for source, fields in _expect(document.get("sources"), dict).items():
+    for source, fields in _expect(sources, dict).items():
         keys: set[Key] = set()
         for kind, names in _expect(fields, dict).items():
             if _FIELDS.get(kind) not in _COVERS[annotation]:
@@ -151,8 +171,7 @@ def _parse(text: str, annotation: Key) -> tuple[Entries, str, list[str]]:
         if not source or not keys.isdisjoint(ANNOTATIONS):
             raise ValueError("not written by us")
         entries[source] = frozenset(keys)
-    features = [_expect(name, str) for name in _expect(document.get("features", []), list)]
-    return entries, _expect(document.get("owner", ""), str), features
+    return entries
 
 
 def _expect(value: object, kind: type) -> Any:

@@ -15,7 +15,11 @@ _UNDONE = Keep(State.CONTESTED, "")
 
 
 def premises(plan: NodePlan) -> set[Key]:
-    return _selected_labels(plan) if len(plan.decision.changes) > 1 else set()
+    decision = plan.decision
+    changes = decision.changes
+    # The ledger's entry rests on a set-once key, and admission has kept these off before.
+    found = {each.key for each in changes if each.key in decision.ledger.unset.get(each.source, ())}
+    return found | _selected_labels(plan) if len(changes) > 1 else found
 
 
 def _selected_labels(plan: NodePlan) -> set[Key]:

@@ -84,10 +84,11 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
 
 
 def _once(decision: Decision) -> list[Patch]:
-    if decision.once == decision.ledger.once and ONCE not in decision.ledger.damaged:
+    ledger, unset = decision.ledger, decision.unset
+    if (decision.once, unset) == (ledger.once, ledger.unset) and ONCE not in ledger.damaged:
         return []
     keys = {each.key: each.new for each in decision.changes if each.state == State.ONCE}
-    values = _differing(decision.node, {**keys, ONCE: render(decision.once)})
+    values = _differing(decision.node, {**keys, ONCE: render(decision.once, unset=unset)})
     return [Patch(values, ONCE_MANAGER)] if values else []
 
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from capi_sync.api.core import Node
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
-from capi_sync.planning.intent import Intent, State
+from capi_sync.planning.intent import NOT_ADMITTED, Intent, State
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import ANNOTATIONS, BOOKKEEPING, Ledger
 from capi_sync.planning.outcome import Outcome
@@ -36,12 +36,14 @@ def within_size_limit(
 ) -> tuple[list[Outcome], set[str]]:
     """Return the outcomes, and the set-once sources that have no room even for an empty entry."""
     starting = [each.name for each in intents if each.once and each.name not in ledger.once]
-    growing = [each for each in outcomes if _enters_ledger(each, ledger) or _growth(each) > 0]
+    growing = [each for each in outcomes if _enters_ledger(each, starting) or _growth(each) > 0]
     if not growing and not starting:
         return outcomes, set()
     entries = {(_part(key), name) for key, name in ledger.claims.items()}
     entries |= {("once", name) for name in (*ledger.once, *(i.name for i in intents if i.once))}
     listed = [*ledger.claims, *(key for keys in ledger.once.values() for key in keys)]
+    listed += [key for keys in ledger.unset.values() for key in keys]
+    entries |= {("unset", name) for name in ledger.unset}
     annotations = node.metadata.annotations.items()
     used = (
         sum(_size(name, value) for name, value in annotations if name not in _LEDGER_NAMES)
@@ -60,7 +62,7 @@ def within_size_limit(
     for each in sorted(growing, key=lambda each: (places[each.source], _growth(each))):
         entry = "once" if each.state == State.ONCE else _part(each.key), each.source
         cost = max(_growth(each), 0)
-        if _enters_ledger(each, ledger):
+        if _enters_ledger(each, starting):
             cost += 0 if entry in entries else _source_size(each.source)
             cost += 0 if each.old_claim and each.new_claim else _key_size(each.key)
         if cost and each.state != State.HELD and used + cost > limit(each.source):
@@ -74,12 +76,12 @@ def within_size_limit(
     return [rejected.get(each.key, each) for each in outcomes], crowded_out
 
 
-def _enters_ledger(outcome: Outcome, ledger: Ledger) -> bool:
+def _enters_ledger(outcome: Outcome, starting: Sequence[str]) -> bool:
     if outcome.state == State.HELD:
         # A new policy's keys are about to come, and a later one must not take their room.
         return outcome.old_claim is None
-    if outcome.state == State.ONCE:
-        return outcome.source not in ledger.once
+    if outcome.state in (State.ONCE, *NOT_ADMITTED):
+        return outcome.source in starting
     return outcome.new_claim not in (None, outcome.old_claim)
 
 

@@ -362,6 +362,7 @@ def node(
     *,
     theirs=None,
     once=None,
+    unset=None,
     unowned=None,
     lost=(),
     owner="Cluster",
@@ -376,6 +377,7 @@ def node(
 
     Since then `writer` has set `theirs`, which takes a key from us if the value differs, and has
     deleted `lost`. No manager owns `unowned`, nor anything on a Node that was `restored`.
+    `unset` has the set-once keys that admission kept off the Node.
     `marks` are the annotations that `capi-sync-once` owns although they do not exist.
     """
     ours, theirs, once = ours or {}, theirs or {}, once or {}
@@ -388,6 +390,10 @@ def node(
             applied[f"@capi-sync.io/{annotation}"] = _ledger(part, owner)
     if once:
         set_once["@capi-sync.io/once"] = _ledger(once, None)
+    if unset:
+        listed = json.loads(_ledger(unset, None))["sources"]
+        document = json.loads(_ledger(once, None)) | {"unset": listed}
+        set_once["@capi-sync.io/once"] = json.dumps(document, separators=(",", ":"))
     keys = applied | set_once | theirs | (unowned or {})
     keys = {key: value for key, value in keys.items() if key not in lost}
 

@@ -14,7 +14,7 @@ import pytest
 
 from envtest import ApiError, wait_for
 from tests.integration.policies.steps import edit, message, source, taint, wait_for_message
-from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of
+from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of, wait_until_equal
 from tests.support.process import capi_sync
 
 RESERVED, TEAM = "example.com/reserved", "example.com/team"
@@ -346,3 +346,23 @@ def test_the_search_ends_on_a_node_that_changes_with_every_refusal(fleet, run):
         run()
         fleet.wait_for_taints("a", {})
         assert fleet.labels("a") == {POOL: "db", TEAM: "db"}
+
+
+@EITHER_WEBHOOK
+def test_a_set_once_key_that_does_not_land_is_reported_and_set_later(fleet, run, kind):
+    fleet.add_node("probe")
+    fleet.apply_policy("once", labels={RESERVED: "1", TEAM: "db"}, propagation="OnInitialization")
+    manager = run()
+    fleet.wait_for_policy("once")
+    with objecting(fleet, kind, lambda node: labels_of(node).pop(RESERVED, None)):
+        fleet.add_node("a")
+        wait_for(lambda: '"unset"' in fleet.annotations("a").get("capi-sync.io/once", ""))
+        wait_for_message(
+            fleet, "once", RESERVED, "Conflict" if kind == "Mutating" else "InvalidValue"
+        )
+        manager.stop()
+    fleet.workload.api.delete(f"{kind}WebhookConfiguration", "nodes")
+    wait_for_admission(fleet, refuses=False)
+    fleet.label_node("a", {TEAM: None})
+    run()
+    wait_until_equal(lambda: fleet.labels("a"), {RESERVED: "1"})

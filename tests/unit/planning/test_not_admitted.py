@@ -18,7 +18,8 @@ from tests.support.planner import (
 )
 
 A, EVICTS = {"a": "1"}, {"t:NoExecute": "1"}
-DB = {POOL: "db"}
+DB, B = {POOL: "db"}, {"b": "1"}
+ONCE = {"propagation": "OnInitialization"}
 
 
 @table(
@@ -83,4 +84,72 @@ def test_a_selected_label(objects, expected):
     ),
 )
 def test_prune(objects, expected):
+    assert decide(objects, expected) == expected
+
+
+WITHOUT_A = (
+    f'{{"version":1,"sources":{{"{P}":{{"labels":["b"]}}}},"unset":{{"{P}":{{"labels":["a"]}}}}}}'
+)
+
+
+@table(
+    rule(
+        "a refused key is listed as unset, and the others are set",
+        policy(A | B, **ONCE),
+        node(born=LATER),
+        given(refused=A),
+        after=B,
+        ledger_text={"once": WITHOUT_A},
+    ),
+    rule(
+        "so is one that the reply lacked",
+        policy(A | B, **ONCE),
+        node(born=LATER, once={P: A | B}, lost=A),
+        given(altered=A),
+        ledger_text={"once": WITHOUT_A},
+    ),
+    rule(
+        "status says so for as long as it is refused",
+        policy(A | B, **ONCE),
+        node(born=LATER, once={P: B}, unset={P: A}),
+        given(refused=A),
+        status={P: ("InvalidValue", 1, 0, 0)},
+        steps=[],
+    ),
+    rule(
+        "a label is set once admission allows it, and nothing else is",
+        policy(A | B | {"c": "1"}, **ONCE),
+        node(born=LATER, once={P: B}, unset={P: A}, lost=B),
+        premises=["a"],
+        after=A,
+        ledger_text={"once": f'{{"version":1,"sources":{{"{P}":{{"labels":["a","b"]}}}}}}'},
+    ),
+    rule(
+        "a taint is not set late, and status says so",
+        policy(EVICTS, **ONCE),
+        node(born=LATER, once={P: {}}, unset={P: EVICTS}),
+        status={P: ("InvalidValue", 1, 0, 0)},
+        steps=[],
+    ),
+    rule(
+        "setting it by hand settles that",
+        policy(EVICTS, **ONCE),
+        node(born=LATER, once={P: {}}, unset={P: EVICTS}, theirs=EVICTS),
+        ledger_text={"once": f'{{"version":1,"sources":{{"{P}":{{}}}}}}'},
+    ),
+    rule(
+        "and so does dropping it from the policy",
+        policy(**ONCE),
+        node(born=LATER, once={P: {}}, unset={P: EVICTS}),
+        status={P: ("Synced", 1, 1, 0)},
+    ),
+    rule(
+        "a policy that has become Always lists nothing as unset",
+        policy(A | B),
+        node(born=LATER, once={P: B}, lost=B),
+        given(refused=A | B),
+        steps=[],
+    ),
+)
+def test_a_set_once_key(objects, expected):
     assert decide(objects, expected) == expected

@@ -1,6 +1,6 @@
 """What a policy asks of one Node, given its mode and whether it matches."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
@@ -8,6 +8,7 @@ from capi_sync.planning.intent import Intent, Keep, State
 from capi_sync.planning.keys import (
     OUR_MANAGERS,
     Key,
+    KeyValue,
     initialized_mark,
     owned_by_us,
     release_mark,
@@ -22,6 +23,9 @@ _DRY_RUN = Keep(State.PAUSED, "the policy is a dry run")
 _STARTING = Keep(State.HELD, "the policy has no finalizer yet")
 _LIFTED = Keep(State.ONCE, "not set, since it may have been lifted already")
 _SET_ONCE = Keep(State.ONCE, "set when the Node was new")
+_TOO_LATE = Keep(
+    State.REJECTED, "admission kept it off the Node when that was new, and it is not set later"
+)
 # These edit the taints of every new Node, and lift none but their own. `manager` is Cluster API.
 _BYSTANDERS = OUR_MANAGERS | {"kube-controller-manager", "cloud-controller-manager", "manager"}
 
@@ -34,6 +38,7 @@ def policy_intent(
     matched: bool,
     node_is_newer: bool,
     registered: Set[str] | None,
+    not_admitted: Mapping[KeyValue, Keep],
 ) -> Intent:
     name, spec = policy.name, policy.spec
     claimed = ledger.keys_of(name)
@@ -66,7 +71,9 @@ def policy_intent(
     # Keys from a time when the policy was `Always` stay, like those that it set once.
     releases = frozenset(claimed)
     if name in ledger.once:
-        return Intent(name, dict.fromkeys(ledger.once[name], _SET_ONCE), releases)
+        owed = _still_to_set(policy, context, ledger, not_admitted)
+        done = dict.fromkeys(ledger.once[name], _SET_ONCE)
+        return Intent(name, done | owed, releases, overwrites=force, once=bool(owed))
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
@@ -81,6 +88,25 @@ def policy_intent(
         for key, value in wanted_by(policy, context, ledger).items()
     }
     return Intent(name, wants, overwrites=force, once=True)
+
+
+def _still_to_set(
+    policy: Policy, context: NodeContext, ledger: Ledger, not_admitted: Mapping[KeyValue, Keep]
+) -> dict[Key, str | Keep]:
+    """Return the keys of a policy that has initialised the Node, but that admission kept off it."""
+    unset = ledger.unset.get(policy.name, ())
+    owed: dict[Key, str | Keep] = {}
+    for key, value in wanted_by(policy, context, ledger).items() if unset or not_admitted else ():
+        if key in unset:
+            # Whatever lifts a startup taint may have had its turn, so it would stay for good.
+            late = key.type == "taint" and value_on(context.node, key) is None
+            owed[key] = _TOO_LATE if late else value
+        elif key in ledger.once[policy.name] and isinstance(value, str):
+            # The entry went in with the key, and only the reply showed that the key had not.
+            keep = not_admitted.get((key, value))
+            if keep and keep.state == State.CONTESTED:
+                owed[key] = value
+    return owed
 
 
 def _foreign(key: Key, node: Node) -> bool:

@@ -111,6 +111,7 @@ class PolicySource(Source):
                 node_is_newer=history.joined_after(policy.name)
                 or bool(born and made and born > made),
                 registered=history.registered_taints,
+                not_admitted=history.kept,
             )
             intents.append(intent)
         return _PolicyAnswer(intents, mismatches=mismatches)
