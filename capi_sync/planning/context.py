@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from capi_sync.api.cluster_api import Cluster, Machine, MachineGroup
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
-from capi_sync.planning.keys import PAUSED_ANNOTATION
+from capi_sync.planning.keys import GATE, PAUSED_ANNOTATION, value_on
 from capi_sync.store import Store
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ class NodeContext:
     def owner(self) -> Machine | MachineGroup | None:
         """The Machine, or else the MachinePool that has no Machines."""
         return self.machine or self.group
+
+    @property
+    def gated(self) -> bool:
+        return value_on(self.node, GATE) is not None
 
     def paused_by(self) -> Cluster | Machine | MachineGroup | Node | None:
         if self.cluster.paused:

@@ -58,7 +58,9 @@ class TemplateSource(Source):
             wants = _managed("label", template.labels, managed)
             wants |= _managed("annotation", template.annotations, managed)
             if group.holds_template:
-                wants = _as_they_are(group, wants, question)
+                kept = _as_they_are(group, wants, question)
+                # A new Node has no earlier keys to keep, and its gate must not lift without any.
+                wants = wants | kept if context.gated else kept
             intents.append(Intent(source_name(group), wants, overwrites=True))
         if context.machine:
             # A group that the Machine has left no longer wants its keys on this Node.

@@ -1,6 +1,7 @@
 """A paused MachineDeployment or MachinePool holds back edits of its template."""
 
 from tests.support.planner import (
+    GATE,
     IN_MD,
     MD,
     MP,
@@ -86,6 +87,30 @@ def paused(template=None, own=None):
         paused({"team": "a", "team2": "new"}),
         policy(propagate=FROM_TEMPLATE),
         after={"team": "a"},
+    ),
+    rule(
+        "a gate does not lift without the template's keys",
+        machine(IN_MD),
+        paused({POOL: "a", "team": "a"}),
+        policy(propagate=FROM_TEMPLATE),
+        node(theirs={GATE: ""}),
+        after={POOL: "a", "team": "a"},
+    ),
+    rule(
+        "behind the gate, the value that had reached the Machine beats an edit",
+        machine({**IN_MD, POOL: "a", "team": "a"}),
+        paused({POOL: "b", "team": "b"}),
+        policy(propagate=FROM_TEMPLATE),
+        node(theirs={GATE: ""}),
+        after={POOL: "a", "team": "a"},
+    ),
+    rule(
+        "and so does the value that the Node has",
+        machine(IN_MD),
+        paused({POOL: "b", "team": "b"}),
+        policy(propagate=FROM_TEMPLATE),
+        node({MD: {POOL: "a"}, P: {"team": "a"}}, theirs={GATE: ""}),
+        after={POOL: "a", "team": "a"},
     ),
 )
 def test_a_paused_template(objects, expected):

@@ -62,6 +62,7 @@ def _propagated(
     wants: Wants = {}
     keep: Keep | None = None
     withheld: set[Key] = set()
+    passed_on: dict[Key, str] = {}
     for kind in propagate.from_:
         origin = _origin(kind, context, ledger)
         if vanished(kind, context, ledger):
@@ -72,6 +73,10 @@ def _propagated(
             offered = set(_offered(context.machine))
             template = _keys_in(origin.spec.template.metadata)
             withheld = {key for key, value in template if (key, value) not in offered}
+            if context.gated:
+                # A new Node's gate must not lift without them. The Machine's value is the older.
+                passed_on = {key: value for key, value in offered if key in withheld}
+                withheld = set()
         for key, value in _offered(origin):
             if key in wants or key in withheld or not chosen(key):
                 continue
@@ -79,7 +84,7 @@ def _propagated(
             if keep and key in claimed and value_on(context.node, key) != value:
                 wants[key] = keep
             else:
-                wants[key] = checked(key, value)
+                wants[key] = checked(key, passed_on.get(key, value))
     if keep:
         wants = {key: keep for key in claimed if chosen(key)} | wants
     return wants
