@@ -116,7 +116,7 @@ def decide(
         outcomes.append(outcome)
     features = ledger.features if features is None else features
     outcomes, crowded_out = within_size_limit(node, ledger, outcomes, intents, sources, features)
-    outcomes = [_handed_over(each, present) for each in outcomes]
+    outcomes = [_handed_over(each, present) for each in _until_replaced(outcomes)]
 
     once = dict(ledger.once)
     for source in intents:
@@ -168,6 +168,24 @@ def _wanted(
         return untouched._replace(state=State.ONCE, new=value, new_claim=None)
     repair = claim is not None and old != value and (old is None or _overwritten(node, key))
     return untouched._replace(new=value, new_claim=winner.name, repair=repair)
+
+
+def _until_replaced(outcomes: list[Outcome]) -> list[Outcome]:
+    """A taint whose effect changes keeps the old one for as long as the new one cannot be set."""
+    missing = {
+        each.taint_of_source: each
+        for each in outcomes
+        if each.key.type == "taint" and each.new is None
+        if each.state in (State.REJECTED, *NOT_ADMITTED)
+    }
+
+    def kept(old: Outcome) -> Outcome:
+        lifted = old.key.type == "taint" and old.changed and old.new is None
+        if not lifted or (new := missing.get(old.taint_of_source)) is None:
+            return old
+        return old.kept(new.state, f"it stays until {new.key.name} is set: {new.reason}")
+
+    return [*map(kept, outcomes)] if missing else outcomes
 
 
 def _handed_over(outcome: Outcome, present: Mapping[str, Intent]) -> Outcome:

@@ -37,6 +37,11 @@ class Outcome(NamedTuple):
         """Nothing that we read tells who changed an extended resource, so each change counts."""
         return self.repair or (self.key.type == "resource" and self.changed)
 
+    @property
+    def taint_of_source(self) -> tuple[str, str]:
+        """What a source's taint has in common with the one of another effect that replaces it."""
+        return self.source, self.key.name.rpartition(":")[0]
+
     def unless(self, kept: Mapping[KeyValue, Keep]) -> "Outcome":
         keep = kept.get((self.key, self.new)) if self.changed else None
         return self.kept(*keep) if keep else self

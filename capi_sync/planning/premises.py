@@ -19,6 +19,9 @@ def premises(plan: NodePlan) -> set[Key]:
     changes = decision.changes
     # The ledger's entry rests on a set-once key, and admission has kept these off before.
     found = {each.key for each in changes if each.key in decision.ledger.unset.get(each.source, ())}
+    taints = [each for each in changes if each.key.type == "taint"]
+    lifted = {each.taint_of_source for each in taints if each.new is None}
+    found |= {each.key for each in taints if each.old is None and each.taint_of_source in lifted}
     return found | _selected_labels(plan) if len(changes) > 1 else found
 
 

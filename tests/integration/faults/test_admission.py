@@ -366,3 +366,19 @@ def test_a_set_once_key_that_does_not_land_is_reported_and_set_later(fleet, run,
     fleet.label_node("a", {TEAM: None})
     run()
     wait_until_equal(lambda: fleet.labels("a"), {RESERVED: "1"})
+
+
+@EITHER_WEBHOOK
+def test_a_taint_keeps_its_effect_while_the_new_one_does_not_land(fleet, run, kind):
+    def undo(node):
+        taints = node["spec"]["taints"]
+        taints[:] = [each for each in taints if each["effect"] != "PreferNoSchedule"]
+
+    fleet.add_node("a")
+    fleet.apply_policy("team", taints=[taint(TEAM)])
+    manager = run()
+    fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v"})
+    with objecting(fleet, kind, undo):
+        edit(fleet, "team", taints=[taint(TEAM, effect="PreferNoSchedule")])
+        manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
+        assert fleet.taints("a") == {f"{TEAM}:NoSchedule": "v"}

@@ -153,3 +153,38 @@ WITHOUT_A = (
 )
 def test_a_set_once_key(objects, expected):
     assert decide(objects, expected) == expected
+
+
+REPELS = {"t:NoSchedule": "1"}
+
+
+@table(
+    rule(
+        "lifting the old effect rests on setting the new one",
+        policy(EVICTS),
+        node({P: REPELS}),
+        premises=["t:NoExecute"],
+        after=EVICTS,
+    ),
+    *(
+        rule(
+            f"the old effect stays while the new one is {fact}, and other taints go",
+            policy(EVICTS),
+            node({P: REPELS | {"u:NoSchedule": "1"}}),
+            given(**{fact: EVICTS}),
+            after=REPELS,
+            ledger={"taints": {P: [*REPELS]}},
+        )
+        for fact in ("refused", "altered")
+    ),
+    rule(
+        "another source's taint does not keep it",
+        policy(),
+        policy(EVICTS, name="q"),
+        node({P: REPELS}),
+        given(refused=EVICTS),
+        after={},
+    ),
+)
+def test_a_taint_whose_effect_changes(objects, expected):
+    assert decide(objects, expected) == expected
