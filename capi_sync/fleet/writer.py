@@ -19,6 +19,7 @@ from capi_sync.planning.ledger import BOOKKEEPING
 from capi_sync.planning.requests import Apply, Patch, Values
 
 _REREADS = 3
+_MOST_REGROUPED = 8
 
 
 @dataclass(slots=True)
@@ -139,6 +140,11 @@ async def refused(
         return None
     for named in (False, True):
         await sift([each for each in changes if (each[0].name.partition(":")[0] in hint) == named])
+    # Keys that admission accepts only together were parted on the way to one that it refuses.
+    for culprit in list(refusals) if 1 < len(refusals) <= _MOST_REGROUPED else ():
+        if not await refusal([each for each in refusals if each != culprit]):
+            refusals = {culprit: refusals[culprit]}
+            break
     search.answers.clear()
     return refusals
 

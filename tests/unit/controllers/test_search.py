@@ -40,3 +40,14 @@ def test_a_search_that_is_out_of_time_goes_on_where_it_stopped(bad):
             results.append(search(hurried, "abcdefghijkx", state))
     assert (results, hurried.requests, state.answers) == ([bad], patient.requests, {})
     assert patient.requests <= 2 * 12
+
+
+@pytest.mark.parametrize(
+    ("refuses", "blamed"),
+    [
+        pytest.param(lambda has: "k" in has or len(has & {"a", "x"}) == 1, "k", id="both or none"),
+        pytest.param(lambda has: {"a", "x"} <= has, "x", id="not both"),
+    ],
+)
+def test_no_more_keys_are_blamed_than_must_be(refuses, blamed):
+    assert search(Server(refuses), "akx", Search()) == blamed
