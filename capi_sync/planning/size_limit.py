@@ -59,13 +59,19 @@ def within_size_limit(
     crowded_out = {name for name in starting if used > limit(name)}
     places = {intent.name: place for place, intent in enumerate(intents)}
     rejected = {}
+    freed = sum(map(_freed, outcomes))
     for each in sorted(growing, key=lambda each: (places[each.source], _growth(each))):
         entry = "once" if each.state == State.ONCE else _part(each.key), each.source
         cost = max(_growth(each), 0)
         if _enters_ledger(each, starting):
             cost += 0 if entry in entries else _source_size(each.source)
             cost += 0 if each.old_claim and each.new_claim else _key_size(each.key)
-        if cost and each.state != State.HELD and used + cost > limit(each.source):
+        excess = used + cost - limit(each.source) if cost and each.state != State.HELD else 0
+        # A removal may be held back or refused, so its room is not used until it has been made.
+        if 0 < excess <= freed and each.state == State.SYNCED and each.key.type != "taint":
+            rejected[each.key] = each.kept(State.HELD, "waits for the room of keys that are to go")
+            freed -= cost
+        elif excess > 0:
             reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
             if each.key.type != "annotation":
                 reason += ", since the ledger that lists each key is one of them"
@@ -83,6 +89,13 @@ def _enters_ledger(outcome: Outcome, starting: Sequence[str]) -> bool:
     if outcome.state in (State.ONCE, *NOT_ADMITTED):
         return outcome.source in starting
     return outcome.new_claim not in (None, outcome.old_claim)
+
+
+def _freed(outcome: Outcome) -> int:
+    # A taint may stay until its replacement is set, and then each would wait for the other.
+    if outcome.key.type == "taint" or outcome.new_claim or not outcome.old_claim:
+        return 0
+    return _key_size(outcome.key) - _growth(outcome)
 
 
 def _growth(outcome: Outcome) -> int:

@@ -57,6 +57,14 @@ def test_a_set_once_policy_gets_no_entry_where_there_is_no_room(keys, reason):
     assert (result["steps"], result["status"][P][0]) == ([], reason)
 
 
+def test_a_key_that_fits_once_another_has_gone_is_not_called_invalid():
+    old, new = long_keys("p", 30), long_keys("q", 20)
+    result = decide([filled(237, {P: old}), policy(new)], ["problems", "status", "again"])
+    assert (result["problems"], result["status"][P][0]) == ([], "Progressing")
+    [(_, _, second)] = result["again"]
+    assert second["applied"] == {P: [*new]}
+
+
 def test_of_one_sources_annotations_the_largest_is_rejected():
     objects = [filled(200), policy({"@a": "x" * 60 * KIB, "@b": "x" * 40 * KIB, "label": "1"})]
     assert decide(objects, ["after"])["after"].keys() == {"@filler", "@b", "label"}
