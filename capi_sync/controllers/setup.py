@@ -76,7 +76,12 @@ def _add_policy_controller(
         policies,
         runner,
         StatusWriter(manager.cache, policies.informer.store),
-        Shards(settings.shard, settings.system_namespace, all_clusters.store),
+        Shards(
+            settings.shard,
+            settings.system_namespace,
+            all_clusters.store,
+            watches.fleet.never_started,
+        ),
     )
     controller = manager.controller("policies", reconciler.reconcile, workers=POLICY_WORKERS)
     controller.watches(policies.informer)

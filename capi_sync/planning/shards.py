@@ -1,7 +1,7 @@
 """A policy that spans shards: what each process tells the others, and the sum of it."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from capi_sync.api.cluster_api import Cluster
@@ -101,6 +101,7 @@ class Shards:
     system_namespace: str
     fleet: Iterable[Cluster]
     """The Clusters of all shards."""
+    never_started: Callable[[Cluster], bool]
 
     @property
     def main(self) -> bool:
@@ -115,9 +116,18 @@ class Shards:
         for cluster in self.fleet:
             if (shard := shard_of(cluster)) != self.name:
                 by_shard.setdefault(shard, []).append(cluster)
+        status = obj.status or PolicyStatus()
+        reported = {each.name for each in status.shards}
+
+        def may_have_keys(shard: str, clusters: list[Cluster]) -> bool:
+            # Only a shard knows whether it has connected, so one that has spoken is waited for.
+            reached = (each for each in clusters if policy.may_reach(each))
+            return shard in reported or not all(map(self.never_started, reached))
+
         prints = {
             name: found
             for name, clusters in by_shard.items()
+            if may_have_keys(name, clusters)
             if (found := fingerprint(policy, clusters, self.system_namespace))
         }
-        return OtherShards.of(obj.status or PolicyStatus(), obj.metadata.generation, prints)
+        return OtherShards.of(status, obj.metadata.generation, prints)

@@ -3,7 +3,7 @@
 import json
 
 from envtest import Proxy
-from tests.integration.policies.steps import KIND, wait_until_gone
+from tests.integration.policies.steps import KIND, wait_for_message, wait_until_gone
 from tests.support.fleet import Fleet, wait_until_equal
 from tests.support.process import capi_sync
 
@@ -72,3 +72,18 @@ def test_a_machine_that_has_had_a_node_shows_that_it_is_not_new(fleet, other_wor
     fleet.apply_policy("team", labels={TEAM: "ml"})
     launch(fleet.management.kubeconfig)
     assert fleet.wait_for_policy("team", "Unreachable")["unreachableClusters"] == 1
+
+
+def test_a_shard_with_no_process_is_not_waited_for_while_its_clusters_are_pending(fleet, run):
+    fleet.add_pair("a")
+    new = Fleet(fleet.management, fleet.workload, name="new")
+    new.create(secret=False, initialized=False, labels={"capi-sync.io/shard": "eu"})
+    for name in ("team", "brief"):
+        fleet.apply_policy(name, labels={f"example.com/{name}": "ml"})
+    run()
+    for name in ("team", "brief"):
+        fleet.wait_for_policy(name)
+    fleet.delete(KIND, "brief")
+    wait_until_gone(fleet, "brief")
+    new.initialize()
+    wait_for_message(fleet, "team", "waiting for shard eu", "Progressing")
