@@ -36,6 +36,8 @@ class Counts(NamedTuple):
     stale: int = 0
     rejected: int = 0
     paused: bool = False
+    refused: bool = False
+    """Admission refuses a change, so it is not among `changes`."""
 
 
 NO_COUNTS = Counts()
@@ -59,7 +61,8 @@ class Assessment:
             conflicts += outcome.state in (State.CONFLICT, State.CONTESTED)
             stale += outcome.stale
             rejected += outcome.state in (State.REJECTED, State.REFUSED)
-        return Counts(changes, conflicts, stale, rejected, paused)
+        refused = any(each.state == State.REFUSED for each in self.plan.decision.outcomes)
+        return Counts(changes, conflicts, stale, rejected, paused, refused)
 
 
 def assess(

@@ -12,8 +12,8 @@ from capi_sync.fleet.assessment import NO_COUNTS, Counts
 
 _GAUGES: dict[str, tuple[str, Callable[[Counts], int]]] = {
     "capi_sync_nodes_out_of_sync": (
-        "Nodes with a change that is not written yet, held ones too",
-        lambda counts: bool(counts.changes) and not counts.paused,
+        "Nodes with a change that is not written yet, held and refused ones too",
+        lambda counts: bool(counts.changes or counts.refused) and not counts.paused,
     ),
     "capi_sync_conflicts": (
         "Keys that another writer holds or keeps changing, and ambiguous Nodes",

@@ -135,6 +135,7 @@ def test_a_label_that_a_policy_of_the_cluster_refuses_holds_up_no_other(fleet, r
             False,
         )
     assert manager.metric("capi_sync_rejected_keys") == 1
+    assert manager.metric("capi_sync_nodes_out_of_sync") == 1
     assert not manager.logged(reason="WriteFailed")
 
     # Asking again writes nothing, and says nothing new.
