@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
 from capi_sync.planning.evidence import DISRUPTED
-from capi_sync.planning.intent import Intent, Keep, State
+from capi_sync.planning.intent import NOT_ADMITTED, Intent, Keep, State
 from capi_sync.planning.keys import (
     Key,
     other_writers,
@@ -56,6 +56,23 @@ class Decision:
     def changes(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if outcome.changed]
 
+    @property
+    def unset(self) -> Entries:
+        """The set-once keys that admission has kept off the Node, as the ledger is to list them."""
+        before = self.ledger
+        unset = {name: set(before.unset.get(name, ())) for name in self.once}
+        for each in self.outcomes if unset else ():
+            name, key = each.source, each.key
+            if name not in unset:
+                continue
+            # A policy that has become `Always` keeps its entry, and has no set-once keys.
+            tried = name not in before.once or key in before.once[name]
+            if each.state in (State.ONCE, State.SYNCED, State.SHARED, State.CONFLICT):
+                unset[name].discard(key)
+            elif each.state in NOT_ADMITTED and tried and key not in self.once[name]:
+                unset[name].add(key)
+        return {name: frozenset(keys) for name, keys in unset.items() if keys}
+
     def keeping(self, keys: Collection[Key], state: State, reason: str) -> "Decision":
         outcomes = (
             each.kept(state, reason) if each.key in keys else each for each in self.outcomes
@@ -98,17 +115,18 @@ def decide(
             outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
         outcomes.append(outcome)
     features = ledger.features if features is None else features
-    outcomes = within_size_limit(node, ledger, outcomes, intents, sources, features)
-    outcomes = [_handed_over(each, present) for each in outcomes]
+    outcomes, crowded_out = within_size_limit(node, ledger, outcomes, intents, sources, features)
+    outcomes = [_handed_over(each, present) for each in _until_replaced(outcomes)]
 
     once = dict(ledger.once)
     for source in intents:
         if source.forgets:
             once.pop(source.name, None)
-        elif source.once:
-            once[source.name] = frozenset(
-                each.key for each in outcomes if (each.source, each.state) == (source.name, "once")
-            )
+        elif source.once and source.name not in crowded_out:
+            states = {each.key: each.state for each in outcomes if each.source == source.name}
+            keys = {key for key, state in states.items() if state == State.ONCE}
+            keys.update(k for k in once.get(source.name, ()) if states.get(k) not in NOT_ADMITTED)
+            once[source.name] = frozenset(keys)
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
     return Decision(
@@ -150,6 +168,24 @@ def _wanted(
         return untouched._replace(state=State.ONCE, new=value, new_claim=None)
     repair = claim is not None and old != value and (old is None or _overwritten(node, key))
     return untouched._replace(new=value, new_claim=winner.name, repair=repair)
+
+
+def _until_replaced(outcomes: list[Outcome]) -> list[Outcome]:
+    """A taint whose effect changes keeps the old one for as long as the new one cannot be set."""
+    missing = {
+        each.taint_of_source: each
+        for each in outcomes
+        if each.key.type == "taint" and each.new is None
+        if each.state in (State.REJECTED, *NOT_ADMITTED)
+    }
+
+    def kept(old: Outcome) -> Outcome:
+        lifted = old.key.type == "taint" and old.changed and old.new is None
+        if not lifted or (new := missing.get(old.taint_of_source)) is None:
+            return old
+        return old.kept(new.state, f"it stays until {new.key.name} is set: {new.reason}")
+
+    return [*map(kept, outcomes)] if missing else outcomes
 
 
 def _handed_over(outcome: Outcome, present: Mapping[str, Intent]) -> Outcome:

@@ -23,6 +23,7 @@ from capi_sync.planning.keys import (
     ONCE_MANAGER,
     Key,
     applied_keys,
+    initialized_mark,
     other_writers,
     owners_of,
     release_mark,
@@ -57,11 +58,9 @@ class Patch:
 
 def requests_for(decision: Decision) -> list[Apply | Patch]:
     node = decision.node
-    requests: list[Apply | Patch] = []
-    if decision.once != decision.ledger.once or ONCE in decision.ledger.damaged:
-        once = {each.key: each.new for each in decision.changes if each.state == State.ONCE}
-        if values := _differing(node, {**once, ONCE: render(decision.once)}):
-            requests.append(Patch(values, ONCE_MANAGER))
+    once = _once(decision)
+    # `prune` removes set-once keys like any others, and their ledger must outlast them.
+    requests: list[Apply | Patch] = [] if decision.erases_evidence else [*once]
 
     taints_on, taints_off = _taints(decision)
     apply, last = _metadata(decision)
@@ -74,6 +73,7 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
     values, disown = {**last.values, **taints_off, **replaced}, last.disown | marks
     if values or disown or unmark:
         requests.append(Patch(values, disown=disown, unmark=unmark))
+    requests += once if decision.erases_evidence else []
     # It needs a permission of its own, and a refusal must not hold up the rest.
     if resources := _resources(decision):
         requests.append(Patch(resources, status=True))
@@ -81,6 +81,15 @@ def requests_for(decision: Decision) -> list[Apply | Patch]:
         erased = _differing(node, dict.fromkeys(EVIDENCE))
         return [Patch(erased)] if erased else []
     return _with_evidence(decision, requests) if requests else []
+
+
+def _once(decision: Decision) -> list[Patch]:
+    ledger, unset = decision.ledger, decision.unset
+    if (decision.once, unset) == (ledger.once, ledger.unset) and ONCE not in ledger.damaged:
+        return []
+    keys = {each.key: each.new for each in decision.changes if each.state == State.ONCE}
+    values = _differing(decision.node, {**keys, ONCE: render(decision.once, unset=unset)})
+    return [Patch(values, ONCE_MANAGER)] if values else []
 
 
 def _with_evidence(decision: Decision, requests: list[Apply | Patch]) -> list[Apply | Patch]:
@@ -126,7 +135,8 @@ def _has_digest(outcome: Outcome) -> bool:
 def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
     """Return the marks to add and those to drop."""
     node, left, claimed = decision.node, set[Key](), []
-    for name in decision.ledger.once.keys() - decision.once.keys():
+    forgotten = decision.ledger.once.keys() - decision.once.keys()
+    for name in forgotten:
         left |= decision.ledger.once[name]
     for each in decision.outcomes:
         if each.key.type in ("taint", "resource"):
@@ -143,6 +153,9 @@ def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
         for key in left
         if key.type in ("taint", "resource") and (value := value_on(node, key)) is not None
     }
+    if decision.erases_evidence:
+        # The policies outlive `prune`, and must not take the Node for a new one.
+        marks.update(map(initialized_mark, forgotten))
     owned = (
         owner.annotations for owner in node.metadata.managed_fields if owner.manager == ONCE_MANAGER
     )

@@ -25,7 +25,10 @@ from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.planning.confirmation import live_reads, to_confirm
 from capi_sync.planning.context import Workload
 from capi_sync.planning.hints import hint_changes, predicted
+from capi_sync.planning.intent import Keep, State
+from capi_sync.planning.keys import Key
 from capi_sync.planning.limits.limits import Limits
+from capi_sync.planning.premises import premises
 from capi_sync.planning.pruning import prune_all, prune_stale
 from capi_sync.planning.requests import Apply, requests_for
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
@@ -67,6 +70,7 @@ def decide(objects, fields):
     problems  Each problem's (reason, source).
     limited   The policies whose limits the write counts against.
     reads     The live reads that come before the write, as `Kind/namespace/name`.
+    premises  The keys whose changes are tried in a dry run before the write.
     status    Each policy's (Ready reason, matched, synced, conflicted) before the write, over
               all Nodes. `messages` has Ready's message.
     requests  Each request's (verb, field manager, body), in order.
@@ -133,6 +137,11 @@ def _plan(objects, written):
         [((_type(key), key.lstrip("@#")), value) for key, value in facts["contested"].items()],
         lambda _: facts["seen_joining"],
         facts["registered_with"],
+        kept={
+            (Key(_type(key), key.lstrip("@#")), value): Keep(state, "not here")
+            for fact, state in (("refused", State.REFUSED), ("altered", State.CONTESTED))
+            for key, value in facts[fact].items()
+        },
     )
     assessed = {
         each.metadata.name: fleet.assess(served, workload, each, history) for each in workload.nodes
@@ -140,7 +149,7 @@ def _plan(objects, written):
     first = assessed[written.node["metadata"]["name"]]
     decision, keep = first.plan.decision, facts["keep_keys"]
     if facts["prune"] == "all":
-        decision = prune_all(first.plan, keep_keys=keep)
+        decision = prune_all(first.plan, keep_keys=keep, refused={key for key, _ in history.kept})
     elif facts["prune"] == "stale":
         decision = prune_stale(first.plan, unreadable, keep_keys=keep)
     for request in () if first.blocked else requests_for(decision):
@@ -171,6 +180,7 @@ def _plan(objects, written):
             f"{each.model.resource.kind}/{each.namespace}/{each.name}".rstrip("/")
             for each in (live_reads(first.plan, risky) if risky else ())
         ),
+        "premises": sorted(_PREFIXES[key.type] + key.name for key in premises(first.plan)),
         "limited": _limited(fleet, first, facts),
         "status": {n: (s.reason, s.matched, s.synced, s.conflicted) for n, s in summaries.items()},
         "messages": {name: each.message for name, each in summaries.items()},
@@ -352,10 +362,12 @@ def node(
     *,
     theirs=None,
     once=None,
+    unset=None,
     unowned=None,
     lost=(),
     owner="Cluster",
     restored=False,
+    marks=(),
     writer="kubectl",
     name="n",
     provider_id="id://n",
@@ -365,6 +377,8 @@ def node(
 
     Since then `writer` has set `theirs`, which takes a key from us if the value differs, and has
     deleted `lost`. No manager owns `unowned`, nor anything on a Node that was `restored`.
+    `unset` has the set-once keys that admission kept off the Node.
+    `marks` are the annotations that `capi-sync-once` owns although they do not exist.
     """
     ours, theirs, once = ours or {}, theirs or {}, once or {}
     applied = {key: value for keys in ours.values() for key, value in keys.items()}
@@ -376,6 +390,10 @@ def node(
             applied[f"@capi-sync.io/{annotation}"] = _ledger(part, owner)
     if once:
         set_once["@capi-sync.io/once"] = _ledger(once, None)
+    if unset:
+        listed = json.loads(_ledger(unset, None))["sources"]
+        document = json.loads(_ledger(once, None)) | {"unset": listed}
+        set_once["@capi-sync.io/once"] = json.dumps(document, separators=(",", ":"))
     keys = applied | set_once | theirs | (unowned or {})
     keys = {key: value for key, value in keys.items() if key not in lost}
 
@@ -386,7 +404,9 @@ def node(
     entries = [
         _entry("capi-sync", "Apply", intact(applied) - patched),
         _entry("capi-sync", "Update", intact(applied) & patched),
-        _entry("capi-sync-once", "Update", intact(set_once)),
+        _entry(
+            "capi-sync-once", "Update", intact(set_once) | {f"@capi-sync.io/{m}" for m in marks}
+        ),
         _entry(writer, "Update", theirs),
     ]
     meta = {"creationTimestamp": born, "managedFields": [] if restored else entries}
@@ -409,6 +429,8 @@ def given(**facts):
     """What a manager knows besides the objects. Any other name is a setting."""
     known = {
         "contested": {},  # The keys, with our values, whose repairs are backing off.
+        "refused": {},  # The changes that admission is known to refuse.
+        "altered": {},  # Those that it is known to undo.
         "seen_joining": False,  # The Node was seen to join after the policies were made.
         "registered_with": None,  # The taints that it was seen to join with.
         "new": False,  # It is new, as far as limits go.

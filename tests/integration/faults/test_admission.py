@@ -1,6 +1,7 @@
 """Admission in a workload cluster refuses or alters some of our keys."""
 
 import base64
+import itertools
 import json
 import ssl
 import threading
@@ -13,7 +14,7 @@ import pytest
 
 from envtest import ApiError, wait_for
 from tests.integration.policies.steps import edit, message, source, taint, wait_for_message
-from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of
+from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of, wait_until_equal
 from tests.support.process import capi_sync
 
 RESERVED, TEAM = "example.com/reserved", "example.com/team"
@@ -134,6 +135,7 @@ def test_a_label_that_a_policy_of_the_cluster_refuses_holds_up_no_other(fleet, r
             False,
         )
     assert manager.metric("capi_sync_rejected_keys") == 1
+    assert manager.metric("capi_sync_nodes_out_of_sync") == 1
     assert not manager.logged(reason="WriteFailed")
 
     # Asking again writes nothing, and says nothing new.
@@ -257,3 +259,127 @@ def test_what_a_mutating_webhook_undoes_is_contested_and_left_alone(fleet, run, 
             fleet.wait_for_labels("a", {POOL: "web"})
             manager.wait_until_idle()
         assert len(writes) == 1
+
+
+def objecting(fleet, kind, undo):
+    """A webhook that applies `undo` to each Node, or that refuses what it would change."""
+
+    def answer(_, node):
+        wanted = json.loads(json.dumps(node))
+        undo(wanted)
+        patch = jsonpatch.make_patch(node, wanted)
+        if kind == "Validating" or not patch:
+            return patch and deny(403)
+        encoded = base64.b64encode(patch.to_string().encode()).decode()
+        return {"patchType": "JSONPatch", "patch": encoded}
+
+    return webhook(fleet, kind, answer)
+
+
+EITHER_WEBHOOK = pytest.mark.parametrize("kind", ["Validating", "Mutating"])
+
+
+@EITHER_WEBHOOK
+def test_nothing_follows_from_a_selected_label_that_does_not_land(fleet, run, kind):
+    def undo(node):
+        labels_of(node)[POOL] = "web"
+
+    fleet.add_pair("a", {POOL: "web"})
+    evicts = taint(TEAM, effect="NoExecute")
+    fleet.apply_policy("db", nodeSelector={"matchLabels": {POOL: "db"}}, taints=[evicts])
+    fleet.apply_policy("web", nodeSelector={"matchLabels": {POOL: "web"}}, labels={TEAM: "web"})
+    manager = run()
+    fleet.wait_for_labels("a", {TEAM: "web"})
+    with objecting(fleet, kind, undo), fleet.counting_writes() as writes:
+        fleet.label("Machine", "a", {POOL: "db"})
+        manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
+    assert [each for each in writes if "dryRun=All" not in each.uri] == []
+    assert (fleet.labels("a")[TEAM], fleet.taints("a")) == ("web", {})
+
+
+def prune(fleet):
+    result = capi_sync("prune", "--yes", "-ojson", f"--kubeconfig={fleet.management.kubeconfig}")
+    return result.returncode, json.loads(result.stdout)
+
+
+def test_prune_keeps_the_entry_of_a_set_once_key_that_it_may_not_remove(fleet, run):
+    fleet.apply_policy("once", labels={RESERVED: "1", TEAM: "db"}, propagation="OnInitialization")
+    manager = run()
+    fleet.wait_for_policy("once")
+    fleet.add_node("a")
+    fleet.wait_for_labels("a", {TEAM: "db"})
+    manager.stop()
+    with webhook(fleet, "Validating", lambda _, new: RESERVED not in labels_of(new) and deny(403)):
+        assert prune(fleet)[0] == 1
+    assert fleet.labels("a") == {RESERVED: "1"}
+    assert (fleet.ledger("a"), fleet.ledger("a", "once")) == (
+        {},
+        {source("once"): {"labels": [RESERVED]}},
+    )
+
+
+def test_prune_names_a_key_that_a_webhook_puts_back(fleet, run):
+    fleet.add_pair("a", {POOL: "db", RACK: "r1"})
+    manager = run()
+    fleet.wait_for_labels("a", {POOL: "db"})
+    manager.stop()
+    with objecting(fleet, "Mutating", lambda node: labels_of(node).update({POOL: "db"})):
+        code, result = prune(fleet)
+    assert (code, [each["key"] for each in result["changes"]]) == (1, [RACK])
+    assert [each["object"] for each in result["skipped"]] == [f"label {POOL} on Node {fleet.key}/a"]
+
+
+def test_the_search_ends_on_a_node_that_changes_with_every_refusal(fleet, run):
+    refusals = itertools.count()
+
+    def answer(_, node):
+        if any(name.startswith(RESERVED) for name in labels_of(node)):
+            # The first is the real write, which a change would turn into a plain conflict.
+            if beat := next(refusals):
+                fleet.annotate_node("a", {"example.com/beat": str(beat)})
+            return deny(403)
+        return None
+
+    fleet.add_machine("a", {POOL: "db"})
+    fleet.add_node("a", taints=[GATE])
+    fleet.apply_policy("many", labels={f"{RESERVED}{n}": "1" for n in range(4)} | {TEAM: "db"})
+    with webhook(fleet, "Validating", answer):
+        run()
+        fleet.wait_for_taints("a", {})
+        assert fleet.labels("a") == {POOL: "db", TEAM: "db"}
+
+
+@EITHER_WEBHOOK
+def test_a_set_once_key_that_does_not_land_is_reported_and_set_later(fleet, run, kind):
+    fleet.add_node("probe")
+    fleet.apply_policy("once", labels={RESERVED: "1", TEAM: "db"}, propagation="OnInitialization")
+    manager = run()
+    fleet.wait_for_policy("once")
+    with objecting(fleet, kind, lambda node: labels_of(node).pop(RESERVED, None)):
+        fleet.add_node("a")
+        wait_for(lambda: '"unset"' in fleet.annotations("a").get("capi-sync.io/once", ""))
+        wait_for_message(
+            fleet, "once", RESERVED, "Conflict" if kind == "Mutating" else "InvalidValue"
+        )
+        manager.stop()
+    fleet.workload.api.delete(f"{kind}WebhookConfiguration", "nodes")
+    wait_for_admission(fleet, refuses=False)
+    fleet.label_node("a", {TEAM: None})
+    run()
+    wait_until_equal(lambda: fleet.labels("a"), {RESERVED: "1"})
+
+
+@EITHER_WEBHOOK
+def test_a_taint_keeps_its_effect_while_the_new_one_does_not_land(fleet, run, kind):
+    def undo(node):
+        taints = node["spec"]["taints"]
+        taints[:] = [each for each in taints if each["effect"] != "PreferNoSchedule"]
+
+    fleet.add_node("a")
+    fleet.apply_policy("team", taints=[taint(TEAM)])
+    manager = run()
+    fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v"})
+    with objecting(fleet, kind, undo):
+        edit(fleet, "team", taints=[taint(TEAM, effect="PreferNoSchedule")])
+        manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
+        assert fleet.taints("a") == {f"{TEAM}:NoSchedule": "v"}
