@@ -135,6 +135,8 @@ class World:
 
     def move(self):
         """As `clusterctl move` does it, which keeps annotations and drops status."""
+        # Ten minutes on, nothing but a stored hold remembers that a limit was passed.
+        self._wait(self.random.choice([0, 650]))
         self.processes.clear()
         for guard in self.model.guards.values():
             self.servers.create_guard(guard)
