@@ -115,10 +115,10 @@ PASSED = "past its|a held change went through"
     [
         (the_record_on_the_node_is_not_read, PASSED, 0),
         (each_budget_gives_places_by_itself, "past its batch", 0),
-        (a_refused_node_keeps_its_place, "past its batch", 0),
+        (a_refused_node_keeps_its_place, "past its batch", 180),
         (only_the_taker_is_charged, PASSED, 0),
         (a_young_node_is_new_to_every_spec, PASSED, 0),
-        (a_hold_is_only_in_status, "a held change went through", 0),
+        (a_hold_is_only_in_status, "a held change went through", 70),
         (a_hold_never_ends_by_itself, "still held|never done", 0),
         (an_approval_has_no_ceiling, "past its approval", 0),
     ],
