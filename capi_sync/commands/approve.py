@@ -21,6 +21,8 @@ class HeldChange:
     unseen: list[Unreached]
     """The clusters that went past the limit, and whose Nodes could not be read."""
     warnings: list[str]
+    waits_for: list[str]
+    """The other budgets for which a policy's changes wait."""
 
 
 async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldChange:
@@ -34,7 +36,14 @@ async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldCh
     )
     change = result.forecast.change(budget, paced=paced) or PendingChange("", 0, [])
     unseen = [each for each in result.unreachable if str(each.cluster) in budget.held_in]
-    return HeldChange(obj, change, result.unreachable, unseen, result.warnings)
+    return HeldChange(
+        obj,
+        change,
+        result.unreachable,
+        unseen,
+        result.warnings,
+        reader.limits.waits_for(budget.name),
+    )
 
 
 async def record_approval(client: Client, held: HeldChange, *, now: bool) -> bool:

@@ -84,9 +84,7 @@ def explain(visit: Visit, node: Node) -> Explanation:
         for each, budgets in guards.items()
         if (
             names := [
-                b.name
-                for b in budgets
-                if b.holds(each.change) and not b.approves(each.change, where)
+                b.name for b in budgets if b.holds(each.change) and not b.approves(each, where)
             ]
         )
     }

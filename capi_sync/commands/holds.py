@@ -4,14 +4,16 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.commands.records import KeyChange
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.lists import FleetReader, Visit
-from capi_sync.planning.limits.approval import change_id
+from capi_sync.planning.limits.approval import change_id, parse_change
 from capi_sync.planning.limits.budget import Budget
+from capi_sync.planning.limits.disruption import Disruption
 from capi_sync.planning.limits.review import Review
 from capi_sync.planning.stock import synced_by_stock
 from capi_sync.planning.summary import Reports
@@ -98,9 +100,9 @@ class Forecast:
                 pending = review.pending.get(budget.name, {})
                 if nodes := {
                     node
-                    for each in pending
+                    for by_node in pending.values()
+                    for node, each in by_node.items()
                     if self._waits(budget, key, each)
-                    for node in pending[each]
                 }:
                     limit = review.limits[budget.name] or 0
                     yield Held(policy, str(key), len(nodes), limit, change.id, other)
@@ -109,12 +111,12 @@ class Forecast:
         """Return what the budget holds, or with `paced` all that waits for it."""
         covered, found, waits = set(), defaultdict[tuple[ObjectKey, str], set[str]](set), False
         for key, review in self._reviews.items():
-            for change, nodes in review.pending.get(budget.name, {}).items():
-                waits |= paced or self._waits(budget, key, change)
-                # A new approval takes the place of the last, so it must cover what that one did.
-                if paced or budget.holds(change) or budget.approves(change, str(key)):
-                    covered.add(change)
-                    for node, each in nodes.items():
+            for nodes in review.pending.get(budget.name, {}).values():
+                for node, each in nodes.items():
+                    waits |= paced or self._waits(budget, key, each)
+                    # A new approval replaces the last, so it must cover what that one did.
+                    if paced or budget.holds(each.change) or budget.approves(each, str(key)):
+                        covered.add(each)
                         found[key, node].add(each.key.name)
         changes = [
             change
@@ -123,11 +125,12 @@ class Forecast:
             if change.key in keys or budget.name in (change.source, holder)
         ]
         changes.sort(key=lambda change: change[:4])
-        return (
-            PendingChange(change_id(budget.spec, covered, len(found)), len(found), changes)
-            if waits
-            else None
-        )
+        if not waits:
+            return None
+        # An ID works once, so the same change, made again, gets the next ceiling.
+        ids = (change_id(budget.spec, covered, nodes) for nodes in count(len(found)))
+        unused = next(each for each in ids if not budget.has_used(parse_change(each)))
+        return PendingChange(unused, len(found), changes)
 
-    def _waits(self, budget: Budget, cluster: ObjectKey, change: str) -> bool:
-        return budget.holds(change) and not budget.approves(change, str(cluster))
+    def _waits(self, budget: Budget, cluster: ObjectKey, change: Disruption) -> bool:
+        return budget.holds(change.change) and not budget.approves(change, str(cluster))

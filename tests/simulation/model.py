@@ -20,6 +20,7 @@ class Approval:
     nodes: int
     spec: str
     changes: set | None
+    """Each with its new value."""
     now: bool
     used: set = field(default_factory=set)
 
@@ -125,9 +126,13 @@ class Model:
         return [host for host in self.hosts.values() if host.cluster == cluster]
 
     def hurt(self, hosts):
-        """Return the changes that could count, exempt or not, for each Host that has any."""
+        """Return each (change, new value) that could count, for each Host that has any."""
         found = {
-            host: {change_of(k, host.keys.get(k), v) for k, v in self.wrong(host).items()} - {None}
+            host: {
+                (change, new)
+                for key, new in self.wrong(host).items()
+                if (change := change_of(key, host.keys.get(key), new))
+            }
             for host in hosts
         }
         return {host: changes for host, changes in found.items() if changes}
@@ -156,12 +161,12 @@ class Model:
             assert new == self.wanted(host).get(key, (None,))[0], f"{key} is not wanted"
             change, guards = self.charged(host, key, new, now)
             for guard in guards:
-                self._judge(guard, host, change, json.loads(record or "{}"), now)
+                self._judge(guard, host, change, new, json.loads(record or "{}"), now)
 
-    def _judge(self, guard, host, change, record, now):
+    def _judge(self, guard, host, change, new, record, now):
         self.disruptions += 1
         named = record.get("budgets", {}).get(guard.name, {}).get("approval")
-        approval = self._approval(guard, change, named)
+        approval = self._approval(guard, (change, new), named)
         self._log.append((now, guard, host, approval))
         log = [each for each in self._log if each[1] is guard and each[2].cluster == host.cluster]
         if approval:

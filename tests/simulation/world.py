@@ -6,6 +6,7 @@ from itertools import count
 from random import Random
 
 from capi_sync.planning.limits.approval import change_id
+from capi_sync.planning.limits.disruption import Disruption
 from tests.simulation.model import DRIFT, KEYS, POOL, Approval, Guard, Host, Model
 from tests.simulation.process import Crash, Process
 from tests.simulation.servers import Servers
@@ -111,7 +112,7 @@ class World:
         guards = list(self.model.guards.values())
         guard = guard or self.random.choice([each for each in guards if each.holds] or guards)
         hurt = self.model.hurt(self.model.hosts.values())
-        changes = sorted(set().union(*hurt.values()))
+        changes = sorted(set().union(*hurt.values()), key=str)
         if not changes or "" not in self.processes:
             return None
         spec, some = self.processes[""].limits.budgets[guard.name].spec, None
@@ -120,12 +121,13 @@ class World:
             some = set(self.random.sample(changes, self.random.randint(1, len(changes))))
         nodes = nodes or self.random.choice([len(hurt), len(hurt), 2])
         approval = Approval(nodes, guard.spec, some, way == "now")
+        shown = [Disruption(change, *[None] * 4, value) for change, value in some or ()]
         if way == "git":
-            name, text = FROM_GIT, change_id(spec, some, nodes)
+            name, text = FROM_GIT, change_id(spec, shown, nodes)
             approval = self._from_git.setdefault((guard, text), approval)
         else:
             fields = {"generation": self.servers.stored[guard]["generation"], "nodes": nodes}
-            fields |= {"change": change_id(spec, some, nodes)} if some else {}
+            fields |= {"change": change_id(spec, shown, nodes)} if some else {}
             name, text = BY_HAND, json.dumps(fields | {"now": approval.now})
             if text == self.servers.stored[guard]["annotations"].get(name):
                 return None

@@ -69,6 +69,7 @@ def decide(objects, fields):
     blocked   Why nothing may be written, or None.
     problems  Each problem's (reason, source).
     limited   The policies whose limits the write counts against.
+    at_once   The keys that change although the Node has no place in those limits.
     reads     The live reads that come before the write, as `Kind/namespace/name`.
     premises  The keys whose changes are tried in a dry run before the write.
     status    Each policy's (Ready reason, matched, synced, conflicted) before the write, over
@@ -181,7 +182,7 @@ def _plan(objects, written):
             for each in (live_reads(first.plan, risky) if risky else ())
         ),
         "premises": sorted(_PREFIXES[key.type] + key.name for key in premises(first.plan)),
-        "limited": _limited(fleet, first, facts),
+        **_limited(fleet, first, facts),
         "status": {n: (s.reason, s.matched, s.synced, s.conflicted) for n, s in summaries.items()},
         "messages": {name: each.message for name, each in summaries.items()},
         "hints": _hints(fleet, served),
@@ -198,7 +199,11 @@ def _limited(fleet, assessment, facts):
         limits.update(each, born - 60)
     limits.connected(context.cluster.key, [context.node], lambda _: (), now)
     counted = {} if assessment.blocked else limits.disruptions(assessment.plan, now)
-    return sorted({name for names in counted.values() for name in names})
+    free = limits.without(assessment.plan, counted, ()).decision.changes
+    return {
+        "limited": sorted({name for names in counted.values() for name in names}),
+        "at_once": sorted(_PREFIXES[each.key.type] + each.key.name for each in free),
+    }
 
 
 def _hints(fleet, served):

@@ -51,6 +51,8 @@ async def approve(
         changes, nodes = held.change.changes, count(held.change.nodes, "Node")
         title = f"holds {view.summary(changes)}" if changes else "holds nothing back"
         out.print(text(f"{noun} {key} {title}.", "bold"), soft_wrap=True)
+        if held.waits_for:
+            out.print(text(f"It waits for {' and '.join(held.waits_for)}."), soft_wrap=True)
         view.print_changes(out, changes, every_node=every_node)
         view.print_warnings(out, held.warnings, held.unreachable)
         approved = bool(changes) and (yes or confirm(f"\nDisrupt {nodes}{' at once' * now}?"))

@@ -1,8 +1,9 @@
 """Approvals as they are written on a policy or a budget, and the IDs of changes.
 
-An ID is `DIGEST-N`. The digest has eight characters for each kind of change to each key, made from
-these and the object's spec. So any process can tell whether an ID covers a change without knowing
-the rest: a shard sees only its own clusters, and a change shrinks while it is carried out.
+An ID is `DIGEST-N`. The digest has eight characters for each kind of change to each key with each
+new value, made from these and the object's spec. So any process can tell whether an ID covers a
+change without knowing the rest: a shard sees only its own clusters, and a change shrinks as it is
+made.
 """
 
 import json
@@ -15,10 +16,26 @@ from pydantic import BaseModel, Field, ValidationError
 from capi_sync.api.budget import APPROVED_CHANGE, CHANGE_ID
 from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.planning.evidence import digest
+from capi_sync.planning.limits.disruption import Disruption
+
+MOST_VALUES = 16
+"""An ID covers any value of a key that gets more, or it would grow with the number of Nodes."""
 
 
-def change_id(spec: str, changes: Iterable[str], nodes: int) -> str:
-    return "".join(sorted({digest(spec, change) for change in changes})) + f"-{nodes}"
+def change_id(spec: str, changes: Iterable[Disruption], nodes: int) -> str:
+    values: dict[str, set[str | None]] = {}
+    for each in changes:
+        values.setdefault(each.change, set()).add(each.value)
+    digests = {
+        _digest(spec, change, value)
+        for change, found in values.items()
+        for value in (found if len(found) <= MOST_VALUES else [None])
+    }
+    return "".join(sorted(digests)) + f"-{nodes}"
+
+
+def _digest(spec: str, change: str, value: str | None) -> str:
+    return digest(spec, change) if value is None else digest(spec, change, value)
 
 
 def approval_text(generation: int, nodes: int, change: str = "", *, now: bool = False) -> str:
@@ -30,7 +47,7 @@ def approval_text(generation: int, nodes: int, change: str = "", *, now: bool = 
 
 class _Approved(BaseModel):
     generation: int
-    nodes: int
+    nodes: int = Field(ge=0)
     change: str | None = Field(default=None, pattern=f"^{CHANGE_ID}$")
     now: bool = False
 
@@ -45,8 +62,10 @@ class Approved(NamedTuple):
     """None if it comes from Git, which knows no generations."""
     now: bool = False
 
-    def covers(self, spec: str, change: str) -> bool:
-        return self.digests is None or digest(spec, change) in self.digests
+    def covers(self, spec: str, each: Disruption) -> bool:
+        return self.digests is None or any(
+            _digest(spec, each.change, value) in self.digests for value in (each.value, None)
+        )
 
 
 def parse_approved(text: str, ended: int) -> Approved:

@@ -19,6 +19,7 @@ from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy, Rollout
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.limits import stored
 from capi_sync.planning.limits.approval import Approved, parse_approved, parse_change
+from capi_sync.planning.limits.disruption import Disruption
 from capi_sync.planning.limits.gate import EVERYTHING
 from capi_sync.planning.limits.stored import Ended, Entry, Guard, SpecSeen
 from capi_sync.planning.words import count
@@ -54,10 +55,15 @@ class Budget:
         self.spec_seen = math.inf
         self.approved: Approved | None = None
         self.approved_seen = self.last_progress = -math.inf
+        self.begun = ""
+        """The approval from Git of which some has been claimed."""
         self.flaws: list[Notice] = []
         self.own: dict[str, Entry] = {}
         self.waiting: dict[str, int] = {}
         """By cluster, the Nodes that it holds."""
+        self.left_at: dict[str, float] = {}
+        """For each Cluster that it guards but no longer selects, when a change last waited."""
+        self._selector = ""
         self._stored: dict[str, Entry] = {}
         self._ended = Ended()
 
@@ -73,10 +79,14 @@ class Budget:
             Notice("RecordDamaged", f"the annotation {name} is malformed, and counts as a hold")
             for name in self._damaged
         ]
+        if stored.spec_seen_is_damaged(obj):
+            message = f"the annotation {stored.SPEC_SEEN} is malformed, so the spec counts as new"
+            self.flaws.append(Notice("RecordDamaged", message))
         self._read_approval(now)
 
         self.own = {name: each for name, each in (self._stored | self.own).items() if owns(name)}
         self.waiting = {name: nodes for name, nodes in self.waiting.items() if owns(name)}
+        self.left_at = {name: at for name, at in self.left_at.items() if name in self.own}
         for name, entry in self.own.items():
             if entry.approval and not (self.approved and self.approved.id == entry.approval):
                 self.own[name] = entry = entry.model_copy(
@@ -90,6 +100,7 @@ class Budget:
         # Without defaults, so that a file and the stored object agree, in later releases too.
         text = json.dumps(obj.spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         self.spec, self.spec_seen = hashlib.sha256(text.encode()).hexdigest()[:16], now
+        self._selector = stored.selector_digest(obj)
         terms = obj.spec if isinstance(obj, NodeChangeBudget) else obj.spec.rollout or Rollout()
         self.limit, self.batch = terms.max_disrupted_nodes, terms.batch_size
         self.interval = parse_duration(terms.interval or DEFAULT_INTERVAL) if self.batch else 0
@@ -115,6 +126,11 @@ class Budget:
             self.flaws.append(Notice("RecordDamaged", message))
             ended = Ended(count=self._ended.count, changes=(committed.id,) if committed else ())
         changes = tuple(dict.fromkeys((*self._ended.changes, *ended.changes)))
+        if begun := self.begun or stored.begun_in_status(obj):
+            # Without its claims, nothing says how much of it is left.
+            counted = self.begun or any(each.approval == begun for each in self._stored.values())
+            if not (counted and by_hand is None and committed and committed.id == begun):
+                changes = tuple(dict.fromkeys((*changes, begun)))
         self._ended = Ended(count=ended.count, changes=changes[-REMEMBERED_APPROVALS:])
         if by_hand is not None:
             try:
@@ -124,7 +140,7 @@ class Budget:
         elif committed and committed.id not in changes:
             approved = committed
         if approved != self.approved:
-            self.approved, self.approved_seen = approved, now
+            self.approved, self.approved_seen, self.last_progress = approved, now, now
             self._carry_over()
 
     def _carry_over(self) -> None:
@@ -151,6 +167,7 @@ class Budget:
             change for each in entries for change in each.held if self.limit is not None
         )
         self.claims = [each for each in entries if approved and each.approval == approved.id]
+        self.begun = approved.id if approved and approved.generation is None and self.claims else ""
         current = approved and approved.generation in (None, self.object.metadata.generation)
         within = approved and sum(each.claimed for each in self.claims) <= approved.nodes
         self.approval = approved if current and within else None
@@ -159,12 +176,12 @@ class Budget:
     @property
     def standing(self) -> object:
         """All that the gate reads of it."""
-        return self.spec, self.held, self.approval
+        return self.spec, self.held, self.approval, frozenset(self.left_at)
 
     def holds(self, change: str) -> bool:
         return change in self.held or EVERYTHING in self.held
 
-    def approves(self, change: str, cluster: str) -> bool:
+    def approves(self, change: Disruption, cluster: str) -> bool:
         entry = self.own.get(cluster)
         finished = entry is not None and entry.finished
         return (
@@ -181,6 +198,31 @@ class Budget:
         near = cluster.metadata.namespace == self.object.metadata.namespace
         reaches = near or (spec.all_namespaces and self.reaches_all)
         return reaches and spec.cluster_selector.unmet(cluster.metadata.labels) is None
+
+    def guards(self, cluster: Cluster) -> bool:
+        """A Cluster that is relabelled stays guarded for a while.
+
+        The same mistake may take a policy's keys from it, and whoever can label a Cluster need
+        have no rights on the budget. An edit of the budget's own selector takes effect at once.
+        """
+        name = str(cluster.key)
+        entry = self.own.get(name) or self._stored.get(name)
+        return self.selects(cluster) or (entry is not None and entry.guarded == self._selector)
+
+    def follow(self, cluster: Cluster, now: float) -> None:
+        """Record whether it guards one of this process's Clusters."""
+        name, guarded = str(cluster.key), self._selector if self.guards(cluster) else ""
+        if guarded and not self.selects(cluster):
+            self.left_at.setdefault(name, now)
+        else:
+            self.left_at.pop(name, None)
+        entry = self.own.get(name) or Entry(cluster=name)
+        if entry.guarded != guarded:
+            self.own[name] = entry.model_copy(update={"guarded": guarded})
+
+    def let_go(self, cluster: str) -> None:
+        self.own[cluster] = self.own[cluster].model_copy(update={"guarded": ""})
+        del self.left_at[cluster]
 
     def node_count(
         self, amount: int | str | None, population: int, *, batch: bool = False
@@ -214,6 +256,9 @@ class Budget:
     @property
     def used_approvals(self) -> tuple[str, ...]:
         return self._ended.changes
+
+    def has_used(self, approved: Approved) -> bool:
+        return approved.id in self._ended.changes
 
     def lapse(self) -> Notice | None:
         """Return why the approval that is on the object can never apply."""

@@ -24,6 +24,8 @@ class Disruption(NamedTuple):
     source: str
     holder: str
     """The source that the ledger names for the key, if any."""
+    value: str | None = None
+    """The key's new value."""
 
 
 def kind_of(outcome: Outcome) -> ChangeKind | None:
@@ -57,7 +59,7 @@ def disruptions(
         if (kind := kind_of(outcome)) is None:
             continue
         key, holder = outcome.key, outcome.old_claim or ""
-        each = Disruption(f"{kind} {key.name}", kind, key, outcome.source, holder)
+        each = Disruption(f"{kind} {key.name}", kind, key, outcome.source, holder, outcome.new)
         if not holder:
             exempt = is_new(outcome.source)
         elif key in undone or outcome.new is None:
@@ -88,11 +90,15 @@ def holding(
     A policy's changes to one Node are made together, so that a rename is never half done. Only
     repairs and `allowed` keys go ahead.
     """
-    keys = set(blocked)
+    keys, node = set(blocked), plan.context.node
     for each in plan.decision.outcomes if policies else ():
         moves = each.changed or each.old_claim != each.new_claim
         theirs = each.source in policies or each.old_claim in policies
-        if moves and theirs and not each.repair and each.key not in allowed:
+        # On a restored Node only the digest shows that a change is a repair.
+        repair = each.repair or (
+            each.changed and each.new is not None and last_wrote(node, each.key, each.new)
+        )
+        if moves and theirs and not repair and each.key not in allowed:
             keys.add(each.key)
 
     question, sources = plan.question, plan.decision.sources

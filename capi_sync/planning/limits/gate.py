@@ -29,7 +29,7 @@ class Terms:
     per_change: bool = False
     """It holds only the changes that pass its limit, and not all."""
     held: Set[str] = frozenset()
-    approved: Set[str] = frozenset()
+    approved: Set[Disruption] = frozenset()
     """The changes that an approval covers. They do not count against the limit."""
     approval_stored: bool = True
     """Until this cluster's share of the approval is stored, the approved changes wait."""
@@ -82,10 +82,10 @@ def gate(
             next_batch[name] = max((at for _, at in recent), default=now) + terms.interval
     queued = Counter[str]()
 
-    def stops(name: str, change: str) -> bool:
-        if change in budgets[name].approved:
+    def stops(name: str, each: Disruption) -> bool:
+        if each in budgets[name].approved:
             return not budgets[name].approval_stored
-        return change in held[name] or EVERYTHING in held[name]
+        return each.change in held[name] or EVERYTHING in held[name]
 
     def note(changes: Iterable[Disruption], names: Iterable[str]) -> None:
         for each in changes:
@@ -94,13 +94,13 @@ def gate(
     for node, changes, ready in waiting:
         free, paced = {}, set()
         for each, names in changes.items() if ready else ():
-            if stopping := [name for name in names if stops(name, each.change)]:
+            if stopping := [name for name in names if stops(name, each)]:
                 note([each], stopping)
                 continue
             free[each] = names
             for name in names:
                 terms = budgets[name]
-                if name in room and not (terms.skips_batches and each.change in terms.approved):
+                if name in room and not (terms.skips_batches and each in terms.approved):
                     paced.add(name)
         # A Node that is in the batch already does not need a second place.
         full = [name for name in paced if room[name] + (node in in_batch[name]) < 1]
@@ -130,7 +130,7 @@ def _overruns(
         for each, names in changes.items():
             for name in names:
                 terms = budgets[name]
-                if terms.limit is not None and each.change not in terms.approved:
+                if terms.limit is not None and each not in terms.approved:
                     change = each.change if terms.per_change else EVERYTHING
                     nodes.setdefault(name, {}).setdefault(change, set()).add(node)
 

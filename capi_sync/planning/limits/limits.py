@@ -30,8 +30,7 @@ from capi_sync.store import Store
 
 LAPSE_PATIENCE = 10.0
 """Seconds for other shards to claim their share of an approval."""
-GIT_PATIENCE = 30.0
-"""Seconds for the rest of a commit to reach other clusters."""
+CALM_CHECK = 30.0
 
 
 class Restricted(NamedTuple):
@@ -74,6 +73,9 @@ class Limits:
         else:
             before, flaws = budget.standing, budget.flaws
         budget.update(obj, self._owns, (str(each.key) for each in self._clusters), now)
+        for cluster in () if budget.is_policy else self._clusters:
+            if self._owns(str(cluster.key)):
+                budget.follow(cluster, now)
         for flaw in budget.flaws if self.main else ():
             if flaw not in flaws:
                 self.listener.notice(budget, flaw)
@@ -104,7 +106,7 @@ class Limits:
         known = self._selecting.get(cluster.key)
         if known is None or known[0] is not cluster:
             found = [
-                b for _, b in sorted(self.budgets.items()) if not b.is_policy and b.selects(cluster)
+                b for _, b in sorted(self.budgets.items()) if not b.is_policy and b.guards(cluster)
             ]
             known = self._selecting[cluster.key] = cluster, found
         return known[1]
@@ -130,8 +132,7 @@ class Limits:
             self.listener.store(budget)
 
     def _owns(self, cluster: str) -> bool:
-        namespace, _, name = cluster.partition("/")
-        found = self._clusters.get(ObjectKey(namespace, name))
+        found = self._clusters.get(_key(cluster))
         return self._shard in (None, shard_of(found) if found else MAIN)
 
     # What is known of the clusters.
@@ -168,8 +169,9 @@ class Limits:
             if not served:
                 budget.new_in -= {str(key)}
                 budget.waiting.pop(str(key), None)
-            if any(entry.cluster == str(key) for entry in budget.entries):
+            if not budget.is_policy or any(entry.cluster == str(key) for entry in budget.entries):
                 self.update(budget.object, now)
+                self.listener.store(budget)
 
     # One Node.
 
@@ -252,7 +254,7 @@ class Limits:
             for budget in map(self.budgets.__getitem__, names):
                 earlier = marks.get(budget.name) or known.get(budget.name)
                 approval = earlier.approval if earlier else ""
-                if budget.approval and budget.approves(each.change, str(key)):
+                if budget.approval and budget.approves(each, str(key)):
                     approval = budget.approval.id
                 marks[budget.name] = Mark(now, approval)
         queue.send(name, marks)
@@ -310,16 +312,18 @@ class Limits:
 
     def forget_absent(self, budget: Budget, now: float) -> float:
         """End the entries of Clusters that have been gone for ten minutes. Return the next time."""
-        before, again_at = budget.standing, math.inf
+        before = budget.standing
+        again_at = self._let_go_of_relabelled(budget, now)
         for name, entry in budget.own.items():
-            key = ObjectKey(*name.partition("/")[::2])
+            key = _key(name)
             found = self._clusters.get(key)
             if key in self.queues or (found and found.metadata.deletion_timestamp is None):
                 self._absent_since.pop(name, None)
-            elif entry.held or (entry.approval and not entry.finished):
+            elif entry.held or entry.guarded or (entry.approval and not entry.finished):
                 ends = self._absent_since.setdefault(name, now) + WINDOW
                 if now >= ends:
                     ended = Entry(cluster=name, approval=entry.approval, claimed=entry.claimed)
+                    budget.left_at.pop(name, None)
                     budget.own[name] = ended.model_copy(update={"finished": bool(entry.approval)})
                 else:
                     again_at = min(again_at, ends)
@@ -327,6 +331,18 @@ class Limits:
         if before != budget.standing:
             self.changed(budget, before)
         return again_at
+
+    def _let_go_of_relabelled(self, budget: Budget, now: float) -> float:
+        """Stop guarding each Cluster that has left and has then been calm for ten minutes."""
+        for name in list(budget.left_at):
+            key = _key(name)
+            queue, cluster = self.queues.get(key), self._clusters.get(key)
+            decided = queue and queue.connected and queue.reviewed_at > -math.inf
+            if not (queue and decided and cluster) or cluster.paused or queue.waiting:
+                budget.left_at[name] = now
+            elif now >= budget.left_at[name] + WINDOW:
+                budget.let_go(name)
+        return now + CALM_CHECK if budget.left_at else math.inf
 
     def ending(self, budget: Budget, now: float, *, connecting: bool) -> Notice | float:
         """Return why the budget's approval ends now, or else when to ask again.
@@ -347,7 +363,10 @@ class Limits:
         if claimed < approval.nodes:
             sharded = any(shard_of(each) != MAIN for each in self._clusters)
             ends = budget.approved_seen + LAPSE_PATIENCE if sharded or budget.held else ends
-            ends = max(ends, budget.last_progress + GIT_PATIENCE) if from_git else ends
+            # A cluster that holds something, and that we cannot see, may yet claim its share.
+            seen = {str(key) for key, queue in self._reached(budget) if queue.connected}
+            if set(budget.held_in) - seen - {each.cluster for each in budget.claims}:
+                return math.inf
         if now < ends:
             return ends
         why = "its change is done" if claimed else "no change that it covers is pending"
@@ -382,3 +401,8 @@ class Limits:
         for key, queue in self.queues.items():
             if budget.reaches_all or key.namespace == budget.object.metadata.namespace:
                 yield key, queue
+
+
+def _key(cluster: str) -> ObjectKey:
+    namespace, _, name = cluster.partition("/")
+    return ObjectKey(namespace, name)

@@ -6,6 +6,7 @@ causes begin or end, and the Nodes that may go get their places.
 
 import math
 from collections.abc import Collection
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from capi_sync.api.cluster_api import Cluster
@@ -23,6 +24,8 @@ CLOSED = "budgets that cannot be read"
 """Stands in for them, and lets nothing through."""
 SHORTEST_PLACE = 5.0
 """Seconds that a place lasts even if batches are shorter, since a write may need live reads."""
+GIT_PATIENCE = WINDOW
+"""Seconds for which an approval from Git waits for more of its change, which may come in parts."""
 
 _VERBS = {
     "LabelChanged": "change {} on",
@@ -45,18 +48,18 @@ class Review:
         """By budget, change and Node. Paused Nodes are not here."""
         self.limits: dict[str, int | None] = {}
         """By budget, in Nodes. It is filled by `run`."""
-        self._paused: dict[str, set[str]] = {}
+        self._paused: dict[str, set[Disruption]] = {}
         """By budget, the changes that wait on paused Nodes."""
         touched: dict[Disruption, list[str]] = {}
         for node, known in self._queue.waiting.items():
             changes = {}
-            for each in sorted(known.changes):
+            for each in sorted(known.changes, key=attrgetter("change")):
                 if each not in touched:
                     touched[each] = limits.touched(cluster, each)
                 changes[each] = touched[each]
                 for name in touched[each]:
                     if known.paused:
-                        self._paused.setdefault(name, set()).add(each.change)
+                        self._paused.setdefault(name, set()).add(each)
                     else:
                         self.pending.setdefault(name, {}).setdefault(each.change, {})[node] = each
             if not known.paused:
@@ -104,6 +107,7 @@ class Review:
             )
         times = [each.not_before for each in queue.waiting.values()]
         times += [place.until for place in queue.places.values()]
+        times += [each.last_progress + GIT_PATIENCE for each in self._budgets if each.approval]
         return list(admission.going), min([admission.again_at, *(at for at in times if at > now)])
 
     def claim(self) -> None:
@@ -118,25 +122,41 @@ class Review:
                 for node, each in marks
                 if budget.name in each and each[budget.name].approval == approval.id
             }
-            pending = self.pending.get(budget.name, {})
-            covered = [change for change in pending if budget.approves(change, self._cluster)]
-            nodes.update(node for change in covered for node in pending[change])
+            covered = self._covered(budget)
+            nodes.update(node for node, _ in covered)
             if not (claimed := max(entry.claimed, len(nodes))):
                 continue
             paused = any(
                 budget.approves(each, self._cluster) for each in self._paused.get(budget.name, ())
             )
-            finished = self._complete and not covered and not paused
+            if covered:
+                budget.last_progress = self._now
+            elsewhere = sum(each.claimed for each in budget.claims) - entry.claimed
+            more_may_come = (
+                approval.generation is None
+                and claimed + elsewhere < approval.nodes
+                and self._now < budget.last_progress + GIT_PATIENCE
+            )
+            finished = self._complete and not (covered or paused or more_may_come)
             first = not budget.claims
-            budget.last_progress = self._now
             self._put(budget, entry, approval=approval.id, claimed=claimed, finished=finished)
             if first and budget.approval:
                 speed = ", without waiting for batches" if approval.now else ""
                 message = f"a change to at most {count(approval.nodes, 'Node')} is approved{speed}"
                 self._limits.listener.notice(budget, Notice("Approved", message, warning=False))
 
+    def _covered(self, budget: Budget) -> list[tuple[str, Disruption]]:
+        """Return the pending changes that the budget's approval covers, each with its Node."""
+        pending = self.pending.get(budget.name, {}) if budget.approval else {}
+        return [
+            (node, each)
+            for nodes in pending.values()
+            for node, each in nodes.items()
+            if budget.approves(each, self._cluster)
+        ]
+
     def terms(self, budget: Budget, usage: Usage) -> Terms:
-        queue, pending = self._queue, self.pending.get(budget.name, {})
+        queue = self._queue
         population = queue.population(budget.name)
         size = len(population)
         if budget.is_policy:
@@ -153,7 +173,7 @@ class Review:
             interval=budget.interval,
             per_change=not budget.is_policy,
             held=budget.held,
-            approved={change for change in pending if budget.approves(change, self._cluster)},
+            approved={each for _, each in self._covered(budget)},
             approval_stored=self._limits.preview or budget.claim_is_stored(self._cluster),
             skips_batches=budget.approval is not None and budget.approval.now,
             not_before=-math.inf if alone else queue.taken_over_at + budget.interval,
@@ -162,7 +182,11 @@ class Review:
     def _hold(self, budget: Budget, terms: Terms, overrun: Collection[str]) -> None:
         entry, pending = self._entry(budget), self.pending.get(budget.name, {})
         let_go = terms.approved if terms.approval_stored else frozenset()
-        still = (pending.keys() | self._paused.get(budget.name, set())) - let_go
+        asked = [each for nodes in pending.values() for each in nodes.values()]
+        # A paused Node is no part of an approval, but does not keep up a hold that was approved.
+        approved = {each.change for each in let_go}
+        still = {each.change for each in asked if each not in let_go}
+        still |= {each.change for each in self._paused.get(budget.name, ())} - approved
         held = {each for each in entry.held if each in still or (each == EVERYTHING and still)}
         if not self._complete and not let_go:
             held = set(entry.held)
@@ -173,9 +197,10 @@ class Review:
             held, *(each.held for each in budget.entries if each.cluster != self._cluster)
         )
         waits = {
-            change: nodes
+            change: left
             for change, nodes in pending.items()
-            if change not in terms.approved and (change in everywhere or EVERYTHING in everywhere)
+            if (change in everywhere or EVERYTHING in everywhere)
+            and (left := {n: each for n, each in nodes.items() if each not in terms.approved})
         }
         nodes = len({node for each in waits.values() for node in each})
         budget.waiting.pop(self._cluster, None)

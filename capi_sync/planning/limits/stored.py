@@ -4,6 +4,7 @@
 and used approvals are in both, and either restores the other.
 """
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -19,6 +20,8 @@ ENTRY_PREFIX = f"limits.{DOMAIN}/"
 ENDED = f"{DOMAIN}/approvals-ended"
 SPEC_SEEN = f"{DOMAIN}/spec-seen"
 USED_CONDITION = "ApprovalUsed"
+BEGUN = "begun:"
+"""In that condition, it marks the approval from Git that is being used now."""
 
 Guard = NodeLabelPolicy | NodeChangeBudget
 
@@ -42,10 +45,12 @@ class Entry(_Stored):
     claimed: int = Field(default=0, ge=0)
     """How many of the approval's Nodes the cluster has taken. It is stored before they go."""
     finished: bool = False
+    guarded: str = ""
+    """The digest of a NodeChangeBudget's selector, if that has selected the cluster."""
 
     @property
     def empty(self) -> bool:
-        return not (self.held or self.approval)
+        return not (self.held or self.approval or self.guarded)
 
 
 class Ended(_Stored):
@@ -61,6 +66,12 @@ class SpecSeen(_Stored):
 
 def entry_name(cluster: str) -> str:
     return ENTRY_PREFIX + digest(cluster) + digest(cluster, "")
+
+
+def selector_digest(obj: Guard) -> str:
+    fields = {"cluster_selector", "all_namespaces"}
+    terms = obj.spec.model_dump(mode="json", include=fields, exclude_defaults=True)
+    return digest(json.dumps(terms, sort_keys=True))
 
 
 def held_in_status(obj: Guard) -> tuple[str, ...]:
@@ -84,8 +95,12 @@ def read_entries(obj: Guard, clusters: Iterable[str]) -> tuple[dict[str, Entry],
     if obj.status and (hold := obj.status.hold):
         held = getattr(hold, "changes", ()) or (EVERYTHING,)
         share = -(-hold.nodes // max(len(hold.clusters), 1))
+        current = obj.status.observed_generation == obj.metadata.generation
+        guarded = selector_digest(obj) if current and isinstance(obj, NodeChangeBudget) else ""
         for cluster in hold.clusters:
-            entries.setdefault(cluster, Entry(cluster=cluster, held=held, nodes=share))
+            entries.setdefault(
+                cluster, Entry(cluster=cluster, held=held, nodes=share, guarded=guarded)
+            )
     return entries, damaged
 
 
@@ -95,10 +110,19 @@ def read_ended(obj: Guard) -> Ended | None:
         ended = Ended.model_validate_json(obj.metadata.annotations.get(ENDED, "{}"))
     except ValidationError:
         return None
-    conditions = obj.status.conditions if obj.status else ()
-    used = [each for c in conditions if c.type == USED_CONDITION for each in c.message.split()]
+    used = [each for each in _used_in_status(obj) if not each.startswith(BEGUN)]
     lost = [each for each in used if each not in ended.changes]
     return Ended(count=ended.count, changes=(*lost, *ended.changes)) if lost else ended
+
+
+def begun_in_status(obj: Guard) -> str:
+    words = _used_in_status(obj)
+    return next((each.removeprefix(BEGUN) for each in words if each.startswith(BEGUN)), "")
+
+
+def _used_in_status(obj: Guard) -> list[str]:
+    conditions = obj.status.conditions if obj.status else ()
+    return [each for c in conditions if c.type == USED_CONDITION for each in c.message.split()]
 
 
 def read_spec_seen(obj: Guard, spec: str) -> float | None:
@@ -106,6 +130,15 @@ def read_spec_seen(obj: Guard, spec: str) -> float | None:
         seen = SpecSeen.model_validate_json(obj.metadata.annotations.get(SPEC_SEEN, ""))
         return seen.at.timestamp() if seen.spec == spec else None
     return None
+
+
+def spec_seen_is_damaged(obj: Guard) -> bool:
+    try:
+        if (text := obj.metadata.annotations.get(SPEC_SEEN)) is not None:
+            SpecSeen.model_validate_json(text)
+    except ValidationError:
+        return True
+    return False
 
 
 def as_applied(obj: Guard, live: Guard) -> Guard:

@@ -3,7 +3,7 @@
 from capi_sync.api.objects import Condition, condition
 from capi_sync.planning.limits.budget import Budget
 from capi_sync.planning.limits.review import approve_command
-from capi_sync.planning.limits.stored import USED_CONDITION
+from capi_sync.planning.limits.stored import BEGUN, USED_CONDITION
 
 
 def budget_verdict(budget: Budget) -> tuple[str, str]:
@@ -28,5 +28,5 @@ def budget_verdict(budget: Budget) -> tuple[str, str]:
 
 def used_condition(budget: Budget) -> tuple[Condition, ...]:
     """Status repeats which approvals from Git are used up, since `kubectl replace` forgets that."""
-    used = " ".join(budget.used_approvals)
+    used = " ".join([*budget.used_approvals, *([BEGUN + budget.begun] if budget.begun else ())])
     return (condition(budget.object, USED_CONDITION, True, "Used", used),) if used else ()

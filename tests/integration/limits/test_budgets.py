@@ -16,11 +16,15 @@ from tests.integration.limits.steps import (
     wait_for_budget_hold,
     wait_until_waiting,
 )
-from tests.integration.policies.steps import GPU, TIER, edit, message, wait_for_values
-from tests.support.fleet import GATE, POOL, RACK, a_budget, a_policy
+from tests.integration.policies.steps import GPU, TIER, edit, match, message, wait_for_values
+from tests.support.fleet import GATE, POOL, RACK, Fleet, a_budget, a_policy
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
 
 BY_HAND = "capi-sync.io/approved"
+
+
+def annotations(fleet):
+    return fleet.budget("all")["metadata"].get("annotations", {})
 
 
 def guarded(fleet, run, *flags, limit=2):
@@ -95,7 +99,7 @@ def test_a_deleted_feature_rule_is_held_across_a_move(fleet, run, cli):
         wait_for_budget_hold(fleet, "all", 4)
     assert cli.json("approve", "--budget", "fleet/all", "--yes")["approved"]
     wait_for_values(fleet, label, {})
-    wait_for(lambda: BY_HAND not in fleet.budget("all")["metadata"]["annotations"])
+    wait_for(lambda: BY_HAND not in annotations(fleet))
     fleet.wait_for_budget("all")
 
 
@@ -115,10 +119,74 @@ def test_an_approval_from_git_covers_its_change_and_no_other(fleet, run, cli):
     wait_for(lambda: len(fleet.budget("all")["status"]["conditions"]) == 2)
     assert fleet.budget("all")["metadata"]["annotations"][FROM_GIT] == held["change"]
 
-    # The same kind of change to the same key has the same ID, which is now used up.
+    # The ID is used up, even for the very same change, and `plan` offers another.
+    wait_for(lambda: "begun" not in str(fleet.budget("all")["status"]))
+    edit(fleet, "gpu", labels={GPU: "1"})
+    wait_for_budget_hold(fleet, "all", 4)
+    cli("approve", "--budget", "fleet/all", "--yes")
+    wait_for_values(fleet, GPU, dict.fromkeys("abcd", "1"))
+    wait_for(lambda: BY_HAND not in annotations(fleet))
     with fleet.no_writes():
-        edit(fleet, "gpu", labels={GPU: "3"})
+        edit(fleet, "gpu", labels={GPU: "2"})
         wait_for_budget_hold(fleet, "all", 4)
+    (again,) = cli.json("plan", code=1)["held"]
+    assert again["change"] == held["change"].replace("-4", "-5")
+
+
+def test_an_approval_from_git_waits_for_a_change_that_comes_in_parts(fleet, run, cli):
+    guarded(fleet, run, limit=0)
+    relabel(fleet, "abcd", {POOL: "cpu"})
+    wait_for_budget_hold(fleet, "all", 4)
+    (held,) = cli.json("plan", code=1)["held"]
+    relabel(fleet, "abcd", {POOL: "gpu"})
+    fleet.wait_for_budget("all")
+
+    fleet.annotate(BUDGET, "all", {FROM_GIT: held["change"]})
+    for name in "abc":
+        relabel(fleet, name, {POOL: "cpu"})
+        fleet.wait_for_labels(name, {POOL: "cpu"})
+    with fleet.no_writes("d"):
+        relabel(fleet, "d", {POOL: "typo"})
+        wait_for_budget_hold(fleet, "all", 1)
+
+
+def test_an_approval_waits_for_a_shard_that_is_down(fleet, other_workload, run, launch, cli):
+    shard = {"capi-sync.io/shard": "b"}
+    east = Fleet(fleet.management, other_workload, name="east").create(labels=shard)
+    add_pool(east, "xyz")
+    other = launch(fleet.management.kubeconfig, "--shard=b")
+    guarded(fleet, run, limit=0)
+    wait_for_values(east, POOL, dict.fromkeys("xyz", "gpu"))
+    relabel(east, "xyz", {POOL: "cpu"})
+    wait_for_budget_hold(fleet, "all", 3)
+    other.stop()
+    relabel(fleet, "abcd", {POOL: "cpu"})
+    wait_for(lambda: fleet.budget("all")["status"]["hold"]["nodes"] == 7)
+
+    assert cli.json("approve", "--budget", "fleet/all", "--yes")["nodes"] == 7
+    wait_for_values(fleet, POOL, dict.fromkeys("abcd", "cpu"))
+    wait_for(lambda: '"finished":true' in "".join(annotations(fleet).values()))
+    launch(fleet.management.kubeconfig, "--shard=b")
+    wait_for_values(east, POOL, dict.fromkeys("xyz", "cpu"))
+
+
+def test_a_relabelled_cluster_does_not_leave_its_budget_behind(fleet, run):
+    fleet.label("Cluster", fleet.name, {"env": "prod"})
+    add_pool(fleet, "abcd")
+    fleet.apply_policy("gpu", clusterSelector=match(env="prod"), labels={GPU: "1"})
+    fleet.apply_budget("all", clusterSelector=match(env="prod"), maxDisruptedNodes=1)
+    manager = run()
+    wait_for_values(fleet, GPU, dict.fromkeys("abcd", "1"))
+    wait_for(lambda: "guarded" in str(annotations(fleet)))
+    manager.stop()
+    with fleet.no_writes():
+        fleet.label("Cluster", fleet.name, {"env": "prd"})
+        wait_until_waiting(run(), 4)
+        wait_for_budget_hold(fleet, "all", 4)
+
+    # Whoever owns the budget can let the Cluster go.
+    fleet.edit(BUDGET, "all", {"spec": {"clusterSelector": match(env="other")}})
+    wait_for_values(fleet, GPU, {})
 
 
 @pytest.mark.parametrize(

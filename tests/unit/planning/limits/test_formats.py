@@ -8,6 +8,7 @@ from capi_sync.planning.evidence import Mark, last_wrote, parse_record, render_r
 from capi_sync.planning.keys import Key
 from capi_sync.planning.limits.approval import change_id, parse_approved, parse_change
 from capi_sync.planning.limits.budget import Budget
+from capi_sync.planning.limits.disruption import Disruption
 
 CHANGE = "LabelRemoved example.com/gpu"
 ENTRY = "limits.capi-sync.io/fa5fecebc4ef62f1"
@@ -58,12 +59,35 @@ def budget(annotations=None, status=None, **spec):
     return found
 
 
+def change(value=None):
+    kind = "LabelRemoved" if value is None else "LabelChanged"
+    key = Key("label", "example.com/gpu")
+    return Disruption(f"{kind} {key.name}", kind, key, "s", "s", value)
+
+
 def test_a_change_id_that_is_in_git_keeps_its_meaning():
-    assert change_id(budget().spec, [CHANGE], 140) == "ea542b46-140"
-    approval = parse_change("ea542b46-140")
-    assert approval.covers(budget().spec, CHANGE)
-    assert not approval.covers(budget().spec, "LabelChanged example.com/gpu")
-    assert not approval.covers(budget(maxDisruptedNodes=2).spec, CHANGE)
+    assert change_id(budget().spec, [change()], 140) == "ea542b46-140"
+    assert change_id(budget().spec, [change("a100")], 140) == "762ca0fc-140"
+    assert not parse_change("ea542b46-140").covers(budget(maxDisruptedNodes=2).spec, change())
+
+
+@pytest.mark.parametrize(
+    ("approved", "value", "covered"),
+    [
+        ([None], None, True),
+        ([None], "1", False),
+        (["1"], None, False),
+        (["1", "2"], "2", True),
+        (["1", "2"], "typo", False),
+        ([str(each) for each in range(16)], "typo", False),
+        ([str(each) for each in range(17)], "typo", True),
+        ([str(each) for each in range(17)], None, False),
+    ],
+)
+def test_an_id_covers_the_values_that_were_shown_unless_they_are_many(approved, value, covered):
+    spec = budget().spec
+    approval = parse_change(change_id(spec, map(change, approved), 140))
+    assert approval.covers(spec, change(value)) is covered
 
 
 @pytest.mark.parametrize(
@@ -103,6 +127,8 @@ def test_a_hold_is_read_from_either_place(annotations, status, held):
 
 BY_HAND, FROM_GIT = "capi-sync.io/approved", "capi-sync.io/approved-change"
 USED = {"type": "ApprovalUsed", "status": "True", "reason": "Used", "message": "ed86f971"}
+BEGUN = {"conditions": [USED | {"message": "begun:ed86f971"}]}
+CLAIMED = '{"cluster":"fleet/eu","approval":"ed86f971","claimed":2}'
 
 
 @pytest.mark.parametrize(
@@ -126,8 +152,13 @@ USED = {"type": "ApprovalUsed", "status": "True", "reason": "Used", "message": "
             None,
             False,
         ),
+        ({FROM_GIT: "3fa9c2d1-4", ENTRY: CLAIMED}, BEGUN, True),
+        ({FROM_GIT: "3fa9c2d1-4"}, BEGUN, False),
     ],
-    ids=["by hand", "old generation", "from Git", "used", "damaged", "used in status", "too many"],
+    ids=[
+        *("by hand", "old generation", "from Git", "used", "damaged", "used in status"),
+        *("too many", "begun", "begun, and its claims are lost"),
+    ],
 )
 def test_whether_an_approval_stands(annotations, status, valid):
     assert (budget(annotations, status).approval is not None) is valid

@@ -12,6 +12,10 @@ NOW = 1000
 X, Y = "LabelRemoved x", "LabelRemoved y"
 
 
+def removal(key):
+    return Disruption(f"LabelRemoved {key}", "LabelRemoved", Key("label", key), "s", "s")
+
+
 def paced(batch, **terms):
     return Terms(batch=batch, interval=60, **terms)
 
@@ -21,8 +25,7 @@ def run(queue, budgets, disrupted=None, tried=None):
     for word in queue.split():
         node, _, rest = word.partition(":")
         key, _, names = rest.partition(">")
-        change = Disruption(f"LabelRemoved {key}", "LabelRemoved", Key("label", key), "s", "s")
-        nodes.setdefault(node, {})[change] = list(names)
+        nodes.setdefault(node, {})[removal(key)] = list(names)
     waiting = [Waiting(n.rstrip("!"), changes, "!" not in n) for n, changes in nodes.items()]
     usage = {
         name: Usage((disrupted or {}).get(name, {}), (tried or {}).get(name, {}))
@@ -67,14 +70,14 @@ LIMITS = {
     ),
     "an approval covers its change alone": (
         "a:x>P b:x>P c:y>P",
-        Terms(limit=0, per_change=True, held={X, Y}, approved={X}),
+        Terms(limit=0, per_change=True, held={X, Y}, approved={removal("x")}),
         {},
         "a:x b:x",
         {Y},
     ),
     "an approval waits until its claim is stored": (
         "a:x>P",
-        Terms(limit=0, approved={X}, approval_stored=False),
+        Terms(limit=0, approved={removal("x")}, approval_stored=False),
         {},
         "",
         None,
@@ -124,10 +127,16 @@ BATCHES = {
         "b:y",
         math.inf,
     ),
-    "an approval is still paced": ("a:x>P b:x>P", {"P": paced(1, approved={X})}, {}, "a:x", 1060),
+    "an approval is still paced": (
+        "a:x>P b:x>P",
+        {"P": paced(1, approved={removal("x")})},
+        {},
+        "a:x",
+        1060,
+    ),
     "--now skips its own batches only": (
         "a:x>PQ b:x>PQ c:x>PQ",
-        {"P": paced(1, approved={X}, skips_batches=True), "Q": paced(2)},
+        {"P": paced(1, approved={removal("x")}, skips_batches=True), "Q": paced(2)},
         {},
         "a:x b:x",
         1060,
