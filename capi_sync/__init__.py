@@ -36,12 +36,12 @@ if TYPE_CHECKING:
     from capi_sync.runtime.controller import Controller as Controller
     from capi_sync.runtime.controller import Requeue as Requeue
     from capi_sync.runtime.controller import TerminalError as TerminalError
-    from capi_sync.runtime.election import LeaderElection as LeaderElection
-    from capi_sync.runtime.endpoints import Address as Address
     from capi_sync.runtime.informer import Change as Change
     from capi_sync.runtime.manager import Manager as Manager
     from capi_sync.runtime.manager import ManagerOptions as ManagerOptions
     from capi_sync.runtime.objects import Objects as Objects
+    from capi_sync.runtime.options import Address as Address
+    from capi_sync.runtime.options import LeaderElection as LeaderElection
     from capi_sync.runtime.queue import BACKGROUND as BACKGROUND
     from capi_sync.runtime.queue import FRESH as FRESH
     from capi_sync.store import Index as Index
@@ -72,11 +72,10 @@ _EXPORTS = {
     "runtime.cache": ["ClusterCache"],
     "runtime.clusters": ["ClusterKey", "FleetObjects", "WorkloadClusters"],
     "runtime.controller": ["Controller", "Requeue", "TerminalError"],
-    "runtime.election": ["LeaderElection"],
-    "runtime.endpoints": ["Address"],
     "runtime.informer": ["Change"],
     "runtime.manager": ["Manager", "ManagerOptions"],
     "runtime.objects": ["Objects"],
+    "runtime.options": ["Address", "LeaderElection"],
     "runtime.queue": ["BACKGROUND", "FRESH"],
 }
 

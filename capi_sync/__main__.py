@@ -1,5 +1,6 @@
 """The entry point. It answers a bare `--help` itself, since typer is slow to load."""
 
+import gc
 import sys
 
 # A test keeps this equal to what typer would print.
@@ -35,9 +36,11 @@ def main() -> None:
     if sys.argv[1:] in (["--help"], ["-h"]):
         print(HELP, end="")
         return
-    from capi_sync.cli.main import app
+    # By default Python looks for cycles after every 700 new objects, and here finds next to none.
+    gc.set_threshold(20_000, 10, 10)
+    from capi_sync.cli.app import build_app
 
-    app(prog_name="capi-sync")
+    build_app(only=sys.argv[1] if sys.argv[1:] else None)(prog_name="capi-sync")
 
 
 if __name__ == "__main__":

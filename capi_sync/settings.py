@@ -57,6 +57,9 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
     dry_run: bool = False
     sync_period: Period = 600.0
     watch_timeout: Period = 290.0
+    cluster_timeout: Period = 30.0
+    cluster_memory_limit: Annotated[int, Field(ge=1), Number] = 350
+    """In MiB."""
     leader_elect: bool | None = None
     leader_elect_lease_duration: Period = 15.0
     leader_elect_renew_deadline: Period = 10.0

@@ -48,6 +48,13 @@ class Store(Generic[ObjectT]):
         return self._objects.keys() | self.quarantined.keys()
 
     def find(self, index: Index[ObjectT], value: Hashable) -> list[ObjectT]:
+        entries = self._entries(index)
+        return list(entries[value].values()) if value in entries else []
+
+    def has(self, index: Index[ObjectT], value: Hashable) -> bool:
+        return value in self._entries(index)
+
+    def _entries(self, index: Index[ObjectT]) -> dict[Hashable, dict[ObjectKey, ObjectT]]:
         entries = self._indexes.get(index)
         if entries is None:
             entries = {}
@@ -55,7 +62,7 @@ class Store(Generic[ObjectT]):
                 for found_by in index.values(obj):
                     entries.setdefault(found_by, {})[key] = obj
             self._indexes[index] = entries
-        return list(entries[value].values()) if value in entries else []
+        return entries
 
     def put(self, item: ObjectT | Unparsable) -> None:
         key = item.key

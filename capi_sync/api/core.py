@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import cached_property
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -30,6 +31,10 @@ class NodeMeta(ObjectMeta):
 class NodeSpec(Model):
     provider_id: str = Field(default="", alias="providerID")
     taints: tuple[Taint, ...] = ()
+
+    @cached_property
+    def taint_values(self) -> Mapping[str, str]:
+        return {taint.id: taint.value for taint in reversed(self.taints)}
 
 
 class Node(Object):

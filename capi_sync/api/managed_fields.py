@@ -34,8 +34,6 @@ class _Entry(TypedDict, total=False):
     fieldsV1: _Fields
 
 
-# Most Nodes of a cluster have the same owners, so they share one object.
-@lru_cache(maxsize=4096)
 def _owner(
     manager: str,
     applied: bool,
@@ -50,6 +48,12 @@ def _owner(
     return FieldOwner(manager, applied, keys(labels), keys(annotations), "f:taints" in spec, only)
 
 
+# Most Nodes of a cluster have the same owners, so they share one object.
+_shared_owner = lru_cache(maxsize=512)(_owner)
+_MOST_SHARED = 8 * 1024
+"""Characters of keys. The cache outlives a cluster, so it must not keep anything large."""
+
+
 def _owners(entries: list[_Entry]) -> tuple[FieldOwner, ...]:
     owners = []
     for entry in entries:
@@ -60,7 +64,10 @@ def _owners(entries: list[_Entry]) -> tuple[FieldOwner, ...]:
         spec = tuple(fields.get("f:spec", ()))
         if labels or annotations or "f:taints" in spec:
             applied = entry.get("operation") == "Apply"
-            owners.append(_owner(entry.get("manager", ""), applied, labels, annotations, spec))
+            manager = entry.get("manager", "")
+            small = len("".join((manager, *labels, *annotations, *spec))) <= _MOST_SHARED
+            make = _shared_owner if small else _owner
+            owners.append(make(manager, applied, labels, annotations, spec))
     # The server orders entries by time, so a heartbeat reorders them and changes nothing.
     return tuple(sorted(owners, key=lambda owner: (owner.manager, owner.applied)))
 

@@ -26,6 +26,8 @@ class Model(BaseModel):
 def share_field_sets(model: Model) -> None:
     """Each model has a set of the fields that it was given. Those are a third of a cached Node."""
     shared = _field_set(frozenset(model.__pydantic_fields_set__))
+    if shared is model.__pydantic_fields_set__:
+        return
     object.__setattr__(model, "__pydantic_fields_set__", shared)
     for value in model.__dict__.values():
         if Model in type(value).__mro__:  # isinstance is slow for Pydantic's classes.

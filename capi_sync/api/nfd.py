@@ -1,7 +1,8 @@
 """Node Feature Discovery's kinds: what its agent publishes, and the rules that vendors ship."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Annotated, Any, ClassVar, NotRequired
 from weakref import WeakValueDictionary
 
@@ -14,11 +15,19 @@ GROUP = "nfd.k8s-sigs.io"
 DOMAIN = "nfd.node.kubernetes.io"
 NODE_NAME_LABEL = f"{DOMAIN}/node-name"
 
+_serials = count(1)
+
 
 class Elements(dict[str, str]):
     """A feature's names and values, or one instance's. Shared between Nodes, so never changed."""
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "serial")
+    serial: int
+    """Tells it from all others, without keeping it alive as `id` would have to."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
+        super().__init__(pairs)
+        self.serial = next(_serials)
 
 
 class _Pool:
@@ -75,6 +84,11 @@ class Features(Model):
     instances: Mapping[
         str, Annotated[tuple[Elements, ...], ValidateAs(_Instances, _instances)]
     ] = {}
+
+    @property
+    def count(self) -> int:
+        instances = len(self.instances) + sum(map(len, self.instances.values()))
+        return len(self.flags) + len(self.attributes) + instances
 
 
 class NodeFeatureSpec(Model):

@@ -27,12 +27,12 @@ def printable(text: str) -> str:
 
 @contextmanager
 def one_message() -> Iterator[None]:
-    from capi_sync.kube.errors import KubeError, NotServed
-    from capi_sync.runtime.failures import LeadershipLost, StartupError, root_cause
-
     try:
         yield
     except Exception as raised:
+        from capi_sync.kube.errors import KubeError, NotServed
+        from capi_sync.runtime.failures import LeadershipLost, StartupError, root_cause
+
         error = root_cause(raised)
         if not isinstance(error, CommandError | KubeError | StartupError | LeadershipLost):
             raise

@@ -1,14 +1,26 @@
 """Log output: text for a person at a terminal, JSON lines for anything else."""
 
+import json
 import logging
 import os
 import sys
 from typing import Any, TextIO
 
+from capi_sync.cli.errors import printable
+
+# structlog loads Rich if it can, for tracebacks that we do not use. That takes 0.1 s and 5 MB.
+if "rich" not in sys.modules:
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    try:
+        import structlog
+    finally:
+        del sys.modules["rich"]
+
 import structlog
 from structlog.typing import EventDict, Processor
 
-from capi_sync.cli.errors import printable
+# structlog's own renderer makes a new encoder for each line.
+_to_json = json.JSONEncoder(default=repr).encode
 
 
 def configure_logs(log_format: str | None, level: str, stream: TextIO | None = None) -> None:
@@ -19,7 +31,7 @@ def configure_logs(log_format: str | None, level: str, stream: TextIO | None = N
         structlog.processors.TimeStamper(fmt="iso", utc=True),
     ]
     if (log_format or ("text" if terminal else "json")) == "json":
-        processors += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+        processors += [structlog.processors.format_exc_info, _json_line]
     else:
         renderer = structlog.dev.ConsoleRenderer(
             colors=terminal and not os.environ.get("NO_COLOR"),
@@ -34,6 +46,10 @@ def configure_logs(log_format: str | None, level: str, stream: TextIO | None = N
         logger_factory=structlog.WriteLoggerFactory(stream),
         cache_logger_on_first_use=True,
     )
+
+
+def _json_line(_logger: Any, _method: str, event: EventDict) -> str:
+    return _to_json(event)
 
 
 def _escaped(_logger: Any, _method: str, event: EventDict) -> EventDict:

@@ -106,6 +106,8 @@ FLEET = {
         "Also serve the cluster pointed at, as Cluster 'local'. Needs no Cluster API."
     ),
     "allow_kubeconfig_exec": switch("Let a kubeconfig Secret run a plugin or name a file."),
+    "cluster_timeout": text("A cluster that stalls so long is unreachable.", "DURATION", "30s"),
+    "cluster_memory_limit": text("Refuse a cluster whose objects take more MiB.", "N", "350"),
 }
 PROCESS = {
     "kube_api_qps": text("Limit the requests a second to each cluster.", "N", "no limit"),

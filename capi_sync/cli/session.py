@@ -45,7 +45,10 @@ class Session:
 async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> AsyncIterator[Session]:
     cluster, settings = cluster_and_settings(flags)
     options = ClientOptions(
-        qps=settings.kube_api_qps, burst=settings.kube_api_burst, read_only=not writes
+        qps=settings.kube_api_qps,
+        burst=settings.kube_api_burst,
+        read_only=not writes,
+        patience=settings.cluster_timeout,
     )
     async with Client(cluster, options) as client:
         await client.probe(options.timeout)

@@ -104,7 +104,7 @@ class LimitsController(Collector):
         complete, now = self.fleet.sees_all_changes(cluster, state.workload), time.time()
         granted, again_at = self.limits.review(cluster, now, complete=complete)
         for node in granted:
-            state.enqueue(node)
+            state.resume(node)
         wait = min(max(again_at - now, TICK), math.inf if complete else RECHECK)
         return None if wait == math.inf else Requeue(wait)
 

@@ -15,6 +15,7 @@ from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.controllers.state import ClusterState, now
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.nfd import NO_RULE_CRD, rule_crd_problem, sign_of_master
+from capi_sync.kube.errors import TooLarge
 from capi_sync.planning.intent import Problem, source_name
 from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
@@ -122,8 +123,8 @@ class FeatureWatcher:
         if was_down and not self._down and features.listed:
             self._cluster.enqueue_all()  # No grace could end meanwhile.
         for informer in self._informers:
-            # A watch that is refused never catches up. Any other keeps its last complete list.
-            if isinstance(informer.failure, Forbidden) or not informer.synced.is_set():
+            # A watch that is refused or too large never catches up. Any other keeps its last list.
+            if isinstance(informer.failure, Forbidden | TooLarge) or not informer.synced.is_set():
                 if failure := next(
                     (each.failure for each in self._informers if each.failure), None
                 ):

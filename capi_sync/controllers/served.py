@@ -15,6 +15,7 @@ from capi_sync.controllers.state import ClusterState, Queue
 from capi_sync.controllers.supervisor import Supervisor
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.planning.context import Workload
+from capi_sync.runtime.connection import ConnectionOptions
 
 _RELISTING = ("relisting",)
 
@@ -35,8 +36,11 @@ class ServedClusters(Collector):
 
         settings = fleet.settings
         model = NodeWithCapacity if settings.features else Node
+        options = ConnectionOptions(
+            memory_limit=settings.cluster_memory_limit << 20, patience=settings.cluster_timeout
+        )
         self._workloads = WorkloadClusters(
-            manager, clusters, allow_exec=settings.allow_kubeconfig_exec
+            manager, clusters, allow_exec=settings.allow_kubeconfig_exec, options=options
         )
         self._workloads.subscribe(self._connection_changed)
         self.failure = self._workloads.failure

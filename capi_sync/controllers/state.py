@@ -18,7 +18,7 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.controllers.nodes.contention import Contention, Refusals
 from capi_sync.controllers.policies.index import PolicyStatusIndex
 from capi_sync.controllers.supervisor import Job, Supervisor
-from capi_sync.fleet.assessment import NO_COUNTS, Counts
+from capi_sync.fleet.assessment import NO_COUNTS, Assessment, Counts
 from capi_sync.fleet.writer import Search
 from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.intent import Problem
@@ -81,6 +81,11 @@ class NodeState:
     """The HTTP status of the last write, if it was refused whole."""
     unanswered: Sequence[tuple[Apply | Patch, list[Outcome]]] = ()
     """Requests without a good reply, each with its changes. They may have taken effect."""
+    parked: Assessment | None = None
+    """The decision of a Node that waits for a place or a live read, while it is sure to hold."""
+    writing: bool = False
+    changed_while_writing: int | None = None
+    """That change's priority. It is most likely our own, so it waits for the reply."""
     reported: frozenset[Problem] = frozenset()
     previewed: Sequence[Outcome] = ()
     """The changes that a dry run has logged."""
@@ -140,6 +145,12 @@ class ClusterState:
         self.stop(name)
 
     def enqueue(self, name: str, priority: int = BULK) -> None:
+        """Queue a Node because something that its decision reads may have changed."""
+        self.node(name).parked = None
+        self.resume(name, priority)
+
+    def resume(self, name: str, priority: int = BULK) -> None:
+        """Queue a Node because what it waited for has come."""
         if self.closed:
             return
         node = self.node(name)
@@ -150,6 +161,12 @@ class ClusterState:
             node.confirmation.disturbed = True
         self.policies.queued(name)
         self._queue(NodeKey(self.key, name), priority)
+
+    def node_changed(self, name: str, priority: int) -> None:
+        if (node := self.node_states.get(name)) and node.writing and not node.confirmation:
+            node.changed_while_writing = priority
+        else:
+            self.enqueue(name, priority)
 
     def enqueue_all(self, priority: int = BULK) -> None:
         for node in self.nodes.store:

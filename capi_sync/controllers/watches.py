@@ -82,7 +82,7 @@ class Watches:
         if old is None and new is not None:
             taints = frozenset(taint.id for taint in new.spec.taints)
             state.node(name).arrival = Arrival(moment(), taints)
-        state.enqueue(name, change.priority)
+        state.node_changed(name, change.priority)
         if old is None or new is None or old.spec.provider_id != new.spec.provider_id:
             for node in change.versions:
                 for rival in self.fleet.inventory.rivals_of(state.key, node, state.nodes.store):

@@ -1,7 +1,7 @@
 """Everything that is decided about one Node, for the manager and the commands alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
@@ -12,6 +12,7 @@ from capi_sync.planning.decision import Decision
 from capi_sync.planning.evidence import DISRUPTED, damaged_evidence
 from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.inventory import Inventory, Undecidable
+from capi_sync.planning.key_limit import refusals, too_large, without_keys
 from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.ledger import read_ledger
 from capi_sync.planning.node_plan import NodePlan, plan_node
@@ -75,7 +76,11 @@ def assess(
 ) -> Assessment:
     found = inventory.context(cluster, workload, node)
     context = found if isinstance(found, NodeContext) else NodeContext(cluster, workload, node)
-    ledger = read_ledger(node)
+    excess = too_large(node)
+    if excess:
+        # Nothing is written to it. The sources still say which policies match.
+        context = replace(context, node=without_keys(node))
+    ledger = read_ledger(context.node)
     plan = plan_node(sources, context, ledger, history)
 
     by_policy = policy_statuses(plan)
@@ -83,10 +88,13 @@ def assess(
     if ledger.too_new:
         message = "a later release of capi-sync wrote its ledger. Upgrade this one"
         obstacle = Undecidable("LedgerTooNew", message)
+    if excess:
+        obstacle = Undecidable("TooLarge", f"{excess}, so it is left as it is")
     involved = obstacle.involved if obstacle and obstacle.involved else [context.owner or cluster]
     paused_by = context.paused_by()
     if obstacle is None and paused_by is None:
         problems = [problem for answer in plan.answers for problem in answer.problems]
+        problems += [problem for answer in plan.answers for problem in refusals(answer)]
         problems += _awaited(context) + _problems_of(plan.decision)
         return Assessment(plan, by_policy, problems, involved, None)
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from capi_sync import Client, Forbidden, KubeError, NotServed, Store
@@ -19,6 +19,7 @@ from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
 from capi_sync.fleet.uninstall import is_uninstalling
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
+from capi_sync.kube.errors import TimedOut
 from capi_sync.planning.context import Workload
 from capi_sync.planning.limits.limits import Limits
 from capi_sync.planning.limits.stored import Guard, as_applied
@@ -150,7 +151,8 @@ class FleetReader:
             config = await read_cluster_kubeconfig(
                 self.client, cluster.key, allow_exec=fleet.settings.allow_kubeconfig_exec
             )
-            async with Client(config, self.client.options) as client:
+            limit = fleet.settings.cluster_memory_limit << 20
+            async with Client(config, replace(self.client.options, memory_limit=limit)) as client:
                 await client.probe(PROBE_TIMEOUT)
                 if with_local:
                     fleet.identify(cluster.key, await _identity(client), home)
@@ -191,6 +193,8 @@ class FleetReader:
             try:
                 if kind.in_workload:
                     workload.stores[model] = await _list(client, kind._replace(optional=False))
+            except TimedOut:
+                raise  # Each further list would take as long.
             except KubeError as error:
                 if not (kind.optional and isinstance(error, NotServed)):
                     workload.unread[model] = str(error)

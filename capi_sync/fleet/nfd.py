@@ -9,6 +9,7 @@ from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.api.nfd_master import MasterDeployment
+from capi_sync.kube.errors import TimedOut
 from capi_sync.planning.context import Workload
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
 from capi_sync.settings import Settings
@@ -52,6 +53,8 @@ async def read_features(client: Client, settings: Settings, workload: Workload) 
             features.crd_problem = await rule_crd_problem(client)
             sign = await sign_of_master(client, settings.feature_namespace[0])
             features.obstacle = master_running(sign) if sign else None
+        except TimedOut:
+            raise
         except KubeError as error:
             features.obstacle = unreadable(error)
     return features

@@ -4,32 +4,38 @@ import json
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
 import aiohttp
 
-from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
+from capi_sync.api.meta import Identity, Object, ObjectKey, ObjectT, Resource
+from capi_sync.kube.allowance import MAX_OBJECT_BYTES, Allowance
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.decoding import (
     Page,
     WatchEvent,
+    check_values,
     decode_event,
     decode_object,
     decode_page,
     split_lines,
 )
 from capi_sync.kube.discovery import discover_resource, discover_version, not_served
-from capi_sync.kube.errors import NotFound, NotServed
+from capi_sync.kube.errors import NotFound, NotServed, TooLargeAnswer, Unreadable
+from capi_sync.kube.progress import Progress
 from capi_sync.kube.transport import ClientOptions, Request, Transport
-from capi_sync.store import Store
+from capi_sync.store import Store, Unparsable
 
 PAGE_SIZE = 500
 LIST_TIMEOUT = 60.0
 WATCH_GRACE = 5.0
 """How long past its timeout a watch may stay open before it counts as dead."""
 
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_NOT_IN_YAML = re.compile("[\x7f-\uffff]")
 _JSON = "application/json"
 _METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
@@ -53,6 +59,8 @@ class Client:
     def __init__(self, config: Kubeconfig, options: ClientOptions | None = None) -> None:
         self._transport = Transport(config, options or ClientOptions())
         self._versions: dict[Resource, str] = {}
+        limit = self.options.memory_limit
+        self._allowance = Allowance(limit) if limit else None
 
     async def __aenter__(self) -> Self:
         return self
@@ -92,7 +100,7 @@ class Client:
         operation = f"get {model.resource.kind} {key}"
         path = await self._path(model.resource, key)
         request = Request(operation, "GET", path, accept=_METADATA if metadata_only else _JSON)
-        return decode_object(model, await self._transport.send(request), operation)
+        return self._decoded(model, await self._transport.send(request), operation)
 
     async def get_json(self, resource: Resource, key: ObjectKey) -> dict[str, Any]:
         request = Request(f"get {resource.kind} {key}", "GET", await self._path(resource, key))
@@ -105,19 +113,27 @@ class Client:
         resource = model.resource
         operation = f"list {resource}"
         accept = _METADATA_LIST if selection.metadata_only else _JSON
-        token = ""
+        token, progress = "", Progress(operation, self.options.patience)
         while True:
             query = {"limit": size, "continue": token, "labelSelector": selection.label_selector}
             path = await self._path(resource, ObjectKey(selection.namespace, ""), query)
             request = Request(operation, "GET", path, accept=accept)
             try:
-                body = await self._transport.send(request, timeout=LIST_TIMEOUT)
+                async with progress.deadline():
+                    body = await self._transport.send(request, timeout=LIST_TIMEOUT)
             except NotFound:
                 # An upgrade may have retired this version and added another.
                 self._versions.pop(resource, None)
                 raise not_served(self._transport, resource) from None
+            except TooLargeAnswer:
+                if size == 1:
+                    raise
+                size = max(size // 4, 1)
+                continue
             page = decode_page(model, body, operation)
             del body
+            progress.add(page)
+            page.items[:] = [self._charged(item, operation) for item in page.items]
             yield page
             if not (token := page.continue_token):
                 return
@@ -177,8 +193,17 @@ class Client:
         request = Request(operation, "GET", path, accept=accept)
         async with self._transport.open(request, limit) as response:
             on_open()
-            async for line in split_lines(response.content.iter_any(), operation):
-                yield decode_event(model, line, operation)
+            chunks = response.content.iter_any()
+            async for line in split_lines(chunks, operation, self._transport.answer_limit):
+                if self._allowance:
+                    check_values(line, operation)
+                event = decode_event(model, line, operation)
+                if (
+                    event.object
+                    and (item := self._charged(event.object, operation)) is not event.object
+                ):
+                    event = replace(event, object=item)
+                yield event
 
     async def create(self, model: type[ObjectT], body: Mapping[str, Any]) -> ObjectT:
         resource = model.resource
@@ -187,7 +212,7 @@ class Client:
         path = await self._path(resource, ObjectKey(key.namespace, ""))
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
         reply = await self._transport.send(Request(operation, "POST", path, document))
-        return decode_object(model, reply, operation)
+        return self._decoded(model, reply, operation)
 
     async def update(self, model: type[ObjectT], body: Mapping[str, Any]) -> ObjectT:
         """Replace the whole object, if it still has the `metadata.resourceVersion` of `body`."""
@@ -196,7 +221,7 @@ class Client:
         operation = f"update {resource.kind} {key}"
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
         request = Request(operation, "PUT", await self._path(resource, key), document)
-        return decode_object(model, await self._transport.send(request), operation)
+        return self._decoded(model, await self._transport.send(request), operation)
 
     async def apply(
         self,
@@ -224,7 +249,7 @@ class Client:
             "application/apply-patch+yaml",
             _METADATA if metadata_only else _JSON,
         )
-        return decode_object(model, await self._transport.send(request), request.operation)
+        return self._decoded(model, await self._transport.send(request), request.operation)
 
     async def patch(
         self,
@@ -248,7 +273,7 @@ class Client:
             "application/merge-patch+json" if merge else "application/json-patch+json",
             _METADATA if metadata_only else _JSON,
         )
-        return decode_object(model, await self._transport.send(request), request.operation)
+        return self._decoded(model, await self._transport.send(request), request.operation)
 
     async def delete(
         self, model: type[ObjectT], key: ObjectKey, *, uid: str = "", resource_version: str = ""
@@ -270,6 +295,25 @@ class Client:
             Request(f"delete {model.resource.kind} {key}", "DELETE", path, options)
         )
 
+    def _decoded(self, model: type[ObjectT], body: bytes, operation: str) -> ObjectT:
+        item = self._charged(decode_object(model, body, operation), operation)
+        if isinstance(item, Unparsable):
+            raise Unreadable(f"cannot {operation}: {item.reason}")
+        return item
+
+    def _charged(self, item: ObjectT | Unparsable, operation: str) -> ObjectT | Unparsable:
+        if self._allowance is None:
+            return item
+        if not isinstance(item, Unparsable):
+            if self._allowance.charge(item, operation):
+                return item
+            identity = Identity.model_validate(item.metadata.__dict__)
+            item = Unparsable(
+                identity, f"it takes more than {MAX_OBJECT_BYTES >> 20} MiB of memory"
+            )
+        self._allowance.charge(Object(metadata=item.metadata), operation)
+        return item
+
     async def _path(
         self,
         resource: Resource,
@@ -281,8 +325,13 @@ class Client:
         if resource.namespaced and key.namespace:
             parts += ["namespaces", quote(key.namespace, safe="")]
         parts += [resource.plural, quote(key.name, safe=""), subresource]
-        parameters = urlencode({name: value for name, value in (query or {}).items() if value})
-        return "/".join(filter(None, parts)) + (f"?{parameters}" if parameters else "")
+        return "/".join(filter(None, parts)) + (_query(*query.items()) if query else "")
+
+
+@lru_cache(maxsize=32)
+def _query(*parameters: tuple[str, object]) -> str:
+    text = urlencode([(name, value) for name, value in parameters if value])
+    return f"?{text}" if text else ""
 
 
 def _checked(manager: str) -> str:
@@ -296,5 +345,5 @@ def _as_yaml(document: Mapping[str, Any]) -> bytes:
 
     YAML refuses JSON's escaped surrogate pairs (emoji), and also some characters unescaped.
     """
-    text = json.dumps(document, ensure_ascii=False)
-    return re.sub("[\x7f-\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text).encode()
+    text = _to_json(document)
+    return _NOT_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode()

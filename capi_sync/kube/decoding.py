@@ -10,10 +10,13 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from capi_sync.api.meta import Model, Object, ObjectT
-from capi_sync.kube.errors import Unreadable, describe, status_error
+from capi_sync.kube.errors import TooLargeAnswer, Unreadable, describe, status_error
 from capi_sync.store import Unparsable
 
-MAX_LINE_BYTES = 64 * 2**20
+MAX_ANSWER_BYTES = 64 * 2**20
+MAX_WORKLOAD_ANSWER_BYTES = 16 * 2**20
+MAX_WORKLOAD_VALUES = 500_000
+"""Parsing takes memory and time by the number of values, and a value can be two bytes."""
 MAX_DEPTH = 100
 
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
@@ -102,19 +105,32 @@ def decode_event(model: type[ObjectT], line: bytes, operation: str) -> WatchEven
     return WatchEvent(notice.type, version, item)
 
 
-async def split_lines(chunks: AsyncIterable[bytes], operation: str) -> AsyncIterator[bytes]:
+def too_large(operation: str, limit: int) -> TooLargeAnswer:
+    return TooLargeAnswer(f"cannot {operation}: the answer is larger than {limit >> 20} MiB")
+
+
+def check_values(body: bytes, operation: str) -> None:
+    if len(body) > MAX_WORKLOAD_VALUES and sum(map(body.count, b",[{")) > MAX_WORKLOAD_VALUES:
+        raise TooLargeAnswer(
+            f"cannot {operation}: the answer has more than {MAX_WORKLOAD_VALUES:,} values"
+        )
+
+
+async def split_lines(
+    chunks: AsyncIterable[bytes], operation: str, limit: int = MAX_ANSWER_BYTES
+) -> AsyncIterator[bytes]:
     """Yield whole lines. aiohttp's own splitting refuses lines as long as a large object."""
     pending = bytearray()
     async for chunk in chunks:
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            line = bytes(pending) + end
+            line = bytes(pending) + end if pending else end
             pending.clear()
-            if line.strip():
+            if line and not line.isspace():
                 yield line
         pending += rest
-        if len(pending) > MAX_LINE_BYTES:
-            raise Unreadable(f"cannot {operation}: an event is over {MAX_LINE_BYTES >> 20} MiB")
+        if len(pending) > limit:
+            raise too_large(operation, limit)
 
 
 def _item(model: type[ObjectT], item: object) -> ObjectT | Unparsable:

@@ -12,6 +12,8 @@ _ADMISSION = re.compile(
     # A built-in plugin's refusal begins as RBAC's does, but names no user.
     r'| is forbidden: (?!User ")'
 )
+_LONGEST_MESSAGE = 4096
+_MOST_ERRORS = 10_000
 
 
 class KubeError(Exception):
@@ -38,6 +40,14 @@ class Unreadable(KubeError):
     """An answer came that does not fit its model."""
 
 
+class TooLarge(Unreadable):
+    """The server has sent more than a stated limit allows."""
+
+
+class TooLargeAnswer(TooLarge):
+    """One answer is too large. A smaller page of the same list may not be."""
+
+
 class NotServed(KubeError):
     """The server has no such resource, in any version that the model can read."""
 
@@ -54,7 +64,7 @@ class ApiError(KubeError):
         details = details if isinstance(details, dict) else {}
         causes = details.get("causes")
         self.code = code
-        self.message = str(status.get("message") or f"HTTP {code}")
+        self.message = str(status.get("message") or f"HTTP {code}")[:_LONGEST_MESSAGE]
         self.causes: list[dict[str, Any]] = (
             [cause for cause in causes if isinstance(cause, dict)]
             if isinstance(causes, list)
@@ -136,8 +146,11 @@ def retry_after(error: BaseException | None) -> float:
 
 def describe(error: ValidationError) -> str:
     """Say where a document is wrong without quoting it, since it may hold a credential."""
+    if error.error_count() > _MOST_ERRORS:
+        # Pydantic gives all or none, at several hundred bytes each.
+        return f"{error.error_count()} fields are wrong"
     first = error.errors(include_input=False, include_url=False)[0]
-    path = ".".join(str(part) for part in first["loc"])
+    path = ".".join(str(part)[:320] for part in first["loc"])
     return f"{path}: {first['msg']}" if path else first["msg"]
 
 

@@ -1,10 +1,9 @@
 """The connection pools to one API server: one for each client certificate in use."""
 
 import asyncio
+import socket
 import ssl
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -16,6 +15,15 @@ from capi_sync.kube.config.proxies import proxy_for
 from capi_sync.kube.config.tls import ssl_context
 
 _Middlewares = tuple[aiohttp.ClientMiddlewareType, ...]
+
+# A quiet connection is probed after 15 s, and given up 15 s later. Each system has some of these.
+_KEEPALIVE = {
+    "TCP_KEEPIDLE": 15,
+    "TCP_KEEPALIVE": 15,
+    "TCP_KEEPINTVL": 5,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 30_000,
+}
 
 
 class Sessions:
@@ -33,10 +41,8 @@ class Sessions:
         self._certificate = b""
         self._requests: Counter[ClientSession] = Counter()
 
-    @asynccontextmanager
-    async def use(
-        self, config: Kubeconfig, certificate_and_key: bytes
-    ) -> AsyncIterator[ClientSession]:
+    async def acquire(self, config: Kubeconfig, certificate_and_key: bytes) -> ClientSession:
+        """The caller must `release` it."""
         if self.closed:
             raise aiohttp.ClientConnectionError
         session = previous = self._current
@@ -46,17 +52,24 @@ class Sessions:
                 connector=_Connector(ssl_context(config, certificate_and_key)),
                 proxy=self._proxy,
                 middlewares=self._middlewares,
+                cookie_jar=aiohttp.DummyCookieJar(),
                 read_bufsize=2**16,
             )
             self._current, self._certificate = session, certificate_and_key
         self._requests[session] += 1
-        try:
-            await self._close_if_retired(previous)
-            if self.closed:
-                raise aiohttp.ClientConnectionError
-            yield session
-        finally:
-            self._requests[session] -= 1
+        if previous is not session:
+            try:
+                await self._close_if_retired(previous)
+                if self.closed:
+                    raise aiohttp.ClientConnectionError
+            except BaseException:
+                await self.release(session)
+                raise
+        return session
+
+    async def release(self, session: ClientSession) -> None:
+        self._requests[session] -= 1
+        if session is not self._current:
             await self._close_if_retired(session)
 
     async def close(self) -> None:
@@ -70,6 +83,16 @@ class Sessions:
             await session.close()
 
 
+def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A watch sends nothing, so only the kernel can notice that its server has vanished."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
+
+
 class _Connector(aiohttp.TCPConnector):
     """Opens one connection at a time, so that a burst of requests mostly reuses a few.
 
@@ -79,7 +102,7 @@ class _Connector(aiohttp.TCPConnector):
 
     def __init__(self, context: ssl.SSLContext) -> None:
         # Workers bound the requests. A pool limit would only let watches starve them.
-        super().__init__(limit=0, ssl=context)
+        super().__init__(limit=0, ssl=context, socket_factory=_socket_with_keepalive)
         self._turn = asyncio.Lock()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:

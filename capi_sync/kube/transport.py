@@ -3,11 +3,12 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -20,9 +21,16 @@ from tenacity import (
     wait_exponential,
     wait_random,
 )
+from yarl import URL
 
 from capi_sync.kube.config.credentials import Credentials
 from capi_sync.kube.config.kubeconfig import Kubeconfig
+from capi_sync.kube.decoding import (
+    MAX_ANSWER_BYTES,
+    MAX_WORKLOAD_ANSWER_BYTES,
+    check_values,
+    too_large,
+)
 from capi_sync.kube.errors import (
     ApiError,
     KubeconfigError,
@@ -40,6 +48,7 @@ USER_AGENT = f"capi-sync/{version('capi-sync')}"
 MAX_RETRY_AFTER = 30.0
 """A longer Retry-After is raised, for the caller to honour without holding a worker."""
 
+_NO_ANSWER = TimeoutError, aiohttp.ClientError, OSError
 _backoff = wait_exponential(multiplier=0.1, max=2) + wait_random(0, 0.1)
 
 
@@ -59,10 +68,13 @@ class ClientOptions:
     """Send writes only while this lasts."""
     observe: Callable[[str, str, str], None] | None = None
     """Called after each attempt with its status code, method and host."""
+    memory_limit: int | None = None
+    """The bytes that the server's objects may take. Its answers then have lower limits too."""
+    patience: float | None = None
+    """Seconds for a read with all its attempts, and for which a list may make no headway."""
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(NamedTuple):
     operation: str
     """What the request does, to follow "cannot" in an error."""
     method: str
@@ -82,32 +94,40 @@ class Transport:
         self.config = config
         self.options = options
         self._host = urlsplit(config.cluster.server).netloc
+        self._server = str(URL(config.cluster.server)).rstrip("/")
         self._credentials = Credentials(config)
         self._sessions = Sessions(config, (options.permit.middleware,) if options.permit else ())
-        self._responses: set[aiohttp.ClientResponse] = set()
+        self._responses: dict[aiohttp.ClientResponse, aiohttp.ClientSession] = {}
         self._next_slot = 0.0
+        self.answer_limit = MAX_WORKLOAD_ANSWER_BYTES if options.memory_limit else MAX_ANSWER_BYTES
 
     async def send(
         self, request: Request, *, timeout: float | None = None, attempts: int | None = None
     ) -> bytes:
         """Return the body of a successful answer, retrying what a moment may cure."""
-        limit = aiohttp.ClientTimeout(
-            total=timeout or self.options.timeout, sock_connect=self.options.timeout
-        )
+        limit = _limit(timeout or self.options.timeout, self.options.timeout)
+        if request.method != "GET" or (patience := self.options.patience) is None:
+            return await self._send(request, limit, attempts)
+        try:
+            async with asyncio.timeout(patience):
+                return await self._send(request, limit, attempts)
+        except TimeoutError as error:
+            raise self._unreachable(request, error) from None
 
-        failed: list[KubeError] = []
+    async def _send(
+        self, request: Request, limit: aiohttp.ClientTimeout, attempts: int | None
+    ) -> bytes:
+        # tenacity costs a fifth of a request, so it takes over only from a first failure.
+        try:
+            return await self._attempt(request, limit)
+        except KubeError as error:
+            failed = [error]
 
         async def attempt() -> bytes:
             if failed:
                 raise failed.pop()
-            async with self.open(request, limit) as response:
-                return await response.read()
+            return await self._attempt(request, limit)
 
-        # tenacity costs a fifth of a request, so it takes over only from a first failure.
-        try:
-            return await attempt()
-        except KubeError as error:
-            failed.append(error)
         retrying = AsyncRetrying(
             retry=retry_if_exception(
                 lambda error: not self._sessions.closed and _transient(error, request)
@@ -118,24 +138,30 @@ class Transport:
         )
         return await retrying(attempt)
 
+    async def _attempt(self, request: Request, limit: aiohttp.ClientTimeout) -> bytes:
+        # This is `open` and a read, without the context manager that every write would pay for.
+        try:
+            response = await self._successful(request, limit)
+            try:
+                return await self._read(request, response)
+            finally:
+                await self._finish(response)
+        except _NO_ANSWER as error:
+            raise self._unreachable(request, error) from None
+
     @asynccontextmanager
     async def open(
         self, request: Request, timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Make one attempt, and yield a successful response with its body unread."""
-        with self._typed_errors(request):
-            async with AsyncExitStack() as stack:
-                sent_with = self._credentials
-                response = await self._start(request, timeout, stack)
-                renewed = sent_with.renewable or sent_with is not self._credentials
-                if response.status == 401 and renewed:
-                    await stack.aclose()
-                    response = await self._start(request, timeout, stack)
-                if response.status >= 300:
-                    body = await response.read()
-                    asked = response.headers.get("Retry-After")
-                    raise response_error(request.operation, response.status, body, asked)
+        try:
+            response = await self._successful(request, timeout)
+            try:
                 yield response
+            finally:
+                await self._finish(response)
+        except _NO_ANSWER as error:
+            raise self._unreachable(request, error) from None
 
     def authenticate(self, config: Kubeconfig) -> None:
         """Use another user's credentials for the same server."""
@@ -148,86 +174,111 @@ class Transport:
             response.close()
         await self._sessions.close()
 
-    async def _start(
-        self, request: Request, timeout: aiohttp.ClientTimeout, stack: AsyncExitStack
+    async def _successful(
+        self, request: Request, timeout: aiohttp.ClientTimeout
     ) -> aiohttp.ClientResponse:
-        if self.options.read_only and request.method != "GET":
+        """The caller must `_finish` the response."""
+        sent_with = self._credentials
+        response = await self._start(request, timeout)
+        if response.status == 401 and (sent_with.renewable or sent_with is not self._credentials):
+            await self._finish(response)
+            response = await self._start(request, timeout)
+        if (status := response.status) < 300:
+            return response
+        try:
+            if status < 400:
+                message = (
+                    f"{self.config.cluster.server} answers with a redirect, which is not followed. "
+                    f"Put the API server's own address in {self.config.origin}"
+                )
+                raise ApiError(request.operation, status, {"message": message})
+            body, asked = await self._read(request, response), response.headers.get("Retry-After")
+            raise response_error(request.operation, status, body, asked)
+        finally:
+            await self._finish(response)
+
+    async def _start(
+        self, request: Request, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        options, server, body = self.options, self.config.cluster, request.body
+        if options.read_only and request.method != "GET":
             raise KubeError(f"cannot {request.operation}: this client is read-only")
-        await self._throttle()
-        if self.options.permit and request.method != "GET":
-            self.options.permit.check(request.operation)
+        if options.qps:
+            await self._throttle(options.qps)
+        if options.permit and request.method != "GET":
+            options.permit.check(request.operation)
         credentials = self._credentials
         credential = await credentials.get()
         try:
-            session = await stack.enter_async_context(
-                self._sessions.use(self.config, credential.certificate_and_key)
-            )
+            session = await self._sessions.acquire(self.config, credential.certificate_and_key)
         except KubeconfigError:
             # The files may have been read between the rotation of the certificate and of its key.
             credentials.reject(credential)
             raise
-        headers = CIMultiDict(credential.headers)
-        headers.update(
-            {
-                "Accept": request.accept,
-                "Content-Type": request.content_type,
-                "User-Agent": USER_AGENT,
-            }
-        )
-        server, body = self.config.cluster, request.body
         code = "<error>"
         try:
-            response = await stack.enter_async_context(
-                session.request(
-                    request.method,
-                    server.server + request.path,
-                    headers=headers,
-                    data=body if isinstance(body, bytes | None) else json.dumps(body).encode(),
-                    timeout=timeout,
-                    server_hostname=server.tls_server_name or None,
-                    # Following one would let a workload cluster aim our requests at any address.
-                    allow_redirects=False,
-                )
+            headers = CIMultiDict(credential.headers)
+            headers["Accept"], headers["Content-Type"] = request.accept, request.content_type
+            headers["User-Agent"] = USER_AGENT
+            response = await session.request(
+                request.method,
+                URL(self._server + request.path, encoded=True),
+                headers=headers,
+                data=body if isinstance(body, bytes | None) else json.dumps(body).encode(),
+                timeout=timeout,
+                server_hostname=server.tls_server_name or None,
+                # Following one would let a workload cluster aim our requests at any address.
+                allow_redirects=False,
             )
             code = str(response.status)
+        except BaseException:
+            await self._sessions.release(session)
+            raise
         finally:
-            if self.options.observe:
-                self.options.observe(code, request.method, self._host)
-        if 300 <= response.status < 400:
-            message = (
-                f"{server.server} answers with a redirect, which is not followed. "
-                f"Put the API server's own address in {self.config.origin}"
-            )
-            raise ApiError(request.operation, response.status, {"message": message})
+            if options.observe:
+                options.observe(code, request.method, self._host)
         if response.status == 401:
             credentials.reject(credential)
-        self._responses.add(response)
-        stack.callback(self._responses.discard, response)
+        self._responses[response] = session
         return response
 
-    async def _throttle(self) -> None:
-        if qps := self.options.qps:
-            now = time.monotonic()
-            burst = max(self.options.burst, 1)
-            self._next_slot = max(self._next_slot + 1 / qps, now - (burst - 1) / qps)
-            await asyncio.sleep(self._next_slot - now)
+    async def _finish(self, response: aiohttp.ClientResponse) -> None:
+        response.release()
+        await self._sessions.release(self._responses.pop(response))
 
-    @contextmanager
-    def _typed_errors(self, request: Request) -> Iterator[None]:
+    async def _read(self, request: Request, response: aiohttp.ClientResponse) -> bytes:
+        chunks, size = [], 0
+        while chunk := await response.content.readany():
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > self.answer_limit:
+                raise too_large(request.operation, self.answer_limit)
+        body = b"".join(chunks)
+        if self.options.memory_limit:
+            check_values(body, request.operation)
+        return body
+
+    async def _throttle(self, qps: float) -> None:
+        now, burst = time.monotonic(), max(self.options.burst, 1)
+        self._next_slot = max(self._next_slot + 1 / qps, now - (burst - 1) / qps)
+        await asyncio.sleep(self._next_slot - now)
+
+    def _unreachable(self, request: Request, error: BaseException) -> Unreachable:
         failed = f"cannot {request.operation}: {self.config.cluster.server}"
-        try:
-            yield
-        except aiohttp.ClientConnectorCertificateError as error:
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
             reason = getattr(error.certificate_error, "verify_message", "verification failed")
-            raise Untrusted(
+            return Untrusted(
                 f"{failed} has an untrusted certificate ({reason}). "
                 f"Check the server and certificate-authority in {self.config.origin}"
-            ) from None
-        except (TimeoutError, aiohttp.ClientError, OSError) as error:
-            raise (TimedOut if isinstance(error, TimeoutError) else Unreachable)(
-                f"{failed} is unreachable ({_cause(error)}). "
-                f"Check that it is up, and its address in {self.config.origin}"
-            ) from None
+            )
+        return (TimedOut if isinstance(error, TimeoutError) else Unreachable)(
+            f"{failed} is unreachable ({_cause(error)}). "
+            f"Check that it is up, and its address in {self.config.origin}"
+        )
+
+
+@lru_cache(maxsize=16)
+def _limit(total: float, connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=total, sock_connect=connect)
 
 
 def _cause(error: BaseException) -> str:

@@ -23,7 +23,7 @@ from capi_sync.planning.ledger import (
     render,
 )
 from capi_sync.planning.outcome import Outcome
-from capi_sync.planning.size_limit import within_size_limit
+from capi_sync.planning.size_limit import Room
 from capi_sync.planning.sources.source import NO_HISTORY, History, Sources
 from capi_sync.planning.stock import synced_by_stock
 
@@ -54,7 +54,7 @@ class Decision:
 
     @property
     def changes(self) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if outcome.changed]
+        return [outcome for outcome in self.outcomes if outcome.old != outcome.new]
 
     @property
     def unset(self) -> Entries:
@@ -101,29 +101,24 @@ def decide(
         for key in intent.wants:
             wanted.setdefault(key, []).append(intent)
 
-    outcomes = []
-    for key in sorted(wanted.keys() | ledger.claims.keys()):
-        if key in wanted:
-            outcome = _wanted(node, ledger, key, wanted[key], present, sources)
-        else:
-            outcome = _unwanted(node, ledger, key, present, sources)
-        if history.kept:
-            outcome = outcome.unless(history.kept)
-        if history.contested and outcome.may_be_fight and (key, outcome.new) in history.contested:
-            writer = " and ".join(other_writers(node, key)) or "another writer"
-            verb = "removing" if outcome.old is None else "changing"
-            outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
-        outcomes.append(outcome)
+    outcomes = [
+        decide_key(node, ledger, key, wanted.get(key, ()), present, sources, history)
+        for key in sorted(wanted.keys() | ledger.claims.keys())
+    ]
     features = ledger.features if features is None else features
-    outcomes, crowded_out = within_size_limit(node, ledger, outcomes, intents, sources, features)
+    places = {intent.name: place for place, intent in enumerate(intents)}
+    outcomes, crowded_out = Room(node, ledger, sources, features).admit(outcomes, intents, places)
     outcomes = [_handed_over(each, present) for each in _until_replaced(outcomes)]
 
     once = dict(ledger.once)
+    by_source: dict[str, dict[Key, State]] = {}
+    for each in outcomes if any(source.once for source in intents) else ():
+        by_source.setdefault(each.source, {})[each.key] = each.state
     for source in intents:
         if source.forgets:
             once.pop(source.name, None)
         elif source.once and source.name not in crowded_out:
-            states = {each.key: each.state for each in outcomes if each.source == source.name}
+            states = by_source.get(source.name, {})
             keys = {key for key, state in states.items() if state == State.ONCE}
             keys.update(k for k in once.get(source.name, ()) if states.get(k) not in NOT_ADMITTED)
             once[source.name] = frozenset(keys)
@@ -134,20 +129,44 @@ def decide(
     )
 
 
+def decide_key(
+    node: Node,
+    ledger: Ledger,
+    key: Key,
+    bidders: Sequence[Intent],
+    present: Mapping[str, Intent],
+    sources: Sources,
+    history: History,
+) -> Outcome:
+    """`bidders` are the intents that want the key, winner first, and `present` has all by name."""
+    if bidders:
+        outcome = _wanted(node, ledger, key, bidders, present, sources)
+    else:
+        outcome = _unwanted(node, ledger, key, present, sources)
+    if history.kept:
+        outcome = outcome.unless(history.kept)
+    if history.contested and outcome.may_be_fight and (key, outcome.new) in history.contested:
+        writer = " and ".join(other_writers(node, key)) or "another writer"
+        verb = "removing" if outcome.old is None else "changing"
+        outcome = outcome.kept(State.CONTESTED, f"{writer} keeps {verb} it")
+    return outcome
+
+
 def _wanted(
     node: Node,
     ledger: Ledger,
     key: Key,
-    bidders: list[Intent],
+    bidders: Sequence[Intent],
     present: Mapping[str, Intent],
     sources: Sources,
 ) -> Outcome:
     winner, old, claim = bidders[0], value_on(node, key), ledger.claims.get(key)
     value = winner.wants[key]
-    losers = tuple(
-        (source.name, bid) for source in bidders[1:] if isinstance(bid := source.wants[key], str)
-    )
-    untouched = Outcome(key, State.SYNCED, winner.name, old, old, claim, claim, losers=losers)
+    losers: tuple[tuple[str, str], ...] = ()
+    if len(bidders) > 1:
+        bids = ((source.name, source.wants[key]) for source in bidders[1:])
+        losers = tuple((name, bid) for name, bid in bids if isinstance(bid, str))
+    untouched = Outcome(key, State.SYNCED, winner.name, old, old, claim, claim, "", losers)
     if isinstance(value, Keep):
         kept = untouched.kept(value.state, value.reason)
         # Nothing repairs a set-once key, so it has no place among the claims.
@@ -167,7 +186,9 @@ def _wanted(
     if winner.once:
         return untouched._replace(state=State.ONCE, new=value, new_claim=None)
     repair = claim is not None and old != value and (old is None or _overwritten(node, key))
-    return untouched._replace(new=value, new_claim=winner.name, repair=repair)
+    return Outcome(
+        key, State.SYNCED, winner.name, old, value, claim, winner.name, "", losers, repair
+    )
 
 
 def _until_replaced(outcomes: list[Outcome]) -> list[Outcome]:

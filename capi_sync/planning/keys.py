@@ -44,7 +44,7 @@ def value_on(node: Node, key: Key) -> str | None:
         return node.metadata.annotations.get(key.name)
     if key.type == "resource":
         return node.capacity.get(key.name)
-    return next((taint.value for taint in node.spec.taints if taint.id == key.name), None)
+    return node.spec.taint_values.get(key.name) if node.spec.taints else None
 
 
 def has_value(node: Node, key: Key, value: str | None) -> bool:

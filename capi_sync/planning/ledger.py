@@ -6,6 +6,7 @@ This is a stored format: see docs/ownership.md before changing it.
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from capi_sync.api.core import Node
@@ -36,10 +37,12 @@ _COVERS: dict[Key, tuple[KeyType, ...]] = {
 }
 _FIELDS = {f"{key_type}s": key_type for types in _COVERS.values() for key_type in types}
 
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+
 Entries = Mapping[str, frozenset[Key]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Ledger:
     claims: Mapping[Key, str]
     """Each key that we keep right, and its source."""
@@ -60,7 +63,14 @@ class Ledger:
     """For the sources in `once`, the keys that admission kept from being set."""
 
     def keys_of(self, source: str) -> list[Key]:
-        return [key for key, holder in self.claims.items() if holder == source]
+        return list(self._by_source.get(source, ())) if self.claims else []
+
+    @cached_property
+    def _by_source(self) -> dict[str, list[Key]]:
+        keys: dict[str, list[Key]] = {}
+        for key, source in self.claims.items():
+            keys.setdefault(source, []).append(key)
+        return keys
 
     @property
     def sources(self) -> set[str]:
@@ -135,7 +145,7 @@ def render(
         document["features"] = features
     if unset:
         document["unset"] = _by_type(unset)
-    return json.dumps(document, separators=(",", ":"))
+    return _to_json(document)
 
 
 def _by_type(entries: Mapping[str, Iterable[Key]]) -> dict[str, dict[str, list[str]]]:

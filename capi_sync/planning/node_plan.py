@@ -8,6 +8,7 @@ from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision, decide
 from capi_sync.planning.intent import Intent, State, source_name
+from capi_sync.planning.key_limit import within_key_limit
 from capi_sync.planning.keys import GATE, ONCE_MANAGER, Key, other_writers, owners_of, value_on
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.outcome import Outcome
@@ -40,8 +41,6 @@ def plan_node(
     context: NodeContext,
     ledger: Ledger,
     history: History = NO_HISTORY,
-    *,
-    enforcing: str = "",
 ) -> NodePlan:
     selecting = {}
     for source in sources:
@@ -50,12 +49,14 @@ def plan_node(
             selecting[source] = names
     selected = {name for names in selecting.values() for name in names}
     labels = selectable_labels(context.node, ledger, (), selected, sources)
-    question = Question(context, ledger, history, labels, enforcing)
+    question = Question(context, ledger, history, labels)
     plan = initial = _decided(
         sources, question, [_ask(sources, each, question) for each in sources]
     )
 
     # A nodeSelector sees the labels as this decision leaves them, so one write is enough.
+    if not selected:
+        return _with_gate(plan)
     for _ in range(_SELECTOR_ROUNDS):
         labels = selectable_labels(context.node, ledger, plan.decision.outcomes, selected, sources)
         if labels == question.labels:
@@ -71,7 +72,7 @@ def plan_node(
 
 def _ask(sources: Sources, source: Source, question: Question) -> Answer:
     if (keep := source.unavailable(question.context.workload)) is None:
-        return source.wants(question)
+        return within_key_limit(source.wants(question), question.ledger)
     ledger = question.ledger
     names = sorted(name for name in set(ledger.claims.values()) if sources.of(name) is source)
     return Answer([Intent(name, dict.fromkeys(ledger.keys_of(name), keep)) for name in names])

@@ -28,8 +28,9 @@ def premises(plan: NodePlan) -> set[Key]:
 def _selected_labels(plan: NodePlan) -> set[Key]:
     """Return the labels that change for a nodeSelector, if any other change follows from that."""
     question, sources = plan.question, plan.decision.sources
+    if not (selected := {name for each in sources for name in each.selects_on(plan.context)}):
+        return set()
     changes = {each.key: each.new for each in plan.decision.changes}
-    selected = {name for each in sources for name in each.selects_on(plan.context)}
     before = selectable_labels(plan.context.node, question.ledger, (), selected, sources)
     moving = {Key("label", name) for name, _ in before.items() ^ question.labels.items()}
     if not (moving := moving & changes.keys()):

@@ -134,7 +134,7 @@ def _has_digest(outcome: Outcome) -> bool:
 
 def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
     """Return the marks to add and those to drop."""
-    node, left, claimed = decision.node, set[Key](), []
+    node, left, claimed = decision.node, set[Key](), set[str]()
     forgotten = decision.ledger.once.keys() - decision.once.keys()
     for name in forgotten:
         left |= decision.ledger.once[name]
@@ -147,7 +147,7 @@ def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
                 left.add(each.key)
             # A resource enters the ledger in a later request, which may be refused.
             if each.new_claim and (each.old_claim or each.key.type == "taint"):
-                claimed.append(release_mark(each.key).name)
+                claimed.add(release_mark(each.key).name.partition("=")[0])
     marks = {
         release_mark(key, value)
         for key in left
@@ -156,10 +156,12 @@ def _release_marks(decision: Decision) -> tuple[frozenset[Key], frozenset[Key]]:
     if decision.erases_evidence:
         # The policies outlive `prune`, and must not take the Node for a new one.
         marks.update(map(initialized_mark, forgotten))
+    if not (marks or claimed):
+        return frozenset(), frozenset()
     owned = (
         owner.annotations for owner in node.metadata.managed_fields if owner.manager == ONCE_MANAGER
     )
-    spent = [name for names in owned for name in names if name.startswith(tuple(claimed))]
+    spent = [name for names in owned for name in names if name.partition("=")[0] in claimed]
     return frozenset(marks), frozenset(Key("annotation", name) for name in spent)
 
 
@@ -176,6 +178,8 @@ def _resources(decision: Decision) -> Values:
 def _taints(decision: Decision) -> tuple[Values, Values]:
     node = decision.node
     taints = [each for each in decision.outcomes if each.key.type == "taint"]
+    if not taints and value_on(node, TAINTS) is None:
+        return {}, {}
     claims = {each.key: each.new_claim for each in taints if each.new_claim}
     leaving = {each.key: each.old_claim for each in taints if each.old_claim and not each.new_claim}
     final = decision.rendered(claims, TAINTS)
@@ -249,9 +253,8 @@ def _deleted_if_omitted(node: Node, key: Key) -> bool:
     # When the last owned key of a map goes, the server deletes the map, unowned keys included.
     (ours,) = owners_of(node, key)
     field = f"{key.type}s"
-    return getattr(node.metadata, field).keys() <= getattr(ours, field) or any(
-        getattr(owner, field) for owner in node.metadata.managed_fields if owner != ours
-    )
+    others = (getattr(owner, field) for owner in node.metadata.managed_fields if owner is not ours)
+    return any(others) or getattr(ours, field).issuperset(getattr(node.metadata, field))
 
 
 def _differing(node: Node, values: Values) -> dict[Key, str | None]:

@@ -9,7 +9,8 @@ its text would find room for a few more keys after each write.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
+from functools import cached_property
 
 from capi_sync.api.core import Node
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
@@ -23,66 +24,98 @@ HEADROOM = 4096
 """Each source leaves so many bytes more than the one before it, for that one and other writers."""
 _PER_ANNOTATION, _PER_SOURCE, _PER_KEY = 100, 48, 3
 _PER_DIGEST, _FOR_EVIDENCE = 22, 1024
+_FEW = 200
 _LEDGER_NAMES = frozenset(key.name for key in BOOKKEEPING)
 
 
-def within_size_limit(
-    node: Node,
-    ledger: Ledger,
-    outcomes: list[Outcome],
-    intents: Sequence[Intent],
-    sources: Sources,
-    features: Sequence[str],
-) -> tuple[list[Outcome], set[str]]:
-    """Return the outcomes, and the set-once sources that have no room even for an empty entry."""
-    starting = [each.name for each in intents if each.once and each.name not in ledger.once]
-    growing = [each for each in outcomes if _enters_ledger(each, starting) or _growth(each) > 0]
-    if not growing and not starting:
-        return outcomes, set()
-    entries = {(_part(key), name) for key, name in ledger.claims.items()}
-    entries |= {("once", name) for name in (*ledger.once, *(i.name for i in intents if i.once))}
-    listed = [*ledger.claims, *(key for keys in ledger.once.values() for key in keys)]
-    listed += [key for keys in ledger.unset.values() for key in keys]
-    entries |= {("unset", name) for name in ledger.unset}
-    annotations = node.metadata.annotations.items()
-    used = (
-        sum(_size(name, value) for name, value in annotations if name not in _LEDGER_NAMES)
-        + len(ANNOTATIONS) * (_PER_ANNOTATION + sum(len(name) + _PER_KEY for name in features))
-        + sum(_source_size(name) for _, name in entries)
-        + sum(map(_key_size, listed))
-        + _FOR_EVIDENCE
-    )
+class Room:
+    """The room in one Node's annotations. It is reckoned once, and only if a key needs some."""
 
-    def limit(source: str) -> int:
-        return MAX_ANNOTATION_BYTES - HEADROOM * sources.rank(source)
+    def __init__(
+        self, node: Node, ledger: Ledger, sources: Sources, features: Sequence[str]
+    ) -> None:
+        self._node, self._ledger, self._sources, self._features = node, ledger, sources, features
 
-    crowded_out = {name for name in starting if used > limit(name)}
-    places = {intent.name: place for place, intent in enumerate(intents)}
-    rejected = {}
-    freed = sum(map(_freed, outcomes))
-    for each in sorted(growing, key=lambda each: (places[each.source], _growth(each))):
-        entry = "once" if each.state == State.ONCE else _part(each.key), each.source
-        cost = max(_growth(each), 0)
-        if _enters_ledger(each, starting):
-            cost += 0 if entry in entries else _source_size(each.source)
-            cost += 0 if each.old_claim and each.new_claim else _key_size(each.key)
-        excess = used + cost - limit(each.source) if cost and each.state != State.HELD else 0
-        # A removal may be held back or refused, so its room is not used until it has been made.
-        if 0 < excess <= freed and each.state == State.SYNCED and each.key.type != "taint":
-            rejected[each.key] = each.kept(State.HELD, "waits for the room of keys that are to go")
-            freed -= cost
-        elif excess > 0:
-            reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
-            if each.key.type != "annotation":
-                reason += ", since the ledger that lists each key is one of them"
-            rejected[each.key] = each.kept(State.REJECTED, reason)
-        else:
-            used += cost
-            entries.add(entry)
-    return [rejected.get(each.key, each) for each in outcomes], crowded_out
+    @cached_property
+    def _entries(self) -> set[tuple[str, str]]:
+        ledger = self._ledger
+        entries = {(_part(key), name) for key, name in ledger.claims.items()}
+        entries |= {("once", name) for name in ledger.once}
+        return entries | {("unset", name) for name in ledger.unset}
+
+    @cached_property
+    def _used(self) -> int:
+        ledger, annotations = self._ledger, self._node.metadata.annotations.items()
+        listed = [*ledger.claims, *(key for keys in ledger.once.values() for key in keys)]
+        listed += [key for keys in ledger.unset.values() for key in keys]
+        features = sum(len(name) + _PER_KEY for name in self._features)
+        return (
+            sum(_size(name, value) for name, value in annotations if name not in _LEDGER_NAMES)
+            + len(ANNOTATIONS) * (_PER_ANNOTATION + features)
+            + sum(_source_size(name) for _, name in self._entries)
+            + sum(map(_key_size, listed))
+            + _FOR_EVIDENCE
+        )
+
+    def _is_ample(self, outcomes: Sequence[Outcome], intents: Sequence[Intent]) -> bool:
+        """A much rougher and higher sum, which settles it for nearly every Node."""
+        if len(outcomes) + len(intents) > _FEW:
+            return False
+        annotations = self._node.metadata.annotations
+        texts = [*annotations, *annotations.values(), *self._features]
+        texts += [each.name for each in intents]
+        for each in outcomes:
+            texts += (each.key.name, each.source, each.new or "")
+        # No character costs more than 12 bytes, as an escaped name in the ledger does.
+        return 12 * len("".join(texts)) + 100 * len(texts) < self._limit("") // 2
+
+    def _limit(self, source: str) -> int:
+        return MAX_ANNOTATION_BYTES - HEADROOM * self._sources.rank(source)
+
+    def admit(
+        self, outcomes: list[Outcome], intents: Sequence[Intent], places: Mapping[str, int]
+    ) -> tuple[list[Outcome], set[str]]:
+        """Return the outcomes, and the set-once sources that have no room even for an entry."""
+        if self._is_ample(outcomes, intents):
+            return outcomes, set()
+        starting = {
+            each.name for each in intents if each.once and each.name not in self._ledger.once
+        }
+        growing = [each for each in outcomes if _enters_ledger(each, starting) or _growth(each) > 0]
+        if not growing and not starting:
+            return outcomes, set()
+        added = {("once", name) for name in starting}
+        used = self._used + sum(map(_source_size, starting))
+        crowded_out = {name for name in starting if used > self._limit(name)}
+        rejected = {}
+        freed = sum(map(_freed, outcomes))
+        for each in sorted(growing, key=lambda each: (places[each.source], _growth(each))):
+            entry = "once" if each.state == State.ONCE else _part(each.key), each.source
+            cost = max(_growth(each), 0)
+            if _enters_ledger(each, starting):
+                cost += 0 if entry in added or entry in self._entries else _source_size(each.source)
+                cost += 0 if each.old_claim and each.new_claim else _key_size(each.key)
+            excess = (
+                used + cost - self._limit(each.source) if cost and each.state != State.HELD else 0
+            )
+            # A removal may be held back or refused, so its room is not used until it has been made.
+            if 0 < excess <= freed and each.state == State.SYNCED and each.key.type != "taint":
+                rejected[each.key] = each.kept(
+                    State.HELD, "waits for the room of keys that are to go"
+                )
+                freed -= cost
+            elif excess > 0:
+                reason = f"the Node's annotations would exceed {MAX_ANNOTATION_BYTES // 1024} KiB"
+                if each.key.type != "annotation":
+                    reason += ", since the ledger that lists each key is one of them"
+                rejected[each.key] = each.kept(State.REJECTED, reason)
+            else:
+                used += cost
+                added.add(entry)
+        return [rejected.get(each.key, each) for each in outcomes], crowded_out
 
 
-def _enters_ledger(outcome: Outcome, starting: Sequence[str]) -> bool:
+def _enters_ledger(outcome: Outcome, starting: Set[str]) -> bool:
     if outcome.state == State.HELD:
         # A new policy's keys are about to come, and a later one must not take their room.
         return outcome.old_claim is None

@@ -32,16 +32,16 @@ _BOOKKEEPING = frozenset(
 )
 
 
-def compile_pattern(pattern: str) -> Any:
+def compile_pattern(pattern: str, max_bytes: int = 8 * 2**20) -> Any:
     """Compile in Go's dialect, which matches in linear time, or raise ValueError."""
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.max_mem = False, max_bytes
     try:
         return re2.compile(pattern, options)
     except (re2.error, UnicodeError) as error:
         cause = error.args[0].decode() if isinstance(error.args[0], bytes) else str(error)
         raise ValueError(
-            f"{pattern!r} is not a regular expression ({cause}). "
+            f"{pattern[:200]!r} is not a regular expression ({cause[:200]}). "
             "Use Go's RE2 syntax, such as '^example\\.com/'"
         ) from None
 
@@ -85,7 +85,12 @@ def reserved_taint(name: str) -> bool:
 def synced_by_stock(node: Node, key: Key) -> bool:
     """Whether stock Cluster API lists this key as one that it keeps on the Node."""
     listed = node.metadata.annotations.get(f"{GROUP}/{key.type}s-from-machine")
-    return listed is not None and key.name in listed.split(",")
+    return listed is not None and key.name in _names(listed)
+
+
+@lru_cache(maxsize=4)
+def _names(listed: str) -> frozenset[str]:
+    return frozenset(listed.split(","))
 
 
 def served_by_stock(node: Node, key: Key) -> bool:

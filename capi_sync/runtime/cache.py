@@ -3,6 +3,7 @@
 import asyncio
 import time
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 from capi_sync.api.meta import Object, ObjectT
 from capi_sync.kube.client import PAGE_SIZE, Client, Selection
@@ -22,6 +23,7 @@ class ClusterCache:
         self.events = EventRecorder(client, reporter)
         self._log_context = log_context
         self._informers: dict[Watch[Any], Objects[Any]] = {}
+        self._detached: WeakSet[Objects[Any]] = WeakSet()
         self._started = False
         self.relisting = Relisting()
 
@@ -31,6 +33,7 @@ class ClusterCache:
             if self._started:
                 raise RuntimeError(f"watch {watch.model.resource} before the manager starts")
             self._informers[watch] = self._objects(watch)
+            self._informers[watch]._gives_up = self.client.options.memory_limit is not None
         return self._informers[watch]
 
     def detached(
@@ -45,7 +48,9 @@ class ClusterCache:
     ) -> Objects[ObjectT]:
         """Return a cache for the caller to run. The cluster's connection does not depend on it."""
         selection = Selection(namespace, selector, metadata_only)
-        return self._objects(Watch(model, selection, optional, page_size=page_size))
+        objects = self._objects(Watch(model, selection, optional, page_size=page_size))
+        self._detached.add(objects)
+        return objects
 
     def event(self, obj: Object, reason: str, note: str, *, warning: bool = False) -> None:
         """Record an Event in the background. It never blocks or fails."""
@@ -72,6 +77,11 @@ class ClusterCache:
                 resource = str(informer.watch.model.resource)
                 ages[resource] = max(ages.get(resource, 0), now - informer.heard_at)
         return ages
+
+    def list_again_if_silent(self, since: float) -> None:
+        for informer in (*self._informers.values(), *self._detached):
+            if informer.heard_at < since:
+                informer.list_again()
 
     def check_access(self) -> None:
         """Raise if the server refuses an informer, whose store then falls behind."""

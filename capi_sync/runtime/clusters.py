@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, NoReturn
 
@@ -20,6 +21,9 @@ from capi_sync.runtime.informer import Change, Watch
 from capi_sync.runtime.manager import Manager
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
+
+PAGE_SIZE = 200
+"""Parsing a page takes several times its size, and many clusters list at once."""
 
 _Handler = Callable[[ObjectKey, Change[ObjectT]], None]
 
@@ -89,7 +93,8 @@ class WorkloadClusters:
     ) -> "FleetObjects[ObjectT]":
         """Watch a kind in every workload cluster."""
         selection = Selection(namespace, selector, metadata_only)
-        return FleetObjects(self, Watch(model, selection, optional, resync=resync))
+        watch = Watch(model, selection, optional, resync=resync, page_size=PAGE_SIZE)
+        return FleetObjects(self, watch)
 
     def paused(self, cluster: ObjectKey) -> bool:
         return (found := self._clusters.get(cluster)) is not None and found.paused
@@ -145,7 +150,12 @@ class WorkloadClusters:
         )
 
     def _open_cache(self, key: ObjectKey, config: Kubeconfig) -> ClusterCache:
-        client = Client(config, self._manager.client.options)
+        options = replace(
+            self._manager.client.options,
+            memory_limit=self._options.memory_limit,
+            patience=self._options.patience,
+        )
+        client = Client(config, options)
         cache = ClusterCache(client, self._manager.name, cluster=str(key))
 
         def forward(handler: _Handler[Any], change: Change[Any]) -> None:

@@ -1,6 +1,8 @@
 """The life of the connection to one workload cluster."""
 
 import asyncio
+import gc
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ from capi_sync.kube.errors import (
     KubeconfigError,
     KubeError,
     ServerError,
+    TimedOut,
+    TooLarge,
     TooManyRequests,
     Unauthorized,
     Unreachable,
@@ -31,6 +35,9 @@ class ConnectionOptions:
     sync_timeout: float = 300.0
     retry: float = 30.0
     """The longest wait between attempts to connect."""
+    memory_limit: int | None = None
+    patience: float | None = None
+    """These two are for each cluster's client: see `ClientOptions`."""
 
 
 class _Moved(Exception):
@@ -68,8 +75,14 @@ class Connection:
                 # Whatever one cluster does must not reach the task group that holds the others.
                 cause = root_cause(error)
                 self.failure = None if isinstance(cause, _Moved) else cause
+                del cause
             self._notify()
-            if self.failure is not None:
+            if isinstance(self.failure, TooLarge):
+                # The dropped caches must be freed before the next attempt fills new ones.
+                self.failure = TooLarge(*self.failure.args)
+                gc.collect()
+                await wait_at_most(self.kubeconfig_changed, self._options.retry)
+            elif self.failure is not None:
                 delay = backoff.next(self.failure)
                 await wait_at_most(self.kubeconfig_changed, delay)
 
@@ -119,14 +132,20 @@ class Connection:
                 await asyncio.sleep(backoff.next(error))
 
     async def _probe(self, cache: ClusterCache) -> NoReturn:
-        failures = 0
+        failures, silent_since = 0, None
         while True:
             await asyncio.sleep(self._options.probe_interval)
+            started = time.monotonic()
             try:
                 await cache.client.probe(self._options.probe_timeout)
                 cache.check_access()
-                failures = 0
+                if silent_since is not None:
+                    # An old connection got no answer and a new one does, as after a failover.
+                    # A load balancer may keep the dead ones open, and answer their keepalives.
+                    cache.list_again_if_silent(silent_since)
+                failures, silent_since = 0, None
             except KubeError as error:
                 failures += 1
+                silent_since = started if isinstance(error, TimedOut) else silent_since
                 if failures >= self._options.probe_failures or isinstance(error, Unauthorized):
                     raise

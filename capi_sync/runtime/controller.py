@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,9 @@ from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import FRESH, KeyT, WorkQueue
 
 RECONCILE_TIMEOUT = 60.0
+QUICK_TURN, LONG_TURN = 0.03, 0.1
+"""Seconds for one turn of the event loop."""
+MOST_AT_ONCE = 6
 
 _ObjectT_co = TypeVar("_ObjectT_co", bound=Object, covariant=True)
 
@@ -67,6 +71,7 @@ class Controller(Generic[KeyT]):
         self._metrics.max_workers.set(workers)
         self._log = structlog.get_logger().bind(controller=name)
         self.queue: WorkQueue[KeyT] = WorkQueue(self._metrics.queue, workers=workers, group=group)
+        self._metrics.active_workers.set_function(lambda: self.queue.running)
 
     def watches(
         self, source: Watched[ObjectT], keys: Callable[[ObjectT], Iterable[KeyT]] | None = None
@@ -119,19 +124,29 @@ class Controller(Generic[KeyT]):
 
     async def _dispatch(self, workers: asyncio.TaskGroup) -> None:
         # A task for each reconcile, so an idle or disconnected group costs nothing.
+        at_once, loop = 1, asyncio.get_running_loop()
         while True:
-            key, priority = await self.queue.get()
-            workers.create_task(self._work(key, priority))
+            for _ in range(at_once):
+                workers.create_task(self._work(*await self.queue.get()))
+                if not self.queue.ready:
+                    break
             # Work under way goes first: `get` does not yield while keys are ready.
+            started = loop.time()
             await asyncio.sleep(0)
+            spent = loop.time() - started
+            # Reconciles that start together run faster, from the processor's caches.
+            at_once = min(at_once + 1, MOST_AT_ONCE) if spent < QUICK_TURN else 1
+            # A request takes a dozen turns of the event loop. If each turn held a long
+            # reconcile, renewing the Lease would take a dozen of those.
+            if spent > LONG_TURN:
+                await asyncio.sleep(spent / 4)
 
     async def _work(self, key: KeyT, priority: int) -> None:
-        metrics = self._metrics
+        started = time.monotonic()
         try:
-            with metrics.active_workers.track_inprogress(), metrics.time.time():
-                result = await self._attempt(key, priority)
-            metrics.results[result].inc()
+            self._metrics.results[await self._attempt(key, priority)].inc()
         finally:
+            self._metrics.time.observe(time.monotonic() - started)
             self.queue.done(key)
 
     async def _attempt(self, key: KeyT, priority: int) -> str:

@@ -5,7 +5,6 @@ import math
 import socket
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NoReturn
 
@@ -20,31 +19,9 @@ from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.backoff import wait_at_most
 from capi_sync.runtime.failures import LeadershipLost, StartupError
 from capi_sync.runtime.informer import Informer, Watch
+from capi_sync.runtime.options import LeaderElection
 
 REQUEST_TIMEOUT = 5.0
-
-
-@dataclass(frozen=True)
-class LeaderElection:
-    """The Lease's name and place, and timings in seconds."""
-
-    namespace: str
-    name: str
-    lease_duration: float = 15.0
-    renew_deadline: float = 10.0
-    retry_period: float = 2.0
-
-    def __post_init__(self) -> None:
-        if self.lease_duration <= self.renew_deadline:
-            raise ValueError(
-                f"the lease duration ({self.lease_duration:g}s) must be longer than the renew "
-                f"deadline ({self.renew_deadline:g}s), or two leaders could write at once"
-            )
-        if not self.renew_deadline > 1.2 * self.retry_period > 0:
-            raise ValueError(
-                f"the renew deadline ({self.renew_deadline:g}s) must be more than 1.2 times the "
-                f"retry period ({self.retry_period:g}s), or the leader could not renew in time"
-            )
 
 
 class Elector:

@@ -3,22 +3,16 @@
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
 from capi_sync.runtime.failures import StartupError
+from capi_sync.runtime.options import Address
 
 Check = Callable[[], str | None]
 """Returns what is wrong, or None."""
-
-
-class Address(NamedTuple):
-    host: str
-    """Empty for every interface."""
-    port: int
 
 
 def metrics_routes(registry: CollectorRegistry) -> list[web.RouteDef]:

@@ -30,6 +30,7 @@ from capi_sync.kube.errors import (
     NotServed,
     ServerError,
     TimedOut,
+    TooLarge,
     Unauthorized,
     Unreachable,
     Unreadable,
@@ -41,6 +42,7 @@ from capi_sync.runtime.relisting import Relisting
 from capi_sync.store import Store, Unparsable
 
 RECONNECT_DELAY = 0.1
+TOO_LARGE_RETRY = 30.0
 WATCH_PATIENCE = 5.0
 """Seconds for the watch to deliver a deletion that a live read has shown."""
 
@@ -116,6 +118,8 @@ class Informer(Generic[ObjectT]):
         """When a live read first showed that a cached object no longer exists."""
         self._watching: asyncio.Timeout | None = None
         self._source: Informer[ObjectT] | None = None
+        self._gives_up = False
+        """It raises if the server passes a limit, or stalls before the first list is whole."""
         self._relisting, self._retry_now = Relisting(), asyncio.Event()
 
     def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
@@ -272,7 +276,7 @@ class Informer(Generic[ObjectT]):
                 await self._follow()
             except KubeError as error:
                 self._failed(error)
-                delay = backoff.next(error)
+                delay = TOO_LARGE_RETRY if isinstance(error, TooLarge) else backoff.next(error)
             await wait_at_most(self._retry_now, delay)
 
     def _failed(self, error: KubeError) -> None:
@@ -284,7 +288,11 @@ class Informer(Generic[ObjectT]):
             self._version, self.served, self.failure = "", False, None
             self.synced.set()
             return
-        self.failure = error
+        # The frames of a list that was too large hold all that it had read.
+        self.failure = error.with_traceback(None) if isinstance(error, TooLarge) else error
+        stalled = isinstance(error, TimedOut) and not self.synced.is_set()
+        if self._gives_up and (stalled or isinstance(error, TooLarge)):
+            raise error
         if isinstance(error, _NEEDS_A_PERSON) and not self.synced.is_set():
             raise NotServed(f"{error}. Install its CRD") if isinstance(error, NotServed) else error
         too_new = isinstance(error, ApiError) and any(
@@ -379,6 +387,9 @@ class Informer(Generic[ObjectT]):
         old = self.store.get(item.key)
         flaw = self.store.quarantined.get(item.key)
         changes = []
+        same = old and not flaw and not isinstance(item, Unparsable) and old.reads_same(item)
+        if old and same and old.metadata.resource_version == item.metadata.resource_version:
+            return []  # The watch delivers what the reply to a write has brought already.
         if old is not None and old.metadata.uid != item.metadata.uid:
             changes, old = self._remove(item.key), None
         self.store.put(item)
@@ -388,7 +399,7 @@ class Informer(Generic[ObjectT]):
                 for handler in self._unparsable_subscribers:
                     handler(item)
                 changes += [Change(old, old)] if old else []
-        elif old is None or flaw is not None or not old.reads_same(item):
+        elif old is None or not same:
             changes.append(Change(old, item))
         return changes
 

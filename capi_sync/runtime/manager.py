@@ -20,12 +20,13 @@ from capi_sync.kube.transport import ClientOptions
 from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.controller import Controller, Reconciler
-from capi_sync.runtime.election import Elector, LeaderElection
-from capi_sync.runtime.endpoints import Address, Check, metrics_routes, probe_routes, serving
+from capi_sync.runtime.election import Elector
+from capi_sync.runtime.endpoints import Check, metrics_routes, probe_routes, serving
 from capi_sync.runtime.failures import LeadershipLost, StartupError, root_cause
 from capi_sync.runtime.informer import Watch
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.objects import Objects
+from capi_sync.runtime.options import Address, LeaderElection
 from capi_sync.runtime.queue import KeyT
 
 Task = Callable[[], Coroutine[Any, Any, object]]

@@ -69,9 +69,10 @@ class Metrics:
         self._counters: dict[str, Counter] = {}
         self._gauges: dict[str, Gauge] = {}
         self._histograms: dict[str, Histogram] = {}
-        self._requests = self.counter(
+        requests = self.counter(
             "rest_client_requests_total", "API requests", "code", "method", "host"
         )
+        self._requests = cache(requests.labels)
 
     def counter(self, name: str, about: str, *labels: str) -> Counter:
         if name not in self._counters:
@@ -91,7 +92,7 @@ class Metrics:
         return self._histograms[name]
 
     def observe_request(self, code: str, method: str, host: str) -> None:
-        self._requests.labels(code, method, host).inc()
+        self._requests(code, method, host).inc()
 
     def observe_watches(self, ages: _Samples) -> None:
         about = "Time since a watch last delivered anything. No cluster is the manager's own"

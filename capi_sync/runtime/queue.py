@@ -58,6 +58,14 @@ class WorkQueue(Generic[KeyT]):
     def __contains__(self, key: KeyT) -> bool:
         return key in self._wanted or key in self._running
 
+    @property
+    def ready(self) -> bool:
+        return bool(self._turns)
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
     def add(self, key: KeyT, *, priority: int = FRESH, after: float = 0) -> None:
         """Queue a key. A duplicate keeps the highest priority and the earliest time."""
         known = self._wanted.get(key)

@@ -20,6 +20,7 @@ from capi_sync.api.core import NodeWithCapacity
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
 from capi_sync.fleet.fleet import Fleet
+from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.kube.decoding import decode_page
 from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
 from capi_sync.planning.confirmation import live_reads, to_confirm
@@ -80,6 +81,7 @@ def decide(objects, fields):
               its very text, and `owners` the field managers of each label and annotation.
     evidence  The annotations of the limits after the write, which the other fields leave out.
     again     The steps of a second pass.
+    settled   The statuses that the manager takes for certain without a second pass, or None.
     hints     The annotations to set on the MachineDeployment, with None to remove one.
     """
     kinds = {obj["kind"] for obj in objects}
@@ -88,7 +90,10 @@ def decide(objects, fields):
     written = _Node(first)
     result = _plan(objects, written)
     second = _Node(written.node)
-    _plan([second.node if obj is first else obj for obj in objects], second)
+    then = _plan([second.node if obj is first else obj for obj in objects], second)
+    if result["settled"] is not None:
+        # The manager leaves out the second pass here, so it must be sure to find nothing.
+        assert (second.steps, then["problems"], then["statuses"]) == ([], [], result["settled"])
 
     keys = _keys_on(written.node)
     evidence = {key: keys.pop(key) for key in _EVIDENCE if key in keys}
@@ -153,7 +158,8 @@ def _plan(objects, written):
         decision = prune_all(first.plan, keep_keys=keep, refused={key for key, _ in history.kept})
     elif facts["prune"] == "stale":
         decision = prune_stale(first.plan, unreadable, keep_keys=keep)
-    for request in () if first.blocked else requests_for(decision):
+    requests = [] if first.blocked else requests_for(decision)
+    for request in requests:
         latest = NodeWithCapacity.model_validate(written.node)
         if isinstance(request, Apply):
             written.apply(apply_body(latest, request))
@@ -176,6 +182,10 @@ def _plan(objects, written):
         "keys": {key: (o.state.value, o.old, o.new, o.source) for key, o in outcomes.items()},
         "reasons": {key: each.reason for key, each in outcomes.items() if each.reason},
         "blocked": first.blocked,
+        "statuses": first.statuses,
+        "settled": None
+        if facts["prune"] or history.kept or history.contested
+        else statuses_if_settled(first, requests, NodeWithCapacity.model_validate(written.node)),
         "problems": sorted((each.reason, each.source) for each in first.problems),
         "reads": sorted(
             f"{each.model.resource.kind}/{each.namespace}/{each.name}".rstrip("/")

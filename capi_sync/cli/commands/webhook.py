@@ -20,7 +20,7 @@ def webhook(invocation: typer.Context) -> None:
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.logs import configure_logs
     from capi_sync.cli.managers import new_manager, run_manager
-    from capi_sync.runtime.endpoints import Address
+    from capi_sync.runtime.options import Address
     from capi_sync.webhooks.setup import add_webhooks
 
     cluster, settings = cluster_and_settings(invocation.params)

@@ -1,7 +1,7 @@
 """Reads a Node and its sources from the caches, decides, and writes the difference."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.state import ClusterState, now
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.fleet import Fleet
+from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.fleet.writer import KeysRefused, StaleNode
 from capi_sync.planning.confirmation import to_confirm
 from capi_sync.planning.context import NodeKey
@@ -32,6 +33,8 @@ from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.planning.sources.source import History
 
 _UNCONFIRMED = Keep(State.HELD, "waits for a live read of its sources")
+_MOST_PARKED_KEYS, _MOST_PARKED_NODES = 32, 5000
+"""These bound the memory of the decisions that are kept while their Nodes wait."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class NodeReconciler:
         if node and self.clusters.waits_for_relisting(cluster):
             return None
         cluster.policies.taken(key.name)
-        if node is None or (assessment := self._assess(cluster, node)) is None:
+        if node is None or (assessment := self._resume(cluster, node)) is None:
             self._record(cluster, key.name, {})
             cluster.forget(key.name)
             return None
@@ -95,6 +98,24 @@ class NodeReconciler:
         waits += [max(state.refusals.recheck_at - now(), 0)] if state.refusals else ()
         return Requeue(min(waits)) if waits else None
 
+    def _resume(self, cluster: ClusterState, node: Node) -> Assessment | None:
+        state = cluster.node(node.metadata.name)
+        parked, state.parked = state.parked, None
+        if parked and parked.plan.context.node is node and self.fleet.cluster(cluster.key):
+            return parked
+        return self._assess(cluster, node)
+
+    def _park(self, cluster: ClusterState, assessment: Assessment) -> None:
+        """Keep a decision that rests only on objects, since a change to those queues the Node."""
+        state = cluster.node(name := assessment.plan.context.node.metadata.name)
+        workload, queue = cluster.workload, self.limits.queues.get(cluster.key)
+        if queue is None or not (state.confirmation or name in queue.waiting):
+            return
+        small = len(assessment.plan.decision.outcomes) <= _MOST_PARKED_KEYS
+        timeless = not (state.contention or state.refusals or state.arrival or workload.stores)
+        if small and timeless and len(cluster.node_states) <= _MOST_PARKED_NODES:
+            state.parked = assessment
+
     def _assess(
         self, cluster: ClusterState, node: Node, held: Collection[KeyValue] = ()
     ) -> Assessment | None:
@@ -122,6 +143,7 @@ class NodeReconciler:
         waiting = self.confirmer.unconfirmed(
             cluster, plan, partial(self._decide, cluster, node.key)
         )
+        self._park(cluster, assessment)
         if waiting:
             if not state.awaited and waiting == to_confirm(plan.decision):
                 return None  # The answer queues the Node, which is then written once.
@@ -136,8 +158,15 @@ class NodeReconciler:
         going = {each: names for each, names in placed.items() if each.key in changing}
         decision = self.limits.send(cluster.key, plan.decision, going, time.time())
         result, undone = WriteResult.UNKNOWN, set[Key]()
+        requests, settled = requests_for(decision), None
+        state.writing = True
         try:
-            await self._write(cluster, decision, premises(plan), undone)
+            if requests:
+                state.parked = None
+                await self._write(cluster, decision, requests, premises(plan), undone)
+                whole = plan is assessment.plan and not (state.contention or state.refusals)
+                if whole and (written := cluster.nodes.get(node.key)):
+                    settled = statuses_if_settled(assessment, requests, written)
             result = WriteResult.WRITTEN if going else WriteResult.NOT_SENT
         except StaleNode:
             result = WriteResult.STALE
@@ -151,11 +180,17 @@ class NodeReconciler:
             result = WriteResult.REFUSED if answer.code < 500 or answer.by_admission else result
             raise
         finally:
+            priority, state.changed_while_writing = state.changed_while_writing, None
+            state.writing = False
+            if priority is not None and settled is None:
+                cluster.enqueue(name, priority)
             if going or (placed and not waiting):
                 self.limits.settle(cluster.key, name, going, result, time.time(), undone)
 
         was_refused, state.write_error = state.write_error, 0
-        if was_refused or waiting:
+        if settled is not None:
+            self._record(cluster, name, settled)
+        elif was_refused or waiting:
             self._record(cluster, name, assessment.statuses)
         complete = all(outcome.state != State.HELD for outcome in decision.outcomes)
         if complete and (plan.context.owner or plan.context.local):
@@ -163,12 +198,16 @@ class NodeReconciler:
         return None if waiting else complete
 
     async def _write(
-        self, cluster: ClusterState, decision: Decision, rests_on: set[Key], undone: set[Key]
+        self,
+        cluster: ClusterState,
+        decision: Decision,
+        requests: Sequence[Apply | Patch],
+        rests_on: set[Key],
+        undone: set[Key],
     ) -> None:
         """Add to `undone` each key that a reply shows not to be as it was sent."""
         state = cluster.node(name := decision.node.metadata.name)
-        changes, requests = decision.changes, requests_for(decision)
-        if not requests or (admission.undoes_ledger(state) and not changes):
+        if not (changes := decision.changes) and admission.undoes_ledger(state):
             return
         unanswered = [(each, [c for c in changes if c.key in each.values]) for each in requests]
         state.unanswered = unanswered

@@ -15,6 +15,7 @@ from capi_sync.planning.outcome import Outcome
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""
 _MOST_EVENTS = 10
+MOST_PROBLEMS = 100
 
 
 class Reporter:
@@ -25,10 +26,11 @@ class Reporter:
     def changed(
         self, cluster: ClusterState, node: str, outcomes: Iterable[Outcome], event: str = "changed"
     ) -> None:
+        name = str(cluster.key)
         for outcome in outcomes:
             self._log.info(
                 event,
-                cluster=str(cluster.key),
+                cluster=name,
                 node=node,
                 type=outcome.key.type,
                 key=outcome.key.name,
@@ -55,6 +57,12 @@ class Reporter:
         state = cluster.node(node.metadata.name)
         if not (problems or state.reported):
             return
+        if len(problems) > MOST_PROBLEMS:
+            more = Problem("TooManyProblems", "the Node has more problems: run `capi-sync explain`")
+            problems = [
+                *sorted(problems, key=lambda each: each.reason in _ROUTINE)[:MOST_PROBLEMS],
+                more,
+            ]
         known, state.reported = state.reported, frozenset(problems)
         for problem in problems:
             if problem in known:

@@ -36,6 +36,8 @@ class Credentials:
         return bool(user.exec or user.token_file or user.client_certificate)
 
     async def get(self) -> Credential:
+        if self._current is not None and time.monotonic() < self._renew_at:
+            return self._current
         async with self._renewing:
             if self._current is None or time.monotonic() >= self._renew_at:
                 self._current, lifetime = await self._load()

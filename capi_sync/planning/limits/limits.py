@@ -204,7 +204,8 @@ class Limits:
     ) -> Restricted:
         """Return the plan less what must wait. With `asks`, the Node queues for that."""
         key, name = plan.context.cluster.key, plan.context.node.metadata.name
-        queue, counted = self.queues[key], self.disruptions(plan, now)
+        queue = self.queues[key]
+        counted = self.disruptions(plan, now) if self.budgets or self._closed else {}
         if not counted:
             if asks and queue.withdraw(name):
                 self.listener.review(key)
@@ -233,9 +234,9 @@ class Limits:
         if not (blocked := {each: names for each, names in counted.items() if each not in going}):
             return plan
         names = sorted({name for each in blocked.values() for name in each})
-        policies = [name for name in names if name in self.budgets and self.budgets[name].is_policy]
+        policies = {name for name in names if name in self.budgets and self.budgets[name].is_policy}
         reason = f"waits for {' and '.join(names)}"
-        return holding(plan, [d.key for d in blocked], policies, [d.key for d in going], reason)
+        return holding(plan, [d.key for d in blocked], policies, {d.key for d in going}, reason)
 
     def send(
         self, key: ObjectKey, decision: Decision, going: dict[Disruption, Sequence[str]], now: float

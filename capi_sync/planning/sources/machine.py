@@ -114,5 +114,9 @@ def _machine(machine: Machine, node: Node, ledger: Ledger, managed: ManagedKeys)
 def _managed(
     key_type: KeyType, values: Mapping[str, str], managed: ManagedKeys
 ) -> dict[Key, str | Keep]:
-    keys = [Key(key_type, name) for name in values if managed.manages(key_type, name)]
-    return {key: checked(key, values[key.name]) for key in keys}
+    wants: dict[Key, str | Keep] = {}
+    for name, value in values.items():
+        if managed.manages(key_type, name):
+            key = Key(key_type, name)
+            wants[key] = checked(key, value)
+    return wants

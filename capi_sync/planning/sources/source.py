@@ -70,8 +70,6 @@ class Question(NamedTuple):
     history: History
     labels: Mapping[str, str]
     """The labels named by `selects_on`, as this decision leaves them."""
-    enforcing: str = ""
-    """The name of a dry-run or paused object to answer for as if it were enforced."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +81,8 @@ class Answer:
     """The objects that its keys rest on, so that their absence is noticed after a restart."""
     expires_in: float | None = None
     """The seconds after which the answer changes even if no object does."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """By name, why an object is past a limit. Its intent only keeps the keys that it has."""
 
 
 class Source(ABC):

@@ -15,10 +15,11 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.runtime.admission.certificate_secret import CertificateSecret
 from capi_sync.runtime.admission.server import AdmissionServer
 from capi_sync.runtime.admission.serving_certificate import CertificateFiles, ServingCertificate
-from capi_sync.runtime.endpoints import Address, serving
+from capi_sync.runtime.endpoints import serving
 from capi_sync.runtime.failures import StartupError
 from capi_sync.runtime.informer import Watch
 from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.options import Address
 
 YEAR = 365 * 24 * 3600.0
 

@@ -14,6 +14,8 @@ prune:
 - additional-sync-machine-labels
 - allow-keys
 - allow-kubeconfig-exec
+- cluster-memory-limit
+- cluster-timeout
 - feature-deny-label-ns
 - feature-disable
 - feature-extra-label-ns
@@ -41,6 +43,8 @@ run:
 - apf-queues-deny
 - apf-queues-warn
 - apf-warn-only
+- cluster-memory-limit
+- cluster-timeout
 - dry-run
 - feature-deny-label-ns
 - feature-disable

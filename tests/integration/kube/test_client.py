@@ -1,16 +1,19 @@
 import asyncio
 import socket
+import sys
 import time
 from dataclasses import replace
 from typing import ClassVar
 
 import pytest
+from aiohttp import ClientTimeout
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.kube import errors
+from capi_sync.kube import errors, transport
 from capi_sync.kube.client import Selection
+from capi_sync.kube.transport import Request
 from envtest import Proxy
 from tests.support.clients import a_node, connect, edited, until
 
@@ -222,3 +225,24 @@ async def test_discovery_finds_a_version_that_both_know(management, workload):
     async with connect(workload.kubeconfig) as client:
         with pytest.raises(errors.NotServed, match=r"clusters\.cluster\.x-k8s\.io"):
             await anext(client.pages(Cluster))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's socket options")
+async def test_the_kernel_gives_up_a_silent_connection_within_45_seconds(workload):
+    async with connect(workload.kubeconfig) as client:
+        request = Request("watch", "GET", "/api/v1/nodes?watch=true")
+        async with client._transport.open(request, ClientTimeout(10)) as response:
+            option = response.connection.transport.get_extra_info("socket").getsockopt
+            names = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT
+            idle, interval, probes = (option(socket.IPPROTO_TCP, name) for name in names)
+            assert option(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    assert idle + interval * probes <= 45
+
+
+async def test_a_page_that_is_too_large_is_read_in_smaller_ones(workload, proxy, monkeypatch):
+    monkeypatch.setattr(transport, "MAX_WORKLOAD_ANSWER_BYTES", 250_000)
+    for name in "abcde":
+        workload.api.create(a_node(name, annotations={"large": "x" * 100_000}))
+    async with connect(proxy.kubeconfig, memory_limit=2**30) as client:
+        assert len(await client.list(Node)) == 5
+    assert proxy.requests("list")[-1].query["limit"] == "1"

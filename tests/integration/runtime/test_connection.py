@@ -12,7 +12,7 @@ from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.informer import Watch
 from envtest import Proxy
-from tests.support.clients import edited, issue_token, running, until
+from tests.support.clients import a_node, edited, issue_token, running, until
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def proxy(workload):
 
 
 @asynccontextmanager
-async def connecting(proxy, answers=None, probe_interval=0.02):
+async def connecting(proxy, answers=None, probe_interval=0.02, **more):
     """Yield a connection and its states. Kubeconfigs or errors in `answers` are read first."""
     states = []
 
@@ -40,7 +40,7 @@ async def connecting(proxy, answers=None, probe_interval=0.02):
     def notify():
         states.append("up" if connection.cache else type(connection.failure))
 
-    options = ConnectionOptions(probe_interval=probe_interval, retry=0.05)
+    options = ConnectionOptions(probe_interval=probe_interval, retry=0.05, **more)
     connection = Connection(read, open_cache, notify, options)
     async with running(connection.run()):
         yield connection, states
@@ -60,6 +60,18 @@ async def test_five_failed_probes_or_one_401_disconnect(proxy, code, times, betw
             await until(lambda probes=probes: len(proxy.requests("get")) > probes + 1)
             await until(lambda: connection.cache)
     assert states == ["up", *between, *between]
+
+
+async def test_watches_are_replaced_when_a_probe_shows_that_old_connections_are_dead(
+    workload, proxy
+):
+    async with connecting(proxy, probe_timeout=1) as (connection, states):
+        (old,) = await until(proxy.open_watches)
+        proxy.stall_watches(when=lambda request: request.time <= old.time)
+        workload.api.create(a_node("a"))
+        proxy.hold("get", "/version", times=1)
+        await until(lambda: len(connection.cache.informer(Watch(Node)).store) == 1)
+    assert states == ["up"]
 
 
 async def test_losing_the_right_to_watch_disconnects(proxy):

@@ -4,18 +4,19 @@ Deleting a CRD deletes its objects, and the watch shows that as ordinary deletio
 is seen to go stays in force until a live read of its CRD has told a deletion from an uninstall.
 """
 
+from collections.abc import Hashable
 from typing import Protocol
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.planning.context import Workload
 from capi_sync.planning.intent import Problem
-from capi_sync.planning.sources.nfd.rules import RuleSet
+from capi_sync.planning.sources.nfd.rule_set import RuleSet
 from capi_sync.planning.sources.nfd.settings import FeatureSettings
 from capi_sync.planning.sources.source import UNREADABLE
 from capi_sync.store import Index
 
-_BY_NODE = Index[NodeFeature](lambda obj: [obj.node_name])
+_ANY_NODE, _UNTRUSTED = ("any Node",), ("untrusted",)
 
 
 class _Watch(Protocol):
@@ -44,6 +45,7 @@ class ClusterFeatures:
         self.rules_changed = True
         self._trusted = settings.feature_namespace
         self._rules = RuleSet()
+        self._index = Index[NodeFeature](self._found_by)
 
     @property
     def rules(self) -> RuleSet:
@@ -58,18 +60,23 @@ class ClusterFeatures:
         return {key.name: item.reason for key, item in self.rule_objects.quarantined.items()}
 
     def of_node(self, node: str) -> list[NodeFeature]:
-        return [each for each in self.objects.find(_BY_NODE, node) if self.trusts(each)]
+        return self.objects.find(self._index, node)
+
+    def _found_by(self, obj: NodeFeature) -> list[Hashable]:
+        if not self.trusts(obj):
+            return [_UNTRUSTED]
+        return [obj.node_name, _ANY_NODE] if obj.node_name else []
 
     def trusts(self, obj: NodeFeature) -> bool:
         return obj.metadata.namespace in self._trusted
 
     @property
     def no_features(self) -> bool:
-        return not any(self.trusts(each) and each.node_name for each in self.objects)
+        return not self.objects.has(self._index, _ANY_NODE)
 
     @property
     def ignored(self) -> list[ObjectKey]:
-        return [each.key for each in self.objects if not self.trusts(each)]
+        return [each.key for each in self.objects.find(self._index, _UNTRUSTED)]
 
 
 def unreadable(cause: object) -> Problem:

@@ -8,7 +8,9 @@ from capi_sync.planning.intent import Keep, State, source_name
 from capi_sync.planning.keys import Key
 from capi_sync.planning.sources.nfd.filtering import KeyFilter, checked_value
 from capi_sync.planning.sources.nfd.merging import Merged, in_order, merge
-from capi_sync.planning.sources.nfd.rules import BACKREFERENCES, CompiledRule, Result, RuleSet
+from capi_sync.planning.sources.nfd.rule_set import RuleSet
+from capi_sync.planning.sources.nfd.rules import BACKREFERENCES, CompiledRule, Result
+from capi_sync.planning.sources.nfd.steps import MAX_NODE_STEPS
 
 
 @dataclass(slots=True)
@@ -25,20 +27,24 @@ def evaluate(objects: Sequence[NodeFeature], rules: RuleSet, keys: KeyFilter) ->
     home = settings.feature_namespace[0]
     objects = in_order(objects, home)
     features = merge(objects)
-    asked = {
+    asked: dict[str, Mapping[Key, str]] = {
         source_name(obj): keys.prefixed("label", obj.spec.labels)
         for obj in objects
         if "third-party-labels" not in settings.feature_disable or obj.key == (home, obj.node_name)
     }
     seen = dict(features.attributes.get(BACKREFERENCES, {}))
+    steps_left = MAX_NODE_STEPS
     for rule in rules.rules:
-        result = evaluation.results[rule] = rule.run(features)
+        result = evaluation.results[rule] = rules.run(rule, features, steps_left)
+        steps_left -= result.steps
         if result.error is None:
             features.attributes[BACKREFERENCES] = seen
         if result.matched:
             seen.update(result.labels)
             seen.update(result.vars)
-            asked[rule.source] = asked_by(rule.spec, result.labels, keys)
+            if result.asked is None:
+                result.asked = asked_by(rule.spec, result.labels, keys)
+            asked[rule.source] = result.asked
 
     for source, values in asked.items():
         wants = evaluation.wants[source] = {}

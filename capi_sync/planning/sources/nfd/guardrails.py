@@ -8,6 +8,7 @@ from capi_sync.planning.intent import Keep
 from capi_sync.planning.keys import Key, KeyType
 from capi_sync.planning.sources.nfd.evaluation import is_dynamic
 from capi_sync.planning.sources.nfd.filtering import KeyFilter, checked_value
+from capi_sync.planning.sources.nfd.rule_set import excess, size_of
 from capi_sync.planning.sources.nfd.rules import compile_rules
 
 _FIELDS: dict[str, KeyType] = {
@@ -18,6 +19,9 @@ _FIELDS: dict[str, KeyType] = {
 
 
 def rule_findings(obj: NodeFeatureRule, keys: KeyFilter) -> Iterator[Finding]:
+    if why := excess(size_of(obj)):
+        yield Finding(("spec", "rules"), Reason.INVALID, why, "guardrail")
+        return
     for index, rule in enumerate(compile_rules(obj)):
         at, spec = ("spec", "rules", index), rule.spec
         for path, flaw in rule.flaws():

@@ -7,8 +7,9 @@ from capi_sync.planning.intent import Intent, Keep, Problem, State
 from capi_sync.planning.keys import Key, has_value, value_on
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
 from capi_sync.planning.sources.nfd.evaluation import Evaluation
-from capi_sync.planning.sources.nfd.names import NFD_MASTER, rule_object
-from capi_sync.planning.sources.nfd.rules import CompiledRule
+from capi_sync.planning.sources.nfd.names import NFD_MASTER, RULE, rule_object
+from capi_sync.planning.sources.nfd.rule_set import RuleSet
+from capi_sync.planning.sources.nfd.rules import Failed
 
 _Wants = dict[str, dict[Key, str | Keep]]
 
@@ -34,14 +35,18 @@ def feature_intents(
 
     winners = {key: want for asked in wants.values() for key, want in asked.items()}
     unsure = _unsure(features, evaluation, set(claims.values()))
+    kept: dict[Key, Keep] = {}
     for key, source in claims.items():
         keep = awaited or unsure.get(source)
         if source == NFD_MASTER and not keep and not isinstance(winners.get(key), str):
             keep = _LEFT_OVER
         if keep and (key not in winners or winners[key] != value_on(node, key)):
-            for asked in wants.values():
-                asked.pop(key, None)
-            wants.setdefault(source, {})[key] = keep
+            kept[key] = keep
+    for asked in wants.values() if kept else ():
+        for key in [key for key in asked if key in kept]:
+            del asked[key]
+    for key, keep in kept.items():
+        wants.setdefault(claims[key], {})[key] = keep
     # A source that is named gives up the keys that it does not ask for.
     wants = {source: {} for source in claims.values()} | wants
     order = [name for name in wants if name not in evaluation.wants] + list(evaluation.wants)
@@ -62,19 +67,19 @@ def _unsure(
 ) -> dict[str, Keep]:
     """Return the rules whose silence about a key does not mean that they gave it up."""
     rules, unsure = features.rules, dict[str, Keep]()
-    failed: list[CompiledRule] = []
+    failed = Failed()
     for rule, result in evaluation.results.items():
         if result.error:
             unsure[rule.source] = Keep(State.REJECTED, "its rule fails, so its value stays")
-            failed.append(rule)
-        elif rule.reads_rules and (rules.unparsable or any(map(rule.may_read, failed))):
+            failed.add(rule)
+        elif rule.reads_rules and (rules.unparsable or rule.may_read(failed)):
             unsure[rule.source] = Keep(State.REJECTED, "its rule reads from one that fails")
-            failed.append(rule)
+            failed.add(rule)
         elif rule.reads_rules and rules.crd_problem:
             unsure[rule.source] = Keep(State.STALE, rules.crd_problem)
 
     # One edit can both rename a rule and break it.
-    broken = {rule_object(rule.source) for rule in failed}.union(rules.unparsable)
+    broken = failed.objects.union(rules.unparsable)
     for source in claimants.difference(rule.source for rule in rules.rules):
         if (name := rule_object(source)) is None:
             continue
@@ -87,8 +92,12 @@ def _unsure(
     return unsure
 
 
-def feature_problems(evaluation: Evaluation) -> list[Problem]:
+def feature_problems(evaluation: Evaluation, rules: RuleSet) -> list[Problem]:
     failures = [
+        Problem("RuleFailed", f"{RULE}/{name} is not used: {why}", f"{RULE}/{name}/")
+        for name, why in rules.too_large.items()
+    ]
+    failures += [
         Problem("RuleFailed", f"{rule.source} fails: {result.error}", rule.source)
         for rule, result in evaluation.results.items()
         if result.error

@@ -3,11 +3,14 @@
 import operator
 import re
 from collections.abc import Callable
-from functools import lru_cache
 
 from capi_sync.api.nfd import MatchExpression
 from capi_sync.planning.sources.nfd.errors import RuleError
+from capi_sync.planning.sources.nfd.steps import CHARACTERS_PER_STEP, Steps
 from capi_sync.planning.stock import compile_pattern
+
+MAX_PATTERN_BYTES = 128 * 1024
+"""The memory of one compiled pattern."""
 
 _Test = Callable[[str], bool]
 _Number = tuple[int, ...]
@@ -38,13 +41,17 @@ class Operator:
     def __init__(self, expression: MatchExpression) -> None:
         self.op = expression.op
         self.flaw: str | None = None
+        self._steps = 1
         try:
             self._test = _compile(expression)
+            if isinstance(self._test, _AnyPattern):
+                self._steps = self._test.steps
         except RuleError as error:
             self.flaw = str(error)
 
-    def holds(self, value: str | None) -> bool:
+    def holds(self, value: str | None, steps: Steps) -> bool:
         """`value` is None for an absent element."""
+        steps.take(self._steps * (1 + len(value or "") // CHARACTERS_PER_STEP))
         if value is None:
             return self.holds_without_value(present=False)
         if self.flaw:
@@ -72,7 +79,7 @@ def _compile(expression: MatchExpression) -> _Test:
         if not values:
             raise RuleError(f"{op} needs at least one value")
         if op == "InRegexp":
-            return _any_pattern(values)
+            return _AnyPattern(values)
         listed = frozenset(values)
         return lambda value: (value in listed) == (op == "In")
     if len(values) != (count := len(_COMPARISONS.get(op, ()))):
@@ -85,13 +92,17 @@ def _compile(expression: MatchExpression) -> _Test:
     return ("true" if op == "IsTrue" else "false").__eq__
 
 
-def _any_pattern(values: tuple[str, ...]) -> _Test:
-    try:
-        patterns = [compile_pattern(value) for value in values]
-    except ValueError as error:
-        raise RuleError(str(error)) from None
-    # Each Node brings the same few values, and a search costs more than a look-up.
-    return lru_cache(maxsize=256)(lambda value: any(each.search(value) for each in patterns))
+class _AnyPattern:
+    def __init__(self, values: tuple[str, ...]) -> None:
+        try:
+            self._patterns = [compile_pattern(value, MAX_PATTERN_BYTES) for value in values]
+        except ValueError as error:
+            raise RuleError(str(error)) from None
+        # At worst, a search runs the whole program on each character.
+        self.steps: int = sum(1 + each.programsize // 64 for each in self._patterns)
+
+    def __call__(self, value: str) -> bool:
+        return any(each.search(value) for each in self._patterns)
 
 
 def _comparison(expression: MatchExpression) -> _Test:

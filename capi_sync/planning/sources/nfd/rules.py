@@ -1,15 +1,17 @@
 """NodeFeatureRules, compiled once per version, and one rule against one Node."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from capi_sync.api.findings import Path
 from capi_sync.api.nfd import FeatureRule, NodeFeatureRule
-from capi_sync.planning.sources.nfd.errors import RuleError
+from capi_sync.planning.keys import Key
+from capi_sync.planning.sources.nfd.errors import OutOfSteps, RuleError
 from capi_sync.planning.sources.nfd.matching import Matcher
 from capi_sync.planning.sources.nfd.merging import Merged, Values
-from capi_sync.planning.sources.nfd.names import RULE
+from capi_sync.planning.sources.nfd.names import RULE, rule_object
+from capi_sync.planning.sources.nfd.steps import MAX_RULE_STEPS, Steps
 from capi_sync.planning.sources.nfd.template import Template
 
 BACKREFERENCES = "rule.matched"
@@ -27,6 +29,9 @@ class Result:
     missed: list[str] = field(default_factory=list)
     """The features of the terms that did not match."""
     error: str | None = None
+    steps: int = 0
+    asked: Mapping[Key, str] | None = None
+    """The keys that it gives, once the caller has worked them out."""
 
 
 class CompiledRule:
@@ -37,19 +42,19 @@ class CompiledRule:
         self._alternatives = [list(map(Matcher, each.match_features)) for each in spec.match_any]
         sources = {"labelsTemplate": spec.labels_template, "varsTemplate": spec.vars_template}
         self.templates = [Template(name, text) for name, text in sources.items() if text]
-        self._backreferences = [
-            term
-            for terms in (self._terms, *self._alternatives)
-            for term in terms
-            if term.feature == BACKREFERENCES
-        ]
+        every = [term for terms in (self._terms, *self._alternatives) for term in terms]
+        self.features = sorted({term.feature for term in every})
+        self._backreferences = [term for term in every if term.feature == BACKREFERENCES]
 
-    def run(self, features: Merged) -> Result:
-        result = Result()
+    def run(self, features: Merged, limit: int = MAX_RULE_STEPS) -> Result:
+        result, steps = Result(), Steps(limit)
         try:
-            result.matched = self._matches(features, result)
+            result.matched = self._matches(features, result, steps)
         except RuleError as error:
-            return Result(error=str(error))
+            return Result(error=str(error), steps=steps.taken)
+        except OutOfSteps:
+            return Result(error=f"it takes more than {MAX_RULE_STEPS} steps", steps=limit + 1)
+        result.steps = steps.taken
         if result.matched:
             result.labels.update(self.spec.labels)
             result.vars.update(self.spec.vars)
@@ -59,12 +64,12 @@ class CompiledRule:
     def reads_rules(self) -> bool:
         return bool(self._backreferences)
 
-    def may_read(self, earlier: "CompiledRule") -> bool:
-        """Whether this rule's result can depend on an earlier one's."""
-        gives = earlier.spec.labels.keys() | earlier.spec.vars.keys()
+    def may_read(self, failed: "Failed") -> bool:
+        """Whether this rule's result can depend on that of an earlier one which fails."""
         return any(
-            earlier.templates or term.name or not gives.isdisjoint(term.expressions or ())
+            failed.templates or term.name or not failed.names.isdisjoint(term.expressions or ())
             for term in self._backreferences
+            if failed.objects
         )
 
     def flaws(self) -> Iterator[tuple[Path, str]]:
@@ -81,26 +86,43 @@ class CompiledRule:
                     yield (*path, "matchName"), term.name.flaw
         yield from (((each.field,), each.flaw) for each in self.templates if each.flaw)
 
-    def _matches(self, features: Merged, result: Result) -> bool:
+    def _matches(self, features: Merged, result: Result, steps: Steps) -> bool:
         hit = not self._alternatives
         for terms in self._alternatives:
-            hit |= self._all(terms, features, result)
+            hit |= self._all(terms, features, result, steps)
             if hit and not self.templates:
                 break
-        return hit and (not self._terms or self._all(self._terms, features, result))
+        return hit and (not self._terms or self._all(self._terms, features, result, steps))
 
-    def _all(self, terms: Sequence[Matcher], features: Merged, result: Result) -> bool:
+    def _all(
+        self, terms: Sequence[Matcher], features: Merged, result: Result, steps: Steps
+    ) -> bool:
         matches: Matches = []
+        steps.take()
         for term in terms:
-            if (elements := term.match(features)) is None:
+            if (elements := term.match(features, steps)) is None:
                 result.missed.append(term.spelling)
                 return False
             matches.append((term.spelling, elements))
         result.matches += matches
         for template in self.templates:
             into = result.labels if template.field == "labelsTemplate" else result.vars
-            into.update(template.expand(_by_domain(matches)))
+            into.update(template.expand(_by_domain(matches), steps))
         return True
+
+
+@dataclass
+class Failed:
+    """The rules that fail on one Node, and what they might have given."""
+
+    objects: set[str | None] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+    templates: bool = False
+
+    def add(self, rule: CompiledRule) -> None:
+        self.objects.add(rule_object(rule.source))
+        self.names.update(rule.spec.labels, rule.spec.vars)
+        self.templates |= bool(rule.templates)
 
 
 def _by_domain(matches: Matches) -> dict[str, dict[str, list[Values]]]:
@@ -119,26 +141,3 @@ def compile_rules(obj: NodeFeatureRule) -> list[CompiledRule]:
         repeat = f"#{seen[rule.name]}" if seen[rule.name] > 1 else ""
         compiled.append(CompiledRule(f"{RULE}/{obj.metadata.name}/{rule.name}{repeat}", rule))
     return compiled
-
-
-class RuleSet:
-    """One cluster's rules, in the order in which they run."""
-
-    def __init__(
-        self,
-        objects: Iterable[NodeFeatureRule] = (),
-        unparsable: Mapping[str, str] | None = None,
-        crd_problem: str | None = None,
-        previous: "RuleSet | None" = None,
-    ) -> None:
-        self.unparsable = unparsable or {}
-        """By name, why an object cannot be read."""
-        self.crd_problem = crd_problem
-        """Why a rule that is absent may not have been deleted."""
-        self.objects: dict[str, tuple[NodeFeatureRule, list[CompiledRule]]] = {}
-        for obj in sorted(objects, key=lambda obj: obj.metadata.name):
-            if (name := obj.metadata.name) not in self.unparsable:
-                known = previous.objects.get(name) if previous else None
-                same = known and (known[0] is obj or known[0].spec == obj.spec)
-                self.objects[name] = obj, known[1] if known and same else compile_rules(obj)
-        self.rules = [rule for _, rules in self.objects.values() for rule in rules]

@@ -8,6 +8,7 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.planning.context import NodeContext, NodeKey, Workload
 from capi_sync.planning.intent import Keep, Problem, State, source_name, split_source_name
+from capi_sync.planning.key_limit import MAX_SOURCE_KEYS, refusal
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.nfd.evaluation import Evaluation, evaluate
@@ -27,6 +28,8 @@ from capi_sync.store import Store
 
 PAGE_SIZE = 25
 """A NodeFeature is some 100 KB, and parsing a page takes several times its size."""
+MAX_OBJECTS, MAX_FEATURES = 32, 50_000
+"""For one Node."""
 
 _NO_CRD = Keep(State.STALE, "the NodeFeature CRD is gone")
 _NOT_LISTED = Keep(State.PAUSED, "the cluster's features are not listed yet")
@@ -35,6 +38,16 @@ _NOT_LISTED = Keep(State.PAUSED, "the cluster's features are not listed yet")
 @dataclass(frozen=True, slots=True)
 class FeatureAnswer(Answer):
     evaluation: Evaluation = field(default_factory=Evaluation)
+
+
+def _too_many(objects: Sequence[NodeFeature]) -> str | None:
+    if len(objects) > MAX_OBJECTS:
+        return f"the Node has more than {MAX_OBJECTS} NodeFeatures"
+    if sum(len(each.spec.labels) for each in objects) > MAX_SOURCE_KEYS:
+        return f"the Node's NodeFeatures have more than {MAX_SOURCE_KEYS:,} labels"
+    if sum(each.spec.features.count for each in objects) > MAX_FEATURES:
+        return f"the Node's NodeFeatures have more than {MAX_FEATURES:,} features and instances"
+    return None
 
 
 class FeatureSource(Source):
@@ -87,8 +100,11 @@ class FeatureSource(Source):
         if (features := question.context.workload.features) is None:
             return Answer()
         objects = features.of_node(node.metadata.name)
-        present = set(map(source_name, objects))
         claims = {key: source for key, source in ledger.claims.items() if is_feature(source)}
+        if why := _too_many(objects):
+            kept = [refusal(name, why, ledger) for name in sorted(set(claims.values()))]
+            return Answer(kept, [Problem("TooLarge", f"its feature keys stay, since {why}")])
+        present = set(map(source_name, objects))
         known = {
             *ledger.features,
             *(s for s in claims.values() if s.startswith(f"{NODE_FEATURE}/")),
@@ -111,10 +127,10 @@ class FeatureSource(Source):
         evaluation = evaluate(objects, features.rules, self._keys)
         return FeatureAnswer(
             feature_intents(node, claims, features, evaluation, next(iter(awaited.values()), None)),
-            feature_problems(evaluation),
+            feature_problems(evaluation, features.rules),
             tuple(sorted(present | awaited.keys())),
             min(waits, default=None),
-            evaluation,
+            evaluation=evaluation,
         )
 
     def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:

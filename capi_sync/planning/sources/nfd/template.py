@@ -4,6 +4,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from capi_sync.planning.sources.nfd.errors import RuleError
+from capi_sync.planning.sources.nfd.steps import CHARACTERS_PER_STEP, Steps
 from capi_sync.planning.sources.nfd.template_functions import FUNCTIONS, check_length, noun, printed
 from capi_sync.planning.sources.nfd.template_syntax import (
     Action,
@@ -13,9 +14,6 @@ from capi_sync.planning.sources.nfd.template_syntax import (
     Expression,
     parse,
 )
-
-MAX_STEPS = 100_000
-_CHARACTERS_PER_STEP = 256
 
 _Scope = ChainMap[str, object]
 
@@ -31,15 +29,16 @@ class Template:
         except RuleError as error:
             self.flaw = str(error)
 
-    def expand(self, data: Mapping[str, object]) -> dict[str, str]:
+    def expand(self, data: Mapping[str, object], steps: Steps) -> dict[str, str]:
         """Return the `key=value` lines of the output."""
         try:
             if self.flaw:
                 raise RuleError(self.flaw)
-            run = _Run()
+            run = _Run(steps)
             run.block(self._block, ChainMap({".": data, "$": data}))
-            lines = filter(None, map(str.strip, "".join(run.output).split("\n")))
-            return dict(map(_pair, lines))
+            text = "".join(run.output)
+            steps.take(text.count("\n") + len(text) // CHARACTERS_PER_STEP)
+            return dict(map(_pair, filter(None, map(str.strip, text.split("\n")))))
         except RuleError as error:
             raise RuleError(f"{self.field}: {error}") from None
 
@@ -52,13 +51,13 @@ def _pair(line: str) -> tuple[str, str]:
 
 
 class _Run:
-    def __init__(self) -> None:
+    def __init__(self, steps: Steps) -> None:
         self.output: list[str] = []
         self._length = 0
-        self._steps = 0
+        self._step = steps.take
 
     def block(self, block: Block, scope: _Scope) -> None:
-        self._step()
+        self._step(1 + len(block) // 4)
         for item in block:
             if isinstance(item, str):
                 self._write(item)
@@ -74,6 +73,7 @@ class _Run:
         elif action.keyword == "=":
             next(each for each in scope.maps if names[0] in each)[names[0]] = value
         elif action.keyword == "range" and (items := _items(value)):
+            self._step(len(items))
             for item in items:
                 bound = dict(zip(reversed(names), reversed(item), strict=False))
                 self.block(action.body, scope.new_child({".": item[1], **bound}))
@@ -109,18 +109,13 @@ class _Run:
         except RuleError as error:
             raise RuleError(f"{call.name}: {error}") from None
         texts = (each for each in (*arguments, result) if isinstance(each, str))
-        self._step(sum(map(len, texts)) // _CHARACTERS_PER_STEP)
+        self._step(sum(map(len, texts)) // CHARACTERS_PER_STEP)
         return result
 
     def _write(self, text: str) -> None:
         self._length += len(text)
         check_length(self._length)
         self.output.append(text)
-
-    def _step(self, count: int = 1) -> None:
-        self._steps += count
-        if self._steps > MAX_STEPS:
-            raise RuleError(f"it takes more than {MAX_STEPS} steps")
 
 
 def _items(value: object) -> list[tuple[object, object]]:

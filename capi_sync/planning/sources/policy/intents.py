@@ -129,7 +129,7 @@ def _maybe_lifted(key: Key, node: Node, registered: Set[str] | None) -> bool:
 
     `registered` holds the taints with which the Node was seen to join, if it was seen.
     """
-    if key.type != "taint" or any(taint.id == key.name for taint in node.spec.taints):
+    if key.type != "taint" or value_on(node, key) is not None:
         return False
     if registered is not None:
         return key.name in registered

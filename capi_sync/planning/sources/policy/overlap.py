@@ -52,7 +52,3 @@ def propagates(policy: Policy, key: Key) -> bool:
         return False
     prefixes = propagate.label_prefixes if key.type == "label" else propagate.annotation_prefixes
     return key.name.startswith(prefixes)
-
-
-def may_give(policy: Policy, key: Key) -> bool:
-    return key in _named(policy) or propagates(policy, key)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.meta import ObjectKey
@@ -158,6 +159,23 @@ class Selecting:
     def __iter__(self) -> Iterator[Policy]:
         return iter(self._policies)
 
+    def depends_on_machine(self, key: Key) -> bool:
+        """Whether a policy may give this key, or not, by what a Node's Machine or group says."""
+        named, prefixes = self._conditional
+        return key in named or key.name.startswith(prefixes.get(key.type, ()))
+
+    @cached_property
+    def _conditional(self) -> tuple[set[Key], dict[str, tuple[str, ...]]]:
+        named, labels, annotations = set[Key](), set[str](), set[str]()
+        for policy in self:
+            spec = policy.spec
+            if spec.machine_selector or spec.node_selector or spec.propagate or spec.labels_from:
+                named.update(policy.fixed, (Key("label", each.key) for each in spec.labels_from))
+            if spec.propagate:
+                labels.update(spec.propagate.label_prefixes)
+                annotations.update(spec.propagate.annotation_prefixes)
+        return named, {"label": tuple(labels), "annotation": tuple(annotations)}
+
     def mismatches(
         self, context: NodeContext, node_labels: Mapping[str, str]
     ) -> dict[Policy, str | None]:
@@ -185,6 +203,9 @@ class PolicySet:
 
     def __iter__(self) -> Iterator[Policy]:
         return iter(sorted(self._by_name.values(), key=lambda policy: (policy.rank, policy.name)))
+
+    def __len__(self) -> int:
+        return len(self._by_name)
 
     def get(self, name: str) -> Policy | None:
         return self._by_name.get(name)

@@ -1,7 +1,7 @@
 """NodeLabelPolicies as a source. It keeps each one prepared, in step with the store."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.core import Node
@@ -9,14 +9,15 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.planning.context import NodeContext, NodeKey
+from capi_sync.planning.intent import Intent
 from capi_sync.planning.inventory import Inventory
+from capi_sync.planning.key_limit import refusal
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import may_name, read_ledger
 from capi_sync.planning.node_plan import NodePlan, selectable_labels
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.settings import FleetSettings
 from capi_sync.planning.sources.policy.intents import policy_intent
-from capi_sync.planning.sources.policy.overlap import may_give
 from capi_sync.planning.sources.policy.prepared import (
     EffectiveMode,
     Policy,
@@ -25,7 +26,13 @@ from capi_sync.planning.sources.policy.prepared import (
     policy_name,
     prepare,
 )
+from capi_sync.planning.sources.policy.values import offered_keys
 from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source, Sources
+
+MAX_KEYS_READ = 100_000
+"""How many keys of one Node's Machine, group and Cluster all policies may search to `propagate`."""
+_READS_TOO_MUCH = f"with the policies before it, `propagate` reads over {MAX_KEYS_READ:,} keys"
+_GOING = EffectiveMode.DELETE, EffectiveMode.ORPHAN
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +44,21 @@ def policies_of(plan: NodePlan) -> Mapping[Policy, str | None]:
     """Return those that select the Cluster or are in the ledger, each with any mismatch."""
     answer = plan.answer(_PolicyAnswer)
     return answer.mismatches if answer else {}
+
+
+def intent_of(policy: Policy, question: Question, *, matched: bool) -> Intent:
+    context, history = question.context, question.history
+    born = context.node.metadata.creation_timestamp
+    made = policy.object.metadata.creation_timestamp
+    return policy_intent(
+        policy,
+        context,
+        question.ledger,
+        matched=matched,
+        node_is_newer=history.joined_after(policy.name) or bool(born and made and born > made),
+        registered=history.registered_taints,
+        not_admitted=history.kept,
+    )
 
 
 class PolicySource(Source):
@@ -81,10 +103,12 @@ class PolicySource(Source):
         return nodes
 
     def selects_on(self, context: NodeContext) -> Collection[str]:
-        return self.policies.selecting(context.cluster).node_keys
+        return self.policies.selecting(context.cluster).node_keys if self.policies else ()
 
     def wants(self, question: Question) -> Answer:
-        context, ledger, history = question.context, question.ledger, question.history
+        context, ledger = question.context, question.ledger
+        if not self.policies:
+            return _PolicyAnswer()
         cluster, named = context.cluster, ledger.sources
         mismatches = self.policies.selecting(cluster).mismatches(context, question.labels)
         # If a Cluster served a local Node before, its absence is no reason to remove anything.
@@ -96,37 +120,26 @@ class PolicySource(Source):
                 and policy.may_reach(cluster)
                 and (mismatch := policy.cluster_mismatch(cluster))
             }
-        born = context.node.metadata.creation_timestamp
-        intents = []
+        intents, refused, left = [], {}, MAX_KEYS_READ
+        offered = -1
         for policy, mismatch in mismatches.items():
             if mismatch and policy.name not in named:
                 continue
-            made = policy.object.metadata.creation_timestamp
-            enforced = policy.name == question.enforcing
-            intent = policy_intent(
-                replace(policy, mode=EffectiveMode.ENFORCE) if enforced else policy,
-                context,
-                ledger,
-                matched=not mismatch,
-                node_is_newer=history.joined_after(policy.name)
-                or bool(born and made and born > made),
-                registered=history.registered_taints,
-                not_admitted=history.kept,
-            )
-            intents.append(intent)
-        return _PolicyAnswer(intents, mismatches=mismatches)
+            if policy.spec.propagate and not mismatch and policy.mode not in _GOING:
+                offered = offered_keys(context) if offered < 0 else offered
+                if (left := left - offered) < 0:
+                    refused[policy.name] = _READS_TOO_MUCH
+                    intents.append(refusal(policy.name, _READS_TOO_MUCH, ledger))
+                    continue
+            intents.append(intent_of(policy, question, matched=not mismatch))
+        return _PolicyAnswer(intents, refused=refused, mismatches=mismatches)
 
     def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
         context, settings = question.context, self.settings
         for namespace in {context.cluster.metadata.namespace, settings.system_namespace}:
             if settings.namespace in ("", namespace):
                 yield LiveRead(NodeLabelPolicy, namespace)
-        specs = [
-            each.spec for each in self.policies.selecting(context.cluster) if may_give(each, key)
-        ]
-        if any(
-            s.machine_selector or s.node_selector or s.propagate or s.labels_from for s in specs
-        ):
+        if self.policies.selecting(context.cluster).depends_on_machine(key):
             yield from (
                 LiveRead(type(obj), *obj.key) for obj in (context.machine, context.group) if obj
             )

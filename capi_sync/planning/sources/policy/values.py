@@ -20,13 +20,21 @@ def wanted_by(policy: Policy, context: NodeContext, ledger: Ledger) -> Mapping[K
         return policy.fixed
     computed: Wants = {}
     if spec.propagate:
-        computed = _propagated(spec.propagate, context, ledger, ledger.keys_of(policy.name))
+        computed = _propagated(spec.propagate, context, ledger, set(ledger.keys_of(policy.name)))
     for label in spec.labels_from:
         computed[Key("label", label.key)] = _read(label, context, ledger)
     for key in computed:
         if refusal := policy.protected.refusal(key):
             computed[key] = Keep(State.REJECTED, refusal)
     return {**computed, **policy.fixed}
+
+
+def offered_keys(context: NodeContext) -> int:
+    """Return how many keys a policy with `propagate` has to look at."""
+    objects = filter(None, (context.cluster, context.machine, context.group))
+    maps: list[TemplateMeta | ObjectMeta] = [each.metadata for each in objects]
+    maps += [context.group.spec.template.metadata] if context.group else []
+    return sum(len(each.labels) + len(each.annotations) for each in maps)
 
 
 def vanished(kind: Kind, context: NodeContext, ledger: Ledger) -> bool:

@@ -8,7 +8,7 @@ import yaml
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.planning.sources.nfd.evaluation import evaluate
 from capi_sync.planning.sources.nfd.filtering import KeyFilter
-from capi_sync.planning.sources.nfd.rules import RuleSet
+from capi_sync.planning.sources.nfd.rule_set import RuleSet
 from capi_sync.planning.sources.nfd.settings import FeatureSettings
 
 CASES = json.loads((Path(__file__).parents[4] / "cases/nfd-cases.json").read_text())

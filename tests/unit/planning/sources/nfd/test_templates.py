@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capi_sync.planning.sources.nfd.errors import RuleError
+from capi_sync.planning.sources.nfd.errors import OutOfSteps, RuleError
+from capi_sync.planning.sources.nfd.steps import Steps
 from capi_sync.planning.sources.nfd.template import Template
 
 DATA = {"pci": {"device": [{"vendor": "10de", "n": str(number)} for number in range(60)]}}
@@ -12,7 +13,10 @@ LOOP = "{{ range $.pci.device }}"
 
 
 def expand(source):
-    return Template("labelsTemplate", source).expand(DATA)
+    try:
+        return Template("labelsTemplate", source).expand(DATA, Steps())
+    except OutOfSteps:
+        raise RuleError("labelsTemplate: out of steps") from None
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,48 @@
+"""Builds the `capi-sync` command."""
+
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+COMMANDS = (
+    *("demo", "run", "webhook", "gc", "plan", "explain", "status", "approve", "prune"),
+    *("validate", "apf", "crds"),
+)
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """Typer prepares every option that it is given, so `only` names the command to run."""
+    app = typer.Typer(
+        name="capi-sync",
+        no_args_is_help=True,
+        # Rich's boxes cut long flags short, and take longer to load than all the rest.
+        rich_markup_mode=None,
+        # Rich tracebacks print local variables, and those may hold credentials.
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_capi_sync)
+    for name in [only] if only in COMMANDS else COMMANDS:
+        module = "demo.command" if name == "demo" else f"commands.{name}"
+        app.command()(getattr(import_module(f"capi_sync.cli.{module}"), name))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"capi-sync {version('capi-sync')}")
+        raise typer.Exit
+
+
+def _capi_sync(
+    _version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Keep Node labels, annotations and taints right across a Cluster API fleet."""

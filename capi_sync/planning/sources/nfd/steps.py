@@ -1,0 +1,18 @@
+"""The bound on the work of feature rules. A step takes a few microseconds."""
+
+from capi_sync.planning.sources.nfd.errors import OutOfSteps
+
+MAX_RULE_STEPS = 100_000
+MAX_NODE_STEPS = 300_000
+"""For all the rules on one Node. One rule cannot use them up."""
+CHARACTERS_PER_STEP = 256
+
+
+class Steps:
+    def __init__(self, limit: int = MAX_RULE_STEPS) -> None:
+        self.limit, self.taken = limit, 0
+
+    def take(self, count: int = 1) -> None:
+        self.taken += count
+        if self.taken > self.limit:
+            raise OutOfSteps
