@@ -55,7 +55,7 @@ async def settle(fleet: Fleet, manager: Manager) -> None:
 
 
 async def time_process(
-    fleet: Fleet, start: Callable[[], Process], labels: Mapping[str, str] = objects.LABELS
+    fleet: Fleet, start: Callable[[], Process], labels: Mapping[str, str | None] = objects.LABELS
 ) -> Cost:
     """Time a process from its start until the watch has seen the labels on every Node."""
     workload = fleet.workload
@@ -72,10 +72,15 @@ async def time_process(
     return Cost(ended, ended - process.started, cpu, megabytes, server_cpu, writes)
 
 
-async def time_bare(fleet: Fleet, labels: Mapping[str, str], *flags: str) -> tuple[Cost, float]:
+async def time_bare(
+    fleet: Fleet,
+    labels: Mapping[str, str | None],
+    *flags: str,
+    ledgers: Mapping[str, str] | None = None,
+) -> tuple[Cost, float]:
     """Return the cost of the bare loop, and its seconds from the first apply on."""
     with tempfile.NamedTemporaryFile("w+") as bodies, tempfile.NamedTemporaryFile("r") as clock:
-        json.dump(await fleet.workload.applies(labels), bodies)
+        json.dump(await fleet.workload.applies(labels, ledgers), bodies)
         bodies.flush()
         arguments = fleet.workload.environment.kubeconfig, bodies.name, clock.name
         cost = await time_process(fleet, lambda: program("bare", *arguments, *flags), labels)

@@ -15,7 +15,7 @@ LABELS = {
 }
 """The managed labels of every Machine."""
 _CAPI = "cluster.x-k8s.io/v1beta2"
-_TIME = "2026-01-01T00:00:00Z"
+TIME = "2026-01-01T00:00:00Z"
 
 Json = dict[str, Any]
 
@@ -43,7 +43,10 @@ def cluster(name: str = CLUSTER) -> list[Json]:
 
 def secret(kubeconfig: str, cluster: str = CLUSTER) -> Json:
     data = {"value": base64.b64encode(kubeconfig.encode()).decode()}
-    return _object("v1", "Secret", f"{cluster}-kubeconfig", data=data)
+    obj = _object("v1", "Secret", f"{cluster}-kubeconfig", data=data)
+    # Cluster API's manager sees only the Secrets that have this label.
+    obj["metadata"]["labels"] = {"cluster.x-k8s.io/cluster-name": cluster}
+    return obj
 
 
 def policy(name: str, labels: Mapping[str, str], **selectors: Json) -> Json:
@@ -116,8 +119,8 @@ def node(index: int) -> Json:
             "status": str(kind == "Ready"),
             "reason": f"Kubelet{kind}",
             "message": f"the kubelet has reported on {kind}",
-            "lastHeartbeatTime": _TIME,
-            "lastTransitionTime": _TIME,
+            "lastHeartbeatTime": TIME,
+            "lastTransitionTime": TIME,
         }
 
     return {

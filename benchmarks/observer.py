@@ -18,9 +18,14 @@ _NAME = re.compile(rb'"name":"([^"]+)"')
 
 @dataclass(frozen=True)
 class _Expectation:
-    needles: list[bytes]
+    present: list[bytes]
+    absent: list[bytes]
     names: set[str]
     seen: asyncio.Future[float]
+
+    def met_by(self, line: bytes) -> bool:
+        found = line.__contains__
+        return all(map(found, self.present)) and not any(map(found, self.absent))
 
 
 class Observer:
@@ -29,11 +34,17 @@ class Observer:
     def __init__(self) -> None:
         self._expected: list[_Expectation] = []
 
-    def expect(self, labels: Mapping[str, str], names: Iterable[str]) -> asyncio.Future[float]:
-        """Resolve to the monotonic time by which each of these Nodes has shown these labels."""
-        needles = [f'"{key}":"{value}"'.encode() for key, value in labels.items()]
+    def expect(
+        self, labels: Mapping[str, str | None], names: Iterable[str]
+    ) -> asyncio.Future[float]:
+        """Resolve to the monotonic time by which each of these Nodes has shown these labels.
+
+        A label whose value is None must be absent.
+        """
+        present = [f'"{k}":"{value}"'.encode() for k, value in labels.items() if value is not None]
+        absent = [f'"{key}":"'.encode() for key, value in labels.items() if value is None]
         seen = asyncio.get_running_loop().create_future()
-        self._expected.append(_Expectation(needles, set(names), seen))
+        self._expected.append(_Expectation(present, absent, set(names), seen))
         return seen
 
     async def follow(self, session: aiohttp.ClientSession, version: str) -> None:
@@ -51,7 +62,7 @@ class Observer:
         if line.startswith(b'{"type":"ERROR"') or not (name := _NAME.search(line)):
             raise RuntimeError(f"the watch of Nodes failed: {line!r}")
         for expected in self._expected:
-            if all(needle in line for needle in expected.needles):
+            if expected.met_by(line):
                 expected.names.discard(name[1].decode())
                 if not expected.names and not expected.seen.done():
                     expected.seen.set_result(time.monotonic())

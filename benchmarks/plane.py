@@ -13,6 +13,7 @@ from benchmarks.session import METADATA_LIST, each, open_session, patch
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import APPLIED, render
 from envtest import Environment
+from envtest._binaries import find_binary
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Plane:
         async with self.session.get(collection, headers={"Accept": METADATA_LIST}) as response:
             return [item["metadata"] for item in (await response.json())["items"] or ()]
 
+    async def node_labels(self) -> dict[str, Json]:
+        return {node["name"]: node["labels"] for node in await self.metadata()}
+
     async def strip_nodes(self) -> None:
         """Leave each Node the labels and annotations that its kubelet set."""
 
@@ -51,15 +55,25 @@ class Plane:
 
         await each(await self.metadata(), strip)
 
-    async def applies(self, labels: Mapping[str, str]) -> list[Json]:
-        """Return, for each Node, the apply by which capi-sync would own these labels."""
+    async def ledgers(self) -> dict[str, str]:
+        """Return, by Node, the annotation in which capi-sync records its keys."""
+        return {node["name"]: node["annotations"][APPLIED.name] for node in await self.metadata()}
+
+    async def applies(
+        self, labels: Mapping[str, str | None], ledgers: Mapping[str, str] | None = None
+    ) -> list[Json]:
+        """Return, for each Node, the apply by which capi-sync would own these labels.
+
+        A label whose value is None is left out. A Node keeps its ledger, unless one is given.
+        """
+        kept = {name: value for name, value in labels.items() if value is not None}
 
         def body(live: Json) -> Json:
             machine = f"Machine/{objects.NAMESPACE}/{live['name']}"
-            fresh = {machine: [Key("label", name) for name in labels]}
-            ledger = live["annotations"].get(APPLIED.name) or render(fresh)
+            fresh = {machine: [Key("label", name) for name in kept]}
+            ledger = ledgers[live["name"]] if ledgers else live["annotations"].get(APPLIED.name)
             metadata = {field: live[field] for field in ("name", "uid", "resourceVersion")}
-            metadata |= {"labels": dict(labels), "annotations": {APPLIED.name: ledger}}
+            metadata |= {"labels": kept, "annotations": {APPLIED.name: ledger or render(fresh)}}
             return {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
 
         return [body(live) for live in await self.metadata()]
@@ -72,6 +86,17 @@ class Plane:
         return sum(
             total(metrics, "apiserver_request_total", resource="nodes", verb=v) for v in verbs
         )
+
+
+def differing(one: Mapping[str, Json], other: Mapping[str, Json]) -> int:
+    """Count the Nodes that differ between two results of `node_labels`."""
+    return sum(one.get(name) != other.get(name) for name in one.keys() | other.keys())
+
+
+def fetch_binaries() -> None:
+    """Fill envtest's cache with all that the scenarios run, unless the user supplies it."""
+    Environment(audit=False, use_existing_cluster=False).start().stop()
+    find_binary("kubectl", None, None)
 
 
 @asynccontextmanager

@@ -3,30 +3,39 @@
 import asyncio
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from benchmarks.results import Run
 from benchmarks.session import TIMEOUT
 
 _ROOT = Path(__file__).parent.parent
 _POLL = 0.1
+# Both Go peers put off work by up to a second, so a shorter silence would not show that it is done.
+_IDLE_SECONDS, _IDLE_CPU = 2, 0.05
 _T = TypeVar("_T")
 
 
 class Process:
     """Its home is an empty directory, and it inherits no kubeconfig, proxy or setting."""
 
-    def __init__(self, *command: str | Path, kubeconfig: Path | None = None) -> None:
+    def __init__(
+        self,
+        *command: str | Path,
+        kubeconfig: Path | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
         self._command = " ".join(map(str, command))
         self._home = tempfile.TemporaryDirectory()
         self._log = Path(self._home.name, "log")
         self._peak = 0.0
-        environ = isolated_environ(self._home.name, kubeconfig)
+        environ = isolated_environ(self._home.name, kubeconfig) | dict(environ or {})
         with self._log.open("wb") as log:
             self.started = time.monotonic()
             self._process = subprocess.Popen(
@@ -59,21 +68,36 @@ class Process:
         self._peak = max(self._peak, self.megabytes("VmHWM"))
         return self._peak
 
-    async def until(self, awaitable: Awaitable[_T]) -> _T:
+    async def until(self, awaitable: Awaitable[_T], timeout: float = TIMEOUT) -> _T:
         """Wait for a result, but fail with the process's log if it fails or takes too long."""
-        future, deadline = asyncio.ensure_future(awaitable), time.monotonic() + TIMEOUT
+        future, deadline = asyncio.ensure_future(awaitable), time.monotonic() + timeout
         try:
             while not future.done():
                 self.peak_megabytes()
                 self._check_status()
                 if time.monotonic() > deadline:
-                    raise self._failure(f"did not get there in {TIMEOUT} s")
+                    raise self._failure(f"did not get there in {timeout} s")
                 await asyncio.wait([future], timeout=_POLL)
             return future.result()
         finally:
             future.cancel()
 
-    async def poll(self, condition: Callable[[], Awaitable[_T]]) -> _T:
+    async def cost_until(self, seen: Awaitable[float]) -> Run:
+        """Return what the process has cost from its start to the time that an Observer gives."""
+        seconds = await self.until(seen) - self.started
+        return {"wall s": seconds, "CPU s": self.cpu_seconds(), "peak MB": self.peak_megabytes()}
+
+    async def idle(self, timeout: float = TIMEOUT) -> None:
+        """Wait until it all but stops using CPU, which can be asked of any program alike."""
+
+        async def quiet() -> bool:
+            before = self.cpu_seconds()
+            await asyncio.sleep(_IDLE_SECONDS)
+            return self.cpu_seconds() - before < _IDLE_CPU
+
+        await self.poll(quiet, timeout)
+
+    async def poll(self, condition: Callable[[], Awaitable[_T]], timeout: float = TIMEOUT) -> _T:
         """Return the first truthy result of `condition`."""
 
         async def repeat() -> _T:
@@ -81,7 +105,7 @@ class Process:
                 await asyncio.sleep(_POLL)
             return result
 
-        return await self.until(repeat())
+        return await self.until(repeat(), timeout)
 
     async def logged(self, event: str) -> dict[str, Any]:
         """Return the first JSON log line of this event."""
@@ -107,6 +131,20 @@ class Process:
 
 def program(name: str, *arguments: str | Path) -> Process:
     return Process(sys.executable, "-m", f"benchmarks.programs.{name}", *arguments)
+
+
+def run_to_end(*command: str | Path) -> tuple[float, float]:
+    """Return the wall and CPU seconds of a short command, which must succeed."""
+
+    def cpu_of_ended_children() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    with tempfile.TemporaryDirectory() as home:
+        environ, cpu, started = isolated_environ(home), cpu_of_ended_children(), time.monotonic()
+        # With no pipe to wait on, a timeout makes `run` poll, which rounds the time up.
+        subprocess.run(command, env=environ, cwd=_ROOT, capture_output=True, check=True, timeout=60)
+        return time.monotonic() - started, cpu_of_ended_children() - cpu
 
 
 def isolated_environ(home: str, kubeconfig: Path | None = None) -> dict[str, str]:

@@ -6,16 +6,19 @@ from typing import Protocol
 from benchmarks.bench import Bench
 from benchmarks.results import Run, Target
 from benchmarks.scenarios import (
+    cluster_api,
     clusters,
     cold_start,
     features,
     help_text,
     large,
     latency,
+    nfd_master,
     no_change,
     paced,
     policies,
     policy_edit,
+    validate,
     webhook,
     workers,
 )
@@ -29,7 +32,9 @@ class Scenario(Protocol):
 
 SCENARIOS: dict[str, Scenario] = {
     "help": help_text,
+    "validate": validate,
     "cold-start": cold_start,
+    "cluster-api": cluster_api,
     "policies": policies,
     "policy-edit": policy_edit,
     "paced": paced,
@@ -39,5 +44,6 @@ SCENARIOS: dict[str, Scenario] = {
     "clusters": clusters,
     "webhook": webhook,
     "features": features,
+    "nfd-master": nfd_master,
     "large": large,
 }

@@ -20,12 +20,10 @@ from envtest._binaries import find_binary
 
 PROGRAMS = ("bare", "reader", "capi-sync", "kopf", "kubectl")
 TARGETS = [
-    Target("time / bare applies", "at most", 1.7),
+    Target("time / bare applies", "at most", 1.5),
     Target("time / kubectl", "at most", 0.5),
-    Target("CPU / API server", "at most", 0.45),
-    Target("CPU / kopf", "at most", 0.3),
-    Target("capi-sync: peak MB", "at most", 110),
-    Target("peak memory / kopf", "at most", 0.4),
+    Target("CPU / API server", "at most", 0.4),
+    Target("capi-sync: peak MB", "at most", 85),
     Target("writes a Node", "always", 1),
 ]
 

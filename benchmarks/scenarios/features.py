@@ -19,6 +19,7 @@ from capi_sync.api.stand_ins import nfd_crds
 API_VERSION = NodeFeature.resource.api_version()
 RULES = 50
 MODELS = 4
+EDITED = {"feature.node.kubernetes.io/rule-0": "edited"}
 FLAGS = (
     "--local-cluster",
     "--system-namespace=default",
@@ -63,7 +64,7 @@ def _node_feature(index: int) -> Json:
     }
 
 
-def _rule(number: int, value: str = "true") -> Json:
+def rule(number: int, value: str = "true") -> Json:
     def term(feature: str, element: str, op: str, *values: str) -> Json:
         return {"feature": feature, "matchExpressions": {element: {"op": op, "value": values}}}
 
@@ -76,15 +77,36 @@ def _rule(number: int, value: str = "true") -> Json:
         term("pci.device", "vendor", "In", f"{4000 + number % 9}"),
         {"feature": "kernel.config", "matchName": pattern},
     )
-    rule = {"name": name, "labels": {name: value}, "matchFeatures": [terms[number % len(terms)]]}
+    body = {"name": name, "labels": {name: value}, "matchFeatures": [terms[number % len(terms)]]}
     if number % len(terms) == 3:
-        rule["labelsTemplate"] = f"{name}.count={{{{ len .pci.device }}}}"
+        body["labelsTemplate"] = f"{name}.count={{{{ len .pci.device }}}}"
     return {
         "apiVersion": API_VERSION,
         "kind": "NodeFeatureRule",
         "metadata": {"name": name},
-        "spec": {"rules": [rule]},
+        "spec": {"rules": [body]},
     }
+
+
+def edited_nodes(count: int) -> list[str]:
+    """Return the Nodes that rule 0 matches."""
+    return [node_name(index) for index in range(0, count, MODELS)]
+
+
+async def create_objects(plane: Plane, count: int) -> float:
+    """Create the Nodes, their NodeFeatures and the rules. Return the NodeFeatures' MB of JSON."""
+
+    def node_feature(index: int) -> Json:
+        sizes.append(len(json.dumps(obj := _node_feature(index), separators=(",", ":"))))
+        return obj
+
+    sizes: list[int] = []
+    await plane.create_nodes(count)
+    collection = f"/apis/{API_VERSION}/namespaces/default/nodefeatures"
+    await plane.create(collection, map(node_feature, range(count)))
+    for number in range(RULES):
+        plane.environment.api.apply(rule(number))
+    return sum(sizes) / 2**20
 
 
 async def _settle(manager: Manager, count: int) -> None:
@@ -94,9 +116,9 @@ async def _settle(manager: Manager, count: int) -> None:
 
 async def _run(bench: Bench, plane: Plane, count: int, size: float) -> Run:
     api, kubeconfig = plane.environment.api, plane.environment.kubeconfig
-    changed = [node_name(index) for index in range(0, count, MODELS)]
+    changed = edited_nodes(count)
     await plane.strip_nodes()
-    api.apply(_rule(0))
+    api.apply(rule(0))
     run: Run = {"NodeFeatures: MB of JSON": size}
     before = await plane.node_writes()
     with bench.manager(kubeconfig, *FLAGS) as manager:
@@ -106,9 +128,9 @@ async def _run(bench: Bench, plane: Plane, count: int, size: float) -> Run:
         started = await plane.node_writes()
 
         async with observe(plane.session) as observer:
-            shown = observer.expect({"feature.node.kubernetes.io/rule-0": "edited"}, changed)
+            shown = observer.expect(EDITED, changed)
             sent = time.monotonic()
-            api.apply(_rule(0, "edited"))
+            api.apply(rule(0, "edited"))
             run["edit: wall s"] = await manager.until(shown) - sent
         await manager.settled()
         edited, megabytes = await plane.node_writes(), manager.peak_megabytes()
@@ -125,16 +147,8 @@ async def _run(bench: Bench, plane: Plane, count: int, size: float) -> Run:
 
 
 async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
-    def node_feature(index: int) -> Json:
-        sizes.append(len(json.dumps(obj := _node_feature(index), separators=(",", ":"))))
-        return obj
-
-    count, sizes = bench.scaled(NODES), list[int]()
+    count = bench.scaled(NODES)
     async with start_plane(*nfd_crds()) as plane:
-        await plane.create_nodes(count)
-        collection = f"/apis/{API_VERSION}/namespaces/default/nodefeatures"
-        await plane.create(collection, map(node_feature, range(count)))
-        for number in range(RULES):
-            plane.environment.api.apply(_rule(number))
+        size = await create_objects(plane, count)
         for _ in bench.runs:
-            yield await _run(bench, plane, count, sum(sizes) / 2**20)
+            yield await _run(bench, plane, count, size)
