@@ -4,7 +4,7 @@ import pytest
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.fleet.writer import StaleNode, write
+from capi_sync.fleet.writer import Search, StaleNode, write
 from capi_sync.kube.client import Client
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.planning.keys import Key
@@ -42,7 +42,7 @@ async def test_a_late_write_changes_nothing(workload, request_, meanwhile):
         before = workload.api.list("Node")
 
         with pytest.raises(StaleNode):
-            await write(client, node, [request_], lambda *_: None)
+            await write(client, node, [request_], lambda *_: None, Search())
     assert workload.api.list("Node") == before
 
 

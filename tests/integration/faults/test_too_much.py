@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from capi_sync.api.policy import FINALIZER
 from envtest import wait_for
-from tests.support.fleet import POOL, SYSTEM, Fleet
+from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
 from tests.support.process import capi_sync
 from tests.support.rogue import MIB, rogue_endpoint
@@ -91,13 +92,20 @@ def longest_wait(leases):
 def test_450_policies_on_a_joining_node_cost_no_lease(fleet, run):
     names = [f"p{number}" for number in range(450)]
     modes = {name: "DryRun" if number % 3 == 0 else "Enforce" for number, name in enumerate(names)}
-    fleet.each(lambda n: fleet.apply_policy(n, labels={n: "1"}, mode=modes[n]), names)
+
+    def add(name):
+        policy = a_policy(name, labels={name: "1"}, mode=modes[name])
+        # Without its finalizer a policy waits, and they would reach the Node one by one.
+        policy["metadata"]["finalizers"] = [FINALIZER] * (modes[name] == "Enforce")
+        fleet.management.api.create(policy)
+
+    fleet.each(add, names)
     manager = run("--leader-elect")
     cap_memory(manager, 200)
     with fleet.management.api.watch("Lease", SYSTEM) as leases:
         fleet.add_pair("a")
         fleet.wait_for_labels("a", {name: "1" for name in names if modes[name] == "Enforce"})
-        fleet.wait_for_policy("p449")
+        fleet.wait_for_policy("p1")
         wait_for(lambda: len(leases.events) > 2)
     assert longest_wait(leases) < 10  # The renew deadline.
 

@@ -230,7 +230,7 @@ async def test_discovery_finds_a_version_that_both_know(management, workload):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's socket options")
 async def test_the_kernel_gives_up_a_silent_connection_within_45_seconds(workload):
     async with connect(workload.kubeconfig) as client:
-        request = Request("watch", "GET", "/api/v1/nodes?watch=true")
+        request = Request("watch", "GET", "/api/v1/nodes?watch=true&resourceVersion=0")
         async with client._transport.open(request, ClientTimeout(10)) as response:
             option = response.connection.transport.get_extra_info("socket").getsockopt
             names = socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT

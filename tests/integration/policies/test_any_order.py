@@ -11,7 +11,7 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.fleet import fleet as product
-from capi_sync.fleet.writer import write
+from capi_sync.fleet.writer import Search, write
 from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import read_ledger
@@ -120,7 +120,7 @@ class Replay:
     async def reconcile(self):
         versions = [await self.client.get(Node, ObjectKey("", self.name))]
         requests = self._requests(versions[0])
-        await write(self.client, versions[0], requests, lambda node, _: versions.append(node))
+        await write(self.client, versions[0], requests, lambda node, _: versions.append(node), Search())
         for node in versions:
             assert {key: value_on(node, key) for key in self.foreign} == self.foreign
         node = versions[-1]

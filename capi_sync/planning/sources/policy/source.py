@@ -100,7 +100,7 @@ class PolicySource(Source):
                 for node in (workload.nodes if reaching else ())
                 if may_name(node, name) or any(self._matches(p, cluster, node) for p in selecting)
             ]
-        return nodes
+        return sorted(nodes)  # So that batches go by name, whichever Node was written last.
 
     def selects_on(self, context: NodeContext) -> Collection[str]:
         return self.policies.selecting(context.cluster).node_keys if self.policies else ()
