@@ -32,7 +32,7 @@ test-matrix: ## Run the integration tests on the oldest and newest Kubernetes an
 	tests/matrix.sh
 
 soak: $(VENV)/.dev ## Run random edits and faults for long: five seeds, and 100,000 simulated histories
-	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) HISTORIES=$(HISTORIES) $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 tests/soak tests/simulation $(PYTEST_ARGS)
+	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) HISTORIES=$(HISTORIES) JUDGED_FLEETS=60 $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 tests/soak tests/simulation tests/integration/preview/test_judges.py $(PYTEST_ARGS)
 
 kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
 	tests/e2e/kind.sh $(BIN)/python

@@ -123,6 +123,7 @@ spec:
                     type: array
                 type: object
                 description: The Clusters to guard. {} is every Cluster in this namespace.
+                x-kubernetes-map-type: atomic
               allNamespaces:
                 default: false
                 description: Select Clusters in every namespace. Honoured only in capi-sync's system namespace.
@@ -182,7 +183,8 @@ spec:
             properties:
               observedGeneration:
                 type: integer
-                description: The generation that the manager enforces.
+                description: The generation that the manager enforces. It is -1 until there is one.
+                default: -1
               hold:
                 properties:
                   nodes:
@@ -241,6 +243,8 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             description: Whether a change is held.
+            default:
+              observedGeneration: -1
         required:
         - spec
         type: object

@@ -122,6 +122,7 @@ spec:
                     type: array
                 type: object
                 description: The Clusters to act on. {} is every Cluster in this namespace.
+                x-kubernetes-map-type: atomic
               allNamespaces:
                 default: false
                 description: Select Clusters in every namespace, and come before their own policies. Honoured
@@ -187,6 +188,7 @@ spec:
                 type: object
                 description: Act only on Nodes whose Machine matches. A Node without a Machine then does
                   not match.
+                x-kubernetes-map-type: atomic
               priority:
                 default: 0
                 description: Where policies want the same key, the higher priority wins, and then the
@@ -205,6 +207,7 @@ spec:
                       type: string
                     maxItems: 32
                     type: array
+                    default: []
                   annotationPrefixes:
                     description: Copy the annotations whose key starts with one of these.
                     items:
@@ -213,6 +216,7 @@ spec:
                       type: string
                     maxItems: 32
                     type: array
+                    default: []
                   from:
                     default:
                     - Machine
@@ -247,6 +251,7 @@ spec:
                   nullable: true
                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                   type: string
+                default: {}
               labelsFrom:
                 description: Labels to set from fields. If a value is missing or invalid, the last good
                   one stays.
@@ -290,6 +295,7 @@ spec:
                 x-kubernetes-list-map-keys:
                 - key
                 x-kubernetes-list-type: map
+                default: []
               annotations:
                 description: Annotations to set.
                 maxProperties: 256
@@ -304,6 +310,7 @@ spec:
                 additionalProperties:
                   nullable: true
                   type: string
+                default: {}
               taints:
                 description: Taints to set.
                 items:
@@ -338,6 +345,7 @@ spec:
                 - key
                 - effect
                 x-kubernetes-list-type: map
+                default: []
               nodeSelector:
                 properties:
                   matchLabels:
@@ -397,6 +405,7 @@ spec:
                     type: array
                 type: object
                 description: Act only on Nodes that match. It does not see labels that a policy created.
+                x-kubernetes-map-type: atomic
               propagation:
                 default: Always
                 description: Always keeps the keys right. OnInitialization sets them once on each Node
@@ -456,6 +465,7 @@ spec:
                 type: object
                 description: 'Limits on disrupting Nodes: changing or removing a label, removing a taint,
                   or adding a NoExecute taint. Without it there is no limit.'
+                x-kubernetes-map-type: atomic
             required:
             - clusterSelector
             type: object
@@ -476,7 +486,8 @@ spec:
               observedGeneration:
                 type: integer
                 description: The latest generation for which every Node of the connected clusters has
-                  been decided.
+                  been decided. It is -1 until there is one.
+                default: -1
               matchedNodes:
                 type: integer
                 description: The Nodes that the selectors match, in the connected clusters.
@@ -643,6 +654,8 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             description: How far the spec has reached the Nodes.
+            default:
+              observedGeneration: -1
         required:
         - spec
         type: object

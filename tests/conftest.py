@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from envtest import Proxy
+from tests.support.commands import Commands
 from tests.support.fleet import Fleet
 from tests.support.planes import Planes
 from tests.support.process import ManagerProcess
@@ -95,3 +96,13 @@ def management_proxy(fleet):
     """For a manager to reach the management cluster through: pass its `kubeconfig`."""
     with Proxy(fleet.management.kubeconfig) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def cli(fleet):
+    return Commands(fleet.management.kubeconfig)
+
+
+@pytest.fixture
+def commands():
+    return Commands

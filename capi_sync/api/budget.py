@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 from capi_sync.api.meta import Model, Resource
 from capi_sync.api.objects import ApiObject, Condition, Conditions
 from capi_sync.api.policy import GROUP
+from capi_sync.api.policy_status import WithoutDefault
 from capi_sync.api.schema import Duration, Spec, count_or_percentage, rules
 from capi_sync.api.selector import LabelSelector
 
@@ -68,7 +69,7 @@ class BudgetHold(_Status):
 
 class BudgetStatus(_Status):
     observed_generation: int | None = None
-    """The generation that the manager enforces."""
+    """The generation that the manager enforces. It is -1 until there is one."""
     hold: BudgetHold | None = None
     """Set while a change waits for `capi-sync approve --budget`."""
     conditions: Conditions = ()
@@ -86,5 +87,5 @@ class NodeChangeBudget(ApiObject):
 
     spec: BudgetSpec
     """Which clusters are guarded, and how tightly."""
-    status: BudgetStatus | None = None
+    status: Annotated[BudgetStatus | None, WithoutDefault] = None
     """Whether a change is held."""

@@ -14,6 +14,7 @@ GROUP = "cluster.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")
 
 CLUSTER_NAME_LABEL = f"{GROUP}/cluster-name"
+CONTROL_PLANE_LABEL = f"{GROUP}/control-plane"
 DEPLOYMENT_NAME_LABEL = f"{GROUP}/deployment-name"
 POOL_NAME_LABEL = f"{GROUP}/pool-name"
 WATCH_FILTER_LABEL = f"{GROUP}/watch-filter"
@@ -31,8 +32,32 @@ class ClusterApiObject(Object):
         return PAUSED_ANNOTATION in annotations or DELETE_FOR_MOVE_ANNOTATION in annotations
 
 
+class MachineTaint(Taint):
+    propagation: str = ""
+
+
+class TemplateMeta(Model):
+    labels: Mapping[str, str] = Field(default_factory=dict)
+    annotations: Mapping[str, str] = Field(default_factory=dict)
+
+
+class TopologyPart(Model):
+    """What a Cluster of a ClusterClass passes on to its control plane, or to a group."""
+
+    name: str = ""
+    metadata: TemplateMeta = TemplateMeta()
+    taints: tuple[MachineTaint, ...] = ()
+
+
+class Workers(Model):
+    machine_deployments: tuple[TopologyPart, ...] = ()
+    machine_pools: tuple[TopologyPart, ...] = ()
+
+
 class Topology(Model):
     version: str = ""
+    control_plane: TopologyPart = TopologyPart()
+    workers: Workers = Workers()
 
 
 class ClusterSpec(Model):
@@ -77,10 +102,6 @@ class Cluster(ClusterApiObject):
         return self.spec.paused or super().paused
 
 
-class MachineTaint(Taint):
-    propagation: str = ""
-
-
 class MachineMeta(ObjectMeta):
     owner_references: tuple[OwnerReference, ...] = ()
 
@@ -113,14 +134,10 @@ class Machine(ClusterApiObject):
         return ObjectKey(self.metadata.namespace, self.spec.cluster_name)
 
 
-class TemplateMeta(Model):
-    labels: Mapping[str, str] = Field(default_factory=dict)
-    annotations: Mapping[str, str] = Field(default_factory=dict)
-
-
 class TemplateSpec(Model):
     failure_domain: str = ""
     version: str = ""
+    taints: tuple[MachineTaint, ...] = ()
 
 
 class MachineTemplate(Model):

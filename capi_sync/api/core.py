@@ -64,6 +64,16 @@ class NodeWithCapacity(Node):
         return self.status.capacity
 
 
+class _CordonedSpec(NodeSpec):
+    unschedulable: bool = False
+
+
+class ListedNode(NodeWithCapacity):
+    """For the commands, which also ask where Pods can run. A cordon is nothing to the manager."""
+
+    spec: _CordonedSpec = _CordonedSpec()
+
+
 class Secret(Object):
     resource: ClassVar = Resource("", ("v1",), "Secret", "secrets")
 
@@ -102,24 +112,6 @@ class CustomResourceDefinition(Object):
     )
 
     metadata: ObjectMeta
-
-
-class _PodSpec(Model):
-    node_selector: Mapping[str, str] = Field(default_factory=dict)
-
-
-class _PodTemplate(Model):
-    spec: _PodSpec = _PodSpec()
-
-
-class _DaemonSetSpec(Model):
-    template: _PodTemplate
-
-
-class DaemonSet(Object):
-    resource: ClassVar = Resource("apps", ("v1",), "DaemonSet", "daemonsets")
-
-    spec: _DaemonSetSpec
 
 
 class Event(Object):

@@ -1,9 +1,10 @@
 """Who owns an object's labels, annotations and taints, reduced from `managedFields`."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import ValidateAs
+from pydantic import PlainSerializer, ValidateAs
 from typing_extensions import TypedDict
 
 UNKNOWN_MANAGERS = frozenset({"before-first-apply", "ancient-changes"})
@@ -72,4 +73,27 @@ def _owners(entries: list[_Entry]) -> tuple[FieldOwner, ...]:
     return tuple(sorted(owners, key=lambda owner: (owner.manager, owner.applied)))
 
 
-FieldOwners = Annotated[tuple[FieldOwner, ...], ValidateAs(list[_Entry], _owners)]
+def _entries(owners: tuple[FieldOwner, ...]) -> list[dict[str, Any]]:
+    """Return the least `managedFields` that give these owners again."""
+
+    def fields(names: Iterable[str]) -> dict[str, Any]:
+        return {f"f:{name}": {} for name in sorted(names)}
+
+    entries = []
+    for owner in owners:
+        keys = {"f:labels": fields(owner.labels), "f:annotations": fields(owner.annotations)}
+        spec = ["taints"] if owner.taints_only else ["taints", "providerID"] * owner.taints
+        owned = {"f:metadata": {name: each for name, each in keys.items() if each}}
+        entries.append(
+            {
+                "manager": owner.manager,
+                "operation": "Apply" if owner.applied else "Update",
+                "fieldsV1": owned | ({"f:spec": fields(spec)} if spec else {}),
+            }
+        )
+    return entries
+
+
+FieldOwners = Annotated[
+    tuple[FieldOwner, ...], ValidateAs(list[_Entry], _owners), PlainSerializer(_entries)
+]

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Annotated, Any, ClassVar, NotRequired
 from weakref import WeakValueDictionary
 
-from pydantic import Field, ValidateAs
+from pydantic import Field, PlainSerializer, ValidateAs
 from typing_extensions import TypedDict
 
 from capi_sync.api.meta import Identity, Model, Object, Resource
@@ -76,14 +76,33 @@ def _instances(feature: _Instances) -> tuple[Elements, ...]:
     return tuple(_shared(each.get("attributes", {})) for each in feature.get("elements", ()))
 
 
+def _as_flags(elements: Elements) -> dict[str, Any]:
+    return {"elements": {name: {} for name in elements}}
+
+
+def _as_attributes(elements: Elements) -> dict[str, Any]:
+    return {"elements": dict(elements)}
+
+
+def _as_instances(instances: tuple[Elements, ...]) -> dict[str, Any]:
+    return {"elements": [{"attributes": dict(each)} for each in instances]}
+
+
+_FlagSet = Annotated[Elements, ValidateAs(_Flags, _flags), PlainSerializer(_as_flags)]
+_AttributeSet = Annotated[
+    Elements, ValidateAs(_Attributes, _attributes), PlainSerializer(_as_attributes)
+]
+_InstanceSet = Annotated[
+    tuple[Elements, ...], ValidateAs(_Instances, _instances), PlainSerializer(_as_instances)
+]
+
+
 class Features(Model):
     """Each map is keyed by `domain.feature`."""
 
-    flags: Mapping[str, Annotated[Elements, ValidateAs(_Flags, _flags)]] = {}
-    attributes: Mapping[str, Annotated[Elements, ValidateAs(_Attributes, _attributes)]] = {}
-    instances: Mapping[
-        str, Annotated[tuple[Elements, ...], ValidateAs(_Instances, _instances)]
-    ] = {}
+    flags: Mapping[str, _FlagSet] = {}
+    attributes: Mapping[str, _AttributeSet] = {}
+    instances: Mapping[str, _InstanceSet] = {}
 
     @property
     def count(self) -> int:
@@ -155,6 +174,7 @@ class NodeFeatureRuleSpec(Model):
 
 class NodeFeatureRuleMeta(Identity):
     generation: int = 0
+    labels: Mapping[str, str] = {}
 
 
 class NodeFeatureRule(Object):

@@ -17,7 +17,7 @@ from pydantic import (
 from capi_sync.api.findings import Reason
 from capi_sync.api.meta import Resource
 from capi_sync.api.objects import ApiObject
-from capi_sync.api.policy_status import PolicyStatus
+from capi_sync.api.policy_status import PolicyStatus, WithoutDefault
 from capi_sync.api.schema import (
     MAX_INT32,
     Annotations,
@@ -227,5 +227,5 @@ class NodeLabelPolicy(ApiObject):
 
     spec: PolicySpec
     """Which Nodes get which keys, and how carefully."""
-    status: PolicyStatus | None = None
+    status: Annotated[PolicyStatus | None, WithoutDefault] = None
     """How far the spec has reached the Nodes."""

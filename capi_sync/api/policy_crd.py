@@ -7,6 +7,7 @@ from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.crd import custom_resource_definition
 from capi_sync.api.meta import Object
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.policy_status import NOT_OBSERVED
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _POLICY_COLUMNS = [
@@ -32,7 +33,16 @@ _LAST_COLUMNS = [
 
 
 def policy_crd() -> dict[str, Any]:
-    return _crd(NodeLabelPolicy, "nlp", _POLICY_COLUMNS)
+    crd = _crd(NodeLabelPolicy, "nlp", _POLICY_COLUMNS)
+    spec = _fields(crd)["spec"]["properties"]
+    # A server-side apply that takes the last entry out of a map leaves a null, as does a `labels:`
+    # with nothing below it. The server refuses that null, unless a default takes its place.
+    lists = spec["taints"], spec["labelsFrom"], *spec["propagate"]["properties"].values()
+    for field in lists:
+        field.setdefault("default", [])
+    for field in (spec["labels"], spec["annotations"]):
+        field["default"] = {}
+    return crd
 
 
 def budget_crd() -> dict[str, Any]:
@@ -42,7 +52,7 @@ def budget_crd() -> dict[str, Any]:
 def _crd(
     model: type[Object], short_name: str, columns: Sequence[tuple[str, str, str, int]]
 ) -> dict[str, Any]:
-    return custom_resource_definition(
+    crd = custom_resource_definition(
         model,
         short_names=[short_name],
         columns=[
@@ -52,3 +62,17 @@ def _crd(
         # The first makes `clusterctl move` look at this kind, the second take all its objects.
         labels={"clusterctl.cluster.x-k8s.io": "", "clusterctl.cluster.x-k8s.io/move": ""},
     )
+    fields = _fields(crd)
+    # Flux takes an object without an observed generation for healthy.
+    fields["status"]["default"] = {"observedGeneration": NOT_OBSERVED}
+    fields["status"]["properties"]["observedGeneration"]["default"] = NOT_OBSERVED
+    # Merged key by key, these could not be applied as {} once they had an entry, and no default is
+    # safe. So an apply replaces each whole, as it does Kubernetes' own selectors.
+    for name, field in fields["spec"]["properties"].items():
+        if name.endswith("Selector") or name == "rollout":
+            field["x-kubernetes-map-type"] = "atomic"
+    return crd
+
+
+def _fields(crd: dict[str, Any]) -> dict[str, Any]:
+    return dict(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"])

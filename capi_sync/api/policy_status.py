@@ -2,10 +2,22 @@
 
 from typing import Annotated
 
-from pydantic import ConfigDict
+from pydantic import BeforeValidator, ConfigDict
 
 from capi_sync.api.meta import Model
 from capi_sync.api.objects import Condition, Conditions, list_map
+
+NOT_OBSERVED = -1
+"""The CRDs' default for `status.observedGeneration`. In the models it is None, as is its status."""
+
+
+def _without_default(status: object) -> object:
+    if isinstance(status, dict) and status.get("observedGeneration") == NOT_OBSERVED:
+        return {name: each for name, each in status.items() if name != "observedGeneration"} or None
+    return status
+
+
+WithoutDefault = BeforeValidator(_without_default)
 
 
 class _Status(Model):
@@ -64,7 +76,8 @@ class ShardStatus(_Status):
 
 class PolicyStatus(_Status):
     observed_generation: int | None = None
-    """The latest generation for which every Node of the connected clusters has been decided."""
+    """The latest generation for which every Node of the connected clusters has been decided.
+    It is -1 until there is one."""
     matched_nodes: int | None = None
     """The Nodes that the selectors match, in the connected clusters."""
     synced_nodes: int | None = None

@@ -1,10 +1,11 @@
 """Kubernetes' label selectors."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from capi_sync.api.schema import LabelKey, Labels, LabelValue, Spec, rules
 
@@ -80,3 +81,32 @@ class LabelSelector(Spec):
             if (key in labels if values is None else labels.get(key) in values) != wanted:
                 return requirement
         return None
+
+
+_TERM = re.compile(
+    r"\s*(?:!\s*(?P<absent>[^\s,=!()]+)|(?P<key>[^\s,=!()]+)"
+    r"(?:\s*(?P<sign>==?|!=)\s*(?P<value>[^\s,=!()]*)"
+    r"|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?)\s*(?:,(?!\s*$)|$)"
+)
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", None: "Exists"}
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """Read a selector as kubectl's `-l` does, or raise ValueError."""
+    expressions, position = [], 0
+    while text[position:].strip():
+        if (term := _TERM.match(text, position)) is None:
+            raise ValueError(f"cannot read {text[position:][:100]!r}")
+        position, sign = term.end(), term["sign"] or term["word"]
+        values = (term["value"] or term["values"] or "").split(",") if sign else []
+        expressions.append(
+            {
+                "key": term["absent"] or term["key"],
+                "operator": "DoesNotExist" if term["absent"] else _OPERATORS[sign],
+                "values": [each.strip() for each in values],
+            }
+        )
+    try:
+        return LabelSelector.model_validate({"matchExpressions": expressions})
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None

@@ -7,7 +7,7 @@ import typer
 
 COMMANDS = (
     *("demo", "run", "webhook", "gc", "plan", "explain", "status", "approve", "prune"),
-    *("validate", "apf", "crds"),
+    *("snapshot", "validate", "apf", "crds"),
 )
 
 

@@ -8,6 +8,7 @@ import typer
 
 CHANGES_OR_INVALID = 1
 COULD_NOT_TELL = 2
+FAILED_ON = 3
 
 
 class CommandError(Exception):

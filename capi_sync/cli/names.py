@@ -1,10 +1,13 @@
 """Finding the object that an argument names, or the nearest one."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cli.errors import CommandError
+from capi_sync.fleet.fleet import Fleet
+from capi_sync.fleet.reader import Wanted, every_cluster
 
 
 def find_key(kind: str, argument: str, keys: Collection[ObjectKey]) -> ObjectKey:
@@ -17,3 +20,11 @@ def find_key(kind: str, argument: str, keys: Collection[ObjectKey]) -> ObjectKey
         hint = f"Did you mean {close[0]}?" if close else "See `capi-sync status`"
         raise CommandError(f"there is no {kind} {argument}. {hint}")
     return found[0]
+
+
+def wanted_clusters(arguments: Sequence[str] | None, fleet: Fleet) -> Wanted:
+    if not arguments:
+        return every_cluster
+    served = [*(each.key for each in fleet.clusters()), *fleet.inventory.of(Cluster).quarantined]
+    keys = {find_key("served Cluster", each, served) for each in arguments}
+    return lambda cluster: cluster.key in keys

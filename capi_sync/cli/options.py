@@ -73,6 +73,17 @@ Files = Annotated[
     ),
 ]
 
+Recursive = Annotated[
+    bool, typer.Option("--recursive", "-R", help="Also read the subdirectories of -f.")
+]
+Snapshot = Annotated[
+    str | None,
+    typer.Option(help="Read this file of `capi-sync snapshot`, and no cluster.", metavar="FILE"),
+]
+Clusters = Annotated[
+    list[str] | None,
+    typer.Option("--cluster", help="Only this Cluster. Repeatable.", metavar="NAMESPACE/NAME"),
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 EveryNode = Annotated[bool, typer.Option("--all", help="Name every Node in the table.")]
 

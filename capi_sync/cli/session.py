@@ -1,20 +1,29 @@
 """What the commands that read a fleet share: a client, the manager's settings, and progress."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cli.configuration import cluster_and_settings, load_settings
+from capi_sync.cli.errors import CommandError
 from capi_sync.cli.terminal import console, note
-from capi_sync.fleet.lists import FleetReader
+from capi_sync.fleet.lists import LiveReader
 from capi_sync.fleet.published import NAME, PUBLISHED, read_published
+from capi_sync.fleet.reader import FleetReader
+from capi_sync.fleet.snapshot.file import SnapshotFile
+from capi_sync.fleet.snapshot.format import SnapshotError
+from capi_sync.fleet.snapshot.reader import SnapshotReader
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
 from capi_sync.kube.transport import ClientOptions
+from capi_sync.planning.words import count
 from capi_sync.settings import Settings
 
 
@@ -30,15 +39,10 @@ class Session:
         return self.client.config.namespace or "default"
 
     @asynccontextmanager
-    async def read(self, doing: str = "Reading clusters") -> AsyncIterator[FleetReader]:
+    async def read(self, doing: str = "Reading clusters") -> AsyncIterator[LiveReader]:
         """Read the management cluster, and show progress until the block ends."""
-        with _progress_bar(doing) as bar:
-            task = bar.add_task("", total=None)
-            yield await FleetReader.read(
-                self.client,
-                self.settings,
-                lambda done, total: bar.update(task, completed=done, total=total),
-            )
+        with _progress_bar(doing) as progress:
+            yield await LiveReader.read(self.client, self.settings, progress)
 
 
 @asynccontextmanager
@@ -60,21 +64,60 @@ async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> Asy
         if published is None:
             note(f"using the default settings and those given here, because {where} {why}")
         else:
-            if unknown := sorted(published.keys() - PUBLISHED):
-                names = ", ".join(name.replace("_", "-") for name in unknown)
-                note(f"the manager has settings that this release ignores: {names}. Upgrade it")
-            known = {name: value for name, value in published.items() if name in PUBLISHED}
-            settings = load_settings(flags, cluster, known)
+            settings = load_settings(flags, cluster, _known(published, PUBLISHED))
         yield Session(client, settings, published is not None)
 
 
+class Reading(NamedTuple):
+    reader: FleetReader
+    default_namespace: str
+    age: str = ""
+    """Says when a snapshot was taken."""
+
+
+@asynccontextmanager
+async def read_fleet(flags: Mapping[str, Any]) -> AsyncIterator[Reading]:
+    """Read the snapshot that the flags name, or else the clusters."""
+    if (name := flags["snapshot"]) is None:
+        async with open_session(flags) as session, session.read() as reader:
+            yield Reading(reader, session.default_namespace)
+        return
+    try:
+        opened = Path(name).open("rb")  # noqa: ASYNC230, SIM115
+    except OSError as error:
+        raise CommandError(f"cannot read {name}: {error.strerror}. Check the path") from None
+    try:
+        with opened:
+            file = SnapshotFile(opened, name)
+            stored = _known(file.header.settings, (*PUBLISHED, "system_namespace"))
+            settings, taken = load_settings(flags, None, stored), file.header.taken_at
+            when = f"{taken.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+            note(age := f"the snapshot is {_age(time.time() - taken.timestamp())} old: {when}")
+            with _progress_bar("Reading the snapshot") as progress:
+                snapshot = SnapshotReader(file, settings, progress)
+                yield Reading(snapshot, file.header.default_namespace, age)
+    except SnapshotError as error:
+        raise CommandError(str(error)) from None
+
+
+def _age(seconds: float) -> str:
+    units = ("day", 86400), ("hour", 3600), ("minute", 60)
+    unit, size = next((each for each in units if seconds >= 2 * each[1]), ("second", 1))
+    return count(max(int(seconds // size), 0), unit)
+
+
+def _known(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    if unknown := sorted(settings.keys() - names):
+        ignored = ", ".join(name.replace("_", "-") for name in unknown)
+        note(f"the manager has settings that this release ignores: {ignored}. Upgrade it")
+    return {name: value for name, value in settings.items() if name in names}
+
+
 @contextmanager
-def _progress_bar(doing: str) -> Iterator[Progress]:
+def _progress_bar(doing: str) -> Iterator[Callable[[int, int], None]]:
     stderr = console(stderr=True)
     columns = SpinnerColumn(), doing, BarColumn(), MofNCompleteColumn()
     bar = Progress(*columns, console=stderr, transient=True, redirect_stdout=False)
-    if stderr.is_interactive:
-        with bar:
-            yield bar
-    else:
-        yield bar
+    task = bar.add_task("", total=None)
+    with bar if stderr.is_interactive else nullcontext():
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,12 +1,14 @@
 """The change that a policy or a budget holds back, and letting it through."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from capi_sync import Client
 from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.commands.holds import PendingChange
+from capi_sync.commands.impact import FleetImpact
 from capi_sync.commands.plan import preview
-from capi_sync.fleet.lists import FleetReader, Unreached
+from capi_sync.fleet.reader import FleetReader, Unreached, Visit
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.limits.approval import approval_text
@@ -23,6 +25,7 @@ class HeldChange:
     warnings: list[str]
     waits_for: list[str]
     """The other budgets for which a policy's changes wait."""
+    impact: FleetImpact
 
 
 async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldChange:
@@ -33,17 +36,36 @@ async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldCh
         reader,
         {obj.key} if budget.is_policy else (),
         lambda cluster: budget.reaches_all or cluster.metadata.namespace == namespace,
+        with_impact=False,
     )
     change = result.forecast.change(budget, paced=paced) or PendingChange("", 0, [])
     unseen = [each for each in result.unreachable if str(each.cluster) in budget.held_in]
+    impact, warnings = await _impact_of(reader, change)
     return HeldChange(
         obj,
         change,
         result.unreachable,
         unseen,
-        result.warnings,
+        warnings + result.warnings,
         reader.limits.waits_for(budget.name),
+        impact,
     )
+
+
+async def _impact_of(reader: FleetReader, change: PendingChange) -> tuple[FleetImpact, list[str]]:
+    """Only the whole fleet says which changes are held, so their clusters are visited again."""
+    impact, warnings, by_cluster = FleetImpact(), list[str](), defaultdict(list)
+    for each in change.changes:
+        by_cluster[each.cluster].append(each)
+
+    async def judge(visit: Visit) -> None:
+        warnings.extend(await impact.add(visit, by_cluster[str(visit.cluster.key)]))
+
+    if by_cluster:
+        missed = await reader.visit(judge, lambda cluster: str(cluster.key) in by_cluster)
+        impact.unknown += missed
+    impact.sort()
+    return impact, impact.warnings + sorted(warnings)
 
 
 async def record_approval(client: Client, held: HeldChange, *, now: bool) -> bool:

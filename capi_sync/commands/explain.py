@@ -1,12 +1,11 @@
 """Why one Node has each of its keys, and why each policy does or does not match it."""
 
-import time
 from dataclasses import dataclass, replace
 
 from capi_sync.api.core import Node
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.commands.records import drift, wanted_value
-from capi_sync.fleet.lists import Visit
+from capi_sync.fleet.reader import Visit
 from capi_sync.planning.intent import State, source_name
 from capi_sync.planning.keys import Key, owners_of, value_on
 from capi_sync.planning.ledger import BOOKKEEPING
@@ -75,7 +74,7 @@ def explain(visit: Visit, node: Node) -> Explanation:
     assessment, fleet = visit.assess(node), visit.fleet
     stored = fleet.inventory.of(NodeLabelPolicy)
     limits, where = visit.limits, str(visit.cluster.key)
-    counted = limits.disruptions(assessment.plan, time.time())
+    counted = limits.disruptions(assessment.plan, visit.now)
     guards = {
         each: [*filter(None, map(limits.budgets.get, names))] for each, names in counted.items()
     }

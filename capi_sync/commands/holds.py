@@ -1,6 +1,5 @@
 """What the manager's gate would do with the changes that a command has found."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from capi_sync.api.meta import ObjectKey
 from capi_sync.commands.records import KeyChange
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.fleet.lists import FleetReader, Visit
+from capi_sync.fleet.reader import FleetReader, Visit
 from capi_sync.planning.limits.approval import change_id, parse_change
 from capi_sync.planning.limits.budget import Budget
 from capi_sync.planning.limits.disruption import Disruption
@@ -66,7 +65,7 @@ class Forecast:
         self._complete[key] = visit.fleet.sees_all_changes(visit.cluster, visit.workload)
 
     def add_node(self, assessment: Assessment) -> None:
-        plan, now = assessment.plan, time.time()
+        plan, now = assessment.plan, self._reader.now()
         key, node = plan.context.cluster.key, plan.context.node
         if counted := self._limits.disruptions(plan, now):
             self._limits.queues[key].wait(
@@ -80,7 +79,7 @@ class Forecast:
                 self._changes[key, node.metadata.name].append((change, each.old_claim))
 
     def run(self) -> None:
-        now = time.time()
+        now = self._reader.now()
         for key, complete in sorted(self._complete.items()):
             if cluster := self._reader.fleet.cluster(key):
                 self._reviews[key] = Review(self._limits, cluster, now, complete)

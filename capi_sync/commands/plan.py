@@ -1,25 +1,28 @@
 """What the manager would change, and what a person should know before it does."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from capi_sync import Store
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.meta import ObjectKey
+from capi_sync.api.core import Node
+from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.commands.daemon_sets import daemon_set_warnings
 from capi_sync.commands.holds import Forecast, Held
+from capi_sync.commands.impact import FleetImpact
+from capi_sync.commands.proposal import Deleted, Proposal
 from capi_sync.commands.records import KeyChange, KeyConflict, conflicts_of
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.fleet.lists import FleetReader, Unreached, Visit
-from capi_sync.planning.decision import Decision
+from capi_sync.fleet.reader import FleetReader, Unreached, Visit, Wanted, every_cluster
 from capi_sync.planning.policy_status import Progress
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy, flaws
 from capi_sync.planning.sources.source import UNREADABLE
 from capi_sync.planning.summary import ClusterReport, Reports, add_reports
 from capi_sync.planning.words import count, some
 
-_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RecordDamaged", "RuleFailed")
+_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RecordDamaged", "RuleFailed", "TooLarge")
 
 
 @dataclass
@@ -34,23 +37,35 @@ class Preview:
     warnings: list[str] = field(default_factory=list)
     unguarded: list[str] = field(default_factory=list)
     """The clusters that no NodeChangeBudget selects."""
+    impact: FleetImpact = field(default_factory=FleetImpact)
+    deleted: list[Deleted] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    """All that could not be read, each as a short name. The warnings say why."""
     blind: bool = False
     """Some cluster's features, or another source's objects, could not be read."""
+    holds_unknown: bool = False
+    """There are changes in a cluster whose budgets could not be read."""
 
 
 async def preview(
     reader: FleetReader,
     about: Collection[ObjectKey] | None = None,
-    clusters: Callable[[Cluster], bool] = lambda _: True,
+    clusters: Wanted = every_cluster,
+    proposal: Proposal | None = None,
+    *,
+    with_impact: bool = True,
 ) -> Preview:
     """`about` names the policies to warn of, if not all."""
+    if proposal:
+        await proposal.apply(reader)
     reports: Reports = defaultdict(dict)
     fleet, result, reached = reader.fleet, Preview(Forecast(reader, reports)), list[ObjectKey]()
     notes: defaultdict[str, list[str]] = defaultdict(list)
 
     async def look(visit: Visit) -> None:
-        cluster = visit.cluster.key
-        changing: list[Decision] = []
+        cluster, changes = visit.cluster.key, list[KeyChange]()
+        if proposal:
+            proposal.apply_in(visit)
         reached.append(cluster)
         result.forecast.add_cluster(visit)
         if not (reader.limits.selecting(visit.cluster) or reader.limits.closed(cluster)):
@@ -68,34 +83,58 @@ async def preview(
             for problem in assessment.problems:
                 if problem.reason in _WORTH_A_WARNING:
                     notes[problem.message].append(where)
-            changing += [plan.decision] if plan.decision.changes else []
-            result.changes += (KeyChange.of(cluster, node, each) for each in plan.decision.changes)
-        result.warnings.extend(await daemon_set_warnings(visit, changing))
+            changes += (KeyChange.of(cluster, node, each) for each in plan.decision.changes)
+        result.changes += changes
+        result.holds_unknown |= bool(changes and reader.limits.closed(cluster))
+        if with_impact:
+            result.warnings.extend(await result.impact.add(visit, changes))
         for problem in fleet.cluster_problems(visit.workload):
             result.warnings.append(f"{cluster}: {problem.message}")
-            result.blind |= problem.reason.endswith(UNREADABLE)
+            if problem.reason.endswith(UNREADABLE):
+                result.blind = True
+                result.unread.append(f"a source of keys in {cluster}")
+        for key, item in visit.workload.nodes.quarantined.items():
+            notes[f"a Node cannot be parsed: {item.reason}"].append(f"{cluster}/{key}")
+        stores = visit.workload.stores | {Node: visit.workload.nodes}
+        result.unread += (f"{each} in {cluster}" for each in _unparsable(stores))
         result.clusters += 1
 
     result.unreachable = await reader.visit(look, clusters)
     result.changes.sort(key=lambda change: change[:4])
     result.conflicts.sort(key=lambda conflict: conflict[:4])
-    result.warnings = sorted(result.warnings) + reader.pending_warnings
+    result.impact.sort()
+    result.warnings = result.impact.warnings + sorted(result.warnings) + reader.pending_warnings
     result.unguarded.sort()
     result.forecast.run()
     result.held = sorted(result.forecast.held())
     result.warnings += _about_limits(reader, result.forecast, reached)
+    result.unread = _unread(reader, result, reached) + sorted(result.unread)
+    complete = not result.unreachable and all(map(clusters, fleet.clusters()))
     for policy in fleet.policies:
         if about is None or policy.object.key in about:
-            found = _about(
-                policy, fleet, [*reports[policy.name].values()], complete=not result.unreachable
-            )
+            found = _about(policy, fleet, [*reports[policy.name].values()], complete)
             result.warnings += [f"policy {policy.object.key} {message}" for message in found]
     result.warnings += [
         f"policy {key} cannot be parsed, so its keys stay as they are: {item.reason}"
         for key, item in sorted(fleet.inventory.of(NodeLabelPolicy).quarantined.items())
     ]
     result.warnings += [f"{note}: {some(sorted(nodes))}" for note, nodes in sorted(notes.items())]
+    if proposal:
+        result.warnings += proposal.warnings
+        result.deleted = sorted(proposal.deleted)
     return result
+
+
+def _unread(reader: FleetReader, result: Preview, reached: list[ObjectKey]) -> list[str]:
+    missed = sorted({*(each.cluster for each in result.unreachable), *reader.pending})
+    stores = {m: store for m, store in reader.fleet.inventory.stores.items() if m is not Cluster}
+    unread = [*(f"cluster {key}" for key in missed), *sorted(_unparsable(stores))]
+    return unread + ["the budgets"] * bool(reader.budgets_unlisted and reached)
+
+
+def _unparsable(stores: Mapping[type[Object], Store[Any]]) -> Iterator[str]:
+    for model, store in stores.items():
+        yield from (f"{model.resource.kind} {key}" for key in store.quarantined)
 
 
 def _about_limits(

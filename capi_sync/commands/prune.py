@@ -12,10 +12,12 @@ from capi_sync.api.core import Node
 from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
-from capi_sync.commands.daemon_sets import daemon_set_warnings
+from capi_sync.commands.impact import daemon_set_warnings
 from capi_sync.commands.records import KeyChange
 from capi_sync.controllers.hints import hint_patch
-from capi_sync.fleet.lists import FleetReader, Unreached, Visit
+from capi_sync.fleet.lists import LiveReader, LiveVisit
+from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.reader import Unreached
 from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, write
 from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from capi_sync.planning.context import NodeContext
@@ -63,7 +65,7 @@ class Pruning:
 
 @dataclass
 class Pruner:
-    reader: FleetReader
+    reader: LiveReader
     stale: bool
     keep_keys: bool
     confirmed: Pruning | None = None
@@ -103,14 +105,14 @@ class Pruner:
             result.warnings.append("the policies keep their finalizers until every Node is pruned")
         return result
 
-    async def _visit(self, visit: Visit) -> None:
+    async def _visit(self, visit: LiveVisit) -> None:
         cluster, result = visit.cluster.key, self._result
         for source in visit.fleet.sources if self.stale else ():
             if (keep := source.unavailable(visit.workload)) and keep.state == State.PAUSED:
                 what = "the feature keys" if source.records_features else "some keys"
                 result.skipped.append(Skipped(f"{what} of {cluster}", keep.reason))
         blocked: defaultdict[str, list[str]] = defaultdict(list)
-        done: list[Decision] = []
+        done: list[KeyChange] = []
         nodes = iter(sorted(visit.workload.nodes, key=lambda node: node.metadata.name))
 
         async def work() -> None:
@@ -119,12 +121,9 @@ class Pruner:
                 if isinstance(outcome, str):
                     blocked[outcome].append(node.metadata.name)
                 elif outcome is not None:
-                    done.append(outcome)
                     name = node.metadata.name
                     result.nodes[cluster, name] = _touched(outcome)
-                    result.changes += (
-                        KeyChange.of(cluster, name, each) for each in outcome.changes
-                    )
+                    done.extend(KeyChange.of(cluster, name, each) for each in outcome.changes)
 
         async with asyncio.TaskGroup() as workers:
             for _ in range(visit.fleet.settings.workers):
@@ -134,10 +133,14 @@ class Pruner:
             for reason, names in blocked.items()
             for name in names
         ]
-        if self.confirmed is None:
-            result.warnings.extend(await daemon_set_warnings(visit, done))
+        result.changes += done
+        if self.confirmed is None and any(each.type == "label" for each in done):
+            pods = await read_pods(visit.client, only_daemon_sets=True)
+            result.warnings += daemon_set_warnings(visit, pods, done)
+            for why in pods.unread:
+                result.warnings.append(f"the DaemonSets of {cluster} were not checked: {why}")
 
-    async def _prune_node(self, visit: Visit, node: Node) -> Decision | str | None:
+    async def _prune_node(self, visit: LiveVisit, node: Node) -> Decision | str | None:
         """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
         refused: set[Key] = set()
         undone: set[Key] = set()

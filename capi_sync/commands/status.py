@@ -1,29 +1,26 @@
 """How every cluster and policy stands, counted from the Nodes themselves."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.commands.records import drift
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.fleet.lists import FleetReader, Visit
-from capi_sync.kube.errors import Forbidden, NotFound
+from capi_sync.fleet.reader import FleetReader, Visit, Wanted, every_cluster
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.limits.verdict import budget_verdict
-from capi_sync.planning.shards import MAIN, lease_name, shard_of
+from capi_sync.planning.shards import shard_of
 from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.planning.sources.source import UNREADABLE
 from capi_sync.planning.summary import ClusterReport, Reports, add_reports, summarize
+from capi_sync.planning.words import count
 
-LONGEST_WAIT = 3.0
-"""A little over the default time between a Lease's renewals."""
+_NOT_REPORTED = ". No manager has reported on this generation"
 
 
 @dataclass
@@ -81,8 +78,25 @@ class Overview:
     budgets: list[BudgetSummary] = field(default_factory=list)
     unguarded: list[str] = field(default_factory=list)
 
+    def failed_checks(self) -> Iterator[str]:
+        """Say what keeps the fleet from being served, in sync and Ready."""
+        for each in self.clusters:
+            if each.served is False or not (each.connected or each.pending):
+                yield f"cluster {each.cluster} is not served: {each.message}"
+            elif behind := each.nodes - each.synced_nodes:
+                yield f"cluster {each.cluster} has {count(behind, 'Node')} out of sync"
+        for problem in self.problems:
+            if problem.reason.endswith((UNREADABLE, "Unparsable", "BudgetsUnknown")):
+                yield f"cluster {problem.cluster} is not known to be in sync: {problem.message}"
+        named: list[tuple[str, PolicySummary | BudgetSummary]]
+        named = [(f"policy {each.policy}", each) for each in self.policies]
+        named += [(f"budget {each.budget}", each) for each in self.budgets]
+        for name, summary in named:
+            if not summary.ready or summary.message.endswith(_NOT_REPORTED):
+                yield f"{name} is not Ready: {summary.reason}: {summary.message}"
 
-async def overview(reader: FleetReader) -> Overview:
+
+async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Overview:
     fleet, result = reader.fleet, Overview()
     reports: Reports = defaultdict(dict)
 
@@ -93,12 +107,16 @@ async def overview(reader: FleetReader) -> Overview:
             _count(state, assessment)
             result.problems += _problems(str(cluster), node, assessment)
             add_reports(reports, cluster, node, assessment.statuses)
+        for key, item in visit.workload.nodes.quarantined.items():
+            result.problems.append(
+                NodeProblem(str(cluster), str(key), "Unparsable", item.reason, "")
+            )
         for problem in fleet.cluster_problems(visit.workload):
             result.problems.append(NodeProblem(str(cluster), "", *problem))
         state.message = "paused" if visit.cluster.paused else ""
         result.clusters.append(state)
 
-    for key, reason in await reader.visit(count_nodes):
+    for key, reason in await reader.visit(count_nodes, clusters):
         result.clusters.append(ClusterSummary(str(key), connected=False, message=reason))
         if cluster := fleet.cluster(key):
             for policy in fleet.policies.selecting(cluster):
@@ -106,7 +124,7 @@ async def overview(reader: FleetReader) -> Overview:
     for key, why in reader.pending.items():
         result.clusters.append(ClusterSummary(str(key), connected=False, pending=True, message=why))
 
-    running = await running_shards(reader)
+    running = await reader.running_shards()
     for state in result.clusters:
         if cluster := fleet.cluster(ObjectKey(*state.cluster.split("/"))):
             state.budgets = [str(each.object.key) for each in reader.limits.selecting(cluster)]
@@ -115,7 +133,7 @@ async def overview(reader: FleetReader) -> Overview:
             elif not state.budgets:
                 result.unguarded.append(state.cluster)
             state.shard = shard_of(cluster)
-            state.served = running[state.shard]
+            state.served = running.get(state.shard)
             if state.served is False:
                 who = f"shard {state.shard}" if state.shard else "manager"
                 state.message = "; ".join(
@@ -126,12 +144,19 @@ async def overview(reader: FleetReader) -> Overview:
             each, [*reports[each.name].values()], reader.limits.budgets[each.name].foreign_cause
         )
         for each in fleet.policies
+        if clusters is every_cluster
+        or reports[each.name]
+        or not all(map(each.cluster_mismatch, filter(clusters, fleet.clusters())))
     ]
     result.policies += [
         PolicySummary(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
         for key, item in fleet.inventory.of(NodeLabelPolicy).quarantined.items()
     ]
-    result.budgets = sorted(_budgets(reader, result.clusters))
+    result.budgets = sorted(
+        each
+        for each in _budgets(reader, result.clusters)
+        if clusters is every_cluster or each.clusters or each.reason == "Unparsable"
+    )
     result.unguarded.sort()
     result.clusters.sort(key=lambda state: state.cluster)
     result.policies.sort()
@@ -145,7 +170,7 @@ def _budgets(reader: FleetReader, clusters: list[ClusterSummary]) -> Iterator[Bu
         budget, name = reader.limits.budgets[source_name(obj)], str(obj.key)
         reason, message = budget_verdict(budget)
         if obj.status is None or obj.status.observed_generation != obj.metadata.generation:
-            message += ". No manager has reported on this generation"
+            message += _NOT_REPORTED
         guarded = sum(name in each.budgets for each in clusters)
         held = (
             obj.status.hold.nodes
@@ -183,31 +208,10 @@ def _policy(policy: Policy, reports: list[ClusterReport], cause: str) -> PolicyS
     summary = summarize(policy, reports, status.hold, cause=cause)
     reason, message = summary.reason, summary.message
     if status.observed_generation != obj.metadata.generation:
-        message += ". No manager has reported on this generation"
+        message += _NOT_REPORTED
     elif reason == "Progressing" and status.ready and status.ready.status != "True":
         # Only the manager knows that it is backing off, or that its writes are refused.
         reason, message = status.ready.reason, status.ready.message
     mode = "Deleting" if obj.metadata.deletion_timestamp else obj.spec.mode
     counts = summary.matched, summary.synced, summary.conflicted
     return PolicySummary(str(obj.key), mode, summary.ready, *counts, reason, message)
-
-
-async def running_shards(reader: FleetReader) -> dict[str, bool | None]:
-    shards = sorted({shard_of(cluster) for cluster in reader.fleet.clusters()})
-    return dict(zip(shards, await asyncio.gather(*(_runs(reader, s) for s in shards)), strict=True))
-
-
-async def _runs(reader: FleetReader, shard: str) -> bool | None:
-    key = ObjectKey(reader.fleet.settings.system_namespace, lease_name(shard))
-    try:
-        spec = (await reader.client.get(Lease, key)).spec
-        if spec.held_at(datetime.now(UTC)) or not spec.holder_identity:
-            return bool(spec.holder_identity)
-        # This machine's clock may be ahead. A renewal proves more than a timestamp.
-        await asyncio.sleep(min(spec.lease_duration_seconds, LONGEST_WAIT))
-        return (await reader.client.get(Lease, key)).spec.renew_time != spec.renew_time
-    except NotFound:
-        # A manager without leader election leaves no trace.
-        return None if shard == MAIN else False
-    except Forbidden:
-        return None

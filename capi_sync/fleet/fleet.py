@@ -41,14 +41,18 @@ class Fleet:
             for kind in source.kinds():
                 self.kinds.setdefault(kind.model, kind)
                 self._readers.setdefault(kind.model, []).append(source)
-        self._twins: set[ObjectKey] = set()
+        self.twins: set[ObjectKey] = set()
         """The Clusters that turned out to be the local cluster."""
+
+    @property
+    def management_kinds(self) -> list[type[Object]]:
+        return [*(m for m, kind in self.kinds.items() if not kind.in_workload), NodeChangeBudget]
 
     @property
     def local(self) -> Cluster | None:
         """The local cluster, unless it is not served or is served as a Cluster."""
         local = self.inventory.local
-        if local is None or self._twins or self.inventory.of(Cluster).get(local.key):
+        if local is None or self.twins or self.inventory.of(Cluster).get(local.key):
             return None
         return local
 
@@ -82,7 +86,7 @@ class Fleet:
 
     def identify(self, cluster: ObjectKey, uid: str | None, local_uid: str | None) -> None:
         """Take note of the UIDs of `kube-system` in a Cluster and in the local cluster."""
-        (self._twins.add if uid and uid == local_uid else self._twins.discard)(cluster)
+        (self.twins.add if uid and uid == local_uid else self.twins.discard)(cluster)
 
     def changed(
         self, versions: Sequence[Object], cluster: ObjectKey | None = None

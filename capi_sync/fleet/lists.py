@@ -2,27 +2,32 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self
 
-from capi_sync import Client, Forbidden, KubeError, NotServed, Store
+from capi_sync import Client, Forbidden, KubeError, NotFound, NotServed, Store
+from capi_sync.api.authors import Authors, Written, written
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.core import Namespace, Node, NodeWithCapacity
+from capi_sync.api.core import ListedNode, Namespace
+from capi_sync.api.lease import Lease
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.fleet.assessment import Assessment
-from capi_sync.fleet.budgets import unknown_budgets, why_unlisted
+from capi_sync.fleet.budgets import why_unlisted
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
+from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.reader import FleetReader, Progress, Unreached, Visit, Wanted, every_cluster
 from capi_sync.fleet.uninstall import is_uninstalling
+from capi_sync.kube.client import Selection
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.errors import TimedOut
 from capi_sync.planning.context import Workload
-from capi_sync.planning.limits.limits import Limits
-from capi_sync.planning.limits.stored import Guard, as_applied
+from capi_sync.planning.shards import MAIN, lease_name, shard_of
 from capi_sync.planning.sources.source import Kind
 from capi_sync.runtime.failures import root_cause
 from capi_sync.settings import Settings
@@ -30,48 +35,22 @@ from capi_sync.settings import Settings
 CLUSTERS_AT_ONCE = 8
 """Each holds all its Nodes in memory during its visit."""
 PROBE_TIMEOUT = 5.0
-
-
-class Unreached(NamedTuple):
-    cluster: ObjectKey
-    reason: str
+LONGEST_WAIT = 3.0
+"""A little over the default time between a Lease's renewals."""
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One cluster, for as long as a command is connected to it."""
-
-    fleet: Fleet
-    limits: Limits
-    cluster: Cluster
+class LiveVisit(Visit):
     client: Client
-    workload: Workload
-
-    def assess(self, node: Node) -> Assessment:
-        return self.fleet.assess(self.cluster, self.workload, node)
-
-    def __iter__(self) -> Iterator[tuple[str, Assessment]]:
-        for node in sorted(self.workload.nodes, key=lambda node: node.metadata.name):
-            yield node.metadata.name, self.assess(node)
 
 
-@dataclass(frozen=True)
-class FleetReader:
-    fleet: Fleet
-    limits: Limits
-    client: Client
-    progress: Callable[[int, int], None]
-    """Called with how many clusters are done, and how many there are."""
-    _unlisted: str
-    """Why the budgets could not be listed."""
-    pending: dict[ObjectKey, str] = field(default_factory=dict)
-    """The Clusters that are still being created, each with why it could not be visited."""
-    _proposed: list[Object] = field(default_factory=list)
+class LiveReader(FleetReader):
+    def __init__(self, fleet: Fleet, progress: Progress, unlisted: str, client: Client) -> None:
+        super().__init__(fleet, progress, unlisted)
+        self.client = client
 
     @classmethod
-    async def read(
-        cls, client: Client, settings: Settings, progress: Callable[[int, int], None]
-    ) -> Self:
+    async def read(cls, client: Client, settings: Settings, progress: Progress) -> Self:
         fleet = Fleet(settings)
         for model, kind in fleet.kinds.items():
             if not kind.in_workload:
@@ -81,7 +60,6 @@ class FleetReader:
             with suppress(Forbidden):
                 if policy.metadata.deletion_timestamp and await is_uninstalling(client, policy.key):
                     fleet.policy_source.uninstalling[policy.metadata.uid] = True
-        fleet.load()
         unlisted = ""
         try:
             budgets = Kind(NodeChangeBudget, selector=settings.selector)
@@ -90,62 +68,57 @@ class FleetReader:
             )
         except KubeError as error:
             unlisted = await why_unlisted(client, error)
-        reader = cls(
-            fleet,
-            Limits(settings.system_namespace, fleet.inventory.of(Cluster), None),
-            client,
-            progress,
-            unlisted,
-        )
-        reader._load_limits()
-        return reader
+        return cls(fleet, progress, unlisted, client)
 
-    def _load_limits(self) -> None:
-        fleet, budgets = self.fleet, self.fleet.inventory.of(NodeChangeBudget)
-        self.limits.budgets.clear()
-        guards: list[Guard] = [*fleet.inventory.of(NodeLabelPolicy), *budgets]
-        for obj in guards:
-            self.limits.update(obj, time.time())
-        self.limits.close(unknown_budgets(fleet.settings, budgets, self._unlisted))
+    def now(self) -> float:
+        return time.time()
 
-    @property
-    def pending_warnings(self) -> list[str]:
-        return [f"{key} was left out as {why}" for key, why in sorted(self.pending.items())]
+    async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
+        if not self.fleet.inventory.of(model):
+            return {}
+        selection = Selection(self.fleet.settings.namespace, metadata_only=True)
+        return {
+            item.key: item.authors()
+            async for page in self.client.pages(written(model.resource), selection)
+            for item in page.items
+            if isinstance(item, Written)
+        }
 
-    def propose(self, objects: Iterable[Object]) -> None:
-        """Go on as after `kubectl apply` of these. A workload cluster's kinds count in each."""
-        for obj in objects:
-            if not isinstance(obj, Guard):
-                self._proposed.append(obj)
-                continue
-            store: Store[Any] = self.fleet.inventory.stores[type(obj)]
-            if (live := store.get(obj.key)) and live.metadata.deletion_timestamp is None:
-                obj = as_applied(obj, live)
-            store.put(obj)
-            self.fleet.changed([obj])
-        self._load_limits()
+    async def running_shards(self) -> Mapping[str, bool | None]:
+        shards = sorted({shard_of(cluster) for cluster in self.fleet.clusters()})
+        return dict(zip(shards, await asyncio.gather(*map(self._runs, shards)), strict=True))
+
+    async def _runs(self, shard: str) -> bool | None:
+        key = ObjectKey(self.fleet.settings.system_namespace, lease_name(shard))
+        try:
+            spec = (await self.client.get(Lease, key)).spec
+            if spec.held_at(datetime.now(UTC)) or not spec.holder_identity:
+                return bool(spec.holder_identity)
+            # This machine's clock may be ahead. A renewal proves more than a timestamp.
+            await asyncio.sleep(min(spec.lease_duration_seconds, LONGEST_WAIT))
+            return (await self.client.get(Lease, key)).spec.renew_time != spec.renew_time
+        except NotFound:
+            # A manager without leader election leaves no trace.
+            return None if shard == MAIN else False
+        except Forbidden:
+            return None
 
     async def visit(
-        self,
-        action: Callable[[Visit], Awaitable[None]],
-        wanted: Callable[[Cluster], bool] = lambda _: True,
+        self, action: Callable[[LiveVisit], Awaitable[None]], wanted: Wanted = every_cluster
     ) -> list[Unreached]:
-        """Run `action` on each wanted cluster, and return those on which a request failed."""
         fleet, local = self.fleet, self.fleet.local
         with_local = local is not None and wanted(local)
         home = await _identity(self.client) if with_local else None
         # Any Cluster may turn out to be the local one, which is then served only as that Cluster.
         remote = [c for c in fleet.clusters() if c is not local and (with_local or wanted(c))]
-        unreached = [
-            Unreached(key, f"the Cluster cannot be parsed: {item.reason}")
-            for key, item in fleet.inventory.of(Cluster).quarantined.items()
-        ]
+        unreached = self._unparsable_clusters(wanted)
         slots, done, total = asyncio.Semaphore(CLUSTERS_AT_ONCE), 0, len(remote) + with_local
 
         async def act(cluster: Cluster, client: Client) -> None:
             workload = await self._read_workload(client)
-            self.limits.connected(cluster.key, workload.nodes, lambda _: (), time.time())
-            await action(Visit(fleet, self.limits, cluster, client, workload))
+            now, pods = self.now(), partial(read_pods, client)
+            self.limits.connected(cluster.key, workload.nodes, lambda _: (), now)
+            await action(LiveVisit(fleet, self.limits, cluster, workload, now, pods, client))
 
         async def connect(cluster: Cluster) -> None:
             config = await read_cluster_kubeconfig(
@@ -198,12 +171,10 @@ class FleetReader:
             except KubeError as error:
                 if not (kind.optional and isinstance(error, NotServed)):
                     workload.unread[model] = str(error)
-        for obj in self._proposed:
-            workload.of(type(obj)).put(obj)
         if settings.features:
             workload.features = await read_features(client, settings, workload)
         # With features off too, or `prune` would leave extended resources behind.
-        workload.nodes = await client.list(NodeWithCapacity)
+        workload.nodes = await client.list(ListedNode)
         return workload
 
 

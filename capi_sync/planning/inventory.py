@@ -150,8 +150,11 @@ class Inventory:
             found.append(named)
         return [node for node in found if matches(machine, node)]
 
+    def machines_in(self, group: MachineGroup) -> list[Machine]:
+        return self.of(Machine).find(_MACHINES_BY_GROUP, _group_link(group))
+
     def nodes_of_group(self, group: MachineGroup, nodes: Store[Node]) -> Iterator[Node]:
-        for machine in self.of(Machine).find(_MACHINES_BY_GROUP, _group_link(group)):
+        for machine in self.machines_in(group):
             yield from self.nodes_of(machine, nodes)
         if isinstance(group, MachinePool):
             for provider_id in group.spec.provider_id_list:

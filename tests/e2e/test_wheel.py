@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -113,6 +114,11 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     assert "Enforced: no change is held" in undone
     for shown in (held, undone):
         assert re.findall(rf"(\S+) +{POOL}=gpu +capi-sync", shown) == ["eu-gpu-1", "eu-gpu-2"]
+    sample = re.search(
+        r"(?s)```console\n(\$ capi-sync plan.*?)```", (ROOT / "README.md").read_text()
+    )
+    assert "Unschedulable Deployment default/inference" in sample[1]
+    assert indent(sample[1], "    ") in output
     assert f"All {len(STEPS)} steps passed" in output
     assert not any(path.exists() for path in kubeconfigs)
 

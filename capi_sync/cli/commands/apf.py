@@ -13,6 +13,7 @@ from capi_sync.cli.options import Format
 async def apf(
     invocation: typer.Context,
     files: options.Files = None,
+    recursive: options.Recursive = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Start from the stock levels, with no cluster.")
     ] = False,
@@ -32,7 +33,7 @@ async def apf(
     from capi_sync.planning.apf.seats import divide
 
     settings = load_settings(invocation.params)
-    given = read_files(files or (), FLOW_CONTROL_KINDS, settings)
+    given = read_files(files or (), FLOW_CONTROL_KINDS, settings, recursive=recursive)
     now = Configuration.stock()
     if not offline:
         now, settings = await read_cluster(invocation.params)

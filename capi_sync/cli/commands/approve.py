@@ -35,6 +35,7 @@ async def approve(
     from capi_sync.cli.session import open_session
     from capi_sync.cli.terminal import confirm, console, print_data, text
     from capi_sync.cli.views import changes as view
+    from capi_sync.cli.views.impact import impact_data, print_impact
     from capi_sync.commands.approve import held_change, record_approval
     from capi_sync.planning.words import count
 
@@ -54,6 +55,8 @@ async def approve(
         if held.waits_for:
             out.print(text(f"It waits for {' and '.join(held.waits_for)}."), soft_wrap=True)
         view.print_changes(out, changes, every_node=every_node)
+        if changes:
+            print_impact(out, held.impact, every_row=every_node)
         view.print_warnings(out, held.warnings, held.unreachable)
         approved = bool(changes) and (yes or confirm(f"\nDisrupt {nodes}{' at once' * now}?"))
         if approved and not await record_approval(session.client, held, now=now):
@@ -71,6 +74,7 @@ async def approve(
             "nodes": held.change.nodes,
             "changes": [change._asdict() for change in changes],
             "unreachable": view.unreachable_data(held.unreachable),
+            **impact_data(held.impact),
         }
         print_data(data, output)
     if changes:

@@ -15,17 +15,18 @@ async def explain(
     cluster: Annotated[str, typer.Argument(metavar="NAMESPACE/CLUSTER", help="The Cluster.")],
     node: Annotated[str, typer.Argument(metavar="NODE", help="The Node's name.")],
     output: options.Output = Format.TABLE,
+    snapshot: options.Snapshot = None,
 ) -> None:
     """Show why a Node has each key, and which policies match it."""
     from dataclasses import asdict
 
     from capi_sync.cli.names import find_key
-    from capi_sync.cli.session import open_session
+    from capi_sync.cli.session import read_fleet
     from capi_sync.cli.terminal import console, print_data
     from capi_sync.cli.views.explain import print_explanation
     from capi_sync.commands.explain import Explanation
     from capi_sync.commands.explain import explain as explain_node
-    from capi_sync.fleet.lists import Visit
+    from capi_sync.fleet.reader import Visit
 
     found: list[Explanation] = []
 
@@ -36,7 +37,7 @@ async def explain(
             raise CommandError(f"Node {name} cannot be parsed, and is left as it is: {reason}")
         found.append(explain_node(visit, parsed))
 
-    async with open_session(invocation.params) as session, session.read() as reader:
+    async with read_fleet(invocation.params) as (reader, _, _):
         key = find_key("served Cluster", cluster, [each.key for each in reader.fleet.clusters()])
         unreachable = dict(await reader.visit(look, lambda each: each.key == key))
         unreachable |= reader.pending

@@ -1,69 +1,106 @@
 """`capi-sync plan`."""
 
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
 from capi_sync.cli import options
-from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError
-from capi_sync.cli.options import Format
+from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
+
+if TYPE_CHECKING:
+    from capi_sync.api.selector import LabelSelector
+
+
+class PlanFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    MARKDOWN = "markdown"
 
 
 @options.with_options(options.FLEET, options.FEATURES)
 async def plan(
     invocation: typer.Context,
     files: options.Files = None,
-    output: options.Output = Format.TABLE,
-    every_node: options.EveryNode = False,
+    recursive: options.Recursive = False,
+    prune: Annotated[
+        bool,
+        typer.Option(
+            "--prune", help="Also delete each policy, budget and feature rule that -f lacks."
+        ),
+    ] = False,
+    selector: Annotated[
+        str | None,
+        typer.Option(
+            "--selector", "-l", help="Let --prune delete only what matches.", metavar="SELECTOR"
+        ),
+    ] = None,
+    snapshot: options.Snapshot = None,
+    clusters: options.Clusters = None,
+    output: Annotated[
+        PlanFormat, typer.Option("--output", "-o", help="How to print the result.")
+    ] = PlanFormat.TABLE,
+    every_node: Annotated[
+        bool, typer.Option("--all", help="Show every workload, cluster and Node.")
+    ] = False,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Exit with 3 on any of conflicts, held, evicted, unschedulable and warnings.",
+            metavar="WHAT,...",
+        ),
+    ] = None,
 ) -> None:
-    """Show what would change on which Node.
+    """Show what would change on which Node, and which Pods would suffer.
 
-    Policies, budgets and feature rules given with -f take the place of the live ones of the same
-    name. Nothing is written. Exits with 0 for no changes, 1 for changes, and 2 if it could not
-    tell.
+    The policies, budgets, feature rules and Cluster API objects given with -f count as applied.
+    Nothing is written. Exits with 0 for no changes, 1 for changes, 2 if it could not tell, and 3
+    for what --fail-on names.
     """
-    from capi_sync.cli.files.budgets import read_budgets
-    from capi_sync.cli.files.manifests import describe, read_manifests
-    from capi_sync.cli.files.policies import read_policies
-    from capi_sync.cli.files.rules import read_rules
-    from capi_sync.cli.session import open_session
-    from capi_sync.cli.terminal import console, print_data
+    from capi_sync.cli.fail_on import check_findings, parse_findings
+    from capi_sync.cli.files.proposal import GivenFiles
+    from capi_sync.cli.names import wanted_clusters
+    from capi_sync.cli.session import read_fleet
+    from capi_sync.cli.terminal import console, note, print_data
+    from capi_sync.cli.views.markdown import plan_markdown
     from capi_sync.cli.views.plan import plan_data, print_plan
+    from capi_sync.cli.views.summary import Summary
     from capi_sync.commands.plan import preview
 
-    rules, documents = read_rules(read_manifests(files) if files else [])
-    # A mistake in a file is reported even where there is no cluster to ask.
-    found = [read(documents, "default")[0] for read in (read_policies, read_budgets)]
-    if files and not any(found) and not rules:
-        where = ", ".join(files)
-        raise CommandError(
-            f"there is no NodeLabelPolicy in {where}, and no NodeChangeBudget or NodeFeatureRule. "
-            "Check the path"
-        )
-    async with open_session(invocation.params) as session, session.read() as reader:
-        parsed, others = read_policies(documents, session.default_namespace)
-        budgets, others = read_budgets(others, session.default_namespace)
-        warnings = [f"{each.where()}: skipped {describe(each)}" for each in others]
-        proposed = []
-        for _, policy in parsed:
-            if reason := session.settings.unserved(policy.metadata):
-                warnings.append(f"policy {policy.key} would be ignored: {reason}")
-            else:
-                proposed.append(policy)
-        about = {policy.key for policy in proposed} if files else None
-        for budget in budgets:
-            if reason := session.settings.unserved(budget.metadata):
-                warnings.append(f"budget {budget.key} would be ignored: {reason}")
-            else:
-                reader.propose([budget])
-        if not session.settings.features:
-            warnings += [f"rule {rule.key} would be ignored: --features is off" for rule in rules]
-        reader.propose([*proposed, *rules])
-        result = await preview(reader, about)
-    result.warnings += warnings
-    if output is Format.TABLE:
-        print_plan(console(), result, every_node=every_node)
+    findings = parse_findings(fail_on or ())
+    pruned = _pruned(selector, prune=prune, has_files=bool(files))
+    given = GivenFiles.read(files, recursive=recursive, prune=pruned) if files else None
+    alarm = given.alarm if given else ""
+    if alarm and not (output is PlanFormat.TABLE and console().is_terminal):
+        note(alarm)
+    async with read_fleet(invocation.params) as (reader, default_namespace, age):
+        wanted = wanted_clusters(clusters, reader.fleet)
+        proposal = given.proposal(default_namespace) if given else None
+        about = {policy.key for policy in proposal.policies} if proposal else None
+        result = await preview(reader, about, wanted, proposal)
+    if result.held and (clusters or result.unreachable):
+        result.warnings.append("a change's ID covers only the clusters that this plan has read")
+    summary = Summary(result, alarm)
+    if output is PlanFormat.TABLE:
+        print_plan(console(), summary, every_node=every_node)
+    elif output is PlanFormat.MARKDOWN:
+        console().file.write(plan_markdown(summary, age, every_node=every_node))
     else:
-        print_data(plan_data(result), output)
-    if result.unreachable or result.blind:
-        raise typer.Exit(COULD_NOT_TELL)
+        print_data(plan_data(summary), options.Format(output))
+    check_findings(summary, findings)
     if result.changes:
         raise typer.Exit(CHANGES_OR_INVALID)
+
+
+def _pruned(selector: str | None, *, prune: bool, has_files: bool) -> "LabelSelector | None":
+    from capi_sync.api.selector import parse_selector
+
+    if selector is not None and not prune:
+        raise CommandError("-l narrows what --prune deletes. Add --prune, or use --cluster")
+    if prune and not has_files:
+        raise CommandError("--prune plans to delete what the files lack. Name them with -f")
+    try:
+        return parse_selector(selector or "") if prune else None
+    except ValueError as error:
+        raise CommandError(f"-l: {error}. Write it as in -l 'team=ml,env in (a,b)'") from None

@@ -19,6 +19,7 @@ _OWN = {
 def validate(
     invocation: typer.Context,
     files: options.Files = None,
+    recursive: options.Recursive = False,
     output: options.Output = Format.TABLE,
 ) -> None:
     """Check policies, budgets, flow control and feature rules.
@@ -31,7 +32,7 @@ def validate(
 
     if not files:
         raise CommandError("nothing to check. Give -f FILE, -f DIR, or -f - for standard input")
-    verdict = check_files(files, load_settings(invocation.params))
+    verdict = check_files(files, load_settings(invocation.params), recursive=recursive)
     print_verdict(verdict, output)
     if verdict.count("error"):
         raise typer.Exit(CHANGES_OR_INVALID)

@@ -48,9 +48,8 @@ class DemoFleet:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            env={
-                name: text for name, text in os.environ.items() if not name.startswith(ENV_PREFIX)
-            },
+            env={name: text for name, text in os.environ.items() if not name.startswith(ENV_PREFIX)}
+            | {"COLUMNS": "76"},  # The demo indents it by four.
             timeout=120,
         ).stdout
 

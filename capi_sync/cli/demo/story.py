@@ -6,6 +6,7 @@ from typing import Any
 
 from capi_sync.api import nfd
 from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, DemoFleet
+from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
 from envtest import wait_for
 
 TIER = "node-restriction.kubernetes.io/tier"
@@ -156,6 +157,30 @@ def _schedule_a_pod(fleet: DemoFleet) -> str:
     )
 
 
+def _strand_a_deployment(fleet: DemoFleet) -> str:
+    plane, labels = fleet.workloads["eu"], {"app": "inference"}
+    plane.start_controller_manager()
+    pod = {"nodeSelector": {ZONE: "eu-a"}, "containers": [{"name": "serve", "image": "serve"}]}
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
+    metadata = {"name": "inference"}
+    plane.api.create(
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+    )
+
+    def scheduled() -> bool:
+        pods = plane.api.list("Pod", selector="app=inference")
+        return sum("nodeName" in each["spec"] for each in pods) == spec["replicas"]
+
+    wait_for(scheduled, message="the Deployment's Pods to be scheduled")
+    policy = _zone_policy("gpu")
+    policy["spec"]["labelsFrom"][0]["key"] = "topology.example.com/zone"
+    shown = fleet.plan(policy)
+    if "Unschedulable Deployment default/inference" not in shown:
+        raise CommandError(f"the plan does not name the Deployment: {shown}", CHANGES_OR_INVALID)
+    return f"$ capi-sync plan -f gpu-zone.yaml\n{shown.rstrip()}"
+
+
 STEPS = (
     Step(
         "Labels arrive",
@@ -224,5 +249,11 @@ STEPS = (
         "A Pod needs tier=gold, which no Node has. The real kube-scheduler waits for the label.",
         _schedule_a_pod,
         {"eu-gpu-2": {TIER: "gold"}},
+    ),
+    Step(
+        "A plan names who would suffer",
+        "A Deployment selects Nodes by the zone label. Someone proposes to rename that label.",
+        _strand_a_deployment,
+        {},
     ),
 )

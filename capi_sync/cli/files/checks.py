@@ -10,12 +10,14 @@ from capi_sync.api.meta import Resource
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cli.files.budgets import check_budget_document
-from capi_sync.cli.files.documents import BadFile, Document, expand, label_of
+from capi_sync.cli.files.documents import BadFile, Document, label_of
 from capi_sync.cli.files.manifests import describe, read_items
 from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.policies import check_policy_document
 from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
 from capi_sync.cli.files.verdict import Located, Verdict
+from capi_sync.cli.terminal import note
 from capi_sync.planning.apf.preview import Configuration, preview
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.prepared import effective_mode, flaws, prepare
@@ -56,9 +58,9 @@ def _unplaced(document: Document, settings: Settings) -> list[Finding]:
     return [Finding(("spec", "allNamespaces"), Reason.FORBIDDEN, message, "guardrail", "warning")]
 
 
-def check_files(names: Sequence[str], settings: Settings) -> Verdict:
+def check_files(names: Sequence[str], settings: Settings, *, recursive: bool = False) -> Verdict:
     """Check all that `-f` names. Only a file that cannot be read raises an error."""
-    files = read_files(names, KINDS, settings)
+    files = read_files(names, KINDS, settings, recursive=recursive)
     files.judge_flow_control(Configuration.stock(), settings)
     return files.verdict()
 
@@ -108,10 +110,14 @@ class Files:
         return verdict
 
 
-def read_files(names: Sequence[str], kinds: Sequence[Resource], settings: Settings) -> Files:
-    files = Files(names, kinds)
+def read_files(
+    names: Sequence[str], kinds: Sequence[Resource], settings: Settings, *, recursive: bool
+) -> Files:
+    files, found = Files(names, kinds), find_files(names, recursive=recursive)
+    for warning in found.warnings:
+        note(warning)
     seen: dict[str, Document] = {}
-    for file in [file for name in names for file in expand(name)]:
+    for file in found.files:
         try:
             documents = read_items(file)
         except BadFile as bad:

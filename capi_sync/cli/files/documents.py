@@ -24,7 +24,6 @@ MAX_DEPTH = 64
 MAX_VALUES = 250_000
 """In one file, with every alias expanded."""
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _SYNTAX_FIXES = {
     "```": "Remove the Markdown fence",
@@ -106,25 +105,6 @@ class Document:
                 children = {index: (item, item) for index, item in enumerate(node.value)}
             self._index[id(node)] = children
         return self._index[id(node)]
-
-
-def expand(name: str) -> list[str]:
-    """Return the file itself, or a directory's YAML and JSON files in order."""
-    path = Path(name)
-    try:
-        if name == "-" or not path.is_dir():
-            return [name]
-        # Names that start with a dot are editors' and macOS's litter.
-        files = [
-            str(item)
-            for item in sorted(path.iterdir())
-            if item.suffix.lower() in _SUFFIXES and item.is_file() and item.name[0] != "."
-        ]
-    except OSError as error:
-        raise CommandError(f"cannot read {name}: {error.strerror}. Check the path") from None
-    if not files:
-        raise CommandError(f"{name} holds no {', '.join(_SUFFIXES)} file. Check the path")
-    return files
 
 
 def label_of(name: str) -> str:

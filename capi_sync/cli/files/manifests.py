@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from capi_sync.api.flow_control import GROUP as FLOW_CONTROL_GROUP
-from capi_sync.cli.files.documents import BadFile, Document, expand, read_documents
+from capi_sync.cli.files.documents import BadFile, Document, read_documents
 from capi_sync.validation.manifest import shape_findings
 
+_KUSTOMIZATION = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
 
-def read_manifests(names: Sequence[str]) -> list[Document]:
-    """Return the objects in files, directories or `-`. Each has an `apiVersion` and a `kind`."""
-    documents = [item for name in names for file in expand(name) for item in read_items(file)]
+
+def read_manifests(files: Sequence[str]) -> list[Document]:
+    """Return the objects in files or `-`. Each has an `apiVersion` and a `kind`."""
+    documents = [item for file in files for item in read_items(file)]
     for document in documents:
         for finding in shape_findings(document.data):
             raise BadFile(document.file, document.line(finding.path), str(finding))
@@ -19,7 +22,10 @@ def read_manifests(names: Sequence[str]) -> list[Document]:
 
 def read_items(file: str) -> list[Document]:
     """Return a file's documents, unchecked, with each list replaced by its items."""
-    return [item for document in read_documents(file) for item in _flatten(document)]
+    items = [item for document in read_documents(file) for item in _flatten(document)]
+    if PurePath(file).stem == "kustomization":  # kustomize lets this file leave out its kind.
+        return [replace(e, data=_KUSTOMIZATION | e.data) for e in items if isinstance(e.data, dict)]
+    return items
 
 
 def describe(document: Document, default_namespace: str = "") -> str:

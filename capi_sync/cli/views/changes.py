@@ -7,17 +7,19 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from capi_sync.cli.terminal import note, table, text
+from capi_sync.cli.terminal import note, text
+from capi_sync.cli.views.layout import print_rows, print_wrapped
 from capi_sync.commands.records import KeyChange
-from capi_sync.fleet.lists import Unreached
+from capi_sync.fleet.reader import Unreached
 from capi_sync.planning.words import count, some
 
 ROWS_PER_KEY = 8
 VALUE_WIDTH = 63
+STYLES = {"+": "green", "~": "yellow", "-": "red"}
 
 
 def summary(changes: Sequence[KeyChange]) -> str:
-    kinds = Counter(_kind(change.old, change.new)[0] for change in changes)
+    kinds = Counter(sign_of(change.old, change.new) for change in changes)
     nodes = {(change.cluster, change.node) for change in changes}
     clusters = count(len({cluster for cluster, _ in nodes}), "cluster")
     return (
@@ -32,29 +34,28 @@ def print_changes(out: Console, changes: Sequence[KeyChange], *, every_node: boo
     for change in changes:
         source = change.source if every_node else without_own_name(change.source)
         groups[change.type, change.key][change._replace(node="", source=source)].append(change.node)
-    if not groups:
-        return
-    grid = table("", "Key", "Value", "Cluster", "Nodes", "Source")
+    cells = []
     for (key_type, key), by_change in sorted(groups.items()):
         # Removals first, so that they are never among the rows left out.
         rows = sorted(by_change.items(), key=lambda row: (row[0].new is not None, not row[0].old))
         shown = rows if every_node else rows[:ROWS_PER_KEY]
         for change, nodes in shown:
-            sign, style = _kind(change.old, change.new)
+            sign = sign_of(change.old, change.new)
             values = [value(each) for each in (change.old, change.new) if each is not None]
-            grid.add_row(
-                text(sign, style),
-                text(f"{key_type} {key}", style),
-                text(" -> ".join(values)),
-                text(change.cluster),
-                text(node_names(nodes, every_node)),
-                text(change.source, "dim"),
+            cells.append(
+                [
+                    text(sign, STYLES[sign]),
+                    text(f"{key_type} {key}", STYLES[sign]),
+                    text(" -> ".join(values)),
+                    text(change.cluster),
+                    text(node_names(nodes, every_node)),
+                    text(change.source, "dim"),
+                ]
             )
         if rest := sum(len(nodes) for _, nodes in rows[len(shown) :]):
-            more = f"{rest} more: see --all"
-            grid.add_row("", text(f"{key_type} {key}", "dim"), "", "", text(more, "dim"), "")
-    out.print()
-    out.print(grid)
+            more = "", f"{key_type} {key}", "", "", f"{rest} more: see --all", ""
+            cells.append([text(each, "dim") for each in more])
+    print_rows(out, ("", "Key", "Value", "Cluster", "Nodes", "Source"), cells)
 
 
 def print_warnings(out: Console, warnings: Iterable[str], unreachable: Iterable[Unreached]) -> None:
@@ -64,7 +65,8 @@ def print_warnings(out: Console, warnings: Iterable[str], unreachable: Iterable[
     ]
     if lines:
         out.print()
-        out.print(*lines, sep="\n", soft_wrap=True)
+    for line in lines:
+        print_wrapped(out, line)
 
 
 def print_unguarded(clusters: Sequence[str]) -> None:
@@ -89,5 +91,5 @@ def value(content: str) -> str:
     return content[: VALUE_WIDTH - 3] + "..." if len(content) > VALUE_WIDTH else content or '""'
 
 
-def _kind(old: str | None, new: str | None) -> tuple[str, str]:
-    return ("+", "green") if old is None else ("-", "red") if new is None else ("~", "yellow")
+def sign_of(old: str | None, new: str | None) -> str:
+    return "+" if old is None else "-" if new is None else "~"

@@ -1,92 +1,89 @@
-"""The result of `capi-sync plan`."""
+"""The result of `capi-sync plan`, as data or for a terminal."""
 
 from collections import defaultdict
 from typing import Any
 
 from rich.console import Console
 
-from capi_sync.cli.terminal import table, text
+from capi_sync.cli.terminal import text
 from capi_sync.cli.views.changes import (
-    node_names,
+    STYLES,
     print_changes,
     print_unguarded,
     print_warnings,
-    summary,
     unreachable_data,
     value,
 )
-from capi_sync.commands.holds import Held
-from capi_sync.commands.plan import Preview
+from capi_sync.cli.views.impact import impact_data, print_impact
+from capi_sync.cli.views.layout import print_rows, print_wrapped
+from capi_sync.cli.views.summary import Summary
 from capi_sync.commands.records import KeyConflict
-from capi_sync.planning.words import count
+from capi_sync.planning.words import some
 
 
-def plan_data(preview: Preview) -> dict[str, Any]:
+def plan_data(summary: Summary) -> dict[str, Any]:
+    preview = summary.preview
     return {
         "changes": [change._asdict() for change in preview.changes],
         "conflicts": [conflict._asdict() for conflict in preview.conflicts],
         "unreachable": unreachable_data(preview.unreachable),
         "held": [held._asdict() for held in preview.held],
-        "warnings": _warnings(preview),
+        "warnings": summary.warnings,
         "unguarded": preview.unguarded,
+        **impact_data(preview.impact),
+        "deleted": [each._asdict() for each in preview.deleted],
+        "unread": preview.unread,
     }
 
 
-def print_plan(out: Console, preview: Preview, *, every_node: bool) -> None:
-    checked = f"{count(preview.nodes, 'Node')} in {count(preview.clusters, 'cluster')}"
-    warnings = _warnings(preview)
-    parts = [f"Plan: {summary(preview.changes)}" if preview.changes else f"No changes to {checked}"]
-    parts += [
-        count(len(items), noun)
-        for items, noun in (
-            (preview.conflicts, "conflict"),
-            (warnings, "warning"),
-            (preview.unreachable, "unreachable cluster"),
-        )
-        if items
+def print_plan(out: Console, summary: Summary, *, every_node: bool) -> None:
+    preview = summary.preview
+    if summary.alarm:
+        print_wrapped(out, text("warning: ", "bold yellow") + text(summary.alarm))
+        out.print()
+    print_wrapped(out, text(summary.headline, "bold"), rest="")
+    if preview.unread:
+        names = some(preview.unread, len(preview.unread) if every_node else 3)
+        print_wrapped(out, text(f"Not read: {names}.", "red"))
+    if summary.deleted:
+        out.print()
+    for name in summary.deleted:
+        print_wrapped(out, text(f"Deleted: {name}", "red"))
+    changes = [
+        [text(sign, STYLES[sign]), text(key, STYLES[sign]), *map(text, rest), text(source, "dim")]
+        for sign, key, *rest, source in summary.changes
     ]
-    out.print(text(". ".join(parts) + ".", "bold"), soft_wrap=True)
-    print_changes(out, preview.changes, every_node=every_node)
-    _print_conflicts(out, preview.conflicts, every_node)
-    print_warnings(out, warnings, preview.unreachable)
+    print_rows(out, ("", "Key", "Value", "Nodes", "Clusters", "Source"), changes)
+    conflicts = [
+        [text("!", "magenta"), text(key, "magenta"), *map(text, rest)]
+        for key, *rest in summary.conflicts
+    ]
+    headings = "", "Conflict", "Stays", "Wanted", "Nodes", "Clusters", "Source", "Why"
+    print_rows(out, headings, conflicts)
+    if preview.changes:
+        print_impact(out, preview.impact, every_row=every_node)
+    if every_node:
+        print_changes(out, preview.changes, every_node=True)
+        _print_conflicts(out, preview.conflicts)
+    print_warnings(out, summary.later_warnings, preview.unreachable)
     print_unguarded(preview.unguarded)
 
 
-def _warnings(preview: Preview) -> list[str]:
-    return [*map(_held, preview.held), *preview.warnings]
-
-
-def _held(held: Held) -> str:
-    whose = (
-        f"the limit of budget {held.budget}, {held.limit}"
-        if held.budget
-        else f"its limit of {held.limit}"
-    )
-    limit = f"past {whose}, so it" if held.nodes > held.limit else "and"
-    who, flag = (f"policy {held.policy}", "") if held.policy else ("the change", "--budget ")
-    return (
-        f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held "
-        f"until: capi-sync approve {flag}{held.policy or held.budget} (change {held.change})"
-    )
-
-
-def _print_conflicts(out: Console, conflicts: list[KeyConflict], every_node: bool) -> None:
+def _print_conflicts(out: Console, conflicts: list[KeyConflict]) -> None:
     groups: defaultdict[KeyConflict, list[str]] = defaultdict(list)
     for conflict in conflicts:
         groups[conflict._replace(node="")].append(conflict.node)
-    if not groups:
-        return
-    grid = table("", "Conflict", "Stays", "Wanted", "Cluster", "Nodes", "Source", "Why")
-    for conflict, nodes in groups.items():
-        grid.add_row(
+    rows = [
+        [
             text("!", "magenta"),
             text(f"{conflict.type} {conflict.key}", "magenta"),
             text("" if conflict.value is None else value(conflict.value)),
             text(value(conflict.wanted)),
             text(conflict.cluster),
-            text(node_names(nodes, every_node)),
+            text(", ".join(nodes)),
             text(conflict.source, "dim"),
             text(conflict.reason),
-        )
-    out.print()
-    out.print(grid)
+        ]
+        for conflict, nodes in groups.items()
+    ]
+    print_rows(out, ("", "Conflict", "Stays", "Wanted", "Cluster", "Nodes", "Source", "Why"), rows)

@@ -120,7 +120,9 @@ class Replay:
     async def reconcile(self):
         versions = [await self.client.get(Node, ObjectKey("", self.name))]
         requests = self._requests(versions[0])
-        await write(self.client, versions[0], requests, lambda node, _: versions.append(node), Search())
+        await write(
+            self.client, versions[0], requests, lambda node, _: versions.append(node), Search()
+        )
         for node in versions:
             assert {key: value_on(node, key) for key in self.foreign} == self.foreign
         node = versions[-1]

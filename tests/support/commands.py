@@ -1,6 +1,7 @@
+"""The commands, as a user runs them."""
+
 import json
 
-import pytest
 import yaml
 
 from tests.support.process import capi_sync
@@ -22,13 +23,3 @@ class Commands:
 
     def json(self, *args, **options):
         return json.loads(self(*args, "-o", "json", **options).stdout)
-
-
-@pytest.fixture
-def cli(fleet):
-    return Commands(fleet.management.kubeconfig)
-
-
-@pytest.fixture
-def commands():
-    return Commands

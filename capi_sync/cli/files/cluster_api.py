@@ -1,0 +1,95 @@
+"""Clusters, Machines, MachineDeployments and MachinePools from files."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from capi_sync.api.authors import MAPS
+from capi_sync.api.cluster_api import CLUSTER_NAME_LABEL, GROUP, ClusterApiObject
+from capi_sync.api.findings import Finding, Path, Reason
+from capi_sync.api.syntax import annotation_key_error, label_key_error, label_value_error
+from capi_sync.cli.errors import CommandError
+from capi_sync.cli.files.documents import Document
+from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.planning.edits.apply import EDITABLE, Edit
+from capi_sync.validation.manifest import type_findings, without_noise
+
+
+def read_edits(
+    documents: Sequence[Document], default_namespace: str
+) -> tuple[list[Edit], list[Document]]:
+    """Return the edits, and the other documents. One that a server would refuse is an error."""
+    models = {model.resource.kind.lower(): model for model in EDITABLE}
+    found: dict[str, tuple[Document, Edit]] = {}
+    others = []
+    for document in documents:
+        data = document.data
+        model = models.get(data["kind"].lower())
+        if model is None or data["apiVersion"].partition("/")[0].lower() != GROUP:
+            others.append(document)
+            continue
+        edit = _read(document, model, default_namespace)
+        name = f"{model.resource.kind} {edit.object.key}"
+        if name in found:
+            raise _error(document, given_twice(name, found[name][0]))
+        found[name] = document, edit
+    return [edit for _, edit in found.values()], others
+
+
+def _read(document: Document, model: type[ClusterApiObject], default_namespace: str) -> Edit:
+    data = without_noise(document.data)
+    for finding in (*type_findings(data, model.resource), *_key_findings(document, data, ())):
+        raise _error(document, finding)
+    whole = _without_nulls(data)
+    if isinstance(metadata := whole.get("metadata"), dict):
+        metadata["namespace"] = metadata.get("namespace") or default_namespace
+        # A file that only patches an object need not say again which Cluster it belongs to.
+        if isinstance(spec := whole.setdefault("spec", {}), dict):
+            spec.setdefault("clusterName", metadata.get("labels", {}).get(CLUSTER_NAME_LABEL, ""))
+    try:
+        return Edit(model.model_validate(whole), _as_patch(data, ""))
+    except ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        problem = first["msg"].replace("Input should", "should").replace("Field r", "r")
+        raise _error(document, Finding(first["loc"], Reason.INVALID, problem)) from None
+
+
+def _key_findings(document: Document, value: object, path: Path) -> Iterator[Finding]:
+    """Check the labels and annotations of every `metadata` that the plan reads."""
+    if path[-2:] in (("metadata", "labels"), ("metadata", "annotations")):
+        if not isinstance(value, dict | None):
+            yield Finding(path, Reason.TYPE_INVALID, "must be a map of `key: value` lines")
+            return
+        for key, text in (value or {}).items():
+            if not isinstance(text, str | None):
+                spelt = document.spelling((*path, key))
+                problem: str | None = "must be text" + (f'. Write "{spelt}"' if spelt else "")
+            elif path[-1] == "labels":
+                problem = label_key_error(key) or label_value_error(text or "")
+            else:
+                problem = annotation_key_error(key)
+            yield from [Finding((*path, key), Reason.INVALID, problem)] if problem else []
+    elif isinstance(value, dict | list) and "variables" not in path:
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _key_findings(document, child, (*path, step))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value] if isinstance(value, list) else value
+
+
+def _as_patch(tree: dict[str, Any], parent: str) -> dict[str, Any]:
+    """Keep a null only where it removes a key of the live object."""
+    patch = {}
+    for name, value in tree.items():
+        path = f"{parent}.{name}".lstrip(".")
+        is_map = path in MAPS and isinstance(value, dict)
+        patch[name] = _as_patch(value, path) if is_map else _without_nulls(value)
+    return patch
+
+
+def _error(document: Document, finding: Finding) -> CommandError:
+    return CommandError(f"{document.where(finding.path)}: {finding}")

@@ -1,0 +1,79 @@
+"""All that `plan` takes from its files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from capi_sync.api.selector import LabelSelector
+from capi_sync.cli.errors import CommandError
+from capi_sync.cli.files.budgets import read_budgets
+from capi_sync.cli.files.cluster_api import read_edits
+from capi_sync.cli.files.documents import Document, label_of
+from capi_sync.cli.files.manifests import describe, read_manifests
+from capi_sync.cli.files.paths import find_files
+from capi_sync.cli.files.policies import read_policies
+from capi_sync.cli.files.rules import read_rules
+from capi_sync.commands.proposal import Proposal
+from capi_sync.planning.words import count, some
+
+_MOST_SKIPPED = 5
+_PASS_KEYS_ON = ("KubeadmControlPlane", "MachineSet", "ClusterClass")
+
+
+@dataclass(frozen=True)
+class GivenFiles:
+    documents: Sequence[Document]
+    prune: LabelSelector | None
+    warnings: Sequence[str]
+    alarm: str
+    """Is to be said before anything else."""
+
+    @classmethod
+    def read(cls, names: Sequence[str], *, recursive: bool, prune: LabelSelector | None) -> Self:
+        """A mistake in a file is reported even where there is no cluster to ask."""
+        found = find_files(names, recursive=recursive, may_be_empty=prune is not None)
+        documents, where = read_manifests(found.files), ", ".join(map(label_of, names))
+        given, alarm = cls(documents, prune, (), "").proposal("default"), ""
+        if prune is not None and not given.policies:
+            alarm = (
+                f"there is no NodeLabelPolicy in {where}, so --prune plans to delete every live "
+                f"policy{' that -l selects' if prune.requirements else ''}. Check the path"
+            )
+        elif not (given.policies or given.budgets or given.rules or given.edits):
+            raise CommandError(
+                f"there is no NodeLabelPolicy in {where}, and no NodeChangeBudget, NodeFeatureRule "
+                f"or Cluster API object. {'. '.join(['Check the path', *found.warnings])}"
+            )
+        return cls(documents, prune, found.warnings, alarm)
+
+    def proposal(self, default_namespace: str) -> Proposal:
+        edits, others = read_edits(self.documents, default_namespace)
+        rules, others = read_rules(others)
+        policies, others = read_policies(others, default_namespace)
+        budgets, others = read_budgets(others, default_namespace)
+        warnings = [*self.warnings, *_skipped(others)]
+        return Proposal([each for _, each in policies], budgets, rules, edits, self.prune, warnings)
+
+
+def _skipped(documents: Sequence[Document]) -> list[str]:
+    warnings, plain, kustomizations = [], [], []
+    for each in documents:
+        kind, group = each.data["kind"], each.data["apiVersion"].partition("/")[0]
+        if kind in _PASS_KEYS_ON and group.endswith("cluster.x-k8s.io"):
+            warnings.append(
+                f"{each.where()}: skipped {describe(each)}. The plan does not show what Cluster "
+                "API passes on from it to Machines"
+            )
+        elif (kind, group) == ("Kustomization", "kustomize.config.k8s.io"):
+            kustomizations.append(each.file)
+        else:
+            plain.append(each)
+    if kustomizations:
+        warnings.append(
+            f"skipped {some(kustomizations)}. If kustomize changes the objects, pipe the output "
+            "of `kustomize build` into `-f -`"
+        )
+    if len(plain) <= _MOST_SKIPPED:
+        return warnings + [f"{each.where()}: skipped {describe(each)}" for each in plain]
+    kinds = sorted({each.data["kind"] for each in plain})
+    return [*warnings, f"skipped {count(len(plain), 'object')} of other kinds: {some(kinds, 10)}"]

@@ -1,0 +1,166 @@
+"""A plan for a whole fleet in a few rows. The table and the Markdown both show this."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from capi_sync.cli.views.changes import ROWS_PER_KEY, sign_of, summary, value, without_own_name
+from capi_sync.commands.holds import Held
+from capi_sync.commands.plan import Preview
+from capi_sync.commands.records import KeyChange
+from capi_sync.planning.impact.effects import Impact
+from capi_sync.planning.words import count, some
+
+
+class ChangeRow(NamedTuple):
+    sign: str
+    key: str
+    value: str
+    nodes: int
+    clusters: int
+    source: str
+
+
+class ConflictRow(NamedTuple):
+    key: str
+    stays: str
+    wanted: str
+    nodes: int
+    clusters: int
+    source: str
+    reason: str
+
+
+class ImpactRow(NamedTuple):
+    effect: str
+    workload: str
+    pods: int
+    where: str
+    reason: str
+
+
+class Summary:
+    def __init__(self, preview: Preview, alarm: str = "") -> None:
+        self.preview, self.alarm = preview, alarm
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """All of them, with the alarm first."""
+        preview = self.preview
+        return [*filter(None, [self.alarm]), *map(_held, preview.held), *preview.warnings]
+
+    @property
+    def later_warnings(self) -> list[str]:
+        return self.warnings[bool(self.alarm) :]
+
+    @property
+    def headline(self) -> str:
+        """It holds only numbers and our own words."""
+        preview = self.preview
+        checked = f"{count(preview.nodes, 'Node')} in {count(preview.clusters, 'cluster')}"
+        if preview.changes:
+            parts = [f"Plan: {summary(preview.changes)}"]
+        elif preview.unread:
+            parts = [f"Incomplete plan: not everything could be read. It covers only {checked}"]
+        elif preview.deleted:
+            parts = [f"Plan: the keys of {checked} stay as they are"]
+        else:
+            parts = [f"No changes to {checked}"]
+        if preview.changes and preview.unread:
+            parts.append("Not everything could be read")
+        parts += [
+            count(len(items), noun)
+            for items, noun in (
+                (self.deleted, "deletion"),
+                (preview.conflicts, "conflict"),
+                (self.warnings, "warning"),
+                (preview.unreachable, "unreachable cluster"),
+            )
+            if items
+        ]
+        return ". ".join(parts) + "."
+
+    @cached_property
+    def deleted(self) -> list[str]:
+        places: defaultdict[str, list[str]] = defaultdict(list)
+        for each in self.preview.deleted:
+            places[f"{each.kind} {each.name}"] += filter(None, [each.cluster])
+        return [name + (f" in {_where(found)}" if found else "") for name, found in places.items()]
+
+    @property
+    def changes(self) -> list[ChangeRow]:
+        kinds: defaultdict[tuple[str, str, str], list[KeyChange]] = defaultdict(list)
+        for change in self.preview.changes:
+            kinds[change.type, change.key, sign_of(change.old, change.new)].append(change)
+        rows = []
+        for (key_type, key, sign), changes in kinds.items():
+            alike: defaultdict[str, list[KeyChange]] = defaultdict(list)
+            for each in changes:
+                values = (value(text) for text in (each.old, each.new) if text is not None)
+                alike[" -> ".join(values)].append(each)
+            # A key that has its own value on each Node is still one change to a reviewer.
+            shown = alike if len(alike) <= ROWS_PER_KEY else {f"({len(alike)} values)": changes}
+            for text, group in shown.items():
+                sources = some(sorted({without_own_name(each.source) for each in group}), 2)
+                clusters = len({each.cluster for each in group})
+                rows.append(
+                    ChangeRow(sign, f"{key_type} {key}", text, len(group), clusters, sources)
+                )
+        return sorted(rows, key=lambda row: ("-~+".index(row.sign), row.key, row.value))
+
+    @property
+    def conflicts(self) -> list[ConflictRow]:
+        alike: defaultdict[tuple[str, ...], list[tuple[str, str, str]]] = defaultdict(list)
+        for each in self.preview.conflicts:
+            stays = "" if each.value is None else value(each.value)
+            same = f"{each.type} {each.key}", without_own_name(each.source), each.reason
+            alike[same].append((each.cluster, stays, value(each.wanted)))
+        rows = []
+        for (key, source, reason), found in sorted(alike.items()):
+            clusters, values, wanted = (sorted(set(column)) for column in zip(*found, strict=True))
+            counts = len(found), len(clusters)
+            rows.append(ConflictRow(key, some(values), some(wanted), *counts, source, reason))
+        return rows
+
+
+def impact_headline(items: Sequence[Impact], unknown: int) -> str:
+    parts = []
+    for effect, verb in (("Evicted", "be evicted"), ("Unschedulable", "have no Node to run on")):
+        if found := [each for each in items if each.effect == effect]:
+            pods = count(sum(each.pods for each in found), "Pod")
+            parts.append(f"{pods} of {count(len(found), 'workload')} would {verb}")
+    if unknown:
+        parts.append(f"unknown in {count(unknown, 'cluster')}")
+    return f"Impact: {'; '.join(parts) or 'no Pod would be evicted or left without a Node'}."
+
+
+def impact_rows(items: Iterable[Impact], *, by_cluster: bool) -> list[ImpactRow]:
+    """The worst come first. A workload that suffers alike in several clusters has one row."""
+    alike: defaultdict[tuple[str, str, str, str], list[Impact]] = defaultdict(list)
+    for each in items:
+        name = f"{each.kind} {each.namespace}/{each.name}"
+        alike[each.effect, name, each.reason, each.cluster if by_cluster else ""].append(each)
+    rows = [
+        ImpactRow(effect, name, sum(e.pods for e in group), _where([e.cluster for e in group]), why)
+        for (effect, name, why, _), group in alike.items()
+    ]
+    return sorted(rows, key=lambda row: (row.effect, -row.pods, row.workload, row.where))
+
+
+def _where(clusters: Sequence[str]) -> str:
+    return count(len(clusters), "cluster") if clusters[1:] else clusters[0]
+
+
+def _held(held: Held) -> str:
+    whose = (
+        f"the limit of budget {held.budget}, {held.limit}"
+        if held.budget
+        else f"its limit of {held.limit}"
+    )
+    limit = f"past {whose}, so it" if held.nodes > held.limit else "and"
+    who, flag = (f"policy {held.policy}", "") if held.policy else ("the change", "--budget ")
+    return (
+        f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held "
+        f"until: capi-sync approve {flag}{held.policy or held.budget} (change {held.change})"
+    )

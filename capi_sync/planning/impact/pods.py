@@ -1,0 +1,50 @@
+"""A cluster's Pods, reduced to who owns them, where they run and what they ask of a Node.
+
+A snapshot stores these models, so their fields are a stored format.
+"""
+
+from dataclasses import dataclass, field
+
+from capi_sync.api.meta import Model
+from capi_sync.api.pods import NodeTerms, Toleration
+
+
+class Constraints(Model):
+    """What a Pod asks of a Node. Pods that ask the same share one."""
+
+    node_selector: tuple[tuple[str, str], ...] = ()
+    node_affinity: NodeTerms | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_keys: tuple[str, ...] = ()
+    """The labels over which it must be spread. A Node that lacks one is of no use to it."""
+    volumes: tuple[NodeTerms, ...] = ()
+    """The node affinity of each volume that has one."""
+
+
+class PodGroup(Model):
+    """The Pods of one top owner that have the same constraints."""
+
+    namespace: str
+    kind: str
+    name: str
+    constraints: int
+    """A place in the cluster's list of them."""
+    nodes: tuple[str, ...]
+    """Each Pod's Node, which is empty if it has none yet."""
+    daemon_set: str = ""
+    """Set if each Pod belongs to its Node, and can run on no other."""
+
+
+class DaemonSetTemplate(Model):
+    namespace: str
+    name: str
+    constraints: int
+
+
+@dataclass
+class ClusterPods:
+    constraints: list[Constraints] = field(default_factory=list)
+    groups: list[PodGroup] = field(default_factory=list)
+    daemon_sets: list[DaemonSetTemplate] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    """Why something is missing here. The impact may then be larger than it looks."""
