@@ -18,6 +18,7 @@ from benchmarks.scenarios import (
     paced,
     policies,
     policy_edit,
+    snapshot_plan,
     validate,
     webhook,
     workers,
@@ -33,6 +34,7 @@ class Scenario(Protocol):
 SCENARIOS: dict[str, Scenario] = {
     "help": help_text,
     "validate": validate,
+    "snapshot-plan": snapshot_plan,
     "cold-start": cold_start,
     "cluster-api": cluster_api,
     "policies": policies,

@@ -172,6 +172,12 @@ class ClusterState:
         for node in self.nodes.store:
             self.enqueue(node.metadata.name, priority)
 
+    def enqueue_changing(self) -> None:
+        """Queue the Nodes whose labels are about to change, and may then match a new selector."""
+        for name, node in self.node_states.items():
+            if node.writing or node.parked:
+                self.enqueue(name)
+
     def start(self, name: Hashable, job: Job) -> None:
         """Run `job` until it returns, is stopped or the state is dropped, unless it is running."""
         if name in self._tasks or self.closed:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from capi_sync.api.managed_fields import FieldOwner
 from capi_sync.api.meta import Model, Object
-from capi_sync.api.nfd import Elements
+from capi_sync.api.nfd import Elements, NodeFeature, NodeFeatureRule
 from capi_sync.kube.errors import TooLarge
 
 MAX_OBJECT_BYTES = 16 * 2**20
@@ -38,9 +38,11 @@ class Allowance:
             self._hold(obj, rest)
         if self.used - before > MAX_OBJECT_BYTES:
             return False
-        if self.used > self.limit:
+        # Features that fill the memory must leave room for the Nodes to go on.
+        limit = self.limit * 3 // 4 if type(obj) in (NodeFeature, NodeFeatureRule) else self.limit
+        if self.used > limit:
             raise TooLarge(
-                f"cannot {operation}: the cluster's objects take more than {self.limit >> 20} MiB "
+                f"cannot {operation}: the cluster's objects take more than {limit >> 20} MiB "
                 "of memory. If it really is that large, raise --cluster-memory-limit"
             )
         return True

@@ -15,12 +15,14 @@ from capi_sync.api.meta import Identity, Object, ObjectKey, ObjectT, Resource
 from capi_sync.kube.allowance import MAX_OBJECT_BYTES, Allowance
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.decoding import (
+    MAX_EMPTY_EVENTS,
     Page,
     WatchEvent,
     check_values,
     decode_event,
     decode_object,
     decode_page,
+    nothing_but_noise,
     split_lines,
 )
 from capi_sync.kube.discovery import discover_resource, discover_version, not_served
@@ -193,11 +195,13 @@ class Client:
         request = Request(operation, "GET", path, accept=accept)
         async with self._transport.open(request, limit) as response:
             on_open()
-            chunks = response.content.iter_any()
+            chunks, bookmarks = response.content.iter_any(), 0
             async for line in split_lines(chunks, operation, self._transport.answer_limit):
                 if self._allowance:
                     check_values(line, operation)
                 event = decode_event(model, line, operation)
+                if event.object is None and (bookmarks := bookmarks + 1) > MAX_EMPTY_EVENTS:
+                    raise nothing_but_noise(operation)
                 if (
                     event.object
                     and (item := self._charged(event.object, operation)) is not event.object

@@ -1,5 +1,6 @@
 """Turning the API server's JSON into models, so that one bad object spoils only itself."""
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncIterable, AsyncIterator
@@ -10,7 +11,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from capi_sync.api.meta import Model, Object, ObjectT
-from capi_sync.kube.errors import TooLargeAnswer, Unreadable, describe, status_error
+from capi_sync.kube.errors import TooLarge, TooLargeAnswer, Unreadable, describe, status_error
 from capi_sync.store import Unparsable
 
 MAX_ANSWER_BYTES = 64 * 2**20
@@ -18,8 +19,14 @@ MAX_WORKLOAD_ANSWER_BYTES = 16 * 2**20
 MAX_WORKLOAD_VALUES = 500_000
 """Parsing takes memory and time by the number of values, and a value can be two bytes."""
 MAX_DEPTH = 100
+MAX_TOKEN = 4096
+"""Characters of a resourceVersion or a continue token, which go into our next request."""
+MAX_EMPTY_EVENTS = 10_000
+"""Blank lines or bookmarks in one watch. A server sends about one a minute."""
 
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[][{}]', re.DOTALL)
+_TURN_BYTES = 128 * 1024
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING_OR_BRACKET = re.compile(_STRING.pattern + rb"|[][{}]", re.DOTALL)
 
 _T = TypeVar("_T")
 
@@ -40,8 +47,8 @@ class WatchEvent(Generic[ObjectT]):
 
 
 class _ListMeta(Model):
-    resource_version: str
-    continue_token: str = Field(default="", alias="continue")
+    resource_version: str = Field(max_length=MAX_TOKEN)
+    continue_token: str = Field(default="", alias="continue", max_length=MAX_TOKEN)
 
 
 class _List(Model, Generic[_T]):
@@ -91,7 +98,8 @@ def decode_event(model: type[ObjectT], line: bytes, operation: str) -> WatchEven
     except ValidationError:
         pass
     else:
-        return WatchEvent(event.type, event.object.metadata.resource_version, event.object)
+        if len(version := event.object.metadata.resource_version) <= MAX_TOKEN:
+            return WatchEvent(event.type, version, event.object)
 
     try:
         notice = _Notice.model_validate(_loads(line, operation))
@@ -110,27 +118,46 @@ def too_large(operation: str, limit: int) -> TooLargeAnswer:
 
 
 def check_values(body: bytes, operation: str) -> None:
-    if len(body) > MAX_WORKLOAD_VALUES and sum(map(body.count, b",[{")) > MAX_WORKLOAD_VALUES:
-        raise TooLargeAnswer(
-            f"cannot {operation}: the answer has more than {MAX_WORKLOAD_VALUES:,} values"
-        )
+    def too_many(text: bytes) -> bool:
+        counts = sum(map(text.count, b",[{")), sum(map(text.count, b"]}")), text.count(b'"') // 4
+        return max(counts) > MAX_WORKLOAD_VALUES
+
+    # The first count is quick, and takes a comma inside a string for a value too.
+    if len(body) > MAX_WORKLOAD_VALUES and too_many(body):
+        bare, strings = _STRING.subn(b"", body, count=2 * MAX_WORKLOAD_VALUES)
+        if strings == 2 * MAX_WORKLOAD_VALUES or too_many(bare):
+            raise TooLargeAnswer(
+                f"cannot {operation}: the answer has more than {MAX_WORKLOAD_VALUES:,} values"
+            )
 
 
 async def split_lines(
     chunks: AsyncIterable[bytes], operation: str, limit: int = MAX_ANSWER_BYTES
 ) -> AsyncIterator[bytes]:
     """Yield whole lines. aiohttp's own splitting refuses lines as long as a large object."""
-    pending = bytearray()
+    pending, unbroken, blank = bytearray(), 0, 0
     async for chunk in chunks:
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            line = bytes(pending) + end if pending else end
-            pending.clear()
-            if line and not line.isspace():
-                yield line
-        pending += rest
-        if len(pending) > limit:
-            raise too_large(operation, limit)
+        for start in range(0, len(chunk), _TURN_BYTES):
+            piece = chunk[start : start + _TURN_BYTES]
+            *ends, rest = piece.split(b"\n")
+            for end in ends:
+                line = bytes(pending) + end if pending else end
+                pending.clear()
+                if line and not line.isspace():
+                    yield line
+                elif (blank := blank + 1) > MAX_EMPTY_EVENTS:
+                    raise nothing_but_noise(operation)
+            pending += rest
+            if len(pending) > limit:
+                raise too_large(operation, limit)
+            # While data is at hand, reading never waits, and nothing else would get to run.
+            if (unbroken := unbroken + len(piece)) >= _TURN_BYTES:
+                unbroken = 0
+                await asyncio.sleep(0)
+
+
+def nothing_but_noise(operation: str) -> TooLarge:
+    return TooLarge(f"cannot {operation}: it sent over {MAX_EMPTY_EVENTS:,} events with no object")
 
 
 def _item(model: type[ObjectT], item: object) -> ObjectT | Unparsable:
@@ -169,4 +196,6 @@ def _shallow(body: bytes) -> bytes:
 
 
 def _unreadable(operation: str, error: ValidationError) -> Unreadable:
-    return Unreadable(f"cannot {operation}: unexpected answer ({describe(error)})")
+    why = describe(error)
+    kind = TooLarge if why.endswith(f"at most {MAX_TOKEN} characters") else Unreadable
+    return kind(f"cannot {operation}: unexpected answer ({why})")

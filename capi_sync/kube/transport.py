@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -99,6 +100,8 @@ class Transport:
         self._sessions = Sessions(config, (options.permit.middleware,) if options.permit else ())
         self._responses: dict[aiohttp.ClientResponse, aiohttp.ClientSession] = {}
         self._next_slot = 0.0
+        self.timed_out_at = -math.inf
+        """When a request last got no answer in time."""
         self.answer_limit = MAX_WORKLOAD_ANSWER_BYTES if options.memory_limit else MAX_ANSWER_BYTES
 
     async def send(
@@ -147,6 +150,8 @@ class Transport:
             finally:
                 await self._finish(response)
         except _NO_ANSWER as error:
+            if isinstance(error, TimeoutError):
+                self.timed_out_at = time.monotonic()
             raise self._unreachable(request, error) from None
 
     @asynccontextmanager

@@ -4,11 +4,13 @@ The ledger has no room for more anyway. An object that is past a limit is refuse
 keys that it has on the Node stay.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from capi_sync.api.core import Node, NodeSpec
 from capi_sync.api.syntax import MAX_ANNOTATION_BYTES
 from capi_sync.planning.intent import Intent, Keep, Problem, State
+from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.source import Answer
 
@@ -34,12 +36,14 @@ def within_key_limit(answer: Answer, ledger: Ledger) -> Answer:
             continue
         crowded = f"with those that come before it, it asks for over {MAX_SOURCE_KEYS:,} keys"
         refused[each.name] = too_many_keys(keys) if keys > MAX_OBJECT_KEYS else crowded
-        intents.append(refusal(each.name, refused[each.name], ledger))
+        intents.append(refusal(each.name, refused[each.name], ledger, each.wants))
     return replace(answer, intents=intents, refused=refused)
 
 
-def refusal(name: str, why: str, ledger: Ledger) -> Intent:
-    return Intent(name, dict.fromkeys(ledger.keys_of(name), Keep(State.REJECTED, why)))
+def refusal(name: str, why: str, ledger: Ledger, wanted: Iterable[Key] = ()) -> Intent:
+    """A wanted key stays too, since it may be passing to this object from another."""
+    keys = [*ledger.keys_of(name), *(key for key in wanted if key in ledger.claims)]
+    return Intent(name, dict.fromkeys(keys, Keep(State.REJECTED, why)))
 
 
 def refusals(answer: Answer) -> list[Problem]:

@@ -26,6 +26,9 @@ from capi_sync.runtime.backoff import Backoff, wait_at_most
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.failures import being_cancelled, root_cause
 
+_DOUBT_INTERVAL = 120.0
+"""Writes also time out on a hanging webhook, and that must not keep the cluster being listed."""
+
 
 @dataclass(frozen=True)
 class ConnectionOptions:
@@ -132,17 +135,23 @@ class Connection:
                 await asyncio.sleep(backoff.next(error))
 
     async def _probe(self, cache: ClusterCache) -> NoReturn:
-        failures, silent_since = 0, None
+        failures, silent_since, next_doubt = 0, None, time.monotonic()
         while True:
             await asyncio.sleep(self._options.probe_interval)
             started = time.monotonic()
             try:
                 await cache.client.probe(self._options.probe_timeout)
                 cache.check_access()
+                # A write may have used up the dead connection that the probe would have met.
+                timed_out_at = cache.client._transport.timed_out_at
+                if silent_since is None and timed_out_at > next_doubt:
+                    silent_since = timed_out_at - cache.client.options.timeout
+                    next_doubt = timed_out_at + _DOUBT_INTERVAL
                 if silent_since is not None:
                     # An old connection got no answer and a new one does, as after a failover.
                     # A load balancer may keep the dead ones open, and answer their keepalives.
                     cache.list_again_if_silent(silent_since)
+                    next_doubt = max(next_doubt, time.monotonic())
                 failures, silent_since = 0, None
             except KubeError as error:
                 failures += 1

@@ -442,4 +442,6 @@ def _version_of(item: Object | Unparsable) -> int:
 
 def _number(resource_version: str) -> int:
     """Versions of one resource on one server are ordered as integers."""
-    return int(resource_version) if resource_version.isdecimal() else 0
+    return (
+        int(resource_version) if resource_version.isdecimal() and len(resource_version) < 64 else 0
+    )

@@ -6,7 +6,7 @@ import threading
 from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count
+from itertools import count, repeat
 from urllib.parse import parse_qs, urlsplit
 
 import yaml
@@ -42,10 +42,16 @@ LISTS = {
     "endless-small-nodes": lambda n: _page([_node(f"{n}-{each}") for each in range(500)], n + 1),
     "repeated-page": lambda n: _page([_node("a")], n + 1),
     "empty-pages": lambda n: _page([], n + 1),
+    "long-token": lambda n: _page([], "1" * MIB),
+    "brackets": lambda n: b"[" * 20_000 + b"]" * 15 * MIB,
     "tiny-values": lambda n: b'{"items":[' + b"[]," * 5 * MIB + b"[]]}",
 }
 WATCHES = {
     "long-line": lambda: [b"x" * MIB] * 60,
+    "blank-lines": lambda: repeat(b"\n" * MIB),
+    "bookmarks": lambda: repeat(
+        json.dumps({"type": "BOOKMARK", "object": _node("")}).encode() + b"\n"
+    ),
     "endless-events": lambda: _events(map(_labelled, count())),
 }
 

@@ -16,6 +16,7 @@ _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""
 _MOST_EVENTS = 10
 MOST_PROBLEMS = 100
+_LONGEST_MESSAGE = 5000
 
 
 class Reporter:
@@ -63,6 +64,7 @@ class Reporter:
                 *sorted(problems, key=lambda each: each.reason in _ROUTINE)[:MOST_PROBLEMS],
                 more,
             ]
+        problems = [each._replace(message=each.message[:_LONGEST_MESSAGE]) for each in problems]
         known, state.reported = state.reported, frozenset(problems)
         for problem in problems:
             if problem in known:

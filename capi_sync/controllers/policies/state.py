@@ -70,6 +70,8 @@ class PolicyStates:
         for cluster in self._watches.served.states.values():
             for node in list(cluster.policies.statuses(name)):
                 cluster.enqueue(node)
+            if new and new.spec.node_selector:
+                cluster.enqueue_changing()
             (cluster.policies.wait_for_queued if new else cluster.policies.forget)(name)
         for handler in self.on_change:
             handler()

@@ -137,7 +137,8 @@ class Grouping:
             bound = (self.claims[ObjectKey(owner.namespace, claim)] for claim in claims)
             terms = tuple(each for each in map(self.volumes.get, bound) if each is not None)
             if terms:
-                place = self._place(self._constraints[place].model_copy(update={"volumes": terms}))
+                whole = self._constraints[place].model_copy(update={"volumes": terms})
+                place = self._place(whole, per_character=2)  # Its parts are charged already.
             nodes[self._top(owner), place, owner.name if _is_daemon_set(owner) else ""] += names
         groups = [
             PodGroup(
@@ -157,10 +158,10 @@ class Grouping:
             name = self._owners.get(name) or name
         return name
 
-    def _place(self, constraints: Constraints) -> int:
+    def _place(self, constraints: Constraints, per_character: int = _PER_CHARACTER) -> int:
         text = constraints.model_dump_json(exclude_defaults=True)
         if text not in self._places:
-            self._charge(_PER_ENTRY + _PER_CHARACTER * len(text))
+            self._charge(_PER_ENTRY + per_character * len(text))
             self._places[text] = len(self._constraints)
             self._constraints.append(constraints)
         return self._places[text]

@@ -25,6 +25,10 @@ REFUSALS = {
     "tiny-values": "more than 500,000 values",
     "repeated-page": "repeats itself",
     "empty-pages": "more than 1000 empty pages",
+    "long-token": "at most 4096 characters",
+    "brackets": "more than 500,000 values",
+    "blank-lines": "over 10,000 events with no object",
+    "bookmarks": "over 10,000 events with no object",
     "long-line": "larger than 16 MiB",
     "endless-pages": "take more than 350 MiB",
     "endless-small-nodes": "take more than 350 MiB",
@@ -132,3 +136,18 @@ def test_a_rule_that_takes_too_long_fails_alone_and_keeps_its_keys(
     assert "more than 100000 steps" in manager.wait_for_log(reason="RuleFailed")["event"]
     fleet.wait_for_labels("a", {f"{PREFIX}hog": "1", f"{PREFIX}later": "1"})
     assert manager.metric("leader_election_master_status") == 1
+
+
+def test_features_that_fill_the_memory_leave_room_for_nodes(management, other_workload, launch):
+    fleet, api = Fleet(management, other_workload).create(), other_workload.api
+    other_workload.install_crds(*nfd_crds())
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    manager = launch(management.kubeconfig, "--features", "--cluster-memory-limit=1")
+    manager.wait_for_log("features listed")
+    for name in range(120):
+        api.create(a_node_feature(f"n{name}", {"a.b": {f"{name}-{n}": "1" for n in range(40)}}))
+    manager.wait_for_log(reason="FeaturesUnreadable")
+    for name in "abcdef":
+        fleet.add_pair(name, {POOL: "1"})
+    fleet.wait_for_labels("f", {POOL: "1"})
+    assert len(manager.logged("cluster connected")) == 1

@@ -1,6 +1,7 @@
 """Probes and reconnects, in process so that their intervals can be short."""
 
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from capi_sync.api.core import Node
 from capi_sync.kube.client import Client
 from capi_sync.kube.config.kubeconfig import find_kubeconfig, parse_kubeconfig
 from capi_sync.kube.errors import Forbidden, ServerError, Unauthorized
+from capi_sync.kube.transport import Request
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.informer import Watch
@@ -70,6 +72,21 @@ async def test_watches_are_replaced_when_a_probe_shows_that_old_connections_are_
         proxy.stall_watches(when=lambda request: request.time <= old.time)
         workload.api.create(a_node("a"))
         proxy.hold("get", "/version", times=1)
+        await until(lambda: len(connection.cache.informer(Watch(Node)).store) == 1)
+    assert states == ["up"]
+
+
+async def test_a_write_that_times_out_also_has_a_silent_watch_replaced(workload, proxy):
+    async with connecting(proxy) as (connection, states):
+        (old,) = await until(proxy.open_watches)
+        proxy.stall_watches(when=lambda request: request.time <= old.time)
+        workload.api.create(a_node("a"))
+        proxy.hold("patch", "nodes", times=1)
+        write = Request("patch", "PATCH", "/api/v1/nodes/a", {}, "application/merge-patch+json")
+        await until(lambda: connection.cache)
+        client = connection.cache.client
+        client._transport.options = replace(client.options, timeout=0.5)
+        await client._transport.send(write)
         await until(lambda: len(connection.cache.informer(Watch(Node)).store) == 1)
     assert states == ["up"]
 

@@ -1,10 +1,11 @@
+import asyncio
 import json
 
 import pytest
 
 from capi_sync.api.core import Node
-from capi_sync.kube.decoding import decode_event, decode_page, split_lines
-from capi_sync.kube.errors import Unreadable
+from capi_sync.kube.decoding import check_values, decode_event, decode_page, split_lines
+from capi_sync.kube.errors import TooLargeAnswer, Unreadable
 
 
 @pytest.mark.parametrize("depth", [300, 9000])
@@ -31,3 +32,18 @@ async def test_lines_are_whole_and_an_unfinished_one_is_dropped():
             yield chunk
 
     assert [line async for line in split_lines(chunks(), "watch")] == [b"one", b"two", b"three"]
+
+
+def test_values_are_counted_outside_strings():
+    check_values(b'["' + b',[{\\"' * 600_000 + b'"]', "list")
+    for filler in (b"0,", b"]", b'""'):
+        with pytest.raises(TooLargeAnswer):
+            check_values(b"[" + filler * 1_100_000, "list")
+
+
+async def test_a_stream_that_never_waits_lets_other_tasks_run():
+    async def flood():
+        yield b"{}\n" * 200_000
+
+    other = asyncio.ensure_future(asyncio.sleep(0))
+    assert {other.done() async for _ in split_lines(flood(), "watch")} == {False, True}

@@ -129,6 +129,28 @@ GOOD = a_feature_rule("later", {"name": "r", "labels": NEW})
 PATTERNS = {"op": "InRegexp", "value": list(many(501))}
 
 
+def named(*patterns):
+    test = {"op": "InRegexp", "value": list(patterns)}
+    return {"name": "r", "matchFeatures": [{"feature": "a.b", "matchName": test}]}
+
+
+def template(text):
+    return named("k") | {"labelsTemplate": text}
+
+
+def squared(character):
+    return f'(replace "x" "{character * 500}" "{"x" * 500}")'
+
+
+COSTLY = {
+    "whose printf is long": template(f"{{{{ $q := printf {squared('%')} }}}}"),
+    "that makes very many keys": template("{{ range .a.b }}" + "{{ .Name }}=\n" * 40 + "{{ end }}"),
+    "that makes a very long key": template(f"{{{{ {squared('y')} }}}}=1"),
+    "with a very long name": {"name": "r" * 1025, "labels": {"a": "b"}},
+    "with a very long pattern": named("[" + r"\pL" * 22_000 + "]"),
+}
+
+
 @table(
     rule(
         "a Node with too many keys is left alone",
@@ -165,6 +187,46 @@ PATTERNS = {"op": "InRegexp", "value": list(many(501))}
             ("InvalidValue", "NodeFeatureRule/hog/r"),
             ("RuleFailed", "NodeFeatureRule/hog/"),
         ],
+    ),
+    *(
+        rule(
+            f"a rule {name}",
+            FEATURES,
+            FLAGS,
+            HAD,
+            GOOD,
+            a_feature_rule("hog", hog),
+            after=OLD | NEW,
+        )
+        for name, hog in COSTLY.items()
+    ),
+    rule(
+        "a dozen patterns search a kernel's options",
+        *(FEATURES, a_node_feature("n", {"a.b": many(9000, "CONFIG_OPTION_")})),
+        a_feature_rule(
+            "r", named(*(f"^DRIVER{n}_" for n in range(11)), "(?i)option_7$") | {"labels": NEW}
+        ),
+        after=NEW,
+    ),
+    rule(
+        "a rule is renamed as it grows past the limit",
+        *(FEATURES, FLAGS, HAD, a_feature_rule("hog", {"name": "new", "labels": many(5000) | OLD})),
+        after=OLD,
+    ),
+    rule(
+        "a key passes to a Machine that is past the limit",
+        *(machine(many(5000, POOL) | {POOL: "a"}), policy({}), node({P: {POOL: "a"}})),
+        after={POOL: "a"},
+    ),
+    rule(
+        "a key passes to a policy that would read too much",
+        *(cluster(many(10_000) | {"x": "1"}), policy({}), node({P: {"x": "1", "gone": "1"}})),
+        *(
+            policy(name=f"a{n}", propagate={"from": ["Cluster"], "labelPrefixes": ["y"]})
+            for n in range(10)
+        ),
+        policy(name="q", propagate={"from": ["Cluster"], "labelPrefixes": ["x"]}),
+        after={"x": "1"},
     ),
     rule(
         "a Node with too many NodeFeatures keeps its feature keys",

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from capi_sync.api.nfd import MatchExpression
 from capi_sync.planning.sources.nfd.errors import RuleError
@@ -11,6 +12,8 @@ from capi_sync.planning.stock import compile_pattern
 
 MAX_PATTERN_BYTES = 128 * 1024
 """The memory of one compiled pattern."""
+
+_INSTRUCTIONS_PER_STEP = 512
 
 _Test = Callable[[str], bool]
 _Number = tuple[int, ...]
@@ -41,17 +44,20 @@ class Operator:
     def __init__(self, expression: MatchExpression) -> None:
         self.op = expression.op
         self.flaw: str | None = None
-        self._steps = 1
+        self._patterns: _AnyPattern | None = None
         try:
             self._test = _compile(expression)
             if isinstance(self._test, _AnyPattern):
-                self._steps = self._test.steps
+                self._patterns = self._test
         except RuleError as error:
             self.flaw = str(error)
 
     def holds(self, value: str | None, steps: Steps) -> bool:
         """`value` is None for an absent element."""
-        steps.take(self._steps * (1 + len(value or "") // CHARACTERS_PER_STEP))
+        length = len(value or "")
+        steps.take(
+            self._patterns.steps(length) if self._patterns else 1 + length // CHARACTERS_PER_STEP
+        )
         if value is None:
             return self.holds_without_value(present=False)
         if self.flaw:
@@ -98,8 +104,16 @@ class _AnyPattern:
             self._patterns = [compile_pattern(value, MAX_PATTERN_BYTES) for value in values]
         except ValueError as error:
             raise RuleError(str(error)) from None
-        # At worst, a search runs the whole program on each character.
-        self.steps: int = sum(1 + each.programsize // 64 for each in self._patterns)
+        # A search costs mostly its call. An open \Q would swallow the patterns after it.
+        if values[1:] and not any("\\Q" in value for value in values):
+            with suppress(ValueError):
+                joined = "|".join(f"(?:{value})" for value in values)
+                self._patterns = [compile_pattern(joined, MAX_PATTERN_BYTES)]
+        self._size: int = sum(each.programsize for each in self._patterns)
+
+    def steps(self, length: int) -> int:
+        """At worst, a search runs the whole program on each character."""
+        return len(self._patterns) + self._size * length // _INSTRUCTIONS_PER_STEP
 
     def __call__(self, value: str) -> bool:
         return any(each.search(value) for each in self._patterns)

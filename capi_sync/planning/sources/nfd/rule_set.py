@@ -6,7 +6,12 @@ from typing import NamedTuple
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.planning.sources.nfd.merging import Merged
 from capi_sync.planning.sources.nfd.rules import CompiledRule, Result, compile_rules
-from capi_sync.planning.sources.nfd.steps import CHARACTERS_PER_STEP, MAX_NODE_STEPS, MAX_RULE_STEPS
+from capi_sync.planning.sources.nfd.steps import (
+    CHARACTERS_PER_STEP,
+    MAX_NAME,
+    MAX_NODE_STEPS,
+    MAX_RULE_STEPS,
+)
 
 _REMEMBERED = 100_000
 """In keys and matched elements, over all the results of one cluster."""
@@ -18,13 +23,16 @@ class Size(NamedTuple):
     expressions_and_keys: int = 0
     patterns: int = 0
     template_characters: int = 0
+    pattern_characters: int = 0
+    characters_in_one_name: int = 0
+    """Of a rule, a feature or a key. It is the only one that does not add up."""
 
 
-MAX_SIZE = Size(2000, 20_000, 500, 256 * 1024)
+MAX_SIZE = Size(2000, 20_000, 500, 256 * 1024, 64 * 1024, MAX_NAME)
 
 
 def size_of(obj: NodeFeatureRule) -> Size:
-    entries = patterns = characters = 0
+    entries, patterns, characters, names = 0, list[str](), 0, list[str]()
     for rule in obj.spec.rules:
         groups = rule.match_features, *(each.match_features for each in rule.match_any)
         terms = [term for group in groups for term in group]
@@ -32,9 +40,16 @@ def size_of(obj: NodeFeatureRule) -> Size:
         tests += [term.match_name for term in terms if term.match_name]
         keys = rule.labels, rule.annotations, rule.vars, rule.taints, rule.extended_resources
         entries += len(rule.match_any) + len(terms) + len(tests) + sum(map(len, keys))
-        patterns += sum(len(test.value) for test in tests if test.op == "InRegexp")
+        patterns += [value for test in tests if test.op == "InRegexp" for value in test.value]
+        names += [rule.name, *rule.labels, *rule.annotations, *rule.extended_resources]
+        names += [f"{each.key}:{each.effect}" for each in rule.taints]
+        names += [
+            name for term in terms for name in (term.feature, *(term.match_expressions or ()))
+        ]
         characters += len(rule.labels_template) + len(rule.vars_template)
-    return Size(len(obj.spec.rules), entries, patterns, characters)
+    longest = max(map(len, names), default=0)
+    sizes = entries, len(patterns), characters, sum(map(len, patterns)), longest
+    return Size(len(obj.spec.rules), *sizes)
 
 
 def excess(size: Size) -> str | None:
@@ -77,11 +92,12 @@ class RuleSet:
         """The smallest are admitted first, so that one large object does not crowd out the rest."""
 
         def share(item: tuple[str, Size]) -> tuple[float, str]:
-            return max(a / b for a, b in zip(item[1], MAX_SIZE, strict=True)), item[0]
+            return max(a / b for a, b in zip(item[1][:-1], MAX_SIZE, strict=False)), item[0]
 
         total = Size()
         for name, size in sorted(((obj.metadata.name, size_of(obj)) for obj in objects), key=share):
             grown = Size(*(a + b for a, b in zip(total, size, strict=True)))
+            grown = grown._replace(characters_in_one_name=size.characters_in_one_name)
             if why := excess(grown):
                 self.unparsable[name] = self.too_large[name] = why
             else:

@@ -21,6 +21,7 @@ from capi_sync.planning.sources.nfd.names import (
     is_feature,
     rule_object,
 )
+from capi_sync.planning.sources.nfd.steps import MAX_NAME
 from capi_sync.planning.sources.nfd.takeover import taken_over
 from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source
 from capi_sync.planning.words import some
@@ -45,6 +46,8 @@ def _too_many(objects: Sequence[NodeFeature]) -> str | None:
         return f"the Node has more than {MAX_OBJECTS} NodeFeatures"
     if sum(len(each.spec.labels) for each in objects) > MAX_SOURCE_KEYS:
         return f"the Node's NodeFeatures have more than {MAX_SOURCE_KEYS:,} labels"
+    if any(len(key) > MAX_NAME for each in objects for key in each.spec.labels):
+        return f"a NodeFeature of the Node has a label of more than {MAX_NAME:,} characters"
     if sum(each.spec.features.count for each in objects) > MAX_FEATURES:
         return f"the Node's NodeFeatures have more than {MAX_FEATURES:,} features and instances"
     return None

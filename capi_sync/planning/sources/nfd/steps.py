@@ -6,6 +6,10 @@ MAX_RULE_STEPS = 100_000
 MAX_NODE_STEPS = 300_000
 """For all the rules on one Node. One rule cannot use them up."""
 CHARACTERS_PER_STEP = 256
+STEPS_PER_KEY = 10
+"""A key that a template makes is checked again in every decision."""
+MAX_NAME = 1024
+"""Characters in a rule's name, or in a key. A valid key has at most 317."""
 
 
 class Steps:

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from capi_sync.planning.sources.nfd.errors import RuleError
-from capi_sync.planning.sources.nfd.steps import CHARACTERS_PER_STEP, Steps
+from capi_sync.planning.sources.nfd.steps import CHARACTERS_PER_STEP, MAX_NAME, STEPS_PER_KEY, Steps
 from capi_sync.planning.sources.nfd.template_functions import FUNCTIONS, check_length, noun, printed
 from capi_sync.planning.sources.nfd.template_syntax import (
     Action,
@@ -38,7 +38,9 @@ class Template:
             run.block(self._block, ChainMap({".": data, "$": data}))
             text = "".join(run.output)
             steps.take(text.count("\n") + len(text) // CHARACTERS_PER_STEP)
-            return dict(map(_pair, filter(None, map(str.strip, text.split("\n")))))
+            lines = list(filter(None, map(str.strip, text.split("\n"))))
+            steps.take(STEPS_PER_KEY * len(lines))
+            return dict(map(_pair, lines))
         except RuleError as error:
             raise RuleError(f"{self.field}: {error}") from None
 
@@ -47,6 +49,8 @@ def _pair(line: str) -> tuple[str, str]:
     key, equals, value = line.partition("=")
     if not equals:
         raise RuleError(f"the line {line[:63]!r} is not key=value")
+    if len(key) > MAX_NAME:
+        raise RuleError(f"the key {key[:63]!r} is longer than {MAX_NAME} characters")
     return key, value
 
 
@@ -104,6 +108,8 @@ class _Run:
                     break
             return value
         arguments = [self._value(argument, scope) for argument in call.arguments]
+        if call.name == "printf" and isinstance(arguments[0], str):
+            self._step(arguments[0].count("%"))
         try:
             result = FUNCTIONS[call.name](arguments)
         except RuleError as error:

@@ -7,7 +7,7 @@ from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.objects import generation_of
-from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
+from capi_sync.api.policy import FINALIZER, NodeLabelPolicy, Propagate
 from capi_sync.planning.context import NodeContext, NodeKey
 from capi_sync.planning.intent import Intent
 from capi_sync.planning.inventory import Inventory
@@ -59,6 +59,16 @@ def intent_of(policy: Policy, question: Question, *, matched: bool) -> Intent:
         registered=history.registered_taints,
         not_admitted=history.kept,
     )
+
+
+def _may_want(policy: Policy, keys: Collection[Key]) -> set[Key]:
+    """Return those of the keys that the policy could ask for, without reading any object."""
+    spec, copied = policy.spec, policy.spec.propagate or Propagate()
+    if policy.mode not in (EffectiveMode.ENFORCE, EffectiveMode.STARTING):
+        return set()
+    named = {*policy.fixed, *(Key("label", each.key) for each in spec.labels_from)}
+    prefixes = {"label": copied.label_prefixes, "annotation": copied.annotation_prefixes}
+    return {key for key in keys if key in named or key.name.startswith(prefixes.get(key.type, ()))}
 
 
 class PolicySource(Source):
@@ -122,6 +132,7 @@ class PolicySource(Source):
             }
         intents, refused, left = [], {}, MAX_KEYS_READ
         offered = -1
+        unkept: set[Key] | None = None
         for policy, mismatch in mismatches.items():
             if mismatch and policy.name not in named:
                 continue
@@ -129,7 +140,9 @@ class PolicySource(Source):
                 offered = offered_keys(context) if offered < 0 else offered
                 if (left := left - offered) < 0:
                     refused[policy.name] = _READS_TOO_MUCH
-                    intents.append(refusal(policy.name, _READS_TOO_MUCH, ledger))
+                    unkept = set(ledger.claims) if unkept is None else unkept
+                    unkept -= (wanted := _may_want(policy, unkept))
+                    intents.append(refusal(policy.name, _READS_TOO_MUCH, ledger, wanted))
                     continue
             intents.append(intent_of(policy, question, matched=not mismatch))
         return _PolicyAnswer(intents, refused=refused, mismatches=mismatches)
