@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Literal
 
 Path = tuple[str | int, ...]
@@ -36,7 +37,7 @@ class Finding:
 
     @property
     def field(self) -> str:
-        return field_path(self.path)
+        return _known_path(self.path)
 
     def __str__(self) -> str:
         return f"{self.field}: {self.message}" if self.path else self.message
@@ -48,3 +49,7 @@ def field_path(path: Sequence[str | int]) -> str:
         f"[{part}]" if isinstance(part, int) or parent in _MAPS else f".{part}"
         for parent, part in zip(("", *path), path, strict=False)
     ).removeprefix(".")
+
+
+# A denial words the same few paths several times over.
+_known_path = lru_cache(maxsize=64)(field_path)

@@ -146,5 +146,6 @@ def _status(code: int, message: str) -> Json:
 
 def _warning(text: str) -> str:
     # The API server drops a warning that holds a control character.
-    text = "".join(each if each.isprintable() else " " for each in text)
+    if not text.isprintable():
+        text = "".join(each if each.isprintable() else " " for each in text)
     return text if len(text) <= MAX_WARNING else text[: MAX_WARNING - 3] + "..."
