@@ -14,10 +14,11 @@ from envtest import wait_for
 from tests.support.fleet import a_policy, wait_until_equal
 from tests.support.pods import a_pod, a_volume, a_workload, affinity, claiming, need, term
 
-SEEDS = range(int(os.environ.get("JUDGED_FLEETS", "3")))
+SEEDS = range(int(os.environ.get("JUDGED_FLEETS", "2")))
 NODES, KEYS, VALUES = ["n0", "n1", "n2", "n3"], ["a", "b", "c"], ["1", "2", "10", "x"]
 EFFECTS = ["NoExecute", "NoSchedule", "PreferNoSchedule"]
 ROOM = {"allocatable": {"pods": "500"}}
+DOOMED = {"doomed": "1"}
 NOW = {"terminationGracePeriodSeconds": 0}
 
 
@@ -60,6 +61,14 @@ def random_workloads(rng, namespace, labels):
         else:
             replicas = 2 if kind == "Deployment" else None
             yield a_workload(kind, name, None, namespace, replicas, **NOW, **spec)
+
+
+def certain_victims(namespace):
+    """The scheduler picks among Nodes by chance, so no random workload is sure to be hurt."""
+    spec = {"nodeSelector": DOOMED, "tolerations": [{"operator": "Exists"}], **NOW}
+    yield a_pod(f"{namespace}-pod", namespace=namespace, **spec)
+    yield a_workload("Deployment", f"{namespace}-deployment", None, namespace, 1, **spec)
+    yield a_workload("DaemonSet", f"{namespace}-daemons", None, namespace, None, **spec)
 
 
 def random_policy(rng, node, effects):
@@ -172,10 +181,11 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
         before = [random_policy(rng, node, EFFECTS[1:]) for node in NODES]
         after = [random_policy(rng, node, EFFECTS[:2]) for node in NODES]
         fleet.edit_node(NODES[0], {"spec": {"unschedulable": rng.random() < 0.3}})
+        labels = [pair for each in before for pair in each["spec"]["labels"].items()]
+        before[-1]["spec"]["labels"] |= DOOMED
         judges.apply(before)
         api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-        labels = [pair for each in before for pair in each["spec"]["labels"].items()]
-        objects = list(random_workloads(rng, namespace, labels))
+        objects = [*random_workloads(rng, namespace, labels), *certain_victims(namespace)]
         for obj in (each for each in objects if each["kind"].startswith("PersistentVolume")):
             api.create(obj)
         claims = lambda namespace=namespace: api.list("PersistentVolumeClaim", namespace)  # noqa: E731
