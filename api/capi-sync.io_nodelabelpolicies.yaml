@@ -222,14 +222,17 @@ spec:
                     - Machine
                     - MachineDeployment
                     description: Where to copy from. An earlier kind wins. A MachineDeployment, or a MachinePool
-                      in its place, offers its template's metadata and then its own.
+                      in its place, offers its template's metadata and then its own. InfrastructureMachine
+                      and Host need the manager's --infrastructure, and offer only labels.
                     items:
                       enum:
                       - Machine
                       - MachineDeployment
                       - Cluster
+                      - InfrastructureMachine
+                      - Host
                       type: string
-                    maxItems: 3
+                    maxItems: 5
                     minItems: 1
                     type: array
                 type: object
@@ -266,18 +269,69 @@ spec:
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
                       type: string
                     kind:
-                      description: The Node's Machine, MachineDeployment (or MachinePool) or Cluster.
+                      description: The Node's Machine, MachineDeployment (or MachinePool) or Cluster,
+                        the provider's machine or the host behind that, or the Node itself.
                       enum:
                       - Machine
                       - MachineDeployment
                       - Cluster
+                      - InfrastructureMachine
+                      - Host
+                      - Node
                       type: string
                     fieldPath:
                       description: 'The field to read: fieldPath must be metadata.name, metadata.namespace,
                         metadata.labels[''KEY''] or metadata.annotations[''KEY'']; on a Machine also spec.failureDomain
-                        or spec.version, and on a Cluster spec.topology.version.'
+                        or spec.version, and on a Cluster spec.topology.version. On a Node it must be
+                        metadata.name or spec.providerID, and on an InfrastructureMachine or a Host a
+                        path such as status.host.'
                       maxLength: 350
                       type: string
+                    lookup:
+                      description: Replace the field's value by a cell of the row that has it.
+                      properties:
+                        configMap:
+                          description: The ConfigMap's name. It must have the label capi-sync.io/inventory.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                        key:
+                          description: The table's key in its data, such as hosts.csv.
+                          maxLength: 253
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        match:
+                          description: The column in which to find the field's value. Case and surrounding
+                            spaces are ignored.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        take:
+                          description: The column that gives the label's value.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - configMap
+                      - key
+                      - match
+                      - take
+                      type: object
+                    transform:
+                      description: Steps after that. Sanitize makes any text a valid label value.
+                      items:
+                        enum:
+                        - Lowercase
+                        - Sanitize
+                        type: string
+                      maxItems: 2
+                      type: array
+                    default:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                      description: The value if the object is there, and the field, the row or the cell
+                        is empty or missing.
                   required:
                   - key
                   - kind
@@ -286,10 +340,13 @@ spec:
                   x-kubernetes-validations:
                   - message: fieldPath must be metadata.name, metadata.namespace, metadata.labels['KEY']
                       or metadata.annotations['KEY']; on a Machine also spec.failureDomain or spec.version,
-                      and on a Cluster spec.topology.version
-                    rule: self.fieldPath.matches(r"^metadata\.(name|namespace|(labels|annotations)\['[-A-Za-z0-9_./]+'\])$")
+                      and on a Cluster spec.topology.version. On a Node it must be metadata.name or spec.providerID,
+                      and on an InfrastructureMachine or a Host a path such as status.host
+                    rule: (self.kind != 'Node' && self.fieldPath.matches(r"^metadata\.(name|namespace|(labels|annotations)\['[-A-Za-z0-9_./]+'\])$"))
+                      || (self.kind in ['InfrastructureMachine', 'Host'] && self.fieldPath.matches(r"^(metadata|spec|status)(\.[A-Za-z_][-A-Za-z0-9_]*|\['[-A-Za-z0-9_./]+'\]|\[[0-9]{1,4}\])+$"))
                       || (self.kind == 'Machine' && self.fieldPath in ['spec.failureDomain', 'spec.version'])
-                      || (self.kind == 'Cluster' && self.fieldPath in ['spec.topology.version'])
+                      || (self.kind == 'Cluster' && self.fieldPath in ['spec.topology.version']) || (self.kind
+                      == 'Node' && self.fieldPath in ['metadata.name', 'spec.providerID'])
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
@@ -465,7 +522,7 @@ spec:
                 type: object
                 description: 'Limits on disrupting Nodes: changing or removing a label, removing a taint,
                   or adding a NoExecute taint. Without it there is no limit.'
-                x-kubernetes-map-type: atomic
+                default: {}
             required:
             - clusterSelector
             type: object

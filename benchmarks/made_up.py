@@ -126,6 +126,9 @@ class _MadeUp(FleetReader):
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
         return {}
 
+    async def read_values(self, *, everything: bool = False) -> None:
+        """It has no provider and no table."""
+
     async def running_shards(self) -> Mapping[str, bool | None]:
         return {}
 

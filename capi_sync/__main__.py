@@ -21,12 +21,12 @@ Commands:
   run       Run the controller manager, which keeps the Nodes right.
   webhook   Run the admission server alone.
   gc        Delete per-node objects whose Node is gone, in one cluster.
-  plan      Show what would change on which Node, and which Pods would suffer.
+  plan      Show what would change on which Node, and which Pods it hurts.
   explain   Show why a Node has each key, and which policies match it.
   status    Show how each cluster and policy stands.
   approve   Show a held change, and let it through.
   prune     Remove what capi-sync put on Nodes, and its finalizers.
-  snapshot  Save what plan, explain and status read, for use with no cluster.
+  snapshot  Save what plan, explain and status read, to use offline.
   validate  Check policies, budgets, flow control and feature rules.
   apf       Show each priority level's seats, now and with -f.
   crds      Print capi-sync's CRDs, to pipe into `kubectl apply -f -`.

@@ -11,6 +11,7 @@ from typer.core import TyperGroup, TyperOption
 from typer.main import get_command
 
 from capi_sync.cli.main import app
+from capi_sync.planning.values.links import LINK_PATTERN
 from charts.tools import ROOT, run_tool
 
 CHART = "charts/capi-sync"
@@ -52,6 +53,7 @@ _BY_METAVAR: dict[str | None, dict[str, Any]] = {
     "NAME": {"type": "string", "pattern": "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"},
     "FORMAT": {"enum": ["text", "json"]},
     "LEVEL": {"enum": ["debug", "info", "warning", "error"]},
+    "LINK": {"type": "string", "pattern": f"^{LINK_PATTERN}$"},
     "RESOURCE=NODE": {
         "type": "string",
         "pattern": "^([-a-z0-9]+/)?[-a-z0-9.]+=(name|(label|field):[^,]+)$",

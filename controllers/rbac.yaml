@@ -23,6 +23,8 @@ rules:
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
 - {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, patch]}
 - {apiGroups: [capi-sync.io], resources: [nodechangebudgets/status], verbs: [patch]}
+# Tables. RBAC cannot select by label, and only those with capi-sync.io/inventory are read.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
 # Kubeconfigs. RBAC cannot select names by their suffix.
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}

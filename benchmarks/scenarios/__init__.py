@@ -20,6 +20,7 @@ from benchmarks.scenarios import (
     policy_edit,
     snapshot_plan,
     validate,
+    values,
     webhook,
     workers,
 )
@@ -38,6 +39,7 @@ SCENARIOS: dict[str, Scenario] = {
     "cold-start": cold_start,
     "cluster-api": cluster_api,
     "policies": policies,
+    "values": values,
     "policy-edit": policy_edit,
     "paced": paced,
     "latency": latency,

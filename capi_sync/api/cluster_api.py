@@ -1,10 +1,12 @@
 """Cluster API's kinds. The fields read here have the same paths in v1beta1 and v1beta2."""
 
 import base64
+import sys
 from collections.abc import Mapping
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PlainSerializer, ValidateAs
+from typing_extensions import TypedDict
 
 from capi_sync.api.core import Taint
 from capi_sync.api.meta import Model, Object, ObjectKey, ObjectMeta, OwnerReference, Resource
@@ -30,6 +32,36 @@ class ClusterApiObject(Object):
         # `clusterctl move` replaces every annotation, the pause included, with its own.
         annotations = self.metadata.annotations
         return PAUSED_ANNOTATION in annotations or DELETE_FOR_MOVE_ANNOTATION in annotations
+
+
+class Reference(NamedTuple):
+    """An `infrastructureRef`. It is always to the namespace of the object that has it."""
+
+    group: str
+    kind: str
+    name: str
+
+
+class _ReferenceFields(TypedDict, total=False):
+    apiGroup: str
+    apiVersion: str
+    kind: str
+    name: str
+
+
+def _reference(fields: _ReferenceFields) -> Reference:
+    group = fields.get("apiGroup") or fields.get("apiVersion", "").rpartition("/")[0]
+    return Reference(sys.intern(group), sys.intern(fields.get("kind", "")), fields.get("name", ""))
+
+
+def _reference_fields(reference: Reference) -> dict[str, str]:
+    return dict(zip(("apiGroup", "kind", "name"), reference, strict=True))
+
+
+# Every Machine has one, and a model would take five times the memory of a tuple.
+_Reference = Annotated[
+    Reference, ValidateAs(_ReferenceFields, _reference), PlainSerializer(_reference_fields)
+]
 
 
 class MachineTaint(Taint):
@@ -63,6 +95,7 @@ class Topology(Model):
 class ClusterSpec(Model):
     paused: bool = False
     topology: Topology | None = None
+    infrastructure_ref: _Reference | None = None
 
 
 class _Initialization(Model):
@@ -112,6 +145,7 @@ class MachineSpec(Model):
     failure_domain: str = ""
     version: str = ""
     taints: tuple[MachineTaint, ...] = ()
+    infrastructure_ref: _Reference | None = None
 
 
 class NodeReference(Model):

@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from capi_sync.api.field_path import PATH_PATTERN
 from capi_sync.api.findings import Reason
 from capi_sync.api.meta import Resource
 from capi_sync.api.objects import ApiObject
@@ -31,6 +32,7 @@ from capi_sync.api.schema import (
     rules,
 )
 from capi_sync.api.selector import LabelSelector
+from capi_sync.api.syntax import SUBDOMAIN_PATTERN
 
 GROUP = "capi-sync.io"
 FINALIZER = f"{GROUP}/node-keys"
@@ -44,14 +46,18 @@ _SPEC_PATHS = {
     "MachineDeployment": [],
     "Cluster": ["spec.topology.version"],
 }
+_NODE_PATHS = ["metadata.name", "spec.providerID"]
+PROVIDER_KINDS = ("InfrastructureMachine", "Host")
 _PATH_RULE = (
     "fieldPath must be metadata.name, metadata.namespace, metadata.labels['KEY'] or "
     "metadata.annotations['KEY']; on a Machine also spec.failureDomain or spec.version, "
-    "and on a Cluster spec.topology.version"
+    "and on a Cluster spec.topology.version. On a Node it must be metadata.name or "
+    "spec.providerID, and on an InfrastructureMachine or a Host a path such as status.host"
 )
 _SELF_RULE = "nodeSelector names a label that this policy can write: select by another label"
 
-Kind = Literal["Machine", "MachineDeployment", "Cluster"]
+Kind = Literal["Machine", "MachineDeployment", "Cluster", "InfrastructureMachine", "Host"]
+Transform = Literal["Lowercase", "Sanitize"]
 
 
 def _unique(identify: Callable[[_T], Hashable]) -> AfterValidator:
@@ -79,11 +85,25 @@ class Propagate(Spec):
     """Copy the labels whose key starts with one of these."""
     annotation_prefixes: _Prefixes = ()
     """Copy the annotations whose key starts with one of these."""
-    from_: Annotated[tuple[Kind, ...], Field(min_length=1, max_length=3)] = Field(
+    from_: Annotated[tuple[Kind, ...], Field(min_length=1, max_length=5)] = Field(
         default=("Machine", "MachineDeployment"), alias="from"
     )
     """Where to copy from. An earlier kind wins. A MachineDeployment, or a MachinePool in its
-    place, offers its template's metadata and then its own."""
+    place, offers its template's metadata and then its own. InfrastructureMachine and Host need the
+    manager's --infrastructure, and offer only labels."""
+
+
+class Lookup(Spec):
+    """A table in CSV, in a ConfigMap of the policy's namespace."""
+
+    config_map: Annotated[str, Field(max_length=253, pattern=f"^{SUBDOMAIN_PATTERN}$")]
+    """The ConfigMap's name. It must have the label capi-sync.io/inventory."""
+    key: Annotated[str, Field(max_length=253, pattern="^[-._a-zA-Z0-9]+$")]
+    """The table's key in its data, such as hosts.csv."""
+    match: Annotated[str, Field(min_length=1, max_length=253)]
+    """The column in which to find the field's value. Case and surrounding spaces are ignored."""
+    take: Annotated[str, Field(min_length=1, max_length=253)]
+    """The column that gives the label's value."""
 
 
 class LabelFrom(Spec):
@@ -93,10 +113,14 @@ class LabelFrom(Spec):
         json_schema_extra=rules(
             (
                 " || ".join(
-                    [f'self.fieldPath.matches(r"^{_METADATA_PATH}$")']
+                    [
+                        f"(self.kind != 'Node' && self.fieldPath.matches(r\"^{_METADATA_PATH}$\"))",
+                        f"(self.kind in {list(PROVIDER_KINDS)}"
+                        f' && self.fieldPath.matches(r"^{PATH_PATTERN}$"))',
+                    ]
                     + [
                         f"(self.kind == '{kind}' && self.fieldPath in {paths})"
-                        for kind, paths in _SPEC_PATHS.items()
+                        for kind, paths in (_SPEC_PATHS | {"Node": _NODE_PATHS}).items()
                         if paths
                     ]
                 ),
@@ -107,17 +131,31 @@ class LabelFrom(Spec):
 
     key: LabelKey
     """The label's key on the Node."""
-    kind: Kind
-    """The Node's Machine, MachineDeployment (or MachinePool) or Cluster."""
+    kind: Literal[Kind, "Node"]
+    """The Node's Machine, MachineDeployment (or MachinePool) or Cluster, the provider's machine or
+    the host behind that, or the Node itself."""
     field_path: Annotated[
         str, Field(max_length=350, description=f"The field to read: {_PATH_RULE}.")
     ]
+    lookup: Lookup | None = None
+    """Replace the field's value by a cell of the row that has it."""
+    transform: Annotated[tuple[Transform, ...], Field(max_length=2)] = ()
+    """Steps after that. Sanitize makes any text a valid label value."""
+    default: LabelValue | None = None
+    """The value if the object is there, and the field, the row or the cell is empty or missing."""
 
     @field_validator("field_path")
     @classmethod
     def _readable(cls, path: str, info: ValidationInfo) -> str:
-        known = "kind" not in info.data or path in _SPEC_PATHS[info.data["kind"]]
-        if not known and not re.fullmatch(_METADATA_PATH, path):
+        if (kind := info.data.get("kind")) is None:
+            return path
+        if kind == "Node":
+            known = path in _NODE_PATHS
+        elif kind in PROVIDER_KINDS:
+            known = bool(re.fullmatch(PATH_PATTERN, path))
+        else:
+            known = path in _SPEC_PATHS[kind] or bool(re.fullmatch(_METADATA_PATH, path))
+        if not known:
             raise ValueError(_PATH_RULE)
         return path
 
@@ -208,6 +246,12 @@ class PolicySpec(Spec):
     rollout: Rollout | None = None
     """Limits on disrupting Nodes: changing or removing a label, removing a taint, or adding a
     NoExecute taint. Without it there is no limit."""
+
+    @field_validator("rollout")
+    @classmethod
+    def _empty_is_none(cls, rollout: Rollout | None) -> Rollout | None:
+        # The CRD fills in {}, and a policy must have the same digest in a file as in the cluster.
+        return None if rollout == Rollout() else rollout
 
     @field_validator("node_selector")
     @classmethod

@@ -66,11 +66,13 @@ def _crd(
     # Flux takes an object without an observed generation for healthy.
     fields["status"]["default"] = {"observedGeneration": NOT_OBSERVED}
     fields["status"]["properties"]["observedGeneration"]["default"] = NOT_OBSERVED
-    # Merged key by key, these could not be applied as {} once they had an entry, and no default is
-    # safe. So an apply replaces each whole, as it does Kubernetes' own selectors.
+    # A field that is merged key by key can be applied as {} after an entry only if it has a
+    # default. None is safe for a selector, so an apply replaces it whole, as with Kubernetes' own.
     for name, field in fields["spec"]["properties"].items():
-        if name.endswith("Selector") or name == "rollout":
+        if name.endswith("Selector"):
             field["x-kubernetes-map-type"] = "atomic"
+        elif name == "rollout":
+            field["default"] = {}
     return crd
 
 

@@ -45,3 +45,27 @@ def nfd_crds() -> list[dict[str, Any]]:
     # The API server refuses a group under k8s.io without this.
     crds[-1]["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a stand-in"}
     return crds
+
+
+def provider_crd(
+    kind: str, group: str, *versions: str, plural: str = "", contract: str = ""
+) -> dict[str, Any]:
+    """Return a CRD that takes any fields. `contract` is the value of its contract label."""
+    plural, schema = plural or f"{kind.lower()}s", {"x-kubernetes-preserve-unknown-fields": True}
+    served = [
+        {
+            "name": each,
+            "served": True,
+            "storage": each == versions[-1],
+            "schema": {"openAPIV3Schema": schema | {"type": "object"}},
+        }
+        for each in versions
+    ]
+    labels = {f"{GROUP}/{VERSIONS[0]}": contract} if contract else {}
+    names = {"kind": kind, "plural": plural}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}", "labels": labels},
+        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": served},
+    }

@@ -96,7 +96,16 @@ SYSTEM = {
     )
 }
 ALLOWED = {
-    "allow_keys": several("Let policies write protected keys that match. Repeatable.", "REGEX")
+    "allow_keys": several("Let policies write protected keys that match. Repeatable.", "REGEX"),
+    "infrastructure": switch("Let policies read providers' machines, and the hosts behind them."),
+    "infrastructure_host": several(
+        "Link a kind of machine to its host. LINK is "
+        "MACHINEKIND=KIND.GROUP[:NAMEPATH[:NAMESPACEPATH]]. Repeatable.",
+        "LINK",
+    ),
+    "allow_field_paths": several(
+        "Let policies read the paths of providers' objects that match. Repeatable.", "REGEX"
+    ),
 }
 KEYS = {
     "namespace": text("Serve only the Clusters in this namespace.", "NAME", "all"),

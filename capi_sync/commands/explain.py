@@ -14,7 +14,10 @@ from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.nfd.merging import Values
 from capi_sync.planning.sources.nfd.rules import Result
 from capi_sync.planning.sources.nfd.source import FeatureAnswer
+from capi_sync.planning.sources.policy.fields import provenance, value_of
 from capi_sync.planning.sources.policy.source import policies_of
+from capi_sync.planning.sources.policy.values import provider_objects
+from capi_sync.planning.values.providers import Found
 from capi_sync.planning.words import some
 
 _ORDER = ("label", "taint", "annotation", "resource")
@@ -142,7 +145,28 @@ def _key(
     wanted = wanted_value(plan, outcome)
     if wanted is not None and not reason:
         reason = matched.get(outcome.source, "")
+    reason = "; ".join(filter(None, [reason, _provenance(plan, outcome)]))
     return ExplainedKey(*key, value, state, managers, outcome.source, wanted, reason, losers)
+
+
+def _provenance(plan: NodePlan, outcome: Outcome) -> str:
+    """Say where a policy read a key's value."""
+    key, context = outcome.key, plan.context
+    matching = (each for each, mismatch in policies_of(plan).items() if not mismatch)
+    policy = next((each for each in matching if each.name == outcome.source), None)
+    if policy is None or key in policy.fixed:
+        return ""
+    for label in policy.spec.labels_from:
+        if key == ("label", label.key):
+            return provenance(policy, label, value_of(policy, label, context, plan.decision.ledger))
+    path, behind = f"metadata.{key.type}s['{key.name}']", provider_objects(policy, context)
+    for kind in policy.spec.propagate.from_ if policy.spec.propagate else ():
+        found = behind.get(kind)
+        if isinstance(found, Found) and found.object.kept.get(path, 0) == wanted_value(
+            plan, outcome
+        ):
+            return f"from {path} of {found}"
+    return ""
 
 
 def _rules(plan: NodePlan) -> list[ExplainedRule]:

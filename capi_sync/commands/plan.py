@@ -109,6 +109,7 @@ async def preview(
     result.held = sorted(result.forecast.held())
     result.warnings += _about_limits(reader, result.forecast, reached)
     result.unread = _unread(reader, result, reached) + sorted(result.unread)
+    _about_values(fleet, result, reached)
     complete = not result.unreachable and all(map(clusters, fleet.clusters()))
     for policy in fleet.policies:
         if about is None or policy.object.key in about:
@@ -130,6 +131,21 @@ def _unread(reader: FleetReader, result: Preview, reached: list[ObjectKey]) -> l
     stores = {m: store for m, store in reader.fleet.inventory.stores.items() if m is not Cluster}
     unread = [*(f"cluster {key}" for key in missed), *sorted(_unparsable(stores))]
     return unread + ["the budgets"] * bool(reader.budgets_unlisted and reached)
+
+
+def _about_values(fleet: Fleet, result: Preview, reached: list[ObjectKey]) -> None:
+    users = fleet.wanted().users
+    needed = (kind for kind, clusters in users.items() if not clusters.isdisjoint(reached))
+    for kind in fleet.providers.unreadable(needed):
+        if kind.role == "InfrastructureCluster":
+            why = fleet.providers.failures[kind].why
+            result.warnings.append(f"Metal3's own label sync was not checked: {why}")
+        else:
+            result.blind = True
+            result.unread.append(str(kind))
+    for policy, cluster, message in fleet.rival_syncs():
+        if cluster.key in reached:
+            result.warnings.append(f"policy {policy.object.key} {message}")
 
 
 def _unparsable(stores: Mapping[type[Object], Store[Any]]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from capi_sync import Store
 from capi_sync.api.authors import Authors
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Machine
+from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
@@ -16,6 +17,7 @@ from capi_sync.api.selector import LabelSelector
 from capi_sync.fleet.reader import FleetReader, Visit
 from capi_sync.planning.edits.apply import Edit, apply_edits
 from capi_sync.planning.limits.stored import Guard, as_applied
+from capi_sync.planning.values.providers import TABLES
 
 
 class Deleted(NamedTuple):
@@ -33,6 +35,7 @@ class Proposal:
     edits: Sequence[Edit] = ()
     prune: LabelSelector | None = None
     """Of the live policies, budgets and rules to delete if the files lack them."""
+    tables: Sequence[InventoryMap] = ()
     warnings: list[str] = field(default_factory=list)
     deleted: list[Deleted] = field(default_factory=list)
 
@@ -60,6 +63,10 @@ class Proposal:
                     "applied, though `kubectl apply -l` would leave it out"
                 )
         reader.load()
+        await reader.read_values()
+        if listing := fleet.providers.listings.get(TABLES):
+            for table in self.tables:
+                listing.store.put(table)
 
     def apply_in(self, visit: Visit) -> None:
         """Feature rules count in every cluster."""

@@ -124,6 +124,11 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
     for key, why in reader.pending.items():
         result.clusters.append(ClusterSummary(str(key), connected=False, pending=True, message=why))
 
+    for policy, served, message in fleet.rival_syncs():
+        if clusters(served):
+            problem = NodeProblem(str(served.key), "", "Metal3LabelSync", message, policy.name)
+            result.problems.append(problem)
+
     running = await reader.running_shards()
     for state in result.clusters:
         if cluster := fleet.cluster(ObjectKey(*state.cluster.split("/"))):

@@ -19,6 +19,7 @@ from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.reconciler import PolicyReconciler
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
+from capi_sync.controllers.values import ValueWatcher
 from capi_sync.controllers.watches import Watches
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
@@ -40,6 +41,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     watches = Watches(manager, fleet, queue)
     served, policies = watches.served, PolicyStates(watches)
     manager.add_task(policies.start)
+    ValueWatcher(manager, watches, policies)
     limits = Limits(settings.system_namespace, watches.informers[Cluster].store, settings.shard)
     reconciler = NodeReconciler(
         fleet,

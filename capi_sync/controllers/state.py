@@ -125,6 +125,8 @@ class ClusterState:
     """Whether a NodeChangeBudget selects it, as last logged."""
     starting: bool = False
     """Its Nodes wait for a moment, after which they are all queued."""
+    awaits_values: bool = False
+    """The same, for the providers' objects and the tables that its policies read."""
     on_node_change: list[Callable[[Change[Node]], None]] = field(default_factory=list)
     on_cluster_change: list[Callable[[], None]] = field(default_factory=list)
     read_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LIVE_READS))

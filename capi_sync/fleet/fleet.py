@@ -17,7 +17,9 @@ from capi_sync.planning.intent import Problem, State
 from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.limits.stored import Guard, read_entries
 from capi_sync.planning.sources.order import SOURCES
+from capi_sync.planning.sources.policy.prepared import Policy
 from capi_sync.planning.sources.policy.source import PolicySource
+from capi_sync.planning.sources.policy.wanted import Wanted
 from capi_sync.planning.sources.source import NO_HISTORY, History, Kind, Source, Sources
 from capi_sync.settings import Settings
 
@@ -32,7 +34,7 @@ class Fleet:
         self.inventory = Inventory(local if settings.local_cluster else None)
         self.sources = Sources(source(settings, self.inventory) for source in SOURCES)
         [self.policy_source] = (each for each in self.sources if isinstance(each, PolicySource))
-        self.policies = self.policy_source.policies
+        self.policies, self.providers = self.policy_source.policies, self.policy_source.providers
         clusters = Kind(Cluster, optional=settings.local_cluster, selector=settings.selector)
         self.kinds: dict[type[Object], Kind] = {Cluster: clusters}
         """What a feeder must read, beside Nodes."""
@@ -41,6 +43,8 @@ class Fleet:
             for kind in source.kinds():
                 self.kinds.setdefault(kind.model, kind)
                 self._readers.setdefault(kind.model, []).append(source)
+        self.listing_for: set[ObjectKey] = set()
+        """The clusters whose policies read a kind that is still being listed."""
         self.twins: set[ObjectKey] = set()
         """The Clusters that turned out to be the local cluster."""
 
@@ -109,12 +113,21 @@ class Fleet:
 
     def sees_all_changes(self, cluster: Cluster, workload: Workload) -> bool:
         """Whether no source is still to say what it wants in this cluster."""
+        if cluster.key in self.listing_for:
+            return False
         keeps = (source.unavailable(workload) for source in self.sources)
         return not any(keep and keep.state == State.PAUSED for keep in keeps) and not any(
             self.policy_source.undecided(policy)
             for policy in self.policies
             if policy.may_reach(cluster)
         )
+
+    def wanted(self, *, everything: bool = False) -> Wanted:
+        """Return the kinds of providers and of tables that the policies read."""
+        return self.policy_source.readers.wanted(self.clusters(), everything=everything)
+
+    def rival_syncs(self) -> Iterator[tuple[Policy, Cluster, str]]:
+        return self.policy_source.readers.rival_syncs(self.clusters())
 
     def cluster_problems(self, workload: Workload) -> list[Problem]:
         return [problem for source in self.sources for problem in source.cluster_problems(workload)]

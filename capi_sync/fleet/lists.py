@@ -21,6 +21,7 @@ from capi_sync.fleet.budgets import why_unlisted
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
 from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.providers import list_wanted
 from capi_sync.fleet.reader import FleetReader, Progress, Unreached, Visit, Wanted, every_cluster
 from capi_sync.fleet.uninstall import is_uninstalling
 from capi_sync.kube.client import Selection
@@ -68,7 +69,13 @@ class LiveReader(FleetReader):
             )
         except KubeError as error:
             unlisted = await why_unlisted(client, error)
-        return cls(fleet, progress, unlisted, client)
+        reader = cls(fleet, progress, unlisted, client)
+        await reader.read_values()
+        return reader
+
+    async def read_values(self, *, everything: bool = False) -> None:
+        wanted = self.fleet.wanted(everything=everything)
+        await list_wanted(self.client, self.fleet.providers, wanted)
 
     def now(self) -> float:
         return time.time()

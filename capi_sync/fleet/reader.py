@@ -75,6 +75,10 @@ class FleetReader(ABC):
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]: ...
 
     @abstractmethod
+    async def read_values(self, *, everything: bool = False) -> None:
+        """Give the fleet the providers' objects and the tables that its policies now read."""
+
+    @abstractmethod
     async def running_shards(self) -> Mapping[str, bool | None]:
         """Return whether a process holds each shard's Lease, or None if that is not known."""
 

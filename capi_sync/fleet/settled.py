@@ -32,7 +32,7 @@ def statuses_if_settled(
         )
         and all(each.state in _PLAIN and not each.losers for each in decision.outcomes)
         and not any(answer.expires_in for answer in plan.answers)
-        and not any(intent.yields for intent in plan.intents)
+        and not any(intent.yields or intent.waits for intent in plan.intents)
     )
     if not plain or not is_as_requested(decision.node, request, written):
         return None

@@ -93,7 +93,7 @@ class Client:
         return resource.api_version(self._versions.get(resource))
 
     async def discover(self, group: str, plural: str) -> Resource:
-        """Find a resource that no model knows, in the version that the server prefers."""
+        """Find a resource by its plural or its Kind, in the preferred version."""
         return await discover_resource(self._transport, group, plural)
 
     async def get(

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field, ValidationError
@@ -66,7 +66,7 @@ class _Notice(Model):
     object: dict[str, Any]
 
 
-@cache
+@lru_cache(maxsize=256)  # Some models are made at run time.
 def _of(container: Any, item: object) -> Any:
     return container[item]
 

@@ -66,8 +66,8 @@ async def _find(
         if readable is None or version in readable:
             served = await get(_Resources, f"{root}/{version}")
             for item in served.resources if served else ():
-                if item.name == plural:
-                    return Resource(group, (version,), item.kind, plural, item.namespaced)
+                if plural in (item.name, item.kind) and "/" not in item.name:
+                    return Resource(group, (version,), item.kind, item.name, item.namespaced)
     return None
 
 

@@ -16,6 +16,7 @@ from capi_sync.api.cluster_api import (
 )
 from capi_sync.api.core import Node, NodeMeta
 from capi_sync.planning.context import NodeContext, Workload
+from capi_sync.planning.intent import Keep
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.node_plan import plan_node
@@ -83,7 +84,14 @@ def predicted(
         Ledger({}, {}),
         History(joined_after=lambda _: True, registered_taints=frozenset()),
     )
-    return {
+    # While a table is not listed, is gone or is broken, the entries from it stay.
+    tables = [
+        Key("label", label.key)
+        for policy in certain
+        for label, lookup in policy.lookups
+        if isinstance(policy.providers.columns(policy.object.metadata.namespace, lookup), Keep)
+    ]
+    return dict.fromkeys(tables) | {
         outcome.key: None if outcome.source in paused else outcome.new
         for outcome in plan.decision.changes
         if is_policy(outcome.source) and outcome.key.type in _ANNOTATIONS

@@ -63,6 +63,8 @@ class Intent:
     """Is going for good, so the record that it initialised the Node goes too."""
     yields: bool = False
     """Comes after every other intent, whatever its source's place in the order."""
+    waits: bool = False
+    """It may want more once a list is complete, so a new Node keeps its gate taint."""
 
 
 class Problem(NamedTuple):

@@ -135,6 +135,8 @@ def _with_gate(plan: NodePlan) -> NodePlan:
         return plan
     if any(outcome.state == State.HELD for outcome in decision.outcomes):
         return plan
+    if any(intent.waits for intent in plan.intents):
+        return plan
     source = source_name(context.owner or context.cluster)
     outcomes = (
         *(outcome for outcome in decision.outcomes if outcome.key != GATE),

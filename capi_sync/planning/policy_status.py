@@ -47,6 +47,7 @@ def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
     decision, named = plan.decision, plan.decision.ledger.sources
     refused = {each.source for each in decision.outcomes if each.state == State.REFUSED}
     past_limit = {name: why for answer in plan.answers for name, why in answer.refused.items()}
+    waiting = {each.name for each in plan.intents if each.waits}
     worst, trials, result = _worst(decision.outcomes), None, {}
     for policy, mismatch in policies.items():
         if mismatch and policy.name not in named:
@@ -59,6 +60,7 @@ def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
             trial = trials.of(policy, matched=not mismatch)
             finding, starts = _worst(trial.outcomes).get(name, _SYNCED), trial.initializes
             past_limit |= {name: trial.refusal} if trial.refusal else {}
+        starts |= name in waiting
         if name in past_limit:
             finding = Progress.INVALID, past_limit[name]
         elif starts and finding[0] <= Progress.PENDING:

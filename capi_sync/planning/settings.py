@@ -14,6 +14,7 @@ from capi_sync.api.setting_types import items
 from capi_sync.api.syntax import namespace_error
 from capi_sync.planning.sources.nfd.settings import FeatureSettings
 from capi_sync.planning.stock import ManagedKeys, compile_pattern
+from capi_sync.planning.values.links import BUILT_IN_LINKS, HostLink, parse_link
 
 # Commas separate patterns, as in Cluster API, but not inside {1,3}, [a,b] or after a backslash.
 _PATTERN = re.compile(r"(?:\\.|\{\d+,\d*\}|\[\^?\]?(?:\\.|[^\]\\])*\]|[^,])+", re.DOTALL)
@@ -25,6 +26,14 @@ def _patterns(value: object) -> tuple[str, ...]:
     for pattern in patterns:
         compile_pattern(pattern)
     return patterns
+
+
+def _links(value: object) -> tuple[str, ...]:
+    texts = items(value, "a link or a list of links, such as AcmeMachine=Server.acme.example.com")
+    kinds = [parse_link(each).machine_kind for each in texts]
+    if twice := next((kind for kind in kinds if kinds.count(kind) > 1), None):
+        raise ValueError(f"{twice} has two links. Give each kind of machine one")
+    return texts
 
 
 def _shard_error(name: str) -> str | None:
@@ -44,6 +53,9 @@ class FleetSettings(FeatureSettings):
     shard: Annotated[str, refusing(_shard_error)] = ""
     local_cluster: bool = False
     allow_keys: Patterns = ()
+    infrastructure: bool = False
+    infrastructure_host: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_links)] = ()
+    allow_field_paths: Patterns = ()
     additional_sync_machine_labels: Patterns = ()
     additional_sync_machine_annotations: Patterns = ()
 
@@ -72,6 +84,12 @@ class FleetSettings(FeatureSettings):
     def selector(self) -> str:
         """Of the Clusters and policies to serve."""
         return f"{WATCH_FILTER_LABEL}={self.watch_filter}" if self.watch_filter else ""
+
+    @property
+    def host_links(self) -> dict[str, HostLink]:
+        """By the kind of infrastructure machine. A flag's link replaces a built-in one."""
+        links = map(parse_link, (*BUILT_IN_LINKS, *self.infrastructure_host))
+        return {link.machine_kind: link for link in links}
 
     @cached_property
     def managed_keys(self) -> ManagedKeys:

@@ -16,6 +16,7 @@ from capi_sync.planning.sources.policy.prepared import (
     flaws,
     prepare,
 )
+from capi_sync.planning.values.providers import Providers
 from capi_sync.validation.policy_checks import spec_warnings
 
 MAX_OVERLAPS = 5
@@ -23,8 +24,8 @@ MAX_OVERLAPS = 5
 
 @dataclass(frozen=True)
 class PolicyWebhook:
-    system_namespace: str
     protected: ProtectedKeys
+    providers: Providers
     known: PolicySet
 
     def policy_changed(self, change: Change[NodeLabelPolicy]) -> None:
@@ -48,6 +49,9 @@ class PolicyWebhook:
             )
             for path, why in flaws(policy)
         ]
+        if policy.reads and not self.providers.settings.infrastructure:
+            message = f"{min(policy.reads)} is not read, since capi-sync lacks --infrastructure"
+            findings.append(Finding(("spec",), Reason.FORBIDDEN, message, "guardrail", "warning"))
         return [*findings, *spec_warnings(new.spec), *list(self._overlaps(policy))[:MAX_OVERLAPS]]
 
     def _overlaps(self, policy: Policy) -> Iterator[Finding]:
@@ -67,4 +71,4 @@ class PolicyWebhook:
                 yield Finding(("spec",), Reason.DUPLICATE, message, "guardrail", "warning")
 
     def _prepare(self, policy: NodeLabelPolicy) -> Policy:
-        return prepare(policy, effective_mode(policy), self.system_namespace, self.protected)
+        return prepare(policy, effective_mode(policy), self.protected, self.providers)

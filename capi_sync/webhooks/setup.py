@@ -8,6 +8,7 @@ from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.prepared import PolicySet
+from capi_sync.planning.values.providers import Providers
 from capi_sync.settings import Settings
 from capi_sync.webhooks.budgets import BudgetWebhook
 from capi_sync.webhooks.flow_control import FlowControlAudit, FlowControlWebhook
@@ -37,9 +38,7 @@ def add_webhooks(manager: Manager, settings: Settings, address: Address) -> None
     schemas.subscribe(lambda _: audit.changed.set())
     manager.add_task(audit.run)
 
-    policies = PolicyWebhook(
-        settings.system_namespace, ProtectedKeys(settings.allow_keys), PolicySet()
-    )
+    policies = PolicyWebhook(ProtectedKeys(settings.allow_keys), Providers(settings), PolicySet())
     informer = manager.watch(
         NodeLabelPolicy, namespace=settings.namespace, selector=settings.selector, optional=True
     )

@@ -16,6 +16,9 @@ manager:
   replicas: 2
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+  # With settings.infrastructure: more API groups of infrastructure machines to read, for a provider
+  # that does not use infrastructure.cluster.x-k8s.io.
+  infrastructureGroups: []
 
 # One more Deployment for each, such as {name: eu}. A shard may have its own `resources`.
 shards: []

@@ -69,6 +69,10 @@ def without_additions(today, recorded):
 def test_todays_crd_takes_the_policies_unchanged(release, fleet):
     for name, policy in release.objects(POLICY).items():
         today = fleet.policy(name, policy["metadata"]["namespace"])
+        # A selector is now owned as a whole, by whoever owned its parts.
+        for entry in policy["metadata"]["managedFields"]:
+            spec = entry["fieldsV1"].get("f:spec", {})
+            spec.update({field: {} for field in spec if field.endswith("Selector")})
         assert without_additions(today, policy) == policy
 
 

@@ -105,6 +105,7 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     assert demo.returncode == 0
     assert all(step.title in output for step in STEPS)
     assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
+    assert re.search(r"(?s)follows the host.*us-web-1 +dc.example.com/rack=r7 +capi-sync", output)
     held, undone = (
         re.search(rf"(?s)\d+\. {title}\n(.*?)\n\d+\. ", output)[1]
         for title in ("A mistake in a pool is held", "The mistake is undone")

@@ -37,6 +37,11 @@ GOOD = [
     "labelsFrom: [{key: a, kind: Cluster, fieldPath: \"metadata.labels['a.io/b']\"}]",
     "rollout: {batchSize: 100%, interval: 1h30m, maxDisruptedNodes: 0}",
     "rollout: {interval: 1ms}",
+    "propagate: {from: [Host, InfrastructureMachine, Machine, MachineDeployment, Cluster]}",
+    "labelsFrom: [{key: a, kind: Node, fieldPath: spec.providerID, transform: [Sanitize]}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: \"status.nics[0]['a.b']\", default: ''}]",
+    "labelsFrom: [{key: a, kind: Node, fieldPath: metadata.name, "
+    "lookup: {configMap: a.b, key: A.csv, match: Serial no., take: Row}}]",
 ]
 BAD = [
     "lables: {}",
@@ -63,6 +68,16 @@ BAD = [
     "taints: [{key: a, effect: NoSchedule}, {key: a, effect: NoSchedule, value: b}]",
     "labelsFrom: [{key: a, kind: Cluster, fieldPath: spec.version}]",
     "propagate: {from: []}",
+    "propagate: {from: [Node]}",
+    "labelsFrom: [{key: a, kind: Node, fieldPath: metadata.namespace}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: .status.host}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: status}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: status.a, default: false}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: status.a, default: a b}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: status.a, transform: [lowercase]}]",
+    "labelsFrom: [{key: a, kind: Host, fieldPath: status.a, lookup: {configMap: a}}]",
+    "labelsFrom: [{key: a, kind: Node, fieldPath: metadata.name, "
+    "lookup: {configMap: other/a, key: a, match: a, take: a}}]",
     "propagate: {labelPrefixes: ['']}",
     "nodeSelector: {matchExpressions: [{key: a, operator: Gt, values: ['1']}]}",
     "nodeSelector: {matchExpressions: [{key: a, operator: In}]}",

@@ -17,6 +17,8 @@ import pytest
 from capi_sync import Store
 from capi_sync.api.cluster_api import Cluster, MachineDeployment
 from capi_sync.api.core import NodeWithCapacity
+from capi_sync.api.infrastructure import InventoryMap
+from capi_sync.api.meta import Resource
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
 from capi_sync.fleet.fleet import Fleet
@@ -35,6 +37,8 @@ from capi_sync.planning.requests import Apply, requests_for
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
 from capi_sync.planning.sources.source import History
 from capi_sync.planning.summary import ClusterReport, summarize
+from capi_sync.planning.values.fields import keeping
+from capi_sync.planning.values.providers import TABLES, Failure, Listing
 from capi_sync.settings import Settings
 
 SYSTEM = "capi-sync-system"
@@ -127,6 +131,14 @@ def _load(objects):
     for each in fleet.inventory.of(NodeLabelPolicy) if facts["uninstalling"] is not None else ():
         fleet.policy_source.uninstalling[each.metadata.uid] = facts["uninstalling"]
     fleet.load()
+    for kind, fields in fleet.wanted().fields.items():
+        resource = Resource(kind.group, ("v1",), kind.kind, "any")
+        patterns = fleet.settings.allow_field_paths
+        model = InventoryMap if kind == TABLES else keeping(resource, fields, patterns)
+        if kind.kind in facts["forbidden"]:
+            fleet.providers.failures[kind] = Failure("forbidden", unreadable=True)
+        elif kind.kind not in facts["listing"]:
+            fleet.providers.listings[kind] = Listing(store(model), fields)
     if fleet.settings.features:
         workload.features = ClusterFeatures(fleet.settings, workload)
         workload.features.listed = True
@@ -452,6 +464,8 @@ def given(**facts):
         "uninstalling": False,  # The CRD or namespace is terminating. None is not yet known.
         "unreachable": False,  # A second selected cluster cannot be reached.
         "held": False,
+        "listing": (),  # The kinds of providers' objects and tables that are not listed yet.
+        "forbidden": (),  # Those that cannot be read.
         "prune": None,  # "all" or "stale" decides as that command does.
         "keep_keys": False,
     }

@@ -57,7 +57,7 @@ def test_the_settings_reference_names_every_flag_of_run_and_no_other():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_command_reference_names_each_command_and_its_own_flags(name):
     [row] = re.findall(rf"(?m)^\| \[?`{name}`.*", read("docs/commands.md").partition("\n## ")[0])
-    named = set(re.findall(r"(?<=`)--?[a-z][-\w]*", row))
+    named = set(re.findall(r"(?<=`)--?\w[-\w]*", row))
     settings = flags(COMMANDS["run"])
     own = [set(each.opts) for each in COMMANDS[name].params if each.opts[0].startswith("-")]
     assert not [spellings for spellings in own if not spellings & (named | settings)]

@@ -19,7 +19,7 @@ from capi_sync.kube.errors import KubeError
 from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.intent import Keep
 from capi_sync.planning.ledger import ANNOTATIONS, read_ledger
-from capi_sync.planning.sources.policy.values import _read
+from capi_sync.planning.sources.policy.fields import Field, field_of
 
 fuzz = settings(max_examples=200)
 
@@ -59,7 +59,7 @@ def test_a_ledger(annotation, text):
 
 @fuzz
 @given(
-    st.sampled_from(["Machine", "MachineDeployment", "Cluster"]),
+    st.sampled_from(["Machine", "MachineDeployment", "Cluster", "Node"]),
     pieces(
         "metadata.", "labels", "annotations", "name", "['", "']", "k", "spec.", "version", size=6
     ),
@@ -71,7 +71,7 @@ def test_a_field_path(kind, path):
     context = NodeContext(Cluster(metadata=metadata), Workload(), Node(metadata=metadata), machine)
     with suppress(ValidationError):
         label = LabelFrom.model_validate({"key": "k", "kind": kind, "fieldPath": path})
-        assert isinstance(_read(label, context, read_ledger(context.node)), str | Keep)
+        assert isinstance(field_of(None, label, context, read_ledger(context.node)), Field | Keep)
 
 
 @fuzz

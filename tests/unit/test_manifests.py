@@ -6,6 +6,7 @@ import yaml
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import MAX_BYTES, MAX_DEPTH
 from capi_sync.cli.files.manifests import read_manifests
+from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.policies import read_policies
 from tests.support.validation import HEAD, findings_in, policy_text
 
@@ -74,7 +75,8 @@ def test_other_kinds_are_handed_back(read):
 def test_a_directory_gives_its_manifests_in_order(tmp_path):
     for name in ("b.yaml", "a.JSON", ".a.yaml", "notes.txt"):
         (tmp_path / name).write_text(CLEAN)
-    files = [document.file for document in read_manifests([str(tmp_path)])]
+    found = find_files([str(tmp_path)], recursive=False)
+    files = [document.file for document in read_manifests(found.files)]
     assert files == [str(tmp_path / "a.JSON"), str(tmp_path / "b.yaml")]
 
 

@@ -52,7 +52,7 @@ async def plan(
         ),
     ] = None,
 ) -> None:
-    """Show what would change on which Node, and which Pods would suffer.
+    """Show what would change on which Node, and which Pods it hurts.
 
     The policies, budgets, feature rules and Cluster API objects given with -f count as applied.
     Nothing is written. Exits with 0 for no changes, 1 for changes, 2 if it could not tell, and 3

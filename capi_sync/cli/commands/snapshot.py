@@ -24,7 +24,7 @@ async def snapshot(
         ),
     ],
 ) -> None:
-    """Save what plan, explain and status read, for use with no cluster.
+    """Save what plan, explain and status read, to use offline.
 
     The file holds no Secret and no Pod's environment. It is written even if a cluster is
     unreachable: it then says so, and the exit code is 2.

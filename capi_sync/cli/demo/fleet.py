@@ -13,11 +13,12 @@ from typing import Any
 
 from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
 from capi_sync.api.policy_crd import budget_crd, policy_crd
-from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds
+from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds, provider_crd
 from capi_sync.settings import ENV_PREFIX
 from envtest import Environment
 
 NAMESPACE = "fleet"
+INFRASTRUCTURE = f"infrastructure.{GROUP}"
 POOL = f"node.{GROUP}/pool"
 
 NODES = {"eu-gpu-1": ("eu", "gpu"), "eu-gpu-2": ("eu", "gpu"), "us-web-1": ("us", "web")}
@@ -84,6 +85,10 @@ def running_fleet() -> Iterator[DemoFleet]:
 def _populate(fleet: DemoFleet) -> None:
     management = fleet.management
     management.install_crds(*cluster_api_crds(), policy_crd(), budget_crd())
+    management.install_crds(
+        provider_crd("Metal3Machine", INFRASTRUCTURE, "v1beta2", contract="v1beta2"),
+        provider_crd("BareMetalHost", "metal3.io", "v1alpha1"),
+    )
     for name in (NAMESPACE, "capi-sync-system"):
         management.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     for cluster, plane in fleet.workloads.items():
@@ -96,7 +101,9 @@ def _populate(fleet: DemoFleet) -> None:
         deployment, provider_id = f"{cluster}-{pool}", f"demo://{name}"
         fleet.add("MachineDeployment", deployment, spec={"clusterName": cluster})
         spec = {"clusterName": cluster, "providerID": provider_id, "failureDomain": f"{cluster}-a"}
-        fleet.add("Machine", name, {DEPLOYMENT_NAME_LABEL: deployment, POOL: pool}, spec=spec)
+        reference = {"apiGroup": INFRASTRUCTURE, "kind": "Metal3Machine", "name": name}
+        labels = {DEPLOYMENT_NAME_LABEL: deployment, POOL: pool}
+        fleet.add("Machine", name, labels, spec={**spec, "infrastructureRef": reference})
         node = {"metadata": {"name": name}, "spec": {"providerID": provider_id}}
         fleet.workloads[cluster].api.create(
             {"apiVersion": "v1", "kind": "Node", **node}, manager="kubelet"

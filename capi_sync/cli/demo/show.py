@@ -59,7 +59,10 @@ def _running_manager(fleet: DemoFleet, log: Path) -> Iterator[Future[None]]:
     """Run the manager in a thread, so that it cannot outlive the demo."""
     # Built without validation, which would read the user's CAPI_SYNC_* variables.
     settings = Settings.model_construct(
-        metrics_bind_address=None, health_probe_bind_address=None, features=True
+        metrics_bind_address=None,
+        health_probe_bind_address=None,
+        features=True,
+        infrastructure=True,
     )
     done = threading.Event()
 

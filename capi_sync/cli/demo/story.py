@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capi_sync.api import nfd
-from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, DemoFleet
+from capi_sync.cli.demo.fleet import INFRASTRUCTURE, NAMESPACE, NODES, POOL, DemoFleet
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
 from envtest import wait_for
 
@@ -13,6 +13,7 @@ TIER = "node-restriction.kubernetes.io/tier"
 ZONE = "example.com/zone"
 NVIDIA = "feature.node.kubernetes.io/nvidia-gpus"
 OWNER = "node.cluster.x-k8s.io/owner"
+RACK = "dc.example.com/rack"
 BUDGET = "ask-first"
 GPU_MACHINES = tuple(name for name, (_, pool) in NODES.items() if pool == "gpu")
 
@@ -127,6 +128,23 @@ def _publish_hardware(fleet: DemoFleet) -> None:
     add("NodeFeatureRule", {"rules": [rule]}, name="nvidia")
 
 
+def _read_the_rack(fleet: DemoFleet) -> None:
+    fleet.add("BareMetalHost", "server-17", {RACK: "r1"}, "metal3.io/v1alpha1")
+    fleet.add("Metal3Machine", "us-web-1", api_version=f"{INFRASTRUCTURE}/v1beta2")
+    claim = {"metal3.io/BareMetalHost": f"{NAMESPACE}/server-17"}
+    fleet.edit("Metal3Machine", "us-web-1", {"metadata": {"annotations": claim}})
+    spec = {
+        "clusterSelector": {"matchLabels": {"region": "us"}},
+        "propagate": {"labelPrefixes": [RACK], "from": ["Host"]},
+    }
+    fleet.add("NodeLabelPolicy", "racks", api_version="capi-sync.io/v1alpha1", spec=spec)
+
+
+def _move_the_host(fleet: DemoFleet) -> str:
+    fleet.edit("BareMetalHost", "server-17", {"metadata": {"labels": {RACK: "r7"}}})
+    return f"$ kubectl -n {NAMESPACE} label baremetalhost server-17 --overwrite {RACK}=r7"
+
+
 def _schedule_a_pod(fleet: DemoFleet) -> str:
     plane = fleet.workloads["eu"]
     plane.start_scheduler()
@@ -211,6 +229,18 @@ STEPS = (
         "Someone labels us-web-1 in a managed domain. Then its Machine drops the pool label.",
         _share_a_node,
         {"us-web-1": {POOL: None, OWNER: "alice"}},
+    ),
+    Step(
+        "A host's rack becomes a label",
+        "Metal3 has put us-web-1 on a host in rack r1. A policy copies that host's rack label.",
+        _read_the_rack,
+        {"us-web-1": {RACK: "r1"}},
+    ),
+    Step(
+        "The label follows the host",
+        "The host is moved to rack r7.",
+        _move_the_host,
+        {"us-web-1": {RACK: "r7"}},
     ),
     Step(
         "A mistake in a pool is held",

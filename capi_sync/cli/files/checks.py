@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.flow_control import FlowControlObject, FlowSchema, PriorityLevelConfiguration
-from capi_sync.api.meta import Resource
+from capi_sync.api.infrastructure import InventoryMap
+from capi_sync.api.meta import ObjectKey, Resource
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cli.files.budgets import check_budget_document
@@ -16,11 +17,13 @@ from capi_sync.cli.files.own_kinds import given_twice
 from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.policies import check_policy_document
 from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
+from capi_sync.cli.files.tables import check_inventory, is_inventory, table_findings
 from capi_sync.cli.files.verdict import Located, Verdict
 from capi_sync.cli.terminal import note
 from capi_sync.planning.apf.preview import Configuration, preview
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.sources.policy.prepared import effective_mode, flaws, prepare
+from capi_sync.planning.values.providers import Providers
 from capi_sync.settings import Settings
 from capi_sync.validation.budget_checks import budget_flaws
 from capi_sync.validation.flow_control_checks import check_flow_control
@@ -37,7 +40,7 @@ def _check_policy(document: Document, settings: Settings) -> list[Finding]:
     if policy is None:
         return findings
     protected = ProtectedKeys(settings.allow_keys)
-    prepared = prepare(policy, effective_mode(policy), settings.system_namespace, protected)
+    prepared = prepare(policy, effective_mode(policy), protected, Providers(settings))
     findings += [Finding(path, Reason.FORBIDDEN, why, "guardrail") for path, why in flaws(prepared)]
     return findings + (_unplaced(document, settings) if policy.spec.all_namespaces else [])
 
@@ -62,6 +65,7 @@ def check_files(names: Sequence[str], settings: Settings, *, recursive: bool = F
     """Check all that `-f` names. Only a file that cannot be read raises an error."""
     files = read_files(names, KINDS, settings, recursive=recursive)
     files.judge_flow_control(Configuration.stock(), settings)
+    files.judge_tables(settings)
     return files.verdict()
 
 
@@ -70,6 +74,8 @@ class _Entry:
     document: Document
     findings: list[Finding]
     flow_control: FlowControlObject | None = None
+    inventory: InventoryMap | None = None
+    is_policy: bool = False
 
 
 @dataclass
@@ -93,6 +99,22 @@ class Files:
         for (entry, _), findings in zip(valid, reviews, strict=True):
             entry.findings += findings
         return after
+
+    def judge_tables(self, settings: Settings) -> None:
+        """Check each table by the lookups of the policies that are given with it."""
+        entries = [each for each in self.entries if isinstance(each, _Entry)]
+        if not (tables := [(each, each.inventory) for each in entries if each.inventory]):
+            return
+        documents = (each.document for each in entries if each.is_policy)
+        policies = (check_policy_document(each, settings.system_namespace)[0] for each in documents)
+        lookups = [
+            (ObjectKey(policy.metadata.namespace, label.lookup.config_map), label.lookup)
+            for policy in filter(None, policies)
+            for label in policy.spec.labels_from
+            if label.lookup
+        ]
+        for entry, obj in tables:
+            entry.findings += table_findings(obj, [each for key, each in lookups if key == obj.key])
 
     def verdict(self) -> Verdict:
         verdict = Verdict(self.checked, skipped=self.skipped)
@@ -141,7 +163,10 @@ def read_files(
 
 def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
     if resource is NodeLabelPolicy.resource:
-        return _Entry(document, _check_policy(document, settings))
+        return _Entry(document, _check_policy(document, settings), is_policy=True)
+    if resource is InventoryMap.resource:
+        inventory, findings = check_inventory(document, settings.system_namespace)
+        return _Entry(document, findings, inventory=inventory)
     if resource is NodeChangeBudget.resource:
         return _Entry(document, _check_budget(document, settings))
     if resource is NodeFeatureRule.resource:
@@ -151,6 +176,8 @@ def _check(document: Document, resource: Resource, settings: Settings) -> _Entry
 
 
 def _resource_of(document: Document, kinds: Sequence[Resource]) -> Resource | None:
+    if is_inventory(document) and NodeLabelPolicy.resource in kinds:
+        return InventoryMap.resource
     return None if document.data["kind"] in OTHER_NFD_KINDS else meant_kind(document.data, kinds)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from capi_sync.api.infrastructure import INVENTORY_LABEL
 from capi_sync.api.selector import LabelSelector
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.budgets import read_budgets
@@ -13,6 +14,7 @@ from capi_sync.cli.files.manifests import describe, read_manifests
 from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.policies import read_policies
 from capi_sync.cli.files.rules import read_rules
+from capi_sync.cli.files.tables import read_tables
 from capi_sync.commands.proposal import Proposal
 from capi_sync.planning.words import count, some
 
@@ -39,20 +41,28 @@ class GivenFiles:
                 f"there is no NodeLabelPolicy in {where}, so --prune plans to delete every live "
                 f"policy{' that -l selects' if prune.requirements else ''}. Check the path"
             )
-        elif not (given.policies or given.budgets or given.rules or given.edits):
+        elif not (given.policies or given.budgets or given.rules or given.edits or given.tables):
             raise CommandError(
-                f"there is no NodeLabelPolicy in {where}, and no NodeChangeBudget, NodeFeatureRule "
-                f"or Cluster API object. {'. '.join(['Check the path', *found.warnings])}"
+                f"there is no NodeLabelPolicy in {where}, and no NodeChangeBudget, "
+                "NodeFeatureRule, inventory or Cluster API object. "
+                + ". ".join(["Check the path", *found.warnings])
             )
         return cls(documents, prune, found.warnings, alarm)
 
     def proposal(self, default_namespace: str) -> Proposal:
         edits, others = read_edits(self.documents, default_namespace)
+        tables, others = read_tables(others, default_namespace)
         rules, others = read_rules(others)
         policies, others = read_policies(others, default_namespace)
         budgets, others = read_budgets(others, default_namespace)
         warnings = [*self.warnings, *_skipped(others)]
-        return Proposal([each for _, each in policies], budgets, rules, edits, self.prune, warnings)
+        return Proposal(
+            [each for _, each in policies], budgets, rules, edits, self.prune, tables, warnings
+        )
+
+
+def _data_keys(document: Document) -> list[str]:
+    return list(data) if isinstance(data := document.data.get("data"), dict) else []
 
 
 def _skipped(documents: Sequence[Document]) -> list[str]:
@@ -63,6 +73,11 @@ def _skipped(documents: Sequence[Document]) -> list[str]:
             warnings.append(
                 f"{each.where()}: skipped {describe(each)}. The plan does not show what Cluster "
                 "API passes on from it to Machines"
+            )
+        elif kind == "ConfigMap" and any(key.lower().endswith(".csv") for key in _data_keys(each)):
+            warnings.append(
+                f"{each.where()}: skipped {describe(each)}. A policy can read its table only if it "
+                f"has the label {INVENTORY_LABEL}"
             )
         elif (kind, group) == ("Kustomization", "kustomize.config.k8s.io"):
             kustomizations.append(each.file)

@@ -106,7 +106,9 @@ class Confirmer:
 
     async def _read(self, cluster: ClusterState, read: LiveRead) -> str:
         """Return what went wrong, in words that stay the same from one attempt to the next."""
-        informer = cluster.informers.get(read.model) or self._management[read.model]
+        informer = cluster.informers.get(read.model) or self._management.get(read.model)
+        if informer is None:
+            return f"{read.model.resource} is being listed again"
 
         async def catch_up() -> str:
             try:

@@ -51,7 +51,7 @@ class NodeReconciler:
         if (cluster := self.clusters.states.get(key.cluster)) is None:
             return None  # Reconnecting queues every Node again.
         node = cluster.nodes.get(ObjectKey("", key.name))
-        if node and cluster.starting and value_on(node, GATE) is None:
+        if node and (cluster.starting or cluster.awaits_values) and value_on(node, GATE) is None:
             return None
         if node and self.clusters.waits_for_relisting(cluster):
             return None
@@ -193,6 +193,7 @@ class NodeReconciler:
         elif was_refused or waiting:
             self._record(cluster, name, assessment.statuses)
         complete = all(outcome.state != State.HELD for outcome in decision.outcomes)
+        complete &= not any(intent.waits for intent in plan.intents)
         if complete and (plan.context.owner or plan.context.local):
             state.arrival = None
         return None if waiting else complete

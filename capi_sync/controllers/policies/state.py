@@ -31,7 +31,7 @@ class PolicyStates:
     def __init__(self, watches: Watches) -> None:
         self.informer: Objects[NodeLabelPolicy] = watches.informers[NodeLabelPolicy]
         self.on_change: list[Callable[[], None]] = []
-        """Each is called when a spec or an effective mode changes."""
+        """Each is called when a spec, an effective mode or a table changes."""
         self.wake: Callable[[str], None] = lambda _: None
         """Called with a policy's name when its status on a Node changes."""
         self._watches, self._fleet = watches, watches.fleet
@@ -73,6 +73,9 @@ class PolicyStates:
             if new and new.spec.node_selector:
                 cluster.enqueue_changing()
             (cluster.policies.wait_for_queued if new else cluster.policies.forget)(name)
+        self.notify()
+
+    def notify(self) -> None:
         for handler in self.on_change:
             handler()
 

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field
 
 from capi_sync.api.meta import Identity, Model
+from capi_sync.planning.values.fields import Fields
+from capi_sync.planning.values.providers import Failure, ReadKind
 
 FORMAT = "capi-sync.io/snapshot"
 VERSION = 1
@@ -16,7 +18,15 @@ MAX_BYTES = 512 * 2**20
 MAX_LINE_BYTES = 32 * 2**20
 
 Holds = Literal[
-    "objects", "unparsable", "authors", "cluster", "constraints", "pods", "daemonSets", "end"
+    "objects",
+    "unparsable",
+    "authors",
+    "cluster",
+    "constraints",
+    "pods",
+    "daemonSets",
+    "listing",
+    "end",
 ]
 
 
@@ -65,6 +75,15 @@ class ClusterFacts(Model):
     """By kind, why it could not be listed."""
     pods_unread: tuple[str, ...] = ()
     features: FeatureFacts | None = None
+
+
+class ListedKind(Model):
+    """A kind of provider's object or of table. Unless it failed, a section has its objects."""
+
+    kind: ReadKind
+    fields: Fields = Fields()
+    namespaced: bool = True
+    failure: Failure | None = None
 
 
 class End(Model):

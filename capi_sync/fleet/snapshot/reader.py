@@ -7,15 +7,23 @@ from typing import Any
 from capi_sync import Store
 from capi_sync.api.authors import Authors
 from capi_sync.api.core import ListedNode
+from capi_sync.api.infrastructure import InventoryMap, ProviderObject
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.fleet.fleet import Fleet
+from capi_sync.fleet.providers import TOO_MANY_KINDS
 from capi_sync.fleet.reader import FleetReader, Progress, Unreached, Visit, Wanted, every_cluster
 from capi_sync.fleet.snapshot.file import SnapshotFile
-from capi_sync.fleet.snapshot.format import ClusterFacts, SnapshotError, UnparsableObject
+from capi_sync.fleet.snapshot.format import (
+    ClusterFacts,
+    ListedKind,
+    SnapshotError,
+    UnparsableObject,
+)
 from capi_sync.planning.context import Workload
 from capi_sync.planning.impact.pods import ClusterPods, Constraints, DaemonSetTemplate, PodGroup
 from capi_sync.planning.intent import Problem
 from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
+from capi_sync.planning.values.providers import TABLES, Failure, Listing
 from capi_sync.settings import Settings
 from capi_sync.store import Unparsable
 
@@ -36,6 +44,27 @@ class SnapshotReader(FleetReader):
         fleet.policy_source.uninstalling |= dict.fromkeys(header.uninstalling, True)
         fleet.twins.update(ObjectKey(*each) for each in file.end.twins)
         super().__init__(fleet, progress, header.budgets_unlisted)
+        kinds = file.read(ListedKind, "listing") if file.has("listing") else ()
+        self._listed = {each.kind: each for each in kinds}
+        self._load_values()
+
+    async def read_values(self, *, everything: bool = False) -> None:
+        self._load_values()
+
+    def _load_values(self) -> None:
+        providers, wanted = self.fleet.providers, self.fleet.wanted()
+        providers.failures = dict.fromkeys(wanted.too_many, TOO_MANY_KINDS)
+        for kind, fields in wanted.fields.items():
+            listed = self._listed.get(kind)
+            if listed and listed.failure:
+                providers.failures[kind] = listed.failure
+            elif listed is None or not listed.fields.covers(fields):
+                why = f"the snapshot lacks {kind}, or a field of it that no live policy reads"
+                providers.failures[kind] = Failure(why, unreadable=True)
+            elif kind not in providers.listings:
+                model = InventoryMap if kind == TABLES else ProviderObject
+                store = self._store(model, kind=f"{kind.role} {kind}")
+                providers.listings[kind] = Listing(store, listed.fields, listed.namespaced)
 
     def now(self) -> float:
         return self._file.header.taken_at.timestamp()
@@ -84,8 +113,8 @@ class SnapshotReader(FleetReader):
             features.obstacle = Problem(*known.obstacle) if known.obstacle else None
         return workload
 
-    def _store(self, model: type[Object], cluster: str = "") -> Store[Any]:
-        kind = str(model.resource)
+    def _store(self, model: type[Object], cluster: str = "", kind: str = "") -> Store[Any]:
+        kind = kind or str(model.resource)
         store = Store(self._file.read(model, "objects", cluster, kind))
         if self._file.has("unparsable", cluster, kind):
             for each in self._file.read(UnparsableObject, "unparsable", cluster, kind):

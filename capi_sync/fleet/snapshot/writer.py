@@ -20,12 +20,14 @@ from capi_sync.fleet.snapshot.format import (
     FeatureFacts,
     Header,
     Holds,
+    ListedKind,
     Section,
     SnapshotError,
     UnparsableObject,
 )
 from capi_sync.planning.edits.apply import EDITABLE
 from capi_sync.planning.impact.pods import ClusterPods
+from capi_sync.planning.values.providers import Providers
 
 _COPIES = frozenset(
     {
@@ -62,13 +64,17 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
         )
     )
     for model in fleet.management_kinds:
-        out.objects(model, fleet.inventory.of(model))
+        out.objects(str(model.resource), fleet.inventory.of(model))
     for model in EDITABLE:
         known = fleet.inventory.of(model)
         authors = [each for key, each in (await reader.authors(model)).items() if known.get(key)]
         out.section("authors", authors, kind=str(model.resource))
 
-    sizes, warnings = list[tuple[int, int]](), list[str]()
+    await reader.read_values(everything=True)
+    out.values(fleet.providers)
+
+    sizes = list[tuple[int, int]]()
+    warnings = [each.why for each in fleet.providers.failures.values() if each.unreadable]
 
     async def add(visit: Visit) -> None:
         pods = await visit.read_pods()
@@ -106,15 +112,22 @@ class _Output:
             features=features,
         )
         self.section("cluster", [facts], name)
-        self.objects(ListedNode, workload.nodes, name)
+        self.objects(str(ListedNode.resource), workload.nodes, name)
         for model, store in workload.stores.items():
-            self.objects(model, store, name)
+            self.objects(str(model.resource), store, name)
         self.section("constraints", pods.constraints, name)
         self.section("pods", pods.groups, name)
         self.section("daemonSets", pods.daemon_sets, name)
 
-    def objects(self, model: type[Object], store: Store[Any], cluster: str = "") -> None:
-        kind = str(model.resource)
+    def values(self, providers: Providers) -> None:
+        listed = [ListedKind(kind=kind, failure=why) for kind, why in providers.failures.items()]
+        for kind, each in providers.listings.items():
+            if kind not in providers.failures:
+                listed.append(ListedKind(kind=kind, fields=each.fields, namespaced=each.namespaced))
+                self.objects(f"{kind.role} {kind}", each.store)
+        self.section("listing", listed)
+
+    def objects(self, kind: str, store: Store[Any], cluster: str = "") -> None:
         self.section("objects", [*map(_without_copies, store)], cluster, kind)
         if flawed := store.quarantined.values():
             lines = [UnparsableObject(metadata=e.metadata, reason=e.reason) for e in flawed]

@@ -14,7 +14,7 @@ from capi_sync.api.cluster_api import GROUP, WATCH_FILTER_LABEL, ClusterApiObjec
 _ObjectT = TypeVar("_ObjectT", bound=ClusterApiObject)
 
 _BY_HAND = ("kubectl-label", "kubectl-annotate", "kubectl-edit", "kubectl-patch", "kubectl-scale")
-_PUT_BACK = ("spec.clusterName", "spec.providerID", "spec.providerIDList")
+_PUT_BACK = ("spec.clusterName", "spec.providerID", "spec.providerIDList", "spec.infrastructureRef")
 
 
 def is_cluster_api(manager: str) -> bool:

@@ -12,6 +12,7 @@ gc:
 prune:
 - additional-sync-machine-annotations
 - additional-sync-machine-labels
+- allow-field-paths
 - allow-keys
 - allow-kubeconfig-exec
 - cluster-memory-limit
@@ -24,12 +25,15 @@ prune:
 - feature-namespace
 - feature-taints
 - features
+- infrastructure
+- infrastructure-host
 - local-cluster
 - namespace
 - watch-filter
 run:
 - additional-sync-machine-annotations
 - additional-sync-machine-labels
+- allow-field-paths
 - allow-keys
 - allow-kubeconfig-exec
 - apf-exempt-deny-percent
@@ -58,6 +62,8 @@ run:
 - gc-grace
 - gc-interval
 - gc-resource
+- infrastructure
+- infrastructure-host
 - kube-api-burst
 - kube-api-qps
 - leader-elect-lease-duration
@@ -76,6 +82,7 @@ run:
 webhook:
 - additional-sync-machine-annotations
 - additional-sync-machine-labels
+- allow-field-paths
 - allow-keys
 - apf-exempt-deny-percent
 - apf-exempt-warn-percent
@@ -88,6 +95,8 @@ webhook:
 - apf-queues-deny
 - apf-queues-warn
 - apf-warn-only
+- infrastructure
+- infrastructure-host
 - kube-api-burst
 - kube-api-qps
 - log-format

@@ -8,12 +8,29 @@
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
 - {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, patch]}
 - {apiGroups: [capi-sync.io], resources: [nodechangebudgets/status], verbs: [patch]}
+# Tables. RBAC cannot select by label, and only those with capi-sync.io/inventory are read.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
 # Kubeconfigs. RBAC cannot select names by their suffix.
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- end }}
 
+{{- define "rules.infrastructure" }}
+{{- $groups := concat (list "infrastructure.cluster.x-k8s.io" "vmware.infrastructure.cluster.x-k8s.io") (.Values.manager.infrastructureGroups | default list) }}
+{{- /* A link names a kind, and only the server knows its plural. */}}
+{{- range get .Values.settings "infrastructure-host" | default list }}
+{{- $groups = append $groups (splitList ":" . | first | splitList "." | rest | join ".") }}
+{{- end }}
+- {apiGroups: {{ uniq $groups | toJson }}, resources: ["*"], verbs: [get, list, watch]}
+- {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [get, list, watch]}
+- {apiGroups: [tinkerbell.org], resources: [hardware], verbs: [get, list, watch]}
+{{- end }}
+
 {{- define "rules.manager" }}
+{{- if .Values.settings.infrastructure }}
+# For their contract labels.
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+{{- end }}
 # To tell a policy's deletion from an uninstall.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - apiGroups: [apiextensions.k8s.io]

@@ -1,5 +1,4 @@
 import pytest
-
 from tests.integration.commands.conftest import Commands
 
 

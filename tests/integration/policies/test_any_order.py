@@ -19,9 +19,10 @@ from capi_sync.planning.node_plan import plan_node
 from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.requests import requests_for
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, prepare
+from capi_sync.planning.values.providers import Providers
 from capi_sync.settings import Settings
 from tests.support.clients import connect
-from tests.support.fleet import POOL, RACK, SYSTEM, Fleet, a_policy
+from tests.support.fleet import POOL, RACK, Fleet, a_policy
 
 CLUSTER = Cluster.model_validate({"metadata": {"name": "orchard", "namespace": "fleet"}})
 TYPES = ("label", "annotation", "taint")
@@ -70,7 +71,7 @@ def policies(draw, name):
     }
     obj = NodeLabelPolicy.model_validate(a_policy(name, **spec))
     mode = draw(st.sampled_from([EffectiveMode.ENFORCE] * 3 + [EffectiveMode.DELETE]))
-    return prepare(obj, mode, SYSTEM, ProtectedKeys())
+    return prepare(obj, mode, ProtectedKeys(), Providers(Settings()))
 
 
 @st.composite

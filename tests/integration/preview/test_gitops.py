@@ -141,13 +141,13 @@ def test_a_server_side_apply_can_drop_the_last_entry_of_anything(fleet):
         fleet.apply_policy("p", **FULL)
         return fleet.apply_policy("p", **FULL | spec)["spec"]
 
-    for field in ("labels", "annotations", "taints", "labelsFrom"):
+    for field in ("labels", "annotations", "taints", "labelsFrom", "rollout"):
         for nothing in (type(FULL[field])(), None):
             assert not apply(**{field: nothing})[field]
     assert apply(propagate={"labelPrefixes": None})["propagate"]["labelPrefixes"] == []
-    for field in ("clusterSelector", "machineSelector", "nodeSelector", "rollout"):
+    for field in ("clusterSelector", "machineSelector", "nodeSelector"):
         assert apply(**{field: {}})[field] == {}
-        # A slip of indentation must not make a policy select more, or lose its limit.
+        # A slip of indentation must not make a policy select more.
         with pytest.raises(ApiError, match="422"):
             apply(**{field: None})
     assert apply(nodeSelector={"matchLabels": {}})["nodeSelector"] == {"matchLabels": {}}

@@ -15,8 +15,9 @@ from capi_sync.planning.keys import (
     value_on,
 )
 from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.sources.policy.fields import gone
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
-from capi_sync.planning.sources.policy.values import gone, vanished, wanted_by
+from capi_sync.planning.sources.policy.values import still_listing, vanished, wanted_by
 
 _PAUSED = Keep(State.PAUSED, "the policy is paused")
 _DRY_RUN = Keep(State.PAUSED, "the policy is a dry run")
@@ -64,9 +65,10 @@ def policy_intent(
             return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
         return Intent(name, removes_shared=force)
 
+    waits = bool(policy.reads or policy.lookups) and still_listing(policy, context)
     if spec.propagation == "Always":
         wants = wanted_by(policy, context, ledger)
-        return Intent(name, wants, overwrites=force, removes_shared=force)
+        return Intent(name, wants, overwrites=force, removes_shared=force, waits=waits)
 
     # Keys from a time when the policy was `Always` stay, like those that it set once.
     releases = frozenset(claimed)
@@ -77,6 +79,8 @@ def policy_intent(
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
+    if waits:  # There is one chance to set the keys.
+        return Intent(name, waits=True)
     if owned_by_us(context.node, initialized_mark(name)):
         # `prune` took the entry. It is written again, and no key is.
         keys = (
@@ -118,10 +122,10 @@ def _foreign(key: Key, node: Node) -> bool:
 def _awaits_owner(policy: Policy, context: NodeContext) -> bool:
     """There is one chance to set the keys, so it waits for the objects that they come from."""
     spec = policy.spec
-    kinds = {label.kind for label in spec.labels_from}.union(
+    kinds = set[str](label.kind for label in spec.labels_from).union(
         spec.propagate.from_ if spec.propagate else ()
     )
-    return context.owner is None and not context.local and bool(kinds - {"Cluster"})
+    return context.owner is None and not context.local and bool(kinds - {"Cluster", "Node"})
 
 
 def _maybe_lifted(key: Key, node: Node, registered: Set[str] | None) -> bool:

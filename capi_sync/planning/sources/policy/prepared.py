@@ -1,6 +1,6 @@
 """The policies in force, each prepared once per version, in the order in which they win."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -8,12 +8,22 @@ from functools import cached_property
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import generation_of
-from capi_sync.api.policy import NodeLabelPolicy, PolicySpec, Rollout
+from capi_sync.api.policy import (
+    PROVIDER_KINDS,
+    LabelFrom,
+    Lookup,
+    NodeLabelPolicy,
+    PolicySpec,
+    Rollout,
+)
 from capi_sync.api.selector import LabelSelector
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Keep, State, source_name
 from capi_sync.planning.keys import Key
 from capi_sync.planning.protected import ProtectedKeys
+from capi_sync.planning.values.fields import Fields
+from capi_sync.planning.values.providers import Providers
+from capi_sync.planning.values.reads import fields_read
 
 _MOST_ANSWERS = 256
 
@@ -37,6 +47,9 @@ class EffectiveMode(Enum):
     """It has no finalizer yet. A key written now could outlive it."""
     DELETE = auto()
     ORPHAN = auto()
+
+
+GOING = EffectiveMode.DELETE, EffectiveMode.ORPHAN
 
 
 def effective_mode(policy: NodeLabelPolicy, *, uninstalling: bool | None = False) -> EffectiveMode:
@@ -68,6 +81,11 @@ class Policy:
     fixed: Mapping[Key, str | Keep]
     """The keys that are the same on every Node."""
     protected: ProtectedKeys
+    providers: Providers
+    reads: Mapping[str, Fields]
+    """By `kind`, what it reads from providers' objects."""
+    refused_paths: Mapping[str, str]
+    lookups: Sequence[tuple[LabelFrom, Lookup]]
 
     @property
     def version(self) -> tuple[str, int]:
@@ -111,7 +129,7 @@ class Policy:
 
 
 def prepare(
-    policy: NodeLabelPolicy, mode: EffectiveMode, system_namespace: str, protected: ProtectedKeys
+    policy: NodeLabelPolicy, mode: EffectiveMode, protected: ProtectedKeys, providers: Providers
 ) -> Policy:
     spec = policy.spec
     values = {
@@ -123,8 +141,16 @@ def prepare(
         key: Keep(State.REJECTED, refusal) if (refusal := protected.refusal(key)) else value
         for key, value in values.items()
     }
-    system = policy.metadata.namespace == system_namespace
-    return Policy(source_name(policy), policy, spec, mode, system, fixed, protected)
+    system = policy.metadata.namespace == providers.settings.system_namespace
+    refused = {
+        label.field_path: why
+        for label in spec.labels_from
+        if label.kind in PROVIDER_KINDS and (why := providers.allowed.refusal(label.field_path))
+    }
+    reads = fields_read(spec, providers.allowed)
+    lookups = [(label, label.lookup) for label in spec.labels_from if label.lookup]
+    own = source_name(policy), policy, spec, mode, system, fixed
+    return Policy(*own, protected, providers, reads, refused, lookups)
 
 
 def flaws(policy: Policy) -> Iterator[tuple[tuple[str | int, ...], str]]:
@@ -145,6 +171,22 @@ def flaws(policy: Policy) -> Iterator[tuple[tuple[str | int, ...], str]]:
     for path, key in keys:
         if refusal := policy.protected.refusal(key):
             yield ("spec", *path), f"{key}: {refusal}"
+    for index, label in enumerate(spec.labels_from):
+        if label.kind in PROVIDER_KINDS and (why := policy.refused_paths.get(label.field_path)):
+            yield ("spec", "labelsFrom", index, "fieldPath"), why
+    copied = spec.propagate
+    only_providers = copied and set(copied.from_) <= set(PROVIDER_KINDS)
+    if (
+        copied
+        and only_providers
+        and copied.annotation_prefixes
+        and not policy.providers.allowed.patterns
+    ):
+        message = (
+            "the annotations of a provider's object may hold a secret, so they are not copied. "
+            "Admit them with --allow-field-paths"
+        )
+        yield ("spec", "propagate", "annotationPrefixes"), message
 
 
 class Selecting:

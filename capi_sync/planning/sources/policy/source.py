@@ -19,6 +19,7 @@ from capi_sync.planning.protected import ProtectedKeys
 from capi_sync.planning.settings import FleetSettings
 from capi_sync.planning.sources.policy.intents import policy_intent
 from capi_sync.planning.sources.policy.prepared import (
+    GOING,
     EffectiveMode,
     Policy,
     PolicySet,
@@ -26,13 +27,18 @@ from capi_sync.planning.sources.policy.prepared import (
     policy_name,
     prepare,
 )
-from capi_sync.planning.sources.policy.values import offered_keys
+from capi_sync.planning.sources.policy.values import (
+    offered_keys,
+    provider_objects,
+    unreadable_origin,
+)
+from capi_sync.planning.sources.policy.wanted import Readers
 from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source, Sources
+from capi_sync.planning.values.providers import Found, Providers
 
 MAX_KEYS_READ = 100_000
 """How many keys of one Node's Machine, group and Cluster all policies may search to `propagate`."""
 _READS_TOO_MUCH = f"with the policies before it, `propagate` reads over {MAX_KEYS_READ:,} keys"
-_GOING = EffectiveMode.DELETE, EffectiveMode.ORPHAN
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +86,8 @@ class PolicySource(Source):
     def __init__(self, settings: FleetSettings, inventory: Inventory) -> None:
         super().__init__(settings, inventory)
         self.policies = PolicySet()
+        self.providers = Providers(settings)
+        self.readers = Readers(inventory, self.policies, self.providers)
         self.writing = False
         """A manager that writes waits for a policy's finalizer, and for the cause of a deletion."""
         self.uninstalling: dict[str, bool] = {}
@@ -136,9 +144,13 @@ class PolicySource(Source):
         for policy, mismatch in mismatches.items():
             if mismatch and policy.name not in named:
                 continue
-            if policy.spec.propagate and not mismatch and policy.mode not in _GOING:
+            if policy.spec.propagate and not mismatch and policy.mode not in GOING:
                 offered = offered_keys(context) if offered < 0 else offered
-                if (left := left - offered) < 0:
+                behind = provider_objects(policy, context).values()
+                left -= offered + sum(len(e.object.kept) for e in behind if isinstance(e, Found))
+                if policy.reads and (why := unreadable_origin(policy, context)):
+                    refused[policy.name] = why
+                if left < 0:
                     refused[policy.name] = _READS_TOO_MUCH
                     unkept = set(ledger.claims) if unkept is None else unkept
                     unkept -= (wanted := _may_want(policy, unkept))
@@ -156,6 +168,11 @@ class PolicySource(Source):
             yield from (
                 LiveRead(type(obj), *obj.key) for obj in (context.machine, context.group) if obj
             )
+            for policy in self.policies.selecting(context.cluster):
+                copied = policy.spec.propagate.from_ if policy.spec.propagate else ()
+                for kind, found in provider_objects(policy, context).items() if copied else ():
+                    if kind in copied and isinstance(found, Found):
+                        yield LiveRead(type(found.object), *found.object.key)
 
     def is_uninstalling(self, obj: NodeLabelPolicy) -> bool | None:
         """Return None while a manager has still to find out."""
@@ -191,7 +208,7 @@ class PolicySource(Source):
         # After a restore, a generation can come round again with another spec.
         if old and (old.mode, old.version, old.spec) == (mode, generation_of(obj), obj.spec):
             return old
-        return prepare(obj, mode, self.settings.system_namespace, self._protected)
+        return prepare(obj, mode, self._protected, self.providers)
 
     def _matches(self, policy: Policy, cluster: Cluster, node: Node) -> bool:
         labels: dict[str, str] = {}

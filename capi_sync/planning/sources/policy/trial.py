@@ -22,7 +22,7 @@ from capi_sync.planning.sources.policy.source import intent_of
 class Trial(NamedTuple):
     outcomes: list[Outcome]
     initializes: bool = False
-    """It would enter the ledger as having set its keys once."""
+    """It would enter the ledger as having set its keys once, or it waits for a list."""
     refusal: str = ""
 
 
@@ -62,4 +62,4 @@ class Trials:
                 )
             )
         outcomes, _ = self._room.admit(outcomes, [own], self._places)
-        return Trial(outcomes, own.once and name not in ledger.once)
+        return Trial(outcomes, own.waits or (own.once and name not in ledger.once))

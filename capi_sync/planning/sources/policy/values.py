@@ -1,15 +1,19 @@
 """The keys and values that a policy wants on one Node."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from capi_sync.api.cluster_api import Cluster, ClusterApiObject, Machine, MachineGroup, TemplateMeta
+from capi_sync.api.cluster_api import ClusterApiObject, MachineGroup, TemplateMeta
 from capi_sync.api.meta import ObjectMeta
-from capi_sync.api.policy import Kind, LabelFrom, Propagate
+from capi_sync.api.policy import PROVIDER_KINDS, Kind, Propagate
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Keep, State, checked
 from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import Ledger
+from capi_sync.planning.sources.policy.fields import gone, origin, value_of
 from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.planning.values.fields import ANNOTATIONS, LABELS
+from capi_sync.planning.values.paths import AllowedPaths
+from capi_sync.planning.values.providers import NO_HOSTS, TABLES, Found
 
 Wants = dict[Key, str | Keep]
 
@@ -20,9 +24,9 @@ def wanted_by(policy: Policy, context: NodeContext, ledger: Ledger) -> Mapping[K
         return policy.fixed
     computed: Wants = {}
     if spec.propagate:
-        computed = _propagated(spec.propagate, context, ledger, set(ledger.keys_of(policy.name)))
+        computed = _propagated(policy, spec.propagate, context, ledger)
     for label in spec.labels_from:
-        computed[Key("label", label.key)] = _read(label, context, ledger)
+        computed[Key("label", label.key)] = value_of(policy, label, context, ledger).value
     for key in computed:
         if refusal := policy.protected.refusal(key):
             computed[key] = Keep(State.REJECTED, refusal)
@@ -39,7 +43,7 @@ def offered_keys(context: NodeContext) -> int:
 
 def vanished(kind: Kind, context: NodeContext, ledger: Ledger) -> bool:
     """Whether the Node has had such an object and lacks it now, so that it may come back."""
-    if _origin(kind, context, ledger) is not None:
+    if origin(kind, context, ledger) is not None:
         return False
     if kind == "Cluster":
         return True
@@ -48,20 +52,39 @@ def vanished(kind: Kind, context: NodeContext, ledger: Ledger) -> bool:
     return context.names_group if context.machine else ledger.owner in ("Machine", "MachinePool")
 
 
-def gone(kind: Kind) -> Keep:
-    return Keep(State.STALE, f"the Node has no {kind}")
+def provider_objects(policy: Policy, context: NodeContext) -> dict[str, Found | Keep]:
+    """Return, by `kind`, the provider's objects that the policy reads for this Node."""
+    find = policy.providers.find
+    return {kind: find(kind, context.machine, fields) for kind, fields in policy.reads.items()}
 
 
-def _origin(kind: Kind, context: NodeContext, ledger: Ledger) -> ClusterApiObject | None:
-    if kind == "Cluster":
-        # The local cluster is no stand-in for a Cluster that served the Node before.
-        return None if context.local and ledger.owner else context.cluster
-    return context.machine if kind == "Machine" else context.group
+def still_listing(policy: Policy, context: NodeContext) -> bool:
+    found: list[object] = [*provider_objects(policy, context).values()]
+    found += [policy.providers.listing(TABLES)] if policy.lookups else []
+    return any(isinstance(each, Keep) and each.state == State.HELD for each in found)
+
+
+def unreadable_origin(policy: Policy, context: NodeContext) -> str:
+    """Say why `propagate` cannot read a kind. It may have no key yet by which to report that."""
+    copied = policy.spec.propagate.from_ if policy.spec.propagate else ()
+    for kind, found in provider_objects(policy, context).items():
+        if kind in copied and isinstance(found, Keep) and found.state == State.REJECTED:
+            return found.reason
+    return ""
+
+
+def _without(keep: Keep, propagate: Propagate, context: NodeContext, ledger: Ledger) -> Keep | None:
+    """Return what becomes of the keys for want of a provider's object, if it may come back."""
+    if context.machine is None and keep.state == State.STALE:
+        return keep if vanished("Machine", context, ledger) else None
+    # On a provider without hosts, the keys of the other kinds must still be able to go.
+    return None if keep is NO_HOSTS and propagate.from_[1:] else keep
 
 
 def _propagated(
-    propagate: Propagate, context: NodeContext, ledger: Ledger, claimed: Collection[Key]
+    policy: Policy, propagate: Propagate, context: NodeContext, ledger: Ledger
 ) -> Wants:
+    claimed, behind = set(ledger.keys_of(policy.name)), provider_objects(policy, context)
     prefixes = {"label": propagate.label_prefixes, "annotation": propagate.annotation_prefixes}
 
     def chosen(key: Key) -> bool:
@@ -72,20 +95,27 @@ def _propagated(
     withheld: set[Key] = set()
     passed_on: dict[Key, str] = {}
     for kind in propagate.from_:
-        origin = _origin(kind, context, ledger)
-        if vanished(kind, context, ledger):
+        source = None if kind in PROVIDER_KINDS else origin(kind, context, ledger)
+        given = _offered(source)
+        if isinstance(found := behind.get(kind), Found):
+            given = _kept_keys(found, policy.providers.allowed)
+        elif found is not None:
+            keep = keep or _without(found, propagate, context, ledger)
+            if found.state == State.HELD:
+                break  # A later kind's value would be written for a moment.
+        elif kind not in PROVIDER_KINDS and vanished(kind, context, ledger):
             keep = keep or gone(kind)
-        elif isinstance(origin, MachineGroup) and origin.holds_template:
-            keep = keep or Keep(State.PAUSED, f"the {origin.resource.kind} is paused")
+        elif isinstance(source, MachineGroup) and source.holds_template:
+            keep = keep or Keep(State.PAUSED, f"the {source.resource.kind} is paused")
             # What the Machine has too was passed on before the pause.
             offered = set(_offered(context.machine))
-            template = _keys_in(origin.spec.template.metadata)
+            template = _keys_in(source.spec.template.metadata)
             withheld = {key for key, value in template if (key, value) not in offered}
             if context.gated:
                 # A new Node's gate must not lift without them. The Machine's value is the older.
                 passed_on = {key: value for key, value in offered if key in withheld}
                 withheld = set()
-        for key, value in _offered(origin):
+        for key, value in given:
             if key in wants or key in withheld or not chosen(key):
                 continue
             # The value on the Node may be that of an earlier object, which is vanished or paused.
@@ -98,11 +128,11 @@ def _propagated(
     return wants
 
 
-def _offered(origin: ClusterApiObject | None) -> Iterator[tuple[Key, str]]:
-    if isinstance(origin, MachineGroup):
-        yield from _keys_in(origin.spec.template.metadata)
-    if origin is not None:
-        yield from _keys_in(origin.metadata)
+def _offered(obj: ClusterApiObject | None) -> Iterator[tuple[Key, str]]:
+    if isinstance(obj, MachineGroup):
+        yield from _keys_in(obj.spec.template.metadata)
+    if obj is not None:
+        yield from _keys_in(obj.metadata)
 
 
 def _keys_in(metadata: TemplateMeta | ObjectMeta) -> Iterator[tuple[Key, str]]:
@@ -110,25 +140,10 @@ def _keys_in(metadata: TemplateMeta | ObjectMeta) -> Iterator[tuple[Key, str]]:
     yield from ((Key("annotation", name), value) for name, value in metadata.annotations.items())
 
 
-def _read(label: LabelFrom, context: NodeContext, ledger: Ledger) -> str | Keep:
-    origin = _origin(label.kind, context, ledger)
-    if origin is None:
-        return gone(label.kind)
-    value = _field(origin, label.field_path)
-    if value is None:
-        return Keep(State.REJECTED, f"the {origin.resource.kind} has no {label.field_path}")
-    return checked(Key("label", label.key), value)
-
-
-def _field(origin: ClusterApiObject, path: str) -> str | None:
-    metadata = origin.metadata
-    field, _, key = path.removesuffix("']").partition("['")
-    if key:
-        return (metadata.labels if field == "metadata.labels" else metadata.annotations).get(key)
-    fields = {"metadata.name": metadata.name, "metadata.namespace": metadata.namespace}
-    if isinstance(origin, Machine):
-        fields["spec.failureDomain"] = origin.spec.failure_domain
-        fields["spec.version"] = origin.spec.version
-    elif isinstance(origin, Cluster) and origin.spec.topology:
-        fields["spec.topology.version"] = origin.spec.topology.version
-    return fields.get(path) or None
+def _kept_keys(found: Found, allowed: AllowedPaths) -> Iterator[tuple[Key, str]]:
+    """An annotation may be kept for the link to the host, and is not the policy's to copy."""
+    for path, value in found.object.kept.items():
+        if value is not None and path.startswith(LABELS):
+            yield Key("label", path[len(LABELS) : -2]), value
+        elif value is not None and path.startswith(ANNOTATIONS) and allowed.admits(path):
+            yield Key("annotation", path[len(ANNOTATIONS) : -2]), value

@@ -1,0 +1,1 @@
+"""Label values from providers' objects and from tables, for policies to read."""
