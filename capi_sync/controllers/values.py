@@ -116,8 +116,13 @@ class ValueWatcher:
             await wait_at_most(informer.synced, TICK)
             if informer.failure and now() - since >= FAILING_FOR:
                 raise informer.failure
+        if kind in self._providers.failures:
+            await asyncio.sleep(1)  # A user who may list, but not watch, is refused only now.
+            if isinstance(informer.failure, Forbidden):
+                raise informer.failure
         informer.subscribe(partial(self._changed, kind))
-        self._providers.listings[kind] = Listing(informer.store, fields, model.resource.namespaced)
+        namespaced = model.resource.namespaced
+        self._providers.listings[kind] = Listing(informer.store, fields, namespaced, model)
         self._providers.failures.pop(kind, None)
         self._watches.informers[model] = informer  # For live reads.
         try:

@@ -31,6 +31,8 @@ def live_reads(plan: NodePlan, changes: Iterable[KeyValue]) -> frozenset[LiveRea
 
 def _risky(decision: Decision, change: Outcome) -> bool:
     node, key = decision.node, change.key
+    if key in decision.unsure:
+        return True
     if change.new is None:
         return key != GATE
     if not served_by_stock(node, key) or not decision.sources.traits(change.source).mirrors_stock:

@@ -44,6 +44,8 @@ class Decision:
     disrupts: frozenset[Key] = frozenset()
     erases_evidence: bool = False
     """The evidence goes even if that takes a request of its own."""
+    unsure: frozenset[Key] = frozenset()
+    """The keys whose change, of whatever kind, waits for live reads."""
 
     def rendered(self, claims: Mapping[Key, str], annotation: Key) -> str | None:
         entries = entries_of(claims, annotation)
@@ -124,8 +126,10 @@ def decide(
             once[source.name] = frozenset(keys)
     # A pool that still lists the Node does not mean that its Machine is not coming back.
     owner = closest_owner(owner, ledger.owner)
+    unsure = frozenset(key for each in intents for key in each.unsure)
+    record = value_on(node, DISRUPTED)
     return Decision(
-        node, ledger, tuple(outcomes), once, sources, owner, features, value_on(node, DISRUPTED)
+        node, ledger, tuple(outcomes), once, sources, owner, features, record, unsure=unsure
     )
 
 

@@ -65,6 +65,8 @@ class Intent:
     """Comes after every other intent, whatever its source's place in the order."""
     waits: bool = False
     """It may want more once a list is complete, so a new Node keeps its gate taint."""
+    unsure: frozenset[Key] = frozenset()
+    """Keys whose change rests on something being absent, which a lagging cache could explain."""
 
 
 class Problem(NamedTuple):

@@ -138,7 +138,7 @@ def _load(objects):
         if kind.kind in facts["forbidden"]:
             fleet.providers.failures[kind] = Failure("forbidden", unreadable=True)
         elif kind.kind not in facts["listing"]:
-            fleet.providers.listings[kind] = Listing(store(model), fields)
+            fleet.providers.listings[kind] = Listing(store(model), fields, model=model)
     if fleet.settings.features:
         workload.features = ClusterFeatures(fleet.settings, workload)
         workload.features.listed = True

@@ -18,7 +18,14 @@ from capi_sync.planning.values.paths import OPEN_SPEC_PATHS, AllowedPaths, is_op
 LABELS, ANNOTATIONS = "metadata.labels['", "metadata.annotations['"
 """A label's path is this, its key, and `']`."""
 
-_URL = re.compile(r"([A-Za-z][-+.A-Za-z0-9]{0,31}://)(?:\S*@)?([^\s?#]*)\S*")
+# A password may hold a slash, so a colon before anything but a port reaches to the last `@`.
+_URL = re.compile(
+    r"([A-Za-z][-+.A-Za-z0-9]{0,31}://)"
+    r"(?:[^\s/?#:@\[]*:(?![0-9]*(?:[/?#\s]|$))(?:[^\s?#]*@|\S*?@)|[^\s/?#]*@)?"
+    r"([^\s?#]*)\S*"
+)
+STATUS = "status"
+"""Is kept along with any field below it, to tell a missing field from a missing status."""
 _DEEPEST = 16
 
 
@@ -50,6 +57,8 @@ def keeping(kind: Resource, fields: Fields, patterns: tuple[str, ...]) -> type[P
     """`patterns` are those of `--allow-field-paths`. Nothing else of an object outlives parsing."""
     named = fields.paths | (OPEN_SPEC_PATHS | {"metadata.name"} if fields.all_open else set())
     steps = {sys.intern(path): parse_path(path) for path in named}
+    if fields.all_open or any(path.startswith(STATUS) for path in named):
+        steps[STATUS] = (STATUS,)
     starts = (*fields.starts, *[LABELS] * fields.all_open)
     allowed = AllowedPaths(patterns)
 

@@ -4,13 +4,13 @@ Nothing here is read from a server. `wanted.py` says which kinds are needed, and
 a `Listing` or a `Failure` here for each. Until it has, the kind counts as still being listed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from capi_sync.api.cluster_api import Machine, Reference
 from capi_sync.api.infrastructure import INVENTORY_LABEL, InventoryMap, ProviderObject
-from capi_sync.api.meta import ObjectKey
+from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import Lookup
 from capi_sync.planning.intent import Keep, State
 from capi_sync.planning.settings import FleetSettings
@@ -40,6 +40,8 @@ class Listing:
     store: Store[Any]
     fields: Fields = field(default_factory=Fields)
     namespaced: bool = True
+    model: type[Object] | None = None
+    """Is set if a watch feeds it, so that it may be behind."""
 
 
 class Failure(NamedTuple):
@@ -102,7 +104,7 @@ class Providers:
         reference = machine.spec.infrastructure_ref
         if reference is None or not all(reference):
             return Keep(State.STALE, "its Machine names no infrastructure machine")
-        link = self.links.get(reference.kind) if role == "Host" else None
+        link = self.link(machine_kind(reference)) if role == "Host" else None
         if role == "Host" and link is None:
             return NO_HOSTS
         own, of_host = self._link_fields[reference.kind] if link else (needs, needs)
@@ -114,6 +116,27 @@ class Providers:
         if isinstance(hosts := self.listing(host_kind(link), needs, of_host), Keep):
             return hosts
         return _host_of(found, link, hosts)
+
+    def link(self, kind: ReadKind) -> HostLink | None:
+        link = self.links.get(kind.kind) if kind.role == "InfrastructureMachine" else None
+        # vSphere's supervisor mode has a kind of the same name, with no VSphereVM behind it.
+        supervised = link and link.kind == "VSphereVM" and kind.group.startswith("vmware.")
+        return None if supervised else link
+
+    def behind(
+        self, role: str, machine: Machine | None
+    ) -> Iterator[tuple[type[Object], ObjectKey | None]]:
+        """Yield the watched objects on the way from a Machine. A missing one has no key."""
+        if not (machine and (reference := machine.spec.infrastructure_ref)):
+            return
+        kinds = [machine_kind(reference)]
+        kinds += [host_kind(link)] if role == "Host" and (link := self.link(kinds[0])) else []
+        for kind in kinds:
+            listing = self.listings.get(kind)
+            if listing is None or listing.model is None or kind in self.failures:
+                return
+            found = self.find(kind.role, machine, Fields())
+            yield listing.model, found.object.key if isinstance(found, Found) else None
 
     def listing(self, kind: ReadKind, *needs: Fields) -> Listing | Keep:
         if failure := self.failures.get(kind):

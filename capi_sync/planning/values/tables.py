@@ -17,9 +17,12 @@ MAX_COLUMNS = 256
 HEADER_WITHIN = 20
 """The rows, not counting empty ones, among which the header is sought."""
 
+_AS_TEXT_AGAIN = "Format the column as text, and export it again"
 _SEPARATORS = ",;\t"
 _AS_TEXT = re.compile(r'="(.*)"')
 """Spreadsheets are told in this way to keep a number's leading zeros."""
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\xad]")
+_FORMULA_ERROR = re.compile(r"#(N/A|NV|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|ERROR!|SPILL!)")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?e\+[0-9]+")
 
 
@@ -30,6 +33,8 @@ class TableError(Exception):
 class Row(NamedTuple):
     line: int
     cells: tuple[str, ...]
+    width: int = 0
+    """The number of cells, with the empty ones at its end."""
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -67,7 +72,7 @@ class _Reading:
                 if len(cells) > MAX_COLUMNS:
                     raise TableError(f"line {line} has more than {MAX_COLUMNS} columns")
                 if cells:
-                    yield Row(line, tuple(cells))
+                    yield Row(line, tuple(cells), len(raw))
                 line = reader.line_num + 1
         except csv.Error as error:
             raise TableError(f"line {line} is not CSV: {error}. Check its quotes") from None
@@ -83,6 +88,8 @@ class _Reading:
         if (header.line, place) not in self._columns:
             rows = [row for row in self._all if row.line > header.line]
             self._columns[header.line, place] = _Column(rows, header, place, self._separator)
+            if _is_cut(self._text, header, rows):
+                self._columns[header.line, place].cut = rows[-1].line
         return self._columns[header.line, place]
 
 
@@ -95,13 +102,24 @@ class _Column:
         """By value, why its row cannot be trusted."""
         self.rounded = 0
         """The first line on which a spreadsheet has turned a long number into 1.2E+11."""
+        self.cut = 0
+        """The line in which the file seems to stop short."""
+        self.respelt: dict[str, int] = {}
+        """The line of each value by what is left of it without leading zeros and apostrophes."""
+        names = [each.casefold() for each in header.cells]
+        # Some exports end every row with a separator, but not the header.
+        widths = {row.width for row in rows}
+        widest = max(header.width, *widths) if rows[1:] and len(widths) == 1 else header.width
         others = re.compile(f"[{_SEPARATORS.replace(separator, '')}]")
         for row in rows:
             value, why, values = row.cell(place).casefold(), "", list(row.cells)
-            if len(row.cells) > len(header.cells):
+            if value != names[place] and _repeats(row, names, place):
+                raise TableError(f"line {row.line} is a second header, in another order")
+            if len(row.cells) > len(header.cells) or row.width > widest:
                 why = f"has more cells than the header. Quote a cell that holds {separator!r}"
-            elif len(row.cells) == 1 and others.search(row.cells[0]):
-                why, values = "has another separator than the header", others.split(row.cells[0])
+            elif (row.width < header.width or len(row.cells) == 1) and others.search(row.cells[0]):
+                why = "has another separator than the header"
+                values = [each for cell in row.cells for each in others.split(cell)]
             elif "\n" in value or "\r" in value:
                 why, values = "has a cell of several lines", re.split(r"[\r\n,;\t]", value)
             if not why and (hidden := _hidden_rows(row, len(header.cells), separator)):
@@ -110,6 +128,8 @@ class _Column:
                 self.doubtful.setdefault(each.strip(' \r"').casefold(), f"line {row.line} {why}")
             if value:
                 self.rows.setdefault(value, []).append(row)
+                if (bare := _bare(value)) != value:
+                    self.respelt.setdefault(bare, row.line)
                 self.rounded = self.rounded or (row.line if _ROUNDED.fullmatch(value) else 0)
 
 
@@ -126,20 +146,34 @@ class Columns:
             raise TableError(why)
         if (rows := column.rows.get(wanted)) is None:
             if column.rounded and wanted.isdigit():
+                raise TableError(_rounded(column.rounded))
+            near = column.rows.get(bare := _bare(wanted))
+            if line := near[0].line if near else column.respelt.get(bare):
                 raise TableError(
-                    f"line {column.rounded} has a number that a spreadsheet has rounded. "
-                    "Format the column as text, and export it again"
+                    f"line {line} has {value[:63]!r} but for leading zeros or an apostrophe. "
+                    f"{_AS_TEXT_AGAIN}"
                 )
+            if column.cut:
+                raise TableError(_cut(column.cut))
             return None
+        if why := self._unusable(rows[0]):
+            raise TableError(why)
         if rows[1:] and (why := self._disagreement(wanted, rows)):
             raise TableError(why)
         return Cell(rows[0].cell(self._take), rows[0].line)
 
     def flaws(self) -> Iterator[str]:
         yield from dict.fromkeys(self._column.doubtful.values())
+        yield from [_rounded(self._column.rounded)] if self._column.rounded else []
         for value, rows in self._column.rows.items():
-            if rows[1:] and (why := self._disagreement(value, rows)):
+            if why := self._unusable(rows[0]) or (rows[1:] and self._disagreement(value, rows)):
                 yield why
+
+    def _unusable(self, row: Row) -> str:
+        if row.line == self._column.cut and self._take >= row.width - 1:
+            return _cut(row.line)
+        failed = _FORMULA_ERROR.fullmatch(row.cell(self._take))
+        return f"line {row.line} has the spreadsheet's error {failed[0]}" if failed else ""
 
     def _disagreement(self, value: str, rows: list[Row]) -> str:
         if value not in self._repeated:
@@ -198,6 +232,28 @@ class Table:
         return Columns(column, cells.index(wanted[1]), names[1])
 
 
+def _repeats(row: Row, names: list[str], place: int) -> bool:
+    cells = [each.casefold() for each in row.cells if each]
+    return names[place] in cells and sum(each in names for each in cells) > 1
+
+
+def _bare(value: str) -> str:
+    value = value.lstrip("'")
+    return (value.lstrip("0") or "0") if value.isdigit() else value
+
+
+def _rounded(line: int) -> str:
+    return f"line {line} has a number that a spreadsheet has rounded. {_AS_TEXT_AGAIN}"
+
+
+def _cut(line: int) -> str:
+    return f"the file stops in the middle of line {line}. If it is whole, end it with a newline"
+
+
+def _is_cut(text: str, header: Row, rows: list[Row]) -> bool:
+    return bool(rows) and not text.endswith(("\n", "\r")) and rows[-1].width < header.width
+
+
 def _hidden_rows(row: Row, width: int, separator: str) -> list[str]:
     """Two stray quotes make one cell of all between them. Return the cells that it swallowed."""
     lines = [line for cell in row.cells if "\n" in cell for line in cell.split("\n")]
@@ -207,5 +263,5 @@ def _hidden_rows(row: Row, width: int, separator: str) -> list[str]:
 
 
 def _cleaned(cell: str) -> str:
-    cell = cell.strip()
+    cell = (cell if cell.isascii() else _INVISIBLE.sub("", cell)).strip()
     return wrapped[1].strip() if (wrapped := _AS_TEXT.fullmatch(cell)) else cell

@@ -32,6 +32,8 @@ AS_EXPORTED = {
     "other order, after an empty column": ",Row,Serial\n,r1,007\n,r2,S2\n",
     "a separator at each line's end": CLEAN.replace("\n", ",\n"),
     "leading zeros kept by a formula": CLEAN.replace("007", '="007"'),
+    "invisible marks": CLEAN.replace("007", "\ufeff007\u200b"),
+    "a separator at each row's end": "Serial,Row\n007,r1,\nS2,r2,\n",
     "a row twice": CLEAN + "s2,r2,z\n",
     "the header again, and a total": CLEAN + "Serial,Row,Note\nTotal: 2\n",
     "a short row": CLEAN.replace(",y", ""),
@@ -43,7 +45,7 @@ AS_EXPORTED = {
 def test_the_same_answers(text):
     columns = Table(text).columns("Serial", "Row")
     assert [columns.find(each).text for each in ("007", " S2")] == ["r1", "r2"]
-    assert columns.find("7") is None
+    assert columns.find("8") is None
 
 
 REFUSED = {
@@ -61,6 +63,14 @@ REFUSED = {
     "Note,Serial,Row\nhall 1, left,12,r1\n": "line 2 has more cells than the header",
     "Serial,Row\n11,r1\n12;r2\n": "line 3 has another separator",
     "Serial,Row\n1.2E+01,r1\n": "line 2 has a number that a spreadsheet has rounded",
+    "Serial,Hall,Row,Note\n11,a,r,\n12,Hall 1, east,r1,\n": "line 3 has more cells",
+    "Serial,Hall,Row\n11,a,r\n12;Hall 1, east;r1\n": "line 3 has another separator",
+    "Serial,Row\n0012,r1\n": "line 2 has '12' but for leading zeros",
+    "Serial,Row\n'12,r1\n": "or an apostrophe",
+    "Serial,Row\n11,r1\nRow,Serial\nr2,12\n": "line 3 is a second header",
+    "Serial,Row,Note\n11,r1,\n1": "stops in the middle of line 3",
+    "Serial,Row,Note\n11,r1,\n12,r": "stops in the middle of line 3. If",
+    "Serial,Row\n12,#N/A\n": "line 2 has the spreadsheet's error #N/A",
     "Serial,Row\n" + "a," * 300: "line 2 has more than 256 columns",
 }
 
@@ -70,6 +80,11 @@ def test_the_cause_and_the_line(text, words):
     with pytest.raises(TableError) as raised:
         Table(text).columns("Serial", "Row").find("12")
     assert words in str(raised.value)
+
+
+def test_a_spreadsheet_that_has_dropped_leading_zeros_is_found_out():
+    with pytest.raises(TableError, match="line 2 has '0012' but for leading zeros"):
+        Table("Serial,Row\n12,r1\n").columns("Serial", "Row").find("0012")
 
 
 cells = st.text('ab1 ,;\t"', max_size=5).map(str.strip)

@@ -2,7 +2,9 @@
 
 import pytest
 
+from capi_sync.api.meta import Resource
 from capi_sync.fleet.providers import contract_version
+from capi_sync.planning.values.fields import Fields, keeping
 from capi_sync.planning.values.links import parse_link
 from tests.support.planner import (
     GATE,
@@ -254,9 +256,34 @@ K = {"k": "host"}
             "BareMetalHost/fleet/h",
             "Cluster/fleet/eu",
             "Machine/fleet/m",
+            "Metal3Machine/fleet/i",
             "NodeLabelPolicy/capi-sync-system",
             "NodeLabelPolicy/fleet",
         ],
+    ),
+    rule(
+        "a label falls to its default only after live reads",
+        *(ON, *METAL, host(s="s9"), ROWS, read("status.s", **LOOKUP, **DEFAULT), OLD),
+        after={"k": "none"},
+        reads=[
+            "BareMetalHost/fleet/h",
+            "Cluster/fleet/eu",
+            "ConfigMap/fleet/cmdb",
+            "Machine/fleet/m",
+            "Metal3Machine/fleet/i",
+            "NodeLabelPolicy/capi-sync-system",
+            "NodeLabelPolicy/fleet",
+        ],
+    ),
+    rule(
+        "a host that is restored without its status",
+        *(ON, *METAL, thing("BareMetalHost", "h"), read("status.a", **DEFAULT), OLD),
+        after={"k": "old"},
+    ),
+    gives(
+        "a new Node whose host has no status",
+        *(ON, *METAL, thing("BareMetalHost", "h"), read("status.a", **DEFAULT)),
+        value="none",
     ),
     rule("a host that is gone", ON, *METAL, copy("Host"), OLD, after={"k": "old"}),
     rule("a Machine that is gone", ON, host(), copy("Host"), OLD, after={"k": "old"}),
@@ -378,3 +405,23 @@ def test_the_version_that_cluster_api_reads(labels, contract, version):
 def test_a_bad_link_is_refused(text):
     with pytest.raises(ValueError, match="is not"):
         parse_link(text)
+
+
+@pytest.mark.parametrize(
+    ("url", "kept"),
+    [
+        ("https://h/a?user=ci@corp.com&sig=SECRET", "https://h/a"),
+        ("https://u:SECRET@h:8/a?user=ci@corp.com&sig=SECRET", "https://h:8/a"),
+        ("https://h:8?user=ci@corp.com&sig=SECRET#SECRET", "https://h:8"),
+        ("https://u:SEC/R@ET@h/a", "https://h/a"),
+        ("https://u:SEC?RET@h/a", "https://h/a"),
+        ("https://SECRET@h/a", "https://h/a"),
+        ("https://u@corp.com:SECRET@h/a", "https://h/a"),
+        ("oci://quay.io:5000/os@sha256:ab", "oci://quay.io:5000/os@sha256:ab"),
+        ("see http://[fd00::1]:80/a?SECRET@x for more", "see http://[fd00::1]:80/a for more"),
+    ],
+)
+def test_a_url_loses_its_credentials(url, kept):
+    model = keeping(Resource("g", ("v1",), "K", "ks"), Fields(frozenset(["status.url"])), ())
+    obj = model.model_validate({"metadata": {"name": "a"}, "status": {"url": url}})
+    assert obj.kept["status.url"] == kept

@@ -10,6 +10,7 @@ from capi_sync.planning.intent import Keep, State, checked
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.planning.values.fields import STATUS
 from capi_sync.planning.values.providers import table_name, table_problem
 from capi_sync.planning.values.tables import TableError
 from capi_sync.planning.values.transforms import transformed
@@ -22,6 +23,8 @@ class Field(NamedTuple):
     where: object
     """The object's name."""
     text: str | None
+    unreported: bool = False
+    """It is a field of the status, and the object has none yet."""
 
 
 class Value(NamedTuple):
@@ -56,7 +59,8 @@ def field_of(
         text = found.object.kept.get(canonical(path))
         if text is None and canonical(path) in found.object.kept:
             return Keep(State.REJECTED, f"{path} of {found} is a list or an object")
-        return Field(found.kind, found.object.key, text)
+        unreported = path.startswith(STATUS) and STATUS not in found.object.kept
+        return Field(found.kind, found.object.key, text, unreported)
     # The Node and the Machine of an autoscaler's hint have no name, and must not get the default.
     if not node.metadata.name and (kind == "Node" or (kind, path) == ("Machine", "metadata.name")):
         return _NO_NAME_YET
@@ -72,6 +76,10 @@ def value_of(policy: Policy, label: LabelFrom, context: NodeContext, ledger: Led
     if isinstance(field := field_of(policy, label, context, ledger), Keep):
         return Value(field)
     text, line, namespace = field.text, 0, policy.object.metadata.namespace
+    had = context.node.metadata.labels.get(label.key)
+    if field.unreported and Key("label", label.key) in ledger.claims and had != label.default:
+        # So it is after a restore or a move, until the provider has looked at it again.
+        return Value(Keep(State.STALE, f"the {field.kind} has no status yet"), field)
     missing = f"the {field.kind} has no {label.field_path}"
     if lookup := label.lookup:
         if isinstance(columns := policy.providers.columns(namespace, lookup), Keep):

@@ -6,6 +6,7 @@ from capi_sync.api.core import Node
 from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Intent, Keep, State
 from capi_sync.planning.keys import (
+    GATE,
     OUR_MANAGERS,
     Key,
     KeyValue,
@@ -17,7 +18,13 @@ from capi_sync.planning.keys import (
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.fields import gone
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
-from capi_sync.planning.sources.policy.values import still_listing, vanished, wanted_by
+from capi_sync.planning.sources.policy.values import (
+    defaulted,
+    lacks_object,
+    still_listing,
+    vanished,
+    wanted_by,
+)
 
 _PAUSED = Keep(State.PAUSED, "the policy is paused")
 _DRY_RUN = Keep(State.PAUSED, "the policy is a dry run")
@@ -65,10 +72,19 @@ def policy_intent(
             return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
         return Intent(name, removes_shared=force)
 
-    waits = bool(policy.reads or policy.lookups) and still_listing(policy, context)
+    indirect = bool(policy.reads or policy.lookups)
+    waits = indirect and still_listing(policy, context)
+    # The gate lifts without a missing object's keys, once a live read has shown it to be missing.
+    lacking = indirect and (context.gated or spec.propagation != "Always")
+    lacking = lacking and lacks_object(policy, context)
+    unsure = frozenset([GATE] if lacking else ())
     if spec.propagation == "Always":
         wants = wanted_by(policy, context, ledger)
-        return Intent(name, wants, overwrites=force, removes_shared=force, waits=waits)
+        if indirect and any(wants[Key("label", e.key)] == e.default for e in spec.labels_from):
+            unsure |= defaulted(policy, context, ledger).intersection(claimed)
+        return Intent(
+            name, wants, overwrites=force, removes_shared=force, waits=waits, unsure=unsure
+        )
 
     # Keys from a time when the policy was `Always` stay, like those that it set once.
     releases = frozenset(claimed)
@@ -79,8 +95,8 @@ def policy_intent(
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
-    if waits:  # There is one chance to set the keys.
-        return Intent(name, waits=True)
+    if waits or lacking:  # There is one chance to set the keys.
+        return Intent(name, waits=waits, unsure=unsure)
     if owned_by_us(context.node, initialized_mark(name)):
         # `prune` took the entry. It is written again, and no key is.
         keys = (
@@ -91,7 +107,8 @@ def policy_intent(
         key: _LIFTED if _maybe_lifted(key, context.node, registered) else value
         for key, value in wanted_by(policy, context, ledger).items()
     }
-    return Intent(name, wants, overwrites=force, once=True)
+    unsure |= defaulted(policy, context, ledger) if indirect else set()
+    return Intent(name, wants, overwrites=force, once=True, unsure=unsure)
 
 
 def _still_to_set(

@@ -12,7 +12,7 @@ from capi_sync.planning.context import NodeContext, NodeKey
 from capi_sync.planning.intent import Intent
 from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.key_limit import refusal
-from capi_sync.planning.keys import Key
+from capi_sync.planning.keys import GATE, Key
 from capi_sync.planning.ledger import may_name, read_ledger
 from capi_sync.planning.node_plan import NodePlan, selectable_labels
 from capi_sync.planning.protected import ProtectedKeys
@@ -34,7 +34,7 @@ from capi_sync.planning.sources.policy.values import (
 )
 from capi_sync.planning.sources.policy.wanted import Readers
 from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source, Sources
-from capi_sync.planning.values.providers import Found, Providers
+from capi_sync.planning.values.providers import TABLES, Found, Providers
 
 MAX_KEYS_READ = 100_000
 """How many keys of one Node's Machine, group and Cluster all policies may search to `propagate`."""
@@ -164,15 +164,24 @@ class PolicySource(Source):
         for namespace in {context.cluster.metadata.namespace, settings.system_namespace}:
             if settings.namespace in ("", namespace):
                 yield LiveRead(NodeLabelPolicy, namespace)
-        if self.policies.selecting(context.cluster).depends_on_machine(key):
+        selecting = self.policies.selecting(context.cluster)
+        if key == GATE or selecting.depends_on_machine(key):
             yield from (
                 LiveRead(type(obj), *obj.key) for obj in (context.machine, context.group) if obj
             )
-            for policy in self.policies.selecting(context.cluster):
-                copied = policy.spec.propagate.from_ if policy.spec.propagate else ()
-                for kind, found in provider_objects(policy, context).items() if copied else ():
-                    if kind in copied and isinstance(found, Found):
-                        yield LiveRead(type(found.object), *found.object.key)
+            for policy in selecting:
+                if (policy.reads or policy.lookups) and (key == GATE or _may_want(policy, [key])):
+                    yield from self._behind(policy, context)
+
+    def _behind(self, policy: Policy, context: NodeContext) -> Iterator[LiveRead]:
+        for role in policy.reads:
+            for model, found in self.providers.behind(role, context.machine):
+                yield LiveRead(model, *found) if found else LiveRead(model)
+        tables = None if TABLES in self.providers.failures else self.providers.listings.get(TABLES)
+        for _, lookup in policy.lookups:
+            table = ObjectKey(policy.object.metadata.namespace, lookup.config_map)
+            if tables and tables.model and tables.store.get(table):
+                yield LiveRead(tables.model, *table)
 
     def is_uninstalling(self, obj: NodeLabelPolicy) -> bool | None:
         """Return None while a manager has still to find out."""

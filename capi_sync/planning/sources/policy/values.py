@@ -64,6 +64,22 @@ def still_listing(policy: Policy, context: NodeContext) -> bool:
     return any(isinstance(each, Keep) and each.state == State.HELD for each in found)
 
 
+def lacks_object(policy: Policy, context: NodeContext) -> bool:
+    """Whether the Node's Machine leads to a provider's object that is not there."""
+    found = provider_objects(policy, context).values() if context.machine else ()
+    return any(isinstance(e, Keep) and e.state == State.STALE and e is not NO_HOSTS for e in found)
+
+
+def defaulted(policy: Policy, context: NodeContext, ledger: Ledger) -> set[Key]:
+    """Return the labels that get their default for want of a provider's field or of a row."""
+    return {
+        Key("label", label.key)
+        for label in policy.spec.labels_from
+        if label.default is not None and (label.lookup or label.kind in PROVIDER_KINDS)
+        if value_of(policy, label, context, ledger).is_default
+    }
+
+
 def unreadable_origin(policy: Policy, context: NodeContext) -> str:
     """Say why `propagate` cannot read a kind. It may have no key yet by which to report that."""
     copied = policy.spec.propagate.from_ if policy.spec.propagate else ()

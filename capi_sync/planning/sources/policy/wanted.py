@@ -85,7 +85,7 @@ class Readers:
         }
         kinds: dict[str, set[ReadKind]] = {}
         for cluster, kind in sorted(each for each in used if each[0] in reads):
-            known, link = kinds.setdefault(cluster.namespace, set()), self._link(kind)
+            known, link = kinds.setdefault(cluster.namespace, set()), self._providers.link(kind)
             if len(known | {kind}) > MAX_KINDS:
                 wanted.too_many.add(kind)
                 continue
@@ -114,7 +114,7 @@ class Readers:
         if kind.role == "InfrastructureMachine":
             yield kind, obj.key
         for own_kind, listing in self._providers.listings.items() if kind.role == "Host" else ():
-            if (link := self._link(own_kind)) is None or host_kind(link) != kind:
+            if (link := self._providers.link(own_kind)) is None or host_kind(link) != kind:
                 continue
             if link.name_path:
                 index = self._by_host.setdefault(link, _by_host_name(link))
@@ -168,11 +168,6 @@ class Readers:
 
     def _acting(self, cluster: Cluster) -> list[Policy]:
         return [each for each in self._policies.selecting(cluster) if each.mode not in GOING]
-
-    def _link(self, kind: ReadKind) -> HostLink | None:
-        return (
-            self._providers.links.get(kind.kind) if kind.role == "InfrastructureMachine" else None
-        )
 
 
 def _by_host_name(link: HostLink) -> Index[ProviderObject]:
