@@ -28,8 +28,10 @@ jobs:
       env:
         GH_TOKEN: ${{ github.token }}
       run: |
-        run=$(gh run list --workflow snapshot.yaml --branch main --event schedule \
-          --status success --limit 1 --json databaseId --jq '.[0].databaseId')
+        # A fork's branch may be called main too, so a pull request's run must not count.
+        ours='map(select(.event == "schedule" or .event == "workflow_dispatch"))'
+        run=$(gh run list --workflow snapshot.yaml --branch main --status success \
+          --json databaseId,event --jq "$ours | .[0].databaseId")
         gh run download "$run" --name fleet-snapshot --dir "$RUNNER_TEMP"
     - name: Plan, and comment
       env:

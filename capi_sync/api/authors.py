@@ -1,4 +1,4 @@
-"""Who wrote which field of a Cluster API object, for the fields that a plan depends on."""
+"""Who wrote which field of an object, for the fields that a plan depends on."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -15,6 +15,7 @@ _METADATA = ("", ".labels", ".annotations")
 MAPS = frozenset(
     [
         *("spec", "spec.template", "spec.template.spec"),
+        *("spec.labels", "spec.annotations", "spec.rollout", "spec.propagate"),
         *("spec.topology", "spec.topology.controlPlane", "spec.topology.workers"),
         *(
             f"{parent}metadata{child}"

@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,6 +73,8 @@ class Reading(NamedTuple):
     default_namespace: str
     age: str = ""
     """Says when a snapshot was taken."""
+    doubt: str = ""
+    """A warning about that time."""
 
 
 @asynccontextmanager
@@ -95,9 +97,16 @@ async def read_fleet(flags: Mapping[str, Any]) -> AsyncIterator[Reading]:
             note(age := f"the snapshot is {_age(time.time() - taken.timestamp())} old: {when}")
             with _progress_bar("Reading the snapshot") as progress:
                 snapshot = SnapshotReader(file, settings, progress)
-                yield Reading(snapshot, file.header.default_namespace, age)
+                yield Reading(snapshot, file.header.default_namespace, age, _doubt(taken))
     except SnapshotError as error:
         raise CommandError(str(error)) from None
+
+
+def _doubt(taken: datetime) -> str:
+    hours = (time.time() - taken.timestamp()) / 3600
+    if hours < -1:
+        return "the snapshot is dated in the future, so its age is unknown. Check the clocks"
+    return "the snapshot is more than a day old. Take a new one" if hours > 24 else ""
 
 
 def _age(seconds: float) -> str:

@@ -16,6 +16,7 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.selector import LabelSelector
 from capi_sync.fleet.reader import FleetReader, Visit
 from capi_sync.planning.edits.apply import Edit, apply_edits
+from capi_sync.planning.edits.own_kinds import with_others_fields
 from capi_sync.planning.limits.stored import Guard, as_applied
 from capi_sync.planning.values.providers import TABLES
 
@@ -37,13 +38,15 @@ class Proposal:
     """Of the live policies, budgets and rules to delete if the files lack them."""
     tables: Sequence[InventoryMap] = ()
     warnings: list[str] = field(default_factory=list)
+    field_manager: str = ""
+    """Of the tool that applies the files, if it is known."""
     deleted: list[Deleted] = field(default_factory=list)
 
     async def apply(self, reader: FleetReader) -> None:
         """Change the management cluster's objects, in the reader's memory."""
         fleet = reader.fleet
-        self._put(reader, NodeLabelPolicy, self.policies)
-        self._put(reader, NodeChangeBudget, self.budgets)
+        await self._put(reader, NodeLabelPolicy, self.policies)
+        await self._put(reader, NodeChangeBudget, self.budgets)
         if not fleet.settings.features:
             self.warnings += [
                 f"rule {e.key} would be ignored: --features is off" for e in self.rules
@@ -53,7 +56,11 @@ class Proposal:
             authors: dict[type[Object], Mapping[ObjectKey, Authors]]
             authors = {model: await reader.authors(model) for model in models}
             self.warnings += apply_edits(
-                fleet.inventory, fleet.settings, self.edits, lambda m, key: authors[m].get(key)
+                fleet.inventory,
+                fleet.settings,
+                self.edits,
+                lambda m, key: authors[m].get(key),
+                self.field_manager,
             )
         given: list[Guard | NodeFeatureRule] = [*self.policies, *self.budgets, *self.rules]
         for obj in given:
@@ -77,7 +84,7 @@ class Proposal:
         for rule in self.rules:
             store.put(rule)
 
-    def _put(self, reader: FleetReader, model: type[Guard], given: Sequence[Guard]) -> None:
+    async def _put(self, reader: FleetReader, model: type[Guard], given: Sequence[Guard]) -> None:
         store: Store[Any] = reader.fleet.inventory.stores[model]
         noun = "policy" if model is NodeLabelPolicy else "budget"
         for live in self._lacking(store, given):
@@ -90,12 +97,16 @@ class Proposal:
             else:
                 # Its finalizer keeps it, with its limits, until its keys are gone.
                 store.put(_being_deleted(live, reader.now()))
+        authors = await reader.authors(model) if given else {}
         for obj in given:
             live = store.get(obj.key)
             if reason := reader.fleet.settings.unserved(obj.metadata):
                 self.warnings.append(f"{noun} {obj.key} would be ignored: {reason}")
                 store.remove(obj.key)
             elif live and live.metadata.deletion_timestamp is None:
+                if known := authors.get(obj.key):
+                    obj, warnings = with_others_fields(obj, live, known, self.field_manager)
+                    self.warnings += warnings
                 store.put(as_applied(obj, live))
             else:
                 store.put(obj)

@@ -80,6 +80,8 @@ class Overview:
 
     def failed_checks(self) -> Iterator[str]:
         """Say what keeps the fleet from being served, in sync and Ready."""
+        if not self.clusters:
+            yield "there is no cluster. Check the kubeconfig and --namespace"
         for each in self.clusters:
             if each.served is False or not (each.connected or each.pending):
                 yield f"cluster {each.cluster} is not served: {each.message}"

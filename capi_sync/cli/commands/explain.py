@@ -37,7 +37,7 @@ async def explain(
             raise CommandError(f"Node {name} cannot be parsed, and is left as it is: {reason}")
         found.append(explain_node(visit, parsed))
 
-    async with read_fleet(invocation.params) as (reader, _, _):
+    async with read_fleet(invocation.params) as (reader, *_):
         key = find_key("served Cluster", cluster, [each.key for each in reader.fleet.clusters()])
         unreachable = dict(await reader.visit(look, lambda each: each.key == key))
         unreachable |= reader.pending

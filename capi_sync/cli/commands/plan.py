@@ -36,6 +36,9 @@ async def plan(
             "--selector", "-l", help="Let --prune delete only what matches.", metavar="SELECTOR"
         ),
     ] = None,
+    field_manager: Annotated[
+        str, typer.Option(help="The field manager that applies the files.", metavar="NAME")
+    ] = "",
     snapshot: options.Snapshot = None,
     clusters: options.Clusters = None,
     output: Annotated[
@@ -74,11 +77,12 @@ async def plan(
     alarm = given.alarm if given else ""
     if alarm and not (output is PlanFormat.TABLE and console().is_terminal):
         note(alarm)
-    async with read_fleet(invocation.params) as (reader, default_namespace, age):
+    async with read_fleet(invocation.params) as (reader, default_namespace, age, doubt):
         wanted = wanted_clusters(clusters, reader.fleet)
-        proposal = given.proposal(default_namespace) if given else None
+        proposal = given.proposal(default_namespace, field_manager) if given else None
         about = {policy.key for policy in proposal.policies} if proposal else None
         result = await preview(reader, about, wanted, proposal)
+    result.warnings += filter(None, [doubt])
     if result.held and (clusters or result.unreachable):
         result.warnings.append("a change's ID covers only the clusters that this plan has read")
     summary = Summary(result, alarm)

@@ -31,7 +31,7 @@ async def status(
     from capi_sync.cli.views.status import print_status, status_data
     from capi_sync.commands.status import overview
 
-    async with read_fleet(invocation.params) as (reader, _, _):
+    async with read_fleet(invocation.params) as (reader, *_):
         result = await overview(reader, wanted_clusters(clusters, reader.fleet))
     if output is Format.TABLE:
         print_status(console(), result, every_node=every_node)

@@ -1,6 +1,7 @@
 """Clusters, Machines, MachineDeployments and MachinePools from files."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
@@ -41,6 +42,11 @@ def _read(document: Document, model: type[ClusterApiObject], default_namespace: 
     data = without_noise(document.data)
     for finding in (*type_findings(data, model.resource), *_key_findings(document, data, ())):
         raise _error(document, finding)
+    for name in data["metadata"] if isinstance(data.get("metadata"), dict) else ():
+        close = get_close_matches(str(name), ("labels", "annotations", "namespace"), 1, 0.8)
+        if close and close != [name]:
+            problem = f"is no field of metadata. Write {close[0]}"
+            raise _error(document, Finding(("metadata", name), Reason.INVALID, problem))
     whole = _without_nulls(data)
     if isinstance(metadata := whole.get("metadata"), dict):
         metadata["namespace"] = metadata.get("namespace") or default_namespace

@@ -1,5 +1,6 @@
 """The files that `-f` names."""
 
+import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +46,10 @@ def find_files(
             raise CommandError(f"{name} holds no {', '.join(_SUFFIXES)} file. {fix}")
         found.files += below.files
         found.skipped += below.skipped
+    once: dict[object, str] = {}
+    for file in found.files:
+        once.setdefault(file if file == "-" else Path(file).absolute(), file)
+    found.files = list(once.values())
     named = {Path(name) for name in names}
     found.skipped = [each for each in found.skipped if Path(each) not in named]
     return found
@@ -60,7 +65,9 @@ def _walk(top: Path, recursive: bool) -> Found:
             if item.name.startswith("."):
                 continue
             is_directory = item.is_dir()
-            if not (is_directory or (item.suffix.lower() in _SUFFIXES and item.is_file())):
+            named = item.suffix.lower() in _SUFFIXES or item.name == "Kustomization"
+            # For a link that leads nowhere, `stat` raises.
+            if not (is_directory or (named and stat.S_ISREG(item.stat().st_mode))):
                 continue
             # A link may lead back up the tree, or to something that is read under its own name.
             if (real := item.resolve()) in seen:

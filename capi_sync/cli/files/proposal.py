@@ -1,7 +1,9 @@
 """All that `plan` takes from its files."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Self
 
 from capi_sync.api.infrastructure import INVENTORY_LABEL
@@ -49,20 +51,46 @@ class GivenFiles:
             )
         return cls(documents, prune, found.warnings, alarm)
 
-    def proposal(self, default_namespace: str) -> Proposal:
+    def proposal(self, default_namespace: str, field_manager: str = "") -> Proposal:
         edits, others = read_edits(self.documents, default_namespace)
         tables, others = read_tables(others, default_namespace)
         rules, others = read_rules(others)
         policies, others = read_policies(others, default_namespace)
         budgets, others = read_budgets(others, default_namespace)
-        warnings = [*self.warnings, *_skipped(others)]
+        warnings = [*self.warnings, *_unlisted(self.documents), *_skipped(others)]
         return Proposal(
-            [each for _, each in policies], budgets, rules, edits, self.prune, tables, warnings
+            [each for _, each in policies],
+            budgets,
+            rules,
+            edits,
+            self.prune,
+            tables,
+            warnings,
+            field_manager,
         )
 
 
 def _data_keys(document: Document) -> list[str]:
     return list(data) if isinstance(data := document.data.get("data"), dict) else []
+
+
+def _unlisted(documents: Sequence[Document]) -> list[str]:
+    """To drop a file from `resources` deletes its objects, although the file stays."""
+    warnings, files = [], {PurePath(each.file) for each in documents}
+    for each in documents:
+        own = PurePath(each.file)
+        if each.data["kind"] != "Kustomization" or "kustomization" not in own.name.lower():
+            continue
+        listed = str(each.data)
+        beside = sorted(file.name for file in files - {own} if file.parent == own.parent)
+        if missing := [
+            name for name in beside if not re.search(rf"['/=]{re.escape(name)}'", listed)
+        ]:
+            warnings.append(
+                f"{each.file} does not list {some(missing)}, so kustomize leaves that out and the "
+                "plan does not. Pipe the output of `kustomize build` into `-f -`"
+            )
+    return warnings
 
 
 def _skipped(documents: Sequence[Document]) -> list[str]:

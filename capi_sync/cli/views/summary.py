@@ -69,6 +69,8 @@ class Summary:
             parts = [f"No changes to {checked}"]
         if preview.changes and preview.unread:
             parts.append("Not everything could be read")
+        elif preview.impact.unknown:
+            parts.append("Not all Pods could be read")
         parts += [
             count(len(items), noun)
             for items, noun in (

@@ -1,6 +1,7 @@
 """Opens a snapshot: checks that it is whole, and finds its sections without parsing them."""
 
 import codecs
+import hashlib
 import json
 import os
 import stat
@@ -44,18 +45,22 @@ class SnapshotFile:
                 f"snapshot {name} is too large: the limit is {MAX_BYTES >> 20} MiB. "
                 "Take one for each --namespace"
             )
-        self.header = self._read_header()
+        first = self._next().removeprefix(codecs.BOM_UTF8)
+        self.header, digest = self._read_header(first), hashlib.sha256(first.strip())
         self._places: dict[tuple[Holds, str, str], _Place] = {}
         sections = 0
-        while (section := self._parse(Section, self._next())).holds != "end":
+        while (section := self._parse(Section, line := self._next())).holds != "end":
             key = section.holds, section.cluster, section.kind
             self._places[key] = _Place(file.tell(), self._line, section.lines)
             sections += 1
+            digest.update(line.strip())
             for _ in range(section.lines):
-                self._next()
+                digest.update(self._next().strip())
         self.end = self._parse(End, self._next())
         if self.end.sections != sections:
             raise self.damaged(f"it has {sections} of its {self.end.sections} sections")
+        if self.end.sha256 != digest.hexdigest():
+            raise self.damaged("its content does not match its checksum")
         if file.read(4096).strip():
             raise self.damaged(f"something follows its end, on line {self._line + 1}")
 
@@ -77,8 +82,7 @@ class SnapshotFile:
     def damaged(self, why: str) -> SnapshotError:
         return SnapshotError(f"snapshot {self.name} is damaged: {why}. {_AGAIN}")
 
-    def _read_header(self) -> Header:
-        first = self._next().removeprefix(codecs.BOM_UTF8)
+    def _read_header(self, first: bytes) -> Header:
         try:
             data = json.loads(first.decode())
         except (ValueError, RecursionError):

@@ -36,7 +36,7 @@ class SnapshotError(Exception):
 
 class Header(Model):
     format: str
-    version: int
+    version: int = Field(ge=1)
     taken_at: AwareDatetime
     settings: dict[str, Any]
     """The published settings that it was taken with, and the system namespace."""
@@ -89,5 +89,7 @@ class ListedKind(Model):
 class End(Model):
     sections: int
     """How many came before this one."""
+    sha256: str
+    """Of the lines of those sections and of the header, without their line ends."""
     twins: tuple[tuple[str, str], ...] = ()
     """The Clusters that are the local cluster."""

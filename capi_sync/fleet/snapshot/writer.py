@@ -1,13 +1,16 @@
 """Writes what a reader sees. Only the narrow models are written, so nothing else can leak."""
 
+import hashlib
 from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import IO, Any, NamedTuple
 
 from capi_sync import Store
 from capi_sync.api.authors import LAST_APPLIED
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.core import ListedNode
 from capi_sync.api.meta import Model, Object, ObjectMeta
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.fleet.published import PUBLISHED
 from capi_sync.fleet.reader import FleetReader, Unreached, Visit
 from capi_sync.fleet.snapshot.format import (
@@ -65,7 +68,8 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
     )
     for model in fleet.management_kinds:
         out.objects(str(model.resource), fleet.inventory.of(model))
-    for model in EDITABLE:
+    in_files: list[type[Object]] = [*EDITABLE, NodeLabelPolicy, NodeChangeBudget]
+    for model in in_files:
         known = fleet.inventory.of(model)
         authors = [each for key, each in (await reader.authors(model)).items() if known.get(key)]
         out.section("authors", authors, kind=str(model.resource))
@@ -89,7 +93,8 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
         out.section("cluster", [ClusterFacts(unreachable=reason)], str(key))
     for key, why in reader.pending.items():
         out.section("cluster", [ClusterFacts(pending=why)], str(key))
-    out.section("end", [End(sections=out.sections, twins=tuple(sorted(fleet.twins)))])
+    twins = tuple(sorted(fleet.twins))
+    out.section("end", [End(sections=out.sections, sha256=out.digest.hexdigest(), twins=twins)])
     nodes, pods = (sum(size[column] for size in sizes) for column in (0, 1))
     return Taken(len(sizes), nodes, pods, unreachable, sorted(warnings) + reader.pending_warnings)
 
@@ -97,6 +102,7 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
 class _Output:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._size, self.sections = file, 0, 0
+        self.digest = hashlib.sha256()
 
     def cluster(self, visit: Visit, pods: ClusterPods) -> None:
         workload, name = visit.workload, str(visit.cluster.key)
@@ -149,6 +155,7 @@ class _Output:
                 f"the snapshot would pass its limit of {MAX_BYTES >> 20} MiB, or of "
                 f"{MAX_LINE_BYTES >> 20} MiB for one object. Take one for each --namespace"
             )
+        self.digest.update(text[:-1])
         self._file.write(text)
 
 

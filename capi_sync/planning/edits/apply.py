@@ -15,7 +15,7 @@ from capi_sync.api.cluster_api import (
     Topology,
 )
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.planning.edits.merge import applied
+from capi_sync.planning.edits.merge import Merge
 from capi_sync.planning.edits.passing_on import (
     NOTHING,
     Passed,
@@ -27,6 +27,7 @@ from capi_sync.planning.edits.passing_on import (
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.inventory import Inventory
 from capi_sync.planning.settings import FleetSettings
+from capi_sync.planning.words import some
 
 EDITABLE: tuple[type[ClusterApiObject], ...] = Cluster, MachineDeployment, MachinePool, Machine
 
@@ -40,14 +41,24 @@ class Edit(NamedTuple):
 
 
 def apply_edits(
-    inventory: Inventory, settings: FleetSettings, edits: Sequence[Edit], authors: AuthorsOf
+    inventory: Inventory,
+    settings: FleetSettings,
+    edits: Sequence[Edit],
+    authors: AuthorsOf,
+    field_manager: str = "",
 ) -> list[str]:
     """Return the warnings."""
     editor = _Editor(inventory, settings, authors)
     for edit in sorted(edits, key=lambda edit: EDITABLE.index(type(edit.object))):
-        editor.put(edit)
+        editor.put(edit, field_manager)
     editor.pass_on_topologies()
     editor.pass_on_templates()
+    if editor.guessed:
+        editor.warnings.append(
+            f"labels that the files lack stay on {some(editor.guessed)}, on the guess that "
+            f"{some(sorted(editor.rivals))} does not apply the files. Say who does, with "
+            "--field-manager"
+        )
     return editor.warnings
 
 
@@ -55,11 +66,13 @@ class _Editor:
     def __init__(self, inventory: Inventory, settings: FleetSettings, authors: AuthorsOf) -> None:
         self._inventory, self._settings, self._authors = inventory, settings, authors
         self.warnings: list[str] = []
+        self.guessed: list[str] = []
+        self.rivals: set[str] = set()
         self._topologies: dict[ObjectKey, tuple[Topology, Topology]] = {}
         self._groups: dict[str, MachineGroup | None] = {}
         """Each edited group as it was, by its name as a source."""
 
-    def put(self, edit: Edit) -> None:
+    def put(self, edit: Edit, field_manager: str) -> None:
         new, model = edit.object, type(edit.object)
         store, name = self._inventory.of(model), f"{model.resource.kind} {new.key}"
         if new.key in store.quarantined:
@@ -67,7 +80,11 @@ class _Editor:
             return
         if (live := store.get(new.key)) is not None:
             unknown = Authors(**new.key._asdict())
-            new = applied(live, edit.file, self._authors(model, new.key) or unknown)
+            merge = Merge(edit.file, self._authors(model, new.key) or unknown, field_manager)
+            new = merge.applied(live)
+            if rivals := merge.rivals():
+                self.guessed.append(name)
+                self.rivals |= rivals
         elif not self._has_cluster(new):
             return
         if isinstance(new, Cluster) and (why := self._settings.unserved(new.metadata)):

@@ -108,8 +108,17 @@ class _Judge:
                 yield "Evicted", f"the DaemonSet no longer selects the Node, since {why}", 1
             elif reason := self._eviction(group.constraints, node):
                 yield "Evicted", reason, 1
+            elif taint := self._shunned(template, node):
+                yield "Evicted", f"the DaemonSet's template does not tolerate {taint}", 1
             elif before.has(unfit, node):
                 yield "Unschedulable", self._obstacle(own, node), 1
+
+    def _shunned(self, template: Constraints, node: str) -> Taint | None:
+        """The DaemonSet's controller goes by the template, which may be newer than the Pod."""
+        for taint in sorted(self._evicting.get(node, ())):
+            if not any(tolerates(each, taint) for each in template.tolerations):
+                return taint
+        return None
 
     def _obstacle(self, constraints: Constraints, node: str) -> str:
         keys = [key.name for key, _ in self._changes[node] if key.type == "label"]

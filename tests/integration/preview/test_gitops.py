@@ -191,3 +191,30 @@ def test_each_team_is_kept_to_its_own_prefix(fleet):
     fleet.annotate("NodeLabelPolicy", "older", {"a": "b"})
     with pytest.raises(ApiError, match="theirs is not allowed"):
         fleet.apply_policy("older", labels={"theirs": "2"})
+    # The server goes on enforcing it for a moment, which the next test must not meet.
+    plane.kubectl("delete", "-f", GITOPS / "team-prefix.yaml")
+    wait_for(lambda: not refusal(labels={"theirs": "1"}))
+
+
+def test_what_another_writer_added_to_a_policy_stays_in_the_plan(fleet, cli, run, tmp_path):
+    for name in "ab":
+        fleet.add_pair(name)
+    only_b = {"matchLabels": {"kubernetes.io/hostname": "b"}}
+    fleet.label_node("b", only_b["matchLabels"])
+    fleet.apply_policy("p", labels={"k": "1"}, nodeSelector=only_b)
+    taints = [{"key": "drain", "effect": "NoExecute"}]
+    patch = {"spec": {"taints": taints, "labels": {"hand": "1"}}}
+    fleet.management.api.patch("NodeLabelPolicy", "p", patch, "fleet", manager="kubectl-patch")
+    run()
+    fleet.wait_for_policy("p")
+    widened = a_policy("p", labels={"k": "1"})
+    cli("snapshot", "-o", tmp_path / "s")
+
+    for flags in ([], ["--snapshot", tmp_path / "s"]):
+        plan = cli.json("plan", *flags, files=[widened], code=1)
+        found = [(each["node"], each["key"], each["old"]) for each in plan["changes"]]
+        assert found == [("a", "hand", None), ("a", "k", None), ("a", "drain:NoExecute", None)]
+        assert any("another writer has set" in each for each in plan["warnings"])
+    fleet.management.api.apply(widened)
+    fleet.wait_for_labels("a", {"k": "1", "hand": "1"})
+    wait_for(lambda: "drain:NoExecute" in fleet.taints("a"))

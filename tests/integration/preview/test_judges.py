@@ -206,7 +206,8 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
         happened = Counter()
         for pod in pods:
             uid, (kind, name) = pod["metadata"]["uid"], owner_of(pod)
-            happened[kind, name, "Evicted"] += uid not in left
+            # A Pending Pod may be placed by the change, and only then be evicted.
+            happened[kind, name, "Evicted"] += uid not in left and "nodeName" in pod["spec"]
             replaced = uid in left or kind != "DaemonSet"
             happened[kind, name, "Unschedulable"] += replaced and uid in fitted - fits
         predicted = {(each["kind"], each["name"], each["effect"]): each["pods"] for each in impact}

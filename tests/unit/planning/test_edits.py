@@ -6,6 +6,7 @@ import pytest
 
 from capi_sync.api.authors import LAST_APPLIED, Written
 from capi_sync.planning.edits.apply import EDITABLE, Edit, apply_edits
+from capi_sync.planning.edits.merge import Merge
 from capi_sync.planning.inventory import Inventory
 from capi_sync.settings import Settings
 
@@ -36,14 +37,16 @@ def group(labels, kind="MachineDeployment", own=None, spec=None, **more):
     return obj(kind, own, {"flux": []}, template=template, **more)
 
 
-def after(live, files, **settings):
+def after(live, files, field_manager="", **settings):
     inventory, authors = Inventory(), {}
     for each in [obj("Cluster"), *live]:
         parsed = MODELS[each["kind"]].model_validate(each)
         inventory.of(type(parsed)).put(parsed)
         authors[type(parsed), parsed.key] = Written.model_validate(each).authors()
     edits = [Edit(MODELS[each["kind"]].model_validate(each), each) for each in files]
-    warnings = apply_edits(inventory, Settings(**settings), edits, lambda *key: authors.get(key))
+    warnings = apply_edits(
+        inventory, Settings(**settings), edits, lambda *key: authors.get(key), field_manager
+    )
     return {kind: next(iter(inventory.of(m)), None) for kind, m in MODELS.items()}, warnings
 
 
@@ -66,7 +69,28 @@ CLUSTERS = {
 def test_a_clusters_labels(labels, by, file, expected):
     live = obj("Cluster", labels, by, controlPlaneRef="kcp")
     objects, warnings = after([live], [obj("Cluster", file, controlPlaneRef="kcp")])
-    assert (objects["Cluster"].metadata.labels, warnings) == (expected, [])
+    assert objects["Cluster"].metadata.labels == expected
+    guessed = by.get("addons") == "b" and by["flux"] == "a"
+    assert ["addons does not apply the files" in each for each in warnings] == [True] * guessed
+
+
+@pytest.mark.parametrize("applier", ["argo", "capi-fleet"])
+def test_a_named_field_manager_settles_the_guess(applier):
+    live = obj("Cluster", AB, {"helm": "b", applier: "a"}, controlPlaneRef="kcp")
+    file = obj("Cluster", {"c": "1"}, controlPlaneRef="kcp")
+    assert f"{applier} does not apply the files" in after([live], [file])[1][0]
+    objects, warnings = after([live], [file], applier)
+    assert (objects["Cluster"].metadata.labels, warnings) == ({"b": "1", "c": "1"}, [])
+
+
+@pytest.mark.parametrize(
+    ("block", "left"), [({}, ""), ({"labels": None}, ""), ({"labels": {}}, "b")]
+)
+def test_kubectl_apply_removes_a_dropped_map_whole(block, left):
+    last = {LAST_APPLIED: json.dumps({"metadata": {"labels": {"a": "1"}}})}
+    live = obj("Cluster", AB, {"kubectl-client-side-apply": "a", "addons": "b"}, last)
+    merge = Merge({"metadata": block}, Written.model_validate(live).authors())
+    assert "".join(merge.applied(MODELS["Cluster"].model_validate(live)).metadata.labels) == left
 
 
 def test_kubectl_apply_removes_what_its_last_file_had_whoever_owns_it_now():

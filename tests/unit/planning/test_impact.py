@@ -151,6 +151,11 @@ ROWS = {
     ),
     "a DaemonSet and NoSchedule": (agent(), {"a": {REPEL: ""}}, {"DaemonSet/d": "Unschedulable"}),
     "a DaemonSet and NoExecute": (agent(), {"a": {EVICT: ""}}, {"DaemonSet/d": "Evicted"}),
+    "a DaemonSet whose template has lost a toleration": (
+        [agent(tolerations=[{"operator": "Exists"}])[0], agent()[1]],
+        {"a": {EVICT: ""}},
+        {"DaemonSet/d": "Evicted"},
+    ),
     "a DaemonSet that selects all": (agent(), DROP, {}),
     "a Deployment": (
         [p(owner="ReplicaSet/r"), owned("ReplicaSet", "r", "Deployment/web")],
