@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from capi_sync.api.objects import ApiObject as ApiObject
     from capi_sync.api.objects import Conditions as Conditions
     from capi_sync.api.objects import condition as condition
+    from capi_sync.api.objects import find_condition as find_condition
+    from capi_sync.api.selector import LabelSelector as LabelSelector
     from capi_sync.kube.client import Client as Client
     from capi_sync.kube.errors import ApiError as ApiError
     from capi_sync.kube.errors import Conflict as Conflict
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from capi_sync.kube.errors import NotFound as NotFound
     from capi_sync.kube.errors import NotServed as NotServed
     from capi_sync.kube.transport import ClientOptions as ClientOptions
+    from capi_sync.program.main import main as main
     from capi_sync.runtime.admission.review import Review as Review
     from capi_sync.runtime.admission.webhooks import Webhooks as Webhooks
     from capi_sync.runtime.cache import ClusterCache as ClusterCache
@@ -53,7 +56,8 @@ _EXPORTS = {
     "api.crd": ["custom_resource_definition"],
     "api.findings": ["Finding", "Reason"],
     "api.meta": ["Model", "ObjectKey", "Resource"],
-    "api.objects": ["ApiObject", "Conditions", "condition"],
+    "api.objects": ["ApiObject", "Conditions", "condition", "find_condition"],
+    "api.selector": ["LabelSelector"],
     "kube.client": ["Client"],
     "kube.errors": [
         "ApiError",
@@ -65,6 +69,7 @@ _EXPORTS = {
         "NotFound",
         "NotServed",
     ],
+    "program.main": ["main"],
     "store": ["Index", "Store"],
     "kube.transport": ["ClientOptions"],
     "runtime.admission.review": ["Review"],

@@ -1,6 +1,5 @@
 """The manager's settings. Each is a flag, a `CAPI_SYNC_*` variable and a config file key."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -13,6 +12,7 @@ from capi_sync.planning.apf.settings import FlowControlSettings
 from capi_sync.planning.collector import CollectorSettings
 from capi_sync.planning.settings import FleetSettings
 from capi_sync.planning.shards import lease_name
+from capi_sync.runtime.options import parse_address
 
 ENV_PREFIX = "CAPI_SYNC_"
 
@@ -24,22 +24,13 @@ def _lifetime(seconds: float) -> float:
     return seconds
 
 
-def _address(value: object) -> Address | None:
-    if str(value) == "0":
-        return None
-    host, colon, port = str(value).rpartition(":")
-    if not colon or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise ValueError(f"{value!r} is not an address: write HOST:PORT, :PORT, or 0 for off")
-    return Address(host.strip("[]"), int(port))
-
-
 def _workers(count: int) -> int:
     if count < 1:
         raise ValueError(f"must be at least 1, not {count}. Leave it out for the default of 16")
     return count
 
 
-BindAddress = Annotated[Address | None, NoDecode, BeforeValidator(_address)]
+BindAddress = Annotated[Address | None, NoDecode, BeforeValidator(parse_address)]
 
 
 class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettings):

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeVar
 
 from capi_sync.api.meta import Identity, ObjectKey, ObjectT, share_field_sets
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,24 @@ class Index(Generic[ObjectT]):
     values: Callable[[ObjectT], Iterable[Hashable]]
 
 
+def as_list(found: Iterable[_T]) -> Iterable[_T]:
+    """A text or a key can be iterated too, and would be taken apart in silence."""
+    if found is None or isinstance(found, str) or hasattr(found, "_fields"):
+        raise TypeError(f"it returned a {type(found).__name__}: return a list, even of one or none")
+    return found
+
+
+def _raise(_: object, error: Exception) -> None:
+    raise error
+
+
 class Store(Generic[ObjectT]):
     def __init__(self, items: Iterable[ObjectT | Unparsable] = ()) -> None:
         self._objects: dict[ObjectKey, ObjectT] = {}
         self._indexes: dict[Index[ObjectT], dict[Hashable, dict[ObjectKey, ObjectT]]] = {}
         self.quarantined: dict[ObjectKey, Unparsable] = {}
         """Objects whose current version does not parse. Their last good version stays."""
+        self.on_index_error: Callable[[ObjectT, Exception], None] = _raise
         for item in items:
             self.put(item)
 
@@ -59,10 +73,17 @@ class Store(Generic[ObjectT]):
         if entries is None:
             entries = {}
             for key, obj in self._objects.items():
-                for found_by in index.values(obj):
+                for found_by in self._values(index, obj):
                     entries.setdefault(found_by, {})[key] = obj
             self._indexes[index] = entries
         return entries
+
+    def _values(self, index: Index[ObjectT], obj: ObjectT) -> Iterable[Hashable]:
+        try:
+            return set(as_list(index.values(obj)))
+        except Exception as error:
+            self.on_index_error(obj, error)
+            return ()
 
     def put(self, item: ObjectT | Unparsable) -> None:
         key = item.key
@@ -73,7 +94,7 @@ class Store(Generic[ObjectT]):
         share_field_sets(item)
         self._objects[key] = item
         for index, entries in self._indexes.items():
-            for value in index.values(item):
+            for value in self._values(index, item):
                 entries.setdefault(value, {})[key] = item
 
     def remove(self, key: ObjectKey) -> None:
@@ -81,7 +102,7 @@ class Store(Generic[ObjectT]):
         if (old := self._objects.pop(key, None)) is None:
             return
         for index, entries in self._indexes.items():
-            for value in set(index.values(old)):
+            for value in self._values(index, old):
                 del entries[value][key]
                 if not entries[value]:
                     del entries[value]

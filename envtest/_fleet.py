@@ -28,17 +28,22 @@ class Fleet:
             management.install_crds(*map(_open_crd, _KINDS))
 
     def add_cluster(
-        self, name: str, namespace: str = "default", labels: Mapping[str, str] | None = None
+        self,
+        name: str,
+        namespace: str = "default",
+        labels: Mapping[str, str] | None = None,
+        spec: Object | None = None,
     ) -> Environment:
         """Create a Cluster and its kubeconfig Secret, and return its own control plane."""
         api, workload = self.management.api, self._new_workload()
         with suppress(ApiError):  # It exists.
             api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
         value = base64.b64encode(workload.kubeconfig.read_bytes()).decode()
-        secret = {"name": f"{name}-kubeconfig", "namespace": namespace}
-        api.create(
-            {"apiVersion": "v1", "kind": "Secret", "metadata": secret, "data": {"value": value}}
-        )
+        # Cluster API's manager does not see a Secret without this label.
+        marked = {"labels": {f"{_GROUP}/cluster-name": name}}
+        secret = {"name": f"{name}-kubeconfig", "namespace": namespace, **marked}
+        content = {"type": f"{_GROUP}/secret", "data": {"value": value}}
+        api.create({"apiVersion": "v1", "kind": "Secret", "metadata": secret, **content})
         version = api.request("GET", f"/apis/{_GROUP}")["preferredVersion"]["groupVersion"]
         metadata = {"name": name, "namespace": namespace, "labels": dict(labels or {})}
         api.create(
@@ -46,7 +51,7 @@ class Fleet:
                 "apiVersion": version,
                 "kind": "Cluster",
                 "metadata": metadata,
-                "spec": {"paused": False},
+                "spec": {"paused": False, **(spec or {})},
             }
         )
         self.clusters[f"{namespace}/{name}"] = workload

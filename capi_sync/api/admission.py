@@ -31,8 +31,49 @@ class Webhook(Model):
     client_config: ClientConfig
 
 
-class WebhookConfiguration(Object):
+class Caller(Object):
+    """An object that makes the API server call a webhook."""
+
+    @property
+    def client_configs(self) -> dict[str, ClientConfig]:
+        """By their paths in the object."""
+        raise NotImplementedError
+
+
+class WebhookConfiguration(Caller):
     webhooks: tuple[Webhook, ...] = ()
+
+    @property
+    def client_configs(self) -> dict[str, ClientConfig]:
+        return {
+            f"/webhooks/{index}/clientConfig": hook.client_config
+            for index, hook in enumerate(self.webhooks)
+        }
+
+
+class _Conversion(Model):
+    webhook: Webhook | None = None
+
+
+class _DefinitionSpec(Model):
+    conversion: _Conversion = _Conversion()
+
+
+class ConvertedDefinition(Caller):
+    resource: ClassVar = Resource(
+        "apiextensions.k8s.io",
+        ("v1",),
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+        False,
+    )
+
+    spec: _DefinitionSpec
+
+    @property
+    def client_configs(self) -> dict[str, ClientConfig]:
+        hook = self.spec.conversion.webhook
+        return {"/spec/conversion/webhook/clientConfig": hook.client_config} if hook else {}
 
 
 def _resource(kind: str) -> Resource:

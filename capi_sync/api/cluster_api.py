@@ -1,4 +1,4 @@
-"""Cluster API's kinds. The fields read here have the same paths in v1beta1 and v1beta2."""
+"""Cluster API's kinds, which read the same under v1beta1 and v1beta2."""
 
 import base64
 import sys
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, PlainSerializer, ValidateAs
 from typing_extensions import TypedDict
 
 from capi_sync.api.core import Taint
-from capi_sync.api.meta import Model, Object, ObjectKey, ObjectMeta, OwnerReference, Resource
+from capi_sync.api.meta import Model, ObjectKey, OwnedObject, Resource
 from capi_sync.api.syntax import label_value_error
 
 GROUP = "cluster.x-k8s.io"
@@ -24,14 +24,16 @@ PAUSED_ANNOTATION = f"{GROUP}/paused"
 DELETE_FOR_MOVE_ANNOTATION = f"clusterctl.{GROUP}/delete-for-move"
 
 
-class ClusterApiObject(Object):
-    metadata: ObjectMeta
+def has_pause(obj: OwnedObject) -> bool:
+    # `clusterctl move` replaces every annotation, the pause included, with its own.
+    annotations = obj.metadata.annotations
+    return PAUSED_ANNOTATION in annotations or DELETE_FOR_MOVE_ANNOTATION in annotations
 
+
+class ClusterApiObject(OwnedObject):
     @property
     def paused(self) -> bool:
-        # `clusterctl move` replaces every annotation, the pause included, with its own.
-        annotations = self.metadata.annotations
-        return PAUSED_ANNOTATION in annotations or DELETE_FOR_MOVE_ANNOTATION in annotations
+        return has_pause(self)
 
 
 class Reference(NamedTuple):
@@ -62,6 +64,44 @@ def _reference_fields(reference: Reference) -> dict[str, str]:
 _Reference = Annotated[
     Reference, ValidateAs(_ReferenceFields, _reference), PlainSerializer(_reference_fields)
 ]
+
+
+class Bootstrap(NamedTuple):
+    data_secret_name: str = ""
+    """The Secret whose key `value` has the bootstrap data. It is empty until that exists."""
+
+
+class _BootstrapFields(TypedDict, total=False):
+    dataSecretName: str | None
+
+
+def _bootstrap(fields: _BootstrapFields) -> Bootstrap:
+    return Bootstrap(fields.get("dataSecretName") or "")
+
+
+_Bootstrap = Annotated[
+    Bootstrap,
+    ValidateAs(_BootstrapFields, _bootstrap),
+    PlainSerializer(lambda bootstrap: {"dataSecretName": bootstrap.data_secret_name}),
+]
+
+
+class Endpoint(Model):
+    """Where a cluster's API server is reached."""
+
+    host: str = ""
+    port: int = 0
+
+
+class NetworkRanges(Model):
+    cidr_blocks: tuple[str, ...] = ()
+
+
+class ClusterNetwork(Model):
+    api_server_port: int | None = None
+    pods: NetworkRanges = NetworkRanges()
+    services: NetworkRanges = NetworkRanges()
+    service_domain: str = ""
 
 
 class MachineTaint(Taint):
@@ -96,10 +136,13 @@ class ClusterSpec(Model):
     paused: bool = False
     topology: Topology | None = None
     infrastructure_ref: _Reference | None = None
+    control_plane_endpoint: Endpoint = Endpoint()
+    cluster_network: ClusterNetwork = ClusterNetwork()
 
 
 class _Initialization(Model):
     control_plane_initialized: bool = False
+    infrastructure_provisioned: bool = False
 
 
 class _Condition(Model):
@@ -115,7 +158,8 @@ def _initialized_only(conditions: tuple[_Condition, ...]) -> tuple[_Condition, .
 class ClusterStatus(Model):
     initialization: _Initialization = _Initialization()
     control_plane_ready: bool = False
-    """Only in v1beta1, as `initialization` is only in v1beta2."""
+    infrastructure_ready: bool = False
+    """These two are only in v1beta1, as `initialization` is only in v1beta2."""
     conditions: Annotated[tuple[_Condition, ...], AfterValidator(_initialized_only)] = ()
 
     @property
@@ -134,9 +178,14 @@ class Cluster(ClusterApiObject):
     def paused(self) -> bool:
         return self.spec.paused or super().paused
 
+    @property
+    def infrastructure_provisioned(self) -> bool:
+        status = self.status or ClusterStatus()
+        return status.initialization.infrastructure_provisioned or status.infrastructure_ready
 
-class MachineMeta(ObjectMeta):
-    owner_references: tuple[OwnerReference, ...] = ()
+    @property
+    def control_plane_initialized(self) -> bool:
+        return self.status is not None and self.status.control_plane_initialized
 
 
 class MachineSpec(Model):
@@ -146,6 +195,7 @@ class MachineSpec(Model):
     version: str = ""
     taints: tuple[MachineTaint, ...] = ()
     infrastructure_ref: _Reference | None = None
+    bootstrap: _Bootstrap = Bootstrap()
 
 
 class NodeReference(Model):
@@ -159,7 +209,6 @@ class MachineStatus(Model):
 class Machine(ClusterApiObject):
     resource: ClassVar = Resource(GROUP, VERSIONS, "Machine", "machines")
 
-    metadata: MachineMeta
     spec: MachineSpec
     status: MachineStatus = MachineStatus()
 
@@ -167,11 +216,17 @@ class Machine(ClusterApiObject):
     def cluster(self) -> ObjectKey:
         return ObjectKey(self.metadata.namespace, self.spec.cluster_name)
 
+    @property
+    def is_control_plane(self) -> bool:
+        return CONTROL_PLANE_LABEL in self.metadata.labels
+
 
 class TemplateSpec(Model):
     failure_domain: str = ""
     version: str = ""
     taints: tuple[MachineTaint, ...] = ()
+    infrastructure_ref: _Reference | None = None
+    bootstrap: _Bootstrap = Bootstrap()
 
 
 class MachineTemplate(Model):
@@ -206,6 +261,8 @@ class MachineDeployment(MachineGroup):
 
 class MachinePoolSpec(MachineGroupSpec):
     provider_id_list: tuple[str, ...] = Field(default=(), alias="providerIDList")
+    replicas: int | None = None
+    failure_domains: tuple[str, ...] = ()
 
 
 class MachinePool(MachineGroup):

@@ -4,23 +4,52 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from capi_sync.api.field_names import JSON_NAMES, refuse_unknown
 
 
 class Model(BaseModel):
     """A frozen, narrow view of JSON. Fields that nothing reads are dropped while parsing."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel,
+        alias_generator=JSON_NAMES,
         extra="ignore",
         frozen=True,
         validate_by_name=True,
         defer_build=True,
         serialize_by_alias=True,
+        hide_input_in_errors=True,
     )
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **fields):
+            if not fields.keys() <= self.__pydantic_fields__.keys():
+                _check_keywords(type(self), fields)
+            super().__init__(**fields)
+
+        # Without this mark, Pydantic would also call it for every object that it parses.
+        __init__.__pydantic_base_init__ = True
+
+        def model_copy(self, *, update=None, deep=False):
+            if update and not update.keys() <= self.__pydantic_fields__.keys():
+                _check_keywords(type(self), update)
+            return super().model_copy(update=update, deep=deep)
+
+
+def _check_keywords(model: type[Model], given: Mapping[str, object]) -> None:
+    if model.model_config.get("extra") != "ignore":
+        return
+    known = set(model.model_fields)
+    for field in model.model_fields.values():
+        read = field.validation_alias
+        for alias in read.choices if isinstance(read, AliasChoices) else [read]:
+            known.add(str(getattr(alias, "path", [alias])[0]))
+    if not given.keys() <= known:
+        refuse_unknown(model.__name__, known, given)
 
 
 def share_field_sets(model: Model) -> None:
@@ -73,8 +102,11 @@ class ObjectKey(NamedTuple):
 
 
 class OwnerReference(Model):
+    api_version: str = ""
     kind: str = ""
     name: str = ""
+    uid: str = ""
+    controller: bool = False
 
 
 class Identity(Model):
@@ -90,6 +122,11 @@ class ObjectMeta(Identity):
     labels: Mapping[str, str] = Field(default_factory=dict)
     annotations: Mapping[str, str] = Field(default_factory=dict)
     deletion_timestamp: datetime | None = None
+
+
+class OwnedMeta(ObjectMeta):
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class Object(Model):
@@ -108,7 +145,16 @@ class Object(Model):
         return _content(self) == _content(other)
 
 
+class OwnedObject(Object):
+    metadata: OwnedMeta
+
+
 ObjectT = TypeVar("ObjectT", bound=Object)
+
+
+def refers_to(reference: OwnerReference, resource: Resource) -> bool:
+    group = reference.api_version.rpartition("/")[0]
+    return (group, reference.kind) == (resource.group, resource.kind)
 
 
 def _content(obj: Object) -> dict[str, Any]:

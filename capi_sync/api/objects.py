@@ -6,23 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from capi_sync.api.meta import Model, Object, ObjectMeta, OwnerReference
+from capi_sync.api.meta import Model, Object, OwnedMeta, OwnedObject
 
 
-class Owner(OwnerReference):
-    api_version: str = ""
-    uid: str = ""
-    controller: bool = False
-
-
-class Metadata(ObjectMeta):
+class Metadata(OwnedMeta):
     generation: int = 0
     creation_timestamp: datetime | None = None
-    finalizers: tuple[str, ...] = ()
-    owner_references: tuple[Owner, ...] = ()
 
 
-class ApiObject(Object):
+class ApiObject(OwnedObject):
     """Subclass this, name the kind's `resource`, and add the fields that you read."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
@@ -63,19 +55,40 @@ def list_map(key: str) -> Any:
 Conditions = Annotated[tuple[Condition, ...], list_map("type")]
 
 
+Status = Literal["True", "False", "Unknown"]
+
+
+def find_condition(obj: Object, type: str) -> Condition | None:
+    """Return the condition of that type in `obj.status.conditions`, if it has one."""
+    known: Iterable[Condition] = getattr(getattr(obj, "status", None), "conditions", None) or ()
+    return next((each for each in known if getattr(each, "type", None) == type), None)
+
+
 def condition(
-    obj: ApiObject, type: str, holds: bool | None, reason: str, message: str = ""
+    obj: Object, type: str, holds: bool | Status | None, reason: str, message: str = ""
 ) -> Condition:
     """Return a condition about `obj`'s generation. Its time changes only with its status."""
-    status: Literal["True", "False", "Unknown"]
-    status = "Unknown" if holds is None else "True" if holds else "False"
-    known: Iterable[Condition] = getattr(getattr(obj, "status", None), "conditions", ())
-    times = (old.last_transition_time for old in known if (old.type, old.status) == (type, status))
+    if not isinstance(obj, Object) and not hasattr(obj, "metadata"):
+        raise TypeError("condition takes the object first: condition(obj, 'Ready', True, 'Done')")
+    status, old = _status(holds), find_condition(obj, type)
+    since = old.last_transition_time if old and old.status == status else ""
     return Condition(
         type=type,
         status=status,
         reason=reason,
         message=message,
-        observed_generation=obj.metadata.generation,
-        last_transition_time=next(times, "") or datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        observed_generation=getattr(obj.metadata, "generation", None),
+        last_transition_time=_time(since or datetime.now(UTC)),
     )
+
+
+def _status(holds: bool | Status | None) -> Status:
+    if not isinstance(holds, str):
+        return "Unknown" if holds is None else "True" if holds else "False"
+    if holds not in ("True", "False", "Unknown"):
+        raise TypeError(f"a condition cannot be {holds[:40]!r}: pass True, False or None")
+    return holds
+
+
+def _time(time: str | datetime) -> str:
+    return time if isinstance(time, str) else time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

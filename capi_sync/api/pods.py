@@ -6,8 +6,7 @@ from typing import ClassVar
 
 from pydantic import AliasPath, Field
 
-from capi_sync.api.meta import Identity, Model, Object, Resource
-from capi_sync.api.objects import Owner
+from capi_sync.api.meta import Identity, Model, Object, OwnerReference, Resource
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -59,11 +58,11 @@ class PodSpec(Model):
 
 
 class OwnedMeta(Identity):
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
     deletion_timestamp: datetime | None = None
 
     @property
-    def owner(self) -> Owner | None:
+    def owner(self) -> OwnerReference | None:
         return max(self.owner_references, key=lambda each: each.controller, default=None)
 
 

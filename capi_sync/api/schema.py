@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, PlainValidator, WithJsonSchema
+from pydantic.alias_generators import to_camel
 
 from capi_sync.api.duration import DURATION_PATTERN, parse_duration
 from capi_sync.api.findings import Reason
@@ -23,7 +24,12 @@ MAX_INT32 = 2**31 - 1
 class Spec(Model):
     """Our own configuration, in which an unknown field is a mistake."""
 
-    model_config = ConfigDict(extra="forbid", validate_by_name=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="forbid",
+        validate_by_name=False,
+        use_attribute_docstrings=True,
+    )
 
 
 class Refusal(ValueError):

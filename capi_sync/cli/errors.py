@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import typer
 
+from capi_sync.api.text import printable
+
 CHANGES_OR_INVALID = 1
 COULD_NOT_TELL = 2
 FAILED_ON = 3
@@ -17,13 +19,6 @@ class CommandError(Exception):
     def __init__(self, message: str, exit_code: int = COULD_NOT_TELL) -> None:
         super().__init__(message)
         self.exit_code = exit_code
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey, since text from a cluster or a file is only text."""
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from capi_sync.cli.errors import printable
+from capi_sync.api.text import printable
 from capi_sync.cli.files.scalars import read_plain
 from capi_sync.cli.options import Format
 

@@ -7,8 +7,8 @@ from typing import Any
 import structlog
 
 from capi_sync import Conflict, NotFound, Objects, Requeue
-from capi_sync.api.cluster_api import MachineDeployment
 from capi_sync.api.meta import ObjectKey
+from capi_sync.cluster_api import MachineDeployment
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.planning.hints import LEDGER, OPT_IN, hint_changes, predicted
 

@@ -12,10 +12,10 @@ from prometheus_client.registry import Collector
 
 from capi_sync import Change, Manager, Objects, Requeue
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.watches import Watches
 from capi_sync.planning.intent import source_name

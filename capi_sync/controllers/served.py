@@ -8,9 +8,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from capi_sync import Change, ClusterCache, Manager, Objects, WorkloadClusters
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Namespace, Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey
+from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState, Queue
 from capi_sync.controllers.supervisor import Supervisor
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from capi_sync import Manager
-from capi_sync.api.cluster_api import Cluster, MachineDeployment
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cluster_api import Cluster, MachineDeployment
 from capi_sync.controllers.budgets import BudgetController
 from capi_sync.controllers.gc.collector import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler, has_hints

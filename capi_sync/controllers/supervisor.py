@@ -9,7 +9,7 @@ import structlog
 from capi_sync import KubeError
 from capi_sync.api.meta import ObjectKey
 from capi_sync.runtime.backoff import Backoff
-from capi_sync.runtime.failures import being_cancelled, root_cause
+from capi_sync.runtime.failures import being_cancelled, root_cause, traceback_of
 
 Job = Callable[[], Awaitable[object]]
 
@@ -44,5 +44,7 @@ async def _until_done(cluster: ObjectKey, job: Job) -> None:
             # A job reports its own failed requests, since only it knows what they mean.
             if not isinstance(cause := root_cause(error), KubeError):
                 log = structlog.get_logger().bind(cluster=str(cluster))
-                log.error("a task crashed, and will be started again", exc_info=cause)
+                log.error(
+                    "a task crashed, and will be started again", exception=traceback_of(cause)
+                )
         await asyncio.sleep(backoff.next(cause))

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import structlog
 
 from capi_sync import Change, Forbidden, KubeError, Manager, NotServed, Objects
-from capi_sync.api.cluster_api import Machine
 from capi_sync.api.meta import ObjectKey
+from capi_sync.cluster_api import Machine
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.state import BULK, ClusterState, now
 from capi_sync.controllers.watches import Watches

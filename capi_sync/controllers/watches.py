@@ -6,9 +6,9 @@ from typing import Any
 import structlog
 
 from capi_sync import BACKGROUND, Change, KubeError, Manager, Objects
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.state import BULK, Arrival, ClusterState, Queue, moment
 from capi_sync.fleet.fleet import Fleet

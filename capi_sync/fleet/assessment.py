@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
+from capi_sync.cluster_api import Cluster
 from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.evidence import DISRUPTED, damaged_evidence

@@ -7,10 +7,10 @@ manager (`controllers/watches.py`), and lists in the commands (`lists.py`).
 from collections.abc import Iterator, Sequence
 
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
-from capi_sync.api.meta import Object, ObjectKey, ObjectMeta
+from capi_sync.api.meta import Object, ObjectKey, OwnedMeta
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cluster_api import Cluster
 from capi_sync.fleet.assessment import Assessment, assess
 from capi_sync.planning.context import NodeKey, Workload
 from capi_sync.planning.intent import Problem, State
@@ -30,7 +30,7 @@ KUBE_SYSTEM = ObjectKey("", "kube-system")
 class Fleet:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        local = Cluster(metadata=ObjectMeta(name="local", namespace=settings.system_namespace))
+        local = Cluster(metadata=OwnedMeta(name="local", namespace=settings.system_namespace))
         self.inventory = Inventory(local if settings.local_cluster else None)
         self.sources = Sources(source(settings, self.inventory) for source in SOURCES)
         [self.policy_source] = (each for each in self.sources if isinstance(each, PolicySource))

@@ -12,11 +12,11 @@ from typing import Any, Self
 from capi_sync import Client, Forbidden, KubeError, NotFound, NotServed, Store
 from capi_sync.api.authors import Authors, Written, written
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import ListedNode, Namespace
 from capi_sync.api.lease import Lease
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cluster_api import Cluster
 from capi_sync.fleet.budgets import why_unlisted
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features

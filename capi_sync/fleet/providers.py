@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from capi_sync import Client, Forbidden, KubeError, NotFound, NotServed
-from capi_sync.api.cluster_api import GROUP, VERSIONS, Machine
+from capi_sync.api.cluster_api import GROUP, VERSIONS
 from capi_sync.api.core import CustomResourceDefinition
 from capi_sync.api.infrastructure import INVENTORY_LABEL, InventoryMap
 from capi_sync.api.meta import Object, ObjectKey, Resource
 from capi_sync.api.syntax import object_name_error
+from capi_sync.cluster_api import Machine
 from capi_sync.planning.sources.policy.wanted import MAX_KINDS, Wanted
 from capi_sync.planning.values.fields import Fields, keeping
 from capi_sync.planning.values.providers import TABLES, Failure, Listing, Providers, ReadKind

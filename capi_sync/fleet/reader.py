@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from capi_sync.api.authors import Authors
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cluster_api import Cluster
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.budgets import unknown_budgets
 from capi_sync.fleet.fleet import Fleet

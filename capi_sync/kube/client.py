@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 
+from capi_sync.api.built_in import as_kind
 from capi_sync.api.meta import Identity, Object, ObjectKey, ObjectT, Resource
 from capi_sync.kube.allowance import MAX_OBJECT_BYTES, Allowance
 from capi_sync.kube.config.kubeconfig import Kubeconfig
@@ -99,6 +100,7 @@ class Client:
     async def get(
         self, model: type[ObjectT], key: ObjectKey, *, metadata_only: bool = False
     ) -> ObjectT:
+        model = as_kind(model)
         operation = f"get {model.resource.kind} {key}"
         path = await self._path(model.resource, key)
         request = Request(operation, "GET", path, accept=_METADATA if metadata_only else _JSON)
@@ -151,7 +153,8 @@ class Client:
         page_size: int = PAGE_SIZE,
     ) -> Store[ObjectT]:
         """With `optional`, a resource that is not served has no objects."""
-        pages = self.pages(model, Selection(namespace, selector, metadata_only), size=page_size)
+        selection = Selection(namespace, selector, metadata_only)
+        pages = self.pages(as_kind(model), selection, size=page_size)
         try:
             return Store([item async for page in pages for item in page.items])
         except NotServed:
@@ -241,6 +244,7 @@ class Client:
 
         A missing object is created, unless `body` has a `metadata.uid`.
         """
+        model = as_kind(model)
         resource = model.resource
         key = ObjectKey(body["metadata"].get("namespace", ""), body["metadata"]["name"])
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
@@ -267,7 +271,7 @@ class Client:
         dry_run: bool = False,
     ) -> ObjectT:
         """Send a JSON Patch if `patch` is a list of operations, else a merge patch."""
-        merge = isinstance(patch, Mapping)
+        model, merge = as_kind(model), isinstance(patch, Mapping)
         query = {"fieldManager": _checked(manager), "dryRun": "All" if dry_run else ""}
         request = Request(
             f"patch {model.resource.kind} {key}",
@@ -283,6 +287,7 @@ class Client:
         self, model: type[ObjectT], key: ObjectKey, *, uid: str = "", resource_version: str = ""
     ) -> None:
         """Delete an object. If it lacks the given `uid` or `resource_version`, raise Conflict."""
+        model = as_kind(model)
         if not key.name:
             # The path would be the collection's, and every object in it would go.
             raise ValueError(f"cannot delete a {model.resource.kind} without a name")

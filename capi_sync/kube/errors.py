@@ -157,3 +157,7 @@ def describe(error: ValidationError) -> str:
 def _seconds(value: object) -> float | None:
     text = str(value)
     return float(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+class AlreadyOwned(KubeError):
+    """An object that was applied as one owner's child is controlled by another."""

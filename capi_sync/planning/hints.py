@@ -11,10 +11,10 @@ from capi_sync.api.cluster_api import (
     Cluster,
     Machine,
     MachineDeployment,
-    MachineMeta,
     MachineSpec,
 )
 from capi_sync.api.core import Node, NodeMeta
+from capi_sync.api.meta import OwnedMeta
 from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.intent import Keep
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
@@ -50,13 +50,18 @@ def predicted(
     }
     machine = Machine(
         # With no name, a label that is read from it is left out.
-        metadata=MachineMeta(
+        metadata=OwnedMeta(
             name="",
             namespace=deployment.metadata.namespace,
             labels={**template.metadata.labels, **identity},
             annotations=template.metadata.annotations,
         ),
-        spec=MachineSpec(cluster_name=deployment.spec.cluster_name, **dict(template.spec)),
+        spec=MachineSpec(
+            cluster_name=deployment.spec.cluster_name,
+            failure_domain=template.spec.failure_domain,
+            version=template.spec.version,
+            taints=template.spec.taints,
+        ),
     )
     # What others have written is a statement about the future Node, which a nodeSelector can use.
     labels = {

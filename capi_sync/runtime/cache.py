@@ -66,6 +66,9 @@ class ClusterCache:
         objects._relisting = self.relisting
         return objects
 
+    def watches(self) -> list[Watch[Any]]:
+        return [*self._informers, *(each.watch for each in self._detached)]
+
     def unsynced(self) -> list[Informer[Any]]:
         return [informer for informer in self._informers.values() if not informer.synced.is_set()]
 

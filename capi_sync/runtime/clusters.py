@@ -4,23 +4,28 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, NoReturn
+from typing import Any, Generic, NoReturn, Unpack, overload
 
 import structlog
+from pydantic import BaseModel
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import SecretVersion
 from capi_sync.api.meta import ObjectKey, ObjectT
+from capi_sync.api.selector import LabelSelector
 from capi_sync.kube.client import Client, Selection
 from capi_sync.kube.cluster_secret import SUFFIX, NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import KubeError
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
+from capi_sync.runtime.failures import traceback_of
 from capi_sync.runtime.informer import Change, Watch
-from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.manager import Manager, WatchOptions
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
+from capi_sync.runtime.selected import ClusterKey as ClusterKey
+from capi_sync.runtime.selected import Selected
 
 PAGE_SIZE = 200
 """Parsing a page takes several times its size, and many clusters list at once."""
@@ -32,23 +37,11 @@ def _is_kubeconfig(secret: ObjectKey) -> bool:
     return secret.name.endswith(SUFFIX)
 
 
-class ClusterKey(NamedTuple):
-    """Names an object in a workload cluster."""
-
-    cluster: ObjectKey
-    namespace: str
-    name: str
-
-    @property
-    def key(self) -> ObjectKey:
-        return ObjectKey(self.namespace, self.name)
-
-    def __str__(self) -> str:
-        return f"{self.cluster}/{self.key}"
-
-
 class WorkloadClusters:
-    """Keeps a cache of each Cluster that `clusters` holds, as long as it is not being deleted."""
+    """Keeps a cache of each Cluster that `clusters` holds, until its deletion begins.
+
+    With `keep_deleting` the cache stays until the Cluster is gone, for a controller to clean up.
+    """
 
     def __init__(
         self,
@@ -56,12 +49,13 @@ class WorkloadClusters:
         clusters: Objects[Cluster] | None = None,
         *,
         allow_exec: bool = False,
+        keep_deleting: bool = False,
         options: ConnectionOptions | None = None,
     ) -> None:
         self._manager = manager
         clusters = manager.watch(Cluster) if clusters is None else clusters
         self._informer, self._clusters = clusters, clusters.store
-        self._allow_exec = allow_exec
+        self._allow_exec, self._keep_deleting = allow_exec, keep_deleting
         self._options = options or ConnectionOptions()
         self._watches: list[tuple[Watch[Any], _Handler[Any]]] = []
         self._subscribers: list[Callable[[ObjectKey], None]] = []
@@ -81,20 +75,34 @@ class WorkloadClusters:
         manager.add_task(self._run)
         manager.add_flush(self._flush)
 
+    @overload
+    def watch(
+        self, model: type[ObjectT], **options: Unpack[WatchOptions]
+    ) -> "FleetObjects[ObjectT]": ...
+    @overload
+    def watch(
+        self, model: type[BaseModel], **options: Unpack[WatchOptions]
+    ) -> "FleetObjects[Any]": ...
     def watch(
         self,
-        model: type[ObjectT],
+        model: type[Any],
         *,
         namespace: str = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,
         resync: float = 0,
-    ) -> "FleetObjects[ObjectT]":
+    ) -> "FleetObjects[Any]":
         """Watch a kind in every workload cluster."""
         selection = Selection(namespace, selector, metadata_only)
         watch = Watch(model, selection, optional, resync=resync, page_size=PAGE_SIZE)
         return FleetObjects(self, watch)
+
+    def selected_by(
+        self, source: Objects[ObjectT], selector: Callable[[ObjectT], LabelSelector]
+    ) -> "Selected[ObjectT]":
+        """Pair each object of the management cluster with each Cluster that it selects."""
+        return Selected(self, self._informer, source, selector)
 
     def paused(self, cluster: ObjectKey) -> bool:
         return (found := self._clusters.get(cluster)) is not None and found.paused
@@ -122,7 +130,9 @@ class WorkloadClusters:
             while True:
                 key = await self._changed.get()
                 cluster = self._clusters.get(key)
-                wanted = cluster is not None and cluster.metadata.deletion_timestamp is None
+                wanted = cluster is not None and (
+                    self._keep_deleting or cluster.metadata.deletion_timestamp is None
+                )
                 if wanted and key not in self._connections:
                     connection = self._connection(key)
                     self._connections[key] = connection, tasks.create_task(connection.run())
@@ -199,7 +209,9 @@ class WorkloadClusters:
             log.warning("cluster is not connected, and will be retried", error=message)
         else:
             message = f"unexpected {type(failure).__name__}: see the manager's log"
-            log.error("cluster connection crashed, and will be retried", exc_info=failure)
+            log.error(
+                "cluster connection crashed, and will be retried", exception=traceback_of(failure)
+            )
         if cluster := self._clusters.get(key):
             reason = "KubeconfigMissing" if isinstance(failure, NoKubeconfig) else "Unreachable"
             self._manager.cache.event(cluster, reason, message, warning=True)
@@ -222,6 +234,8 @@ class FleetObjects(Generic[ObjectT]):
 
     def of(self, cluster: ObjectKey, *, even_if_paused: bool = False) -> Objects[ObjectT] | None:
         """Return None while the cluster is paused or not connected. Its keys come again after."""
+        if hasattr(cluster, "cluster"):
+            raise TypeError("`of` takes the key of a Cluster: pass `key.cluster`")
         cache = self._clusters.connected(cluster)
         if cache is None or (not even_if_paused and self._clusters.paused(cluster)):
             return None

@@ -4,23 +4,27 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import structlog
 
-from capi_sync.api.meta import Object, ObjectT
-from capi_sync.api.objects import ApiObject
+from capi_sync.api.built_in import as_kind
+from capi_sync.api.meta import Object, ObjectT, OwnedObject, refers_to
 from capi_sync.kube.errors import KubeError, retry_after
-from capi_sync.runtime.failures import being_cancelled, root_cause
+from capi_sync.runtime.failures import being_cancelled, root_cause, traceback_of
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import FRESH, KeyT, WorkQueue
+from capi_sync.store import as_list
 
 RECONCILE_TIMEOUT = 60.0
 QUICK_TURN, LONG_TURN = 0.03, 0.1
 """Seconds for one turn of the event loop."""
 MOST_AT_ONCE = 6
+RECONCILING = ContextVar("controller", default="")
+"""The name of the controller whose reconciler is running."""
 
 _ObjectT_co = TypeVar("_ObjectT_co", bound=Object, covariant=True)
 
@@ -30,6 +34,10 @@ class Requeue:
     """A reconciler's request to run again: after so many seconds, or else with backoff."""
 
     after: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.after, int | float | None):
+            raise TypeError("Requeue takes seconds as a number, such as Requeue(after=30)")
 
 
 class TerminalError(Exception):
@@ -70,6 +78,9 @@ class Controller(Generic[KeyT]):
         self._metrics = metrics.controller(name)
         self._metrics.max_workers.set(workers)
         self._log = structlog.get_logger().bind(controller=name)
+        self.owned: list[object] = []
+        """What `owns` was given. The program's RBAC lets it write those kinds."""
+        self._group = group
         self.queue: WorkQueue[KeyT] = WorkQueue(self._metrics.queue, workers=workers, group=group)
         self._metrics.active_workers.set_function(lambda: self.queue.running)
 
@@ -78,33 +89,43 @@ class Controller(Generic[KeyT]):
     ) -> Self:
         """Reconcile each object of `source` as it changes, or else the `keys` that it maps to."""
 
+        if keys is not None and (not callable(keys) or inspect.iscoroutinefunction(keys)):
+            raise TypeError("`keys` is a plain function that returns a list: lambda obj: [key]")
+
         def changed(own: Any, obj: ObjectT, priority: int) -> None:
-            for key in keys(obj) if keys else [own]:
-                self.queue.add(key, priority=priority)
+            try:
+                for key in as_list(keys(obj)) if keys else [own]:
+                    self.enqueue(key, priority=priority)
+            except Exception as error:
+                self._log.error(
+                    "a key function raised, so this object is skipped",
+                    object=str(own),
+                    exception=traceback_of(error),
+                )
 
         self._follow(source, changed)
         return self
 
-    def owns(self, source: Watched[ApiObject], *, by: type[Object]) -> Self:
+    def owns(self, source: Watched[OwnedObject], *, by: type[Object]) -> Self:
         """Reconcile the owner, of kind `by`, of each object of `source` as that changes."""
+        if not isinstance(by, type):
+            raise TypeError("`by` is the owner's model, and not its watch: owns(pods, by=Widget)")
+        resource = as_kind(by).resource
 
-        def changed(own: Any, obj: ApiObject, priority: int) -> None:
+        def changed(own: Any, obj: OwnedObject, priority: int) -> None:
             for owner in obj.metadata.owner_references:
-                group = owner.api_version.rpartition("/")[0]
-                if owner.controller and (group, owner.kind) == (
-                    by.resource.group,
-                    by.resource.kind,
-                ):
-                    namespace = obj.metadata.namespace if by.resource.namespaced else ""
-                    self.queue.add(
-                        own._replace(namespace=namespace, name=owner.name), priority=priority
-                    )
+                if owner.controller and refers_to(owner, resource):
+                    namespace = obj.metadata.namespace if resource.namespaced else ""
+                    key = own._replace(namespace=namespace, name=owner.name)
+                    self.enqueue(key, priority=priority)
 
         self._follow(source, changed)
+        self.owned.append(source)
         return self
 
     def enqueue(self, key: KeyT, *, after: float = 0, priority: int = FRESH) -> None:
         """Reconcile `key`, now or after so many seconds. A higher priority goes first."""
+        self._group(key)  # If this raises, it must be before the queue is half changed.
         self.queue.add(key, priority=priority, after=after)
 
     def _follow(
@@ -124,6 +145,7 @@ class Controller(Generic[KeyT]):
 
     async def _dispatch(self, workers: asyncio.TaskGroup) -> None:
         # A task for each reconcile, so an idle or disconnected group costs nothing.
+        RECONCILING.set(self.name)
         at_once, loop = 1, asyncio.get_running_loop()
         while True:
             for _ in range(at_once):
@@ -188,5 +210,5 @@ class Controller(Generic[KeyT]):
             log.error("reconcile failed", error=str(error))
         else:
             metrics.panics.inc()
-            log.error("reconcile crashed", exc_info=error)
+            log.error("reconcile crashed", exception=traceback_of(error))
         self.queue.retry(key, priority=priority, at_least=retry_after(error))

@@ -1,6 +1,7 @@
 """Finding the cause in what a task group raises."""
 
 import asyncio
+import traceback
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -8,6 +9,14 @@ def root_cause(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+def traceback_of(error: BaseException) -> str:
+    """Return what to log as `exception`.
+
+    Given the error itself, structlog by default prints each frame's variables, secrets and all.
+    """
+    return "".join(traceback.format_exception(error)).rstrip()
 
 
 def being_cancelled() -> bool:

@@ -11,12 +11,14 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NoReturn, TypeVar
 
 import structlog
 
+from capi_sync.api.built_in import as_kind
 from capi_sync.api.header import header_of
-from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
+from capi_sync.api.meta import Object, ObjectKey, ObjectT
 from capi_sync.api.objects import generation_of
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import WatchEvent
@@ -37,6 +39,7 @@ from capi_sync.kube.errors import (
     Untrusted,
 )
 from capi_sync.runtime.backoff import Backoff, wait_at_most
+from capi_sync.runtime.failures import traceback_of
 from capi_sync.runtime.queue import BACKGROUND, FRESH
 from capi_sync.runtime.relisting import Relisting
 from capi_sync.store import Store, Unparsable
@@ -83,11 +86,7 @@ class Watch(Generic[ObjectT]):
     page_size: int = PAGE_SIZE
 
     def __post_init__(self) -> None:
-        if not isinstance(getattr(self.model, "resource", None), Resource):
-            raise TypeError(
-                f"{getattr(self.model, '__name__', self.model)} is no registered kind. Subclass "
-                "ApiObject, and give it `resource = Resource(GROUP, (VERSION,), KIND, PLURAL)`"
-            )
+        object.__setattr__(self, "model", as_kind(self.model))
 
 
 class Informer(Generic[ObjectT]):
@@ -105,6 +104,7 @@ class Informer(Generic[ObjectT]):
         """Of the last list, event, bookmark or orderly end of a watch."""
         self._client = client
         self._log = structlog.get_logger().bind(resource=str(watch.model.resource), **log_context)
+        self.store.on_index_error = partial(self._skipped, "an index")
         self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
         self._unparsable_subscribers: list[Callable[[Unparsable], None]] = []
         self._version = ""
@@ -114,6 +114,8 @@ class Informer(Generic[ObjectT]):
         """The server accepted the latest watch."""
         self._ahead: dict[ObjectKey, int] = {}
         """The versions from replies that the watch has not delivered yet."""
+        self._deleted: dict[ObjectKey, str] = {}
+        """The UIDs of objects that our own write ended, until the watch says so too."""
         self._gone_since: dict[ObjectKey, float] = {}
         """When a live read first showed that a cached object no longer exists."""
         self._watching: asyncio.Timeout | None = None
@@ -238,6 +240,19 @@ class Informer(Generic[ObjectT]):
         finally:
             self._relisting.stopped(self._retry_now)
 
+    def _forget(self, gone: ObjectT) -> None:
+        """Drop an object that is known to be deleted, ahead of the watch."""
+        cached = self.store.get(gone.key)
+        if self._source is not None:
+            self._source._forget(gone)
+        elif cached is not None and cached.metadata.uid == gone.metadata.uid:
+            self._deleted[gone.key] = gone.metadata.uid
+            self._announce(self._remove(gone.key))
+
+    def _skipped(self, what: str, obj: Object, error: Exception) -> None:
+        message = f"the function of {what} raised, so this object is skipped"
+        self._log.error(message, object=str(obj.key), exception=traceback_of(error))
+
     def _expect_deletion(self, gone: ObjectT) -> None:
         cached = self.store.get(gone.key)
         if cached is not None and cached.metadata.uid == gone.metadata.uid:
@@ -307,6 +322,7 @@ class Informer(Generic[ObjectT]):
     async def sync(self) -> None:
         """List once. `run` goes on from there."""
         self._ahead.clear()
+        self._deleted.clear()
         listed: dict[ObjectKey, ObjectT | Unparsable] = {}
         version = ""
         watch = self.watch
@@ -369,12 +385,16 @@ class Informer(Generic[ObjectT]):
             return
         if not self._behind(item):
             self._announce(self._remove(item.key) if event.type == "DELETED" else self._put(item))
+        if event.type == "DELETED" and self._deleted.get(item.key) == item.metadata.uid:
+            del self._deleted[item.key]
 
     def _kept(self, key: ObjectKey) -> bool:
         return self.watch.keep is None or self.watch.keep(key)
 
     def _behind(self, item: ObjectT | Unparsable) -> bool:
         if _version_of(item) < self._ahead.get(item.key, 0):
+            return True
+        if self._deleted and self._deleted.get(item.key) == item.metadata.uid:
             return True
         self._ahead.pop(item.key, None)
         return False
@@ -399,9 +419,13 @@ class Informer(Generic[ObjectT]):
                 for handler in self._unparsable_subscribers:
                     handler(item)
                 changes += [Change(old, old)] if old else []
-        elif old is None or not same:
+        elif old is None or not same or self._may_have_drifted(item):
             changes.append(Change(old, item))
         return changes
+
+    def _may_have_drifted(self, obj: ObjectT) -> bool:
+        """Whether to announce a version in which nothing that the model reads has changed."""
+        return False
 
     def _remove(self, key: ObjectKey) -> list[Change[ObjectT]]:
         old = self.store.get(key)
@@ -416,7 +440,13 @@ class Informer(Generic[ObjectT]):
 
         def forward(change: Change[ObjectT]) -> None:
             old = self.store.get(change.key)
-            new = change.new if change.new and wanted(change.new) else None
+            new = change.new
+            try:
+                new = new if new and wanted(new) else None
+            except Exception as error:
+                # To leave it out would tell the view's readers that it is deleted.
+                self._skipped("a view", change.versions[-1], error)
+                return
             self.store.remove(change.key)
             for item in filter(None, (new, new and source.store.quarantined.get(change.key))):
                 self.store.put(item)

@@ -3,16 +3,18 @@
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
 
 import structlog
+from pydantic import BaseModel
 
-from capi_sync.api.meta import ObjectT
+from capi_sync.api.built_in import as_kind
+from capi_sync.api.meta import ObjectT, Resource
 from capi_sync.kube.client import Client, Selection
 from capi_sync.kube.config.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.errors import KubeError
@@ -29,11 +31,23 @@ from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.options import Address, LeaderElection
 from capi_sync.runtime.queue import KeyT
 
+if TYPE_CHECKING:
+    from capi_sync.runtime.admission.webhooks import Webhooks
+
 Task = Callable[[], Coroutine[Any, Any, object]]
 Server = Callable[[], AbstractAsyncContextManager[Task]]
 """Listens while it is entered, and gives a task to run meanwhile."""
 
 FLUSH_TIMEOUT = 3.0
+_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
+
+
+class WatchOptions(TypedDict, total=False):
+    namespace: str
+    selector: str
+    optional: bool
+    metadata_only: bool
+    resync: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +59,13 @@ class ManagerOptions:
     """With this, controllers and tasks run, and clients write, only while the process leads."""
     sync_timeout: float = 120.0
     shutdown_timeout: float = 30.0
+    namespace: str = ""
+    """For each watch that names none."""
+    selectors: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By API group, a label selector that is added to each watch."""
+    webhook_address: Address = Address("", 9443)  # noqa: RUF009
+    webhook_cert_dir: Path | None = None
+    system_namespace: str = "default"
 
 
 def _cluster_of(key: object) -> Hashable:
@@ -84,24 +105,48 @@ class Manager:
         self.caches: dict[str, ClusterCache] = {"": self.cache}
         """The connected clusters, by their label in metrics."""
         self.metrics.observe_watches(self._watch_ages)
-        self._controllers: dict[str, Controller[Any]] = {}
+        self.allowed: list[tuple[Resource, str, tuple[str, ...]]] = []
+        """What `allow` was given: a kind, a subresource and verbs."""
+        self.admission: list[Webhooks] = []
+        self.controllers: dict[str, Controller[Any]] = {}
         self._tasks: list[Task] = []
         self._servers: list[Server] = []
         self._started = asyncio.Event()
         self._flushes: list[Task] = [self.cache.events.flush]
         self._log = structlog.get_logger()
 
+    @cached_property
+    def webhooks(self) -> "Webhooks":
+        from capi_sync.runtime.admission.webhooks import Webhooks
+
+        options = self.options
+        return Webhooks(
+            self,
+            options.webhook_address,
+            cert_dir=options.webhook_cert_dir,
+            namespace=options.system_namespace,
+        )
+
+    @overload
+    def watch(self, model: type[ObjectT], **options: Unpack[WatchOptions]) -> Objects[ObjectT]: ...
+    @overload
+    def watch(self, model: type[BaseModel], **options: Unpack[WatchOptions]) -> Objects[Any]: ...
     def watch(
         self,
-        model: type[ObjectT],
+        model: type[Any],
         *,
         namespace: str = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,
         resync: float = 0,
-    ) -> Objects[ObjectT]:
+    ) -> Objects[Any]:
         """Keep a cache of a kind. With `optional`, its CRD may be missing, or come later."""
+        resource = as_kind(model).resource
+        if not isinstance(selector, str):
+            raise TypeError("a selector is text, as for kubectl: selector='app=web'")
+        namespace = namespace or (self.options.namespace if resource.namespaced else "")
+        selector = ",".join(filter(None, [selector, self.options.selectors.get(resource.group)]))
         selection = Selection(namespace, selector, metadata_only)
         return self.cache.informer(Watch(model, selection, optional, resync=resync))
 
@@ -117,13 +162,21 @@ class Manager:
 
         Each `group` of keys has its own `workers`. By default, each workload cluster is a group.
         """
-        if name in self._controllers:
+        if self._started.is_set():
+            raise RuntimeError(f"add the controller {name!r} before the manager starts")
+        if name in self.controllers:
             raise ValueError(f"a controller named {name!r} exists already: choose another name")
         controller = Controller(
             name, reconcile, self.metrics, workers=workers, group=group or _cluster_of
         )
-        self._controllers[name] = controller
+        self.controllers[name] = controller
         return controller
+
+    def allow(self, model: type[BaseModel], *verbs: str, subresource: str = "") -> None:
+        """Add to the RBAC that the program prints, for what its watches do not show."""
+        if not verbs or not set(verbs) <= set(_VERBS):
+            raise ValueError(f"allow takes one or more of RBAC's verbs: {', '.join(_VERBS)}")
+        self.allowed.append((as_kind(model).resource, subresource, verbs))
 
     def add_task(self, task: Task) -> None:
         """Run `task` beside the controllers until they have drained. If it fails, all stops."""
@@ -217,8 +270,8 @@ class Manager:
     async def _work_until(self, stop: asyncio.Event, start: "_Start") -> None:
         for task in self._tasks:
             start(task)
-        workers = [start(partial(each.run, stop)) for each in self._controllers.values()]
-        self._log.info("started", controllers=",".join(self._controllers))
+        workers = [start(partial(each.run, stop)) for each in self.controllers.values()]
+        self._log.info("started", controllers=",".join(self.controllers))
         self._started.set()
         await stop.wait()
 

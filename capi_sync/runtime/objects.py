@@ -1,21 +1,29 @@
 """A watched kind as a reconciler uses it: reads from the cache, and writes that keep it current."""
 
-import hashlib
-import json
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic import BaseModel
 
-from capi_sync.api.meta import Object, ObjectKey, ObjectT
-from capi_sync.api.objects import ApiObject
-from capi_sync.kube.applied import is_applied
+from capi_sync.api.built_in import as_kind, is_built_in
+from capi_sync.api.meta import Object, ObjectKey, ObjectT, OwnedObject, refers_to
+from capi_sync.api.objects import Condition, find_condition
 from capi_sync.kube.client import Client
-from capi_sync.kube.errors import NotFound
+from capi_sync.kube.documents import to_document
+from capi_sync.kube.errors import Conflict, KubeError, NotFound
+from capi_sync.runtime.applier import Applier, Intent
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Change, Informer, Watch
+from capi_sync.runtime.owners import check_owner, with_owner
 from capi_sync.store import Index
+
+Fields = Mapping[str, Any] | BaseModel
+
+_CONDITION_ATTEMPTS = 5
+_BY_CONTROLLER = Index[Any](
+    lambda obj: [each.uid for each in obj.metadata.owner_references if each.controller]
+)
 
 
 class Objects(Informer[ObjectT]):
@@ -31,111 +39,214 @@ class Objects(Informer[ObjectT]):
     ) -> None:
         super().__init__(client, watch, **log_context)
         self._field_manager, self._events = field_manager, events
-        self._applied: dict[ObjectKey, dict[str, tuple[bytes, str]]] = {}
-        """By subresource: the digest of the last intent, and a version that is known to have it."""
+        self._applier = Applier(
+            client,
+            self,
+            lambda obj: self._announce([Change(obj, obj)]),
+            in_workload_cluster="cluster" in log_context,
+        )
 
     def __iter__(self) -> Iterator[ObjectT]:
         return iter(list(self.store))
 
     def get(self, key: ObjectKey) -> ObjectT | None:
-        return self.store.get(key)
+        found = self.store.get(key)
+        if found is None and key is not None:
+            _check_key(key)
+        return found
 
     def find(self, index: Index[ObjectT], value: Hashable) -> list[ObjectT]:
         return self.store.find(index, value)
 
+    def owner_of(self, obj: OwnedObject) -> ObjectT | None:
+        """Return the object of this kind that owns `obj`, whether or not as its controller."""
+        resource = self.watch.model.resource
+        namespace = obj.metadata.namespace if resource.namespaced else ""
+        for reference in _checked(obj, "owner_of").metadata.owner_references:
+            owner = self.store.get(ObjectKey(namespace, reference.name))
+            if owner and refers_to(reference, resource) and owner.metadata.uid == reference.uid:
+                return owner
+        return None
+
     def where(self, wanted: Callable[[ObjectT], bool]) -> "Objects[ObjectT]":
         """Return a view, from which an object that stops being wanted is deleted."""
         view = Objects(self._client, self.watch, self._field_manager, self._events)
+        view._applier = self._applier
         view._mirror(self, wanted)
         return view
 
     async def apply(
         self,
         key: ObjectKey,
-        fields: Mapping[str, Any],
+        fields: Fields,
         *,
         owner: Object | None = None,
         force: bool = True,
+        field_manager: str | None = None,
     ) -> ObjectT:
         """Apply all that you want of an object, creating it if need be. A no-op is not sent.
 
         A field that an earlier apply had and this one lacks is deleted. With `owner`, the object
         is deleted along with it. To edit without ever creating, give `metadata.uid`.
         """
-        body = to_jsonable_python(fields, exclude_none=True)
-        metadata = body["metadata"] = body.get("metadata", {}) | _naming(key)
+        key, body = self._written_key(key), self._body(fields)
+        body["metadata"] = (body.get("metadata") or {}) | _naming(key)
+        metadata = body["metadata"]
         if owner is not None:
-            metadata["ownerReferences"] = [
-                {
-                    "apiVersion": await self._client.api_version(owner.resource),
-                    "kind": owner.resource.kind,
-                    "name": owner.metadata.name,
-                    "uid": owner.metadata.uid,
-                    "controller": True,
-                }
-            ]
-        return await self._apply(key, body, "", force)
+            check_owner(owner, key)
+            given = metadata.get("ownerReferences") or []
+            metadata["ownerReferences"] = await with_owner(self._client, given, owner)
+        manager = self._field_manager if field_manager is None else field_manager
+        return await self._applier.apply(key, Intent(body, manager, "", force, owner))
 
-    async def apply_status(self, obj: ObjectT, status: object) -> ObjectT:
+    async def apply_children(
+        self, owner: Object, children: Mapping[str, Fields] | Mapping[ObjectKey, Fields]
+    ) -> list[ObjectT]:
+        """Apply all of an owner's objects of this kind, by name, and delete its others."""
+        if not isinstance(children, Mapping):
+            raise TypeError("apply_children takes a dict of names: {'name': fields}")
+        namespace = _checked(owner, "apply_children").metadata.namespace
+        wanted = {
+            ObjectKey(namespace, name) if isinstance(name, str) else name: fields
+            for name, fields in children.items()
+        }
+        applied = [await self.apply(key, fields, owner=owner) for key, fields in wanted.items()]
+        kept = {each.key for each in applied}
+        for child in self.find(_BY_CONTROLLER, owner.metadata.uid):
+            if child.key not in kept and not getattr(child.metadata, "deletion_timestamp", None):
+                await self.delete(child)
+        return applied
+
+    async def apply_status(
+        self, obj: ObjectT, status: object, *, field_manager: str | None = None
+    ) -> ObjectT:
         """Apply your part of the status, as a model or as JSON. A no-op is not sent."""
-        metadata = _naming(obj.key) | {"uid": obj.metadata.uid}
-        body = {"metadata": metadata, "status": to_jsonable_python(status, exclude_none=True)}
-        return await self._apply(obj.key, body, "status", force=True)
+        metadata = _naming(_checked(obj, "apply_status").key) | {"uid": obj.metadata.uid}
+        body = {"metadata": metadata, "status": to_document(status)}
+        manager = self._field_manager if field_manager is None else field_manager
+        return await self._applier.apply(obj.key, Intent(body, manager, "status"))
 
-    async def set_finalizer(self, obj: ApiObject, name: str, *, present: bool) -> None:
-        """Raises Conflict if `obj` is out of date, so that no other finalizer is lost."""
-        if (name in obj.metadata.finalizers) != present:
-            await self.patch(obj.key, finalizer_patch(obj, name, present=present))
+    async def set_condition(self, obj: ObjectT, condition: Condition) -> ObjectT:
+        """Write one condition, and leave the rest of the status as it is. A no-op is not sent."""
+        if not isinstance(condition, Condition):
+            raise TypeError("set_condition takes what `condition(obj, ...)` returns")
+        if find_condition(_checked(obj, "set_condition"), condition.type) == condition:
+            return obj
+        for _ in range(_CONDITION_ATTEMPTS - 1):
+            with suppress(Conflict):
+                return await self._write_condition(obj, to_document(condition))
+        return await self._write_condition(obj, to_document(condition))
+
+    async def set_finalizer(self, obj: ObjectT, name: str, *, present: bool) -> ObjectT | None:
+        """Return the object as it is now, or None if that was the end of it.
+
+        Raises Conflict if `obj` is out of date, so that no other finalizer is lost.
+        """
+        owned: Any = _checked(obj, "set_finalizer")
+        if (name in owned.metadata.finalizers) == present:
+            return obj
+        try:
+            reply = await self._patch(obj.key, finalizer_patch(owned, name, present=present))
+        except NotFound:
+            if present:
+                raise
+            self._forget(obj)
+            return None
+        return None if await self._ended(reply) else reply
 
     async def patch(self, key: ObjectKey, patch: Mapping[str, Any]) -> ObjectT:
         """Send a merge patch, for what an apply cannot say."""
-        reply = await self._client.patch(self.watch.model, key, patch, manager=self._field_manager)
-        self.remember(reply)
+        reply = await self._patch(self._written_key(key), to_document(patch))
+        await self._ended(reply)
         return reply
 
     async def delete(self, obj: ObjectT) -> None:
         """Delete this very object, never a later one of its name. Being gone already is fine."""
+        key = _checked(obj, "delete").key
         with suppress(NotFound):
-            await self._client.delete(self.watch.model, obj.key, uid=obj.metadata.uid)
+            await self._client.delete(self.watch.model, key, uid=obj.metadata.uid)
+        await self._is_gone(obj)
 
     def event(self, obj: ObjectT, reason: str, note: str, *, warning: bool = False) -> None:
         """Record an Event in the background. It never blocks or fails."""
-        self._events.event(obj, reason, note, warning=warning)
+        self._events.event(_checked(obj, "event"), reason, note, warning=warning)
 
-    async def _apply(
-        self, key: ObjectKey, body: dict[str, Any], subresource: str, force: bool
-    ) -> ObjectT:
-        model, manager = self.watch.model, self._field_manager
-        digest = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).digest()
-        last, cached = self._applied.get(key, {}).get(subresource), self.store.get(key)
-        if cached is not None and last == (digest, cached.metadata.resource_version):
-            return cached
+    async def _patch(self, key: ObjectKey, patch: Any, subresource: str = "") -> ObjectT:
+        reply = await self._client.patch(
+            self.watch.model, key, patch, manager=self._field_manager, subresource=subresource
+        )
+        self.remember(reply)
+        return reply
 
-        result = None
-        if cached is not None and (last is None or last[0] == digest):
-            # The cache holds only a part of the object. A read is cheaper than an idle write.
-            with suppress(NotFound):
-                live = await self._client.get_json(model.resource, key)
-                if is_applied(live, body, manager, subresource):
-                    result = model.model_validate_json(json.dumps(live))
-        if result is None:
-            result = await self._client.apply(
-                model, body, manager=manager, force=force, subresource=subresource
+    async def _write_condition(self, obj: ObjectT, new: dict[str, Any]) -> ObjectT:
+        # Not an apply: many kinds have a list of conditions that can only be replaced whole.
+        live = await self._client.get_json(self.watch.model.resource, obj.key)
+        conditions = {each["type"]: each for each in live.get("status", {}).get("conditions") or ()}
+        old = conditions.get(new["type"], {})
+        if old.get("status") == new["status"] and old.get("lastTransitionTime"):
+            new["lastTransitionTime"] = old["lastTransitionTime"]
+        if all(old.get(name, "") == value for name, value in new.items() if name in old or value):
+            return self.store.get(obj.key) or obj
+        metadata = {"uid": obj.metadata.uid, "resourceVersion": live["metadata"]["resourceVersion"]}
+        status = {"conditions": list((conditions | {new["type"]: new}).values())}
+        return await self._patch(obj.key, {"metadata": metadata, "status": status}, "status")
+
+    async def _ended(self, reply: ObjectT) -> bool:
+        """The reply to the write that frees an object looks like any other."""
+        metadata: Any = reply.metadata
+        freed = getattr(metadata, "deletion_timestamp", None) and not getattr(
+            metadata, "finalizers", True
+        )
+        return bool(freed) and await self._is_gone(reply)
+
+    async def _is_gone(self, obj: ObjectT) -> bool:
+        watch = self.watch
+        try:
+            live = await self._client.get(
+                watch.model, obj.key, metadata_only=watch.selection.metadata_only
             )
-        self.remember(result)
-        if self.store.get(key) is not None:
-            self._applied.setdefault(key, {})[subresource] = (
-                digest,
-                result.metadata.resource_version,
-            )
-        return result
+        except NotFound:
+            pass
+        except KubeError:
+            return False  # The write went through, and the watch will tell.
+        else:
+            if live.metadata.uid == obj.metadata.uid:
+                self.remember(live)
+                return False
+        self._forget(obj)
+        return True
+
+    def _written_key(self, key: ObjectKey) -> ObjectKey:
+        _check_key(key)
+        resource, key = self.watch.model.resource, ObjectKey(*key)
+        if resource.namespaced and not key.namespace:
+            raise ValueError(f"a {resource.kind} needs a namespace: ObjectKey(namespace, name)")
+        return key if resource.namespaced else key._replace(namespace="")
+
+    def _body(self, fields: Fields) -> dict[str, Any]:
+        kind, given = self.watch.model.resource.kind, type(fields)
+        if not isinstance(fields, Mapping | BaseModel):
+            raise TypeError(f"apply takes a dict or a model of a {kind}, not a {given.__name__}")
+        body: dict[str, Any] = to_document(fields)
+        if (body.get("metadata") or {}).get("managedFields"):
+            raise ValueError(f"this is a whole {kind} from the server. Apply only your own fields")
+        if (
+            isinstance(fields, BaseModel)
+            and is_built_in(given)
+            and as_kind(type(fields)).resource.kind != kind
+        ):
+            raise TypeError(f"a {given.__name__} is no {kind}: apply it to its own watch")
+        return body
+
+    def _may_have_drifted(self, obj: ObjectT) -> bool:
+        return self._applier.may_have_drifted(obj)
 
     def _remove(self, key: ObjectKey) -> list[Change[ObjectT]]:
-        self._applied.pop(key, None)
+        self._applier.forget(key)
         return super()._remove(key)
 
 
-def finalizer_patch(obj: ApiObject, name: str, *, present: bool) -> dict[str, Any]:
+def finalizer_patch(obj: OwnedObject, name: str, *, present: bool) -> dict[str, Any]:
     others = [each for each in obj.metadata.finalizers if each != name]
     finalizers = [*others, name] if present else others or None
     return {
@@ -145,3 +256,16 @@ def finalizer_patch(obj: ApiObject, name: str, *, present: bool) -> dict[str, An
 
 def _naming(key: ObjectKey) -> dict[str, str]:
     return {field: value for field, value in key._asdict().items() if value}
+
+
+def _check_key(key: object) -> None:
+    if not isinstance(key, tuple) or len(key) != 2:
+        advice = "its `.key`" if hasattr(key, "key") else "ObjectKey(namespace, name)"
+        raise TypeError(f"this takes an ObjectKey, not a {type(key).__name__}: pass {advice}")
+
+
+def _checked(obj: ObjectT, method: str) -> ObjectT:
+    if not hasattr(obj, "metadata"):
+        advice = "what `get(key)` returns, if that is not None"
+        raise TypeError(f"{method} takes an object, not a {type(obj).__name__}: pass {advice}")
+    return obj

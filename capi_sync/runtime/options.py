@@ -1,5 +1,6 @@
 """Values that settings are made of. They stand apart, so that reading settings imports little."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,15 @@ class Address(NamedTuple):
     host: str
     """Empty for every interface."""
     port: int
+
+
+def parse_address(value: object) -> Address | None:
+    if str(value) == "0":
+        return None
+    host, colon, port = str(value).rpartition(":")
+    if not colon or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise ValueError(f"{value!r} is not an address: write HOST:PORT, :PORT, or 0 for off")
+    return Address(host.strip("[]"), int(port))
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from capi_sync import Review
-from capi_sync.api.cluster_api import Machine, MachineDeployment, MachineTemplate, TemplateMeta
+from capi_sync.api.cluster_api import MachineTemplate, TemplateMeta
 from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.meta import Model, Object, ObjectMeta
+from capi_sync.cluster_api import Machine, MachineDeployment
 from capi_sync.planning.keys import Key, KeyType
 from capi_sync.planning.near_misses import meant_domain
 from capi_sync.planning.sources.policy.overlap import propagates

@@ -137,7 +137,24 @@ def test_a_git_url_installs_the_wheels_files_and_the_examples_pass(user):
     # The same bytes, so what passes with one passes with the other.
     assert user.installed_files() == from_wheel
     assert user.run(user.bin / "capi-sync", "--version").startswith("capi-sync ")
-    assert "4 passed" in user.run(user.bin / "pytest", "-q")
+    # The tutorial's test runs the provider's.
+    assert "5 passed" in user.run(user.bin / "pytest", "-q", "--ignore=provider")
+
+
+def test_the_tutorial_leads_from_an_empty_folder_to_the_example_provider(user):
+    # The environment has no pip of its own.
+    script = [f'pip() {{ {sys.executable} -m pip --python {user.bin}/python "$@"; }}']
+    for kind, block in re.findall(r"(?ms)^```(sh|python)\n(.*?)^```$", read("docs/tutorial.md")):
+        file = "test_provider.py" if "def test_" in block else "provider.py"
+        script += [block if kind == "sh" else f"cat >> {file} <<'END'\n{block}\n\nEND"]
+    variables = f"PATH={user.bin}:{user.env['PATH']}", f"CAPI_SYNC={user.source}"
+    output = user.run("env", *variables, "bash", "-ec", "\n".join([f"cd {user.home}", *script]))
+
+    assert "1 passed" in output
+    folder = user.home / "pod-provider"
+    for name in ("provider.py", "test_provider.py"):
+        assert (folder / name).read_text() == read(f"examples/provider/{name}") + "\n\n"
+    assert "image: registry.example.com/pod-provider:0.1" in (folder / "install.yaml").read_text()
 
 
 def test_the_dockerfiles_files_install_without_envtest(user):

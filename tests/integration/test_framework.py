@@ -182,9 +182,9 @@ async def test_misuse_fails_at_start_up_and_names_the_fix(workload):
         manager.controller("unwatched", reconcile).watches(Widget)
 
     class Either(Widget):
-        size: int | str
+        size: int | list[str]
 
-    with pytest.raises(TypeError, match="union in Size: give it one type"):
+    with pytest.raises(TypeError, match=r"union in Either\.size: give it one type"):
         custom_resource_definition(Either)
     manager.controller("twice", reconcile).watches(manager.watch(Widget))
     with pytest.raises(ValueError, match="choose another name"):
@@ -202,8 +202,8 @@ def test_main_ends_with_one_message(workload):
     assert "Install its CRD" in result.stderr
 
 
-def test_the_tutorials_two_replicas_hand_over(workload, tmp_path):
-    page = (ROOT / "docs/tutorial.md").read_text().partition("In it, install the CRD")[2]
+def test_the_plain_controllers_two_replicas_hand_over(workload, tmp_path):
+    page = (ROOT / "docs/controller.md").read_text().partition("In it, install the CRD")[2]
     script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
     programs = [Path(sys.executable).parent, tool("kubectl").parent, os.environ["PATH"]]
     variables = environment(

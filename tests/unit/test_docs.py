@@ -90,9 +90,10 @@ def test_the_operations_page_names_every_metric_and_chart_value():
     assert not {*metrics, *values} - quoted("docs/operations.md")
 
 
-def test_the_tutorials_code_is_that_of_the_examples():
+@pytest.mark.parametrize("page", ["tutorial", "controller"])
+def test_the_tutorials_code_is_that_of_the_examples(page):
     examples = "".join(path.read_text() for path in ROOT.glob("examples/*/*.py"))
-    blocks = [block for kind, block in FENCE.findall(read("docs/tutorial.md")) if kind == "python"]
+    blocks = [block for kind, block in FENCE.findall(read(f"docs/{page}.md")) if kind == "python"]
     assert blocks
     assert not [block for block in blocks if block not in examples]
 

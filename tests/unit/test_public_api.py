@@ -1,4 +1,4 @@
-"""Each line of public_api.txt is a promise. Lines may be added, but never changed or removed."""
+"""Each line of public_api.txt is a promise. A line may gain optional parameters, but never go."""
 
 import ast
 import inspect
@@ -11,7 +11,15 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt").read_text().splitlines()
-MANUALS = {"capi_sync": "docs/framework.md", "envtest": "docs/envtest.md"}
+MANUALS = {
+    "capi_sync": ["docs/framework.md", "docs/providers.md"],
+    "cluster_api": ["docs/providers.md"],
+    "envtest": ["docs/envtest.md"],
+}
+
+
+def load(package):
+    return import_module("capi_sync.cluster_api" if package == "cluster_api" else package)
 
 
 def parts(line):
@@ -51,7 +59,7 @@ def signature(function, pinned):
 
 @pytest.mark.parametrize("package", MANUALS)
 def test_the_exports_are_the_pinned_names_for_python_and_for_type_checkers(package):
-    module = import_module(package)
+    module = load(package)
     imports = (
         n for n in ast.walk(ast.parse(inspect.getsource(module))) if type(n) is ast.ImportFrom
     )
@@ -59,13 +67,14 @@ def test_the_exports_are_the_pinned_names_for_python_and_for_type_checkers(packa
         name.name for each in imports if each.module.startswith(package) for name in each.names
     }
     pinned = {parts(line)[1] for line in PINNED if parts(line)[0] == package}
-    assert set(module.__all__) == typed == pinned
+    assert set(module.__all__) == pinned
+    assert typed == pinned or package == "cluster_api"  # That one imports nothing lazily.
 
 
 def test_every_pinned_member_has_its_signature():
     def current(line):
         package, *names = parts(line)
-        found = import_module(package)
+        found = load(package)
         for name in names:
             found = member(found, name)
         return ".".join(parts(line)) + (signature(found, line) if "(" in line else "")
@@ -75,7 +84,8 @@ def test_every_pinned_member_has_its_signature():
 
 @pytest.mark.parametrize(("package", "manual"), MANUALS.items())
 def test_the_manual_has_every_pinned_member_and_signature(package, manual):
-    code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / manual).read_text())).replace('"', "'")
+    text = "".join((ROOT / page).read_text() for page in manual)
+    code = " ".join(re.findall(r"`([^`\n]+)`", text)).replace('"', "'")
     members = [line.removesuffix(" async") for line in PINNED if parts(line)[0] == package]
     endings = [line[len(".".join(parts(line)[:-1])) + 1 :] for line in members]
     assert not [each for each in endings if not re.search(rf"\b{re.escape(each)}(?!\w)", code)]

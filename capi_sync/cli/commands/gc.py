@@ -22,8 +22,11 @@ def gc(
     """Delete per-node objects whose Node is gone, in one cluster."""
     import asyncio
 
+    # This comes first, since it loads structlog without Rich.
+    from capi_sync.runtime.logs import configure_logs
+
+    # isort: split
     from capi_sync.cli.configuration import cluster_and_settings
-    from capi_sync.cli.logs import configure_logs
     from capi_sync.cli.managers import new_manager, run_manager
     from capi_sync.controllers.gc.collector import collect_alone
     from capi_sync.controllers.gc.once import Swept, sweep_once

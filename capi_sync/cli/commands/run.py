@@ -19,8 +19,11 @@ _GC = {"gc": options.switch("Delete per-node objects whose Node is gone, in ever
 )
 def run(invocation: typer.Context) -> None:
     """Run the controller manager, which keeps the Nodes right."""
+    # This comes first, since it loads structlog without Rich.
+    from capi_sync.runtime.logs import configure_logs
+
+    # isort: split
     from capi_sync.cli.configuration import cluster_and_settings
-    from capi_sync.cli.logs import configure_logs
     from capi_sync.cli.managers import build_manager, run_manager
 
     cluster, settings = cluster_and_settings(invocation.params)

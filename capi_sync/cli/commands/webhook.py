@@ -17,8 +17,11 @@ _OWN = {
 )
 def webhook(invocation: typer.Context) -> None:
     """Run the admission server alone."""
+    # This comes first, since it loads structlog without Rich.
+    from capi_sync.runtime.logs import configure_logs
+
+    # isort: split
     from capi_sync.cli.configuration import cluster_and_settings
-    from capi_sync.cli.logs import configure_logs
     from capi_sync.cli.managers import new_manager, run_manager
     from capi_sync.runtime.options import Address
     from capi_sync.webhooks.setup import add_webhooks

@@ -6,7 +6,7 @@ Whatever comes from a cluster or a file is set as code, where nothing is a link,
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from capi_sync.cli.errors import printable
+from capi_sync.api.text import printable
 from capi_sync.cli.views.changes import sign_of, value
 from capi_sync.cli.views.summary import Summary, impact_headline, impact_rows
 

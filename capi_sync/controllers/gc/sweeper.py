@@ -17,6 +17,7 @@ from capi_sync.controllers.gc.objects import BY_NODE, PerNode, discover_model
 from capi_sync.controllers.gc.orphans import OrphanCheck
 from capi_sync.planning.collector import NodeMapping
 from capi_sync.runtime.backoff import Backoff
+from capi_sync.runtime.failures import traceback_of
 
 
 class Sweeper:
@@ -96,7 +97,7 @@ class Sweeper:
             return
         self._count(self._kind, 1)
         if not isinstance(error, KubeError):
-            self._log.error("sweep crashed, and will be retried", exc_info=error)
+            self._log.error("sweep crashed, and will be retried", exception=traceback_of(error))
         elif str(error) != self._reported:
             self._log.warning("sweep failed, and will be retried", error=str(error))
         self._reported = str(error)

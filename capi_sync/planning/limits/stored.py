@@ -11,6 +11,7 @@ from contextlib import suppress
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from capi_sync.api.budget import APPROVED_CHANGE, NodeChangeBudget
+from capi_sync.api.objects import find_condition
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.planning.evidence import digest
 from capi_sync.planning.keys import DOMAIN
@@ -121,8 +122,7 @@ def begun_in_status(obj: Guard) -> str:
 
 
 def _used_in_status(obj: Guard) -> list[str]:
-    conditions = obj.status.conditions if obj.status else ()
-    return [each for c in conditions if c.type == USED_CONDITION for each in c.message.split()]
+    return used.message.split() if (used := find_condition(obj, USED_CONDITION)) else []
 
 
 def read_spec_seen(obj: Guard, spec: str) -> float | None:

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import structlog
 
-from capi_sync.api.admission import WebhookConfiguration
+from capi_sync.api.admission import Caller
 from capi_sync.api.core import Secret
 from capi_sync.api.meta import ObjectKey
 from capi_sync.kube.client import Client
@@ -27,9 +27,10 @@ class CertificateSecret:
 
     client: Client
     name: str
-    """The field manager, and the name of the webhook configurations."""
+    """The field manager."""
     namespace: str
-    kinds: Sequence[type[WebhookConfiguration]]
+    callers: Sequence[tuple[type[Caller], str]]
+    """The kind and name of each object that is to trust the certificate."""
     lifetime: timedelta
     certificate: ServingCertificate
     wake: asyncio.Event = field(default_factory=asyncio.Event)
@@ -65,9 +66,9 @@ class CertificateSecret:
         """Take one step, and return whether there is none left."""
         # In this order, an old bundle can only be sent with an old version, and is refused.
         configurations = []
-        for kind in self.kinds:
+        for kind, name in self.callers:
             with suppress(NotFound):
-                configurations.append(await self.client.get(kind, ObjectKey("", self.name)))
+                configurations.append(await self.client.get(kind, ObjectKey("", name)))
         secret, files = None, {}
         with suppress(NotFound):
             secret = await self.client.get(Secret, self.key)
@@ -77,7 +78,7 @@ class CertificateSecret:
         # A deleted or damaged Secret is restored from memory, so that trust is unbroken.
         self._known = state = state if state.current else self._known
         bundle = b64encode(state.bundle).decode()
-        callers = [hook.client_config for each in configurations for hook in each.webhooks]
+        callers = [config for each in configurations for config in each.client_configs.values()]
         hosts = {f"{self.name}-webhook.{self.namespace}.svc", "localhost", "127.0.0.1"}
         hosts.update(caller.host for caller in callers if caller.host)
         trusted = all(caller.ca_bundle == bundle for caller in callers)
@@ -89,7 +90,7 @@ class CertificateSecret:
         if state.current is not None:
             self.certificate.use(state.current.pem, state.current.key)
         for configuration in configurations:
-            if any(hook.client_config.ca_bundle != bundle for hook in configuration.webhooks):
+            if any(each.ca_bundle != bundle for each in configuration.client_configs.values()):
                 await self._inject(configuration, bundle)
         return True
 
@@ -105,12 +106,14 @@ class CertificateSecret:
             }
             await self.client.patch(Secret, self.key, patch, manager=self.name)
 
-    async def _inject(self, configuration: WebhookConfiguration, bundle: str) -> None:
+    async def _inject(self, configuration: Caller, bundle: str) -> None:
         version = configuration.metadata.resource_version
         operations = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}] + [
-            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
-            for index in range(len(configuration.webhooks))
+            {"op": "add", "path": f"{path}/caBundle", "value": bundle}
+            for path in configuration.client_configs
         ]
         kind = type(configuration)
         await self.client.patch(kind, configuration.key, operations, manager=self.name)
-        structlog.get_logger().info("caBundle injected", kind=kind.resource.kind, name=self.name)
+        structlog.get_logger().info(
+            "caBundle injected", kind=kind.resource.kind, name=configuration.metadata.name
+        )

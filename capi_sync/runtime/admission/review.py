@@ -56,10 +56,17 @@ class _Envelope(Model, Generic[_T]):
 class Refused(Exception):
     """The request is no review that a handler can judge."""
 
+    incomplete = False
+    """Only its object is at fault, which a mutating webhook may yet mend."""
+
     def __init__(self, code: int, message: str, body: bytes = b"") -> None:
         super().__init__(message)
         self.code = code
-        self.uid = match[1].decode() if (match := _UID.search(body, 0, 4096)) else ""
+        self.uid = uid_of(body)
+
+
+def uid_of(body: bytes) -> str:
+    return match[1].decode() if (match := _UID.search(body, 0, 4096)) else ""
 
 
 @cache
@@ -74,12 +81,26 @@ def read_review(model: type[ObjectT], body: bytes) -> Review[ObjectT]:
         # An object of another kind seldom fits the model, and its kind is the better message.
         _check_kind(untyped := _read_untyped(body), model.resource)
         problem = f"not a readable {model.resource.kind}: {describe(error)}"
-        raise _refusal(problem, untyped) from None
+        refused = _refusal(problem, untyped)
+        refused.incomplete = untyped.object is not None
+        raise refused from None
     _check_kind(review, model.resource)
     if review.operation in ("CREATE", "UPDATE") and review.object is None:
         raise _refusal(f"a review of {review.operation} needs request.object", review)
     if review.operation in ("UPDATE", "DELETE") and review.old_object is None:
         raise _refusal(f"a review of {review.operation} needs request.oldObject", review)
+    return review
+
+
+def read_incomplete_review(model: type[ObjectT], body: bytes) -> Review[ObjectT]:
+    """Read a review in which an object that does not fit the model is None."""
+    request, objects = json.loads(body)["request"], dict[str, Any]()
+    for field, name in (("object", "object"), ("old_object", "oldObject")):
+        try:
+            objects[field] = model.model_validate_json(json.dumps(request.get(name)))
+        except ValidationError:
+            objects[field] = None
+    review: Review[Any] = _read_untyped(body).model_copy(update=objects)
     return review
 
 

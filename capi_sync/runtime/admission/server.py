@@ -3,16 +3,19 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 import jsonpatch
 import structlog
 from aiohttp import web
+from pydantic import ValidationError
 
+from capi_sync.api.built_in import as_kind
 from capi_sync.api.findings import Finding
-from capi_sync.api.meta import ObjectT, Resource
+from capi_sync.api.meta import Object, ObjectT, Resource
+from capi_sync.runtime.admission.conversion import Conversion, Edit
 from capi_sync.runtime.admission.review import (
     Json,
     Refused,
@@ -20,9 +23,12 @@ from capi_sync.runtime.admission.review import (
     answer,
     encode,
     patch_fields,
+    read_incomplete_review,
     read_review,
     refusal,
+    uid_of,
 )
+from capi_sync.runtime.failures import traceback_of
 from capi_sync.runtime.metrics import Metrics
 
 MAX_BYTES = 7 * 2**20
@@ -32,7 +38,7 @@ Validator = Callable[[Review[ObjectT]], Awaitable[Sequence[Finding] | None]]
 Mutator = Callable[[Review[ObjectT], Json], Awaitable[Sequence[Finding] | None]]
 """Also edits the object's whole JSON in place, since a model holds only a part of it."""
 
-_Judge = Callable[[Review[Any], bytes], Awaitable[Json]]
+_Judge = Callable[[bytes], Awaitable[Json]]
 
 
 def webhook_path(verb: str, resource: Resource, version: str) -> str:
@@ -42,25 +48,56 @@ def webhook_path(verb: str, resource: Resource, version: str) -> str:
 class AdmissionServer:
     def __init__(self, metrics: Metrics) -> None:
         self.routes: list[web.RouteDef] = []
-        self.verbs: set[str] = set()
+        self.verbs: dict[str, list[Resource]] = {}
+        """The kinds that it validates, and those that it mutates."""
+        self.conversions: dict[str, Conversion] = {}
+        """By the name of the CRD."""
         self._metrics = metrics
         self._log = structlog.get_logger()
 
     def validate(self, model: type[ObjectT], handler: "Validator[ObjectT]") -> None:
-        async def judge(review: Review[ObjectT], _: bytes) -> Json:
+        model = as_kind(model)
+
+        async def judge(body: bytes) -> Json:
+            review = read_review(model, body)
             return _answer(review, model.resource, await handler(review))
 
         self._add("validate", model, handler, judge)
 
     def mutate(self, model: type[ObjectT], handler: "Mutator[ObjectT]") -> None:
-        async def judge(review: Review[ObjectT], body: bytes) -> Json:
+        model = as_kind(model)
+
+        async def edit(review: Review[ObjectT], body: bytes) -> tuple[Json, Json]:
             before, after = (json.loads(body)["request"].get("object") or {} for _ in range(2))
             response = _answer(review, model.resource, await handler(review, after))
-            if response["allowed"] and review.object is not None:
+            if response["allowed"] and before:
                 response |= patch_fields(jsonpatch.make_patch(before, after).patch)
-            return response
+            return response, after
+
+        async def judge(body: bytes) -> Json:
+            try:
+                review = read_review(model, body)
+            except Refused as refused:
+                if not refused.incomplete:
+                    raise
+                # The handler may fill in what is missing. If it does not, the refusal stands.
+                with suppress(AttributeError, ValidationError):
+                    response, after = await edit(read_incomplete_review(model, body), body)
+                    if not response["allowed"] or model.model_validate_json(json.dumps(after)):
+                        return response
+                raise
+            return (await edit(review, body))[0]
 
         self._add("mutate", model, handler, judge)
+
+    def convert(self, other: type[Object], stored: type[Object], *, up: Edit, down: Edit) -> None:
+        """Serve another version of a kind. `up` edits its JSON into that of `stored`."""
+        name = str(stored.resource)
+        conversion = self.conversions.get(name) or Conversion(stored.resource)
+        conversion.add(other.resource, stored.resource, up, down)
+        if name not in self.conversions:
+            self.conversions[name] = conversion
+            self.routes.append(web.post(conversion.path, conversion.handle))
 
     def _add(self, verb: str, model: type[ObjectT], handler: object, judge: _Judge) -> None:
         resource = model.resource
@@ -70,9 +107,8 @@ class AdmissionServer:
             path = webhook_path(verb, resource, version)
             if any(route.path == path for route in self.routes):
                 raise ValueError(f"{path} has a handler already: call both from one function")
-            respond = partial(self._respond, model, judge)
-            self.routes.append(web.post(path, self._measured(path, respond)))
-        self.verbs.add(verb)
+            self.routes.append(web.post(path, self._measured(path, partial(self._respond, judge))))
+        self.verbs.setdefault(verb, []).append(resource)
 
     def _measured(
         self, path: str, respond: Callable[[web.Request], Awaitable[Json]]
@@ -102,21 +138,21 @@ class AdmissionServer:
 
         return handle
 
-    async def _respond(self, model: type[ObjectT], judge: _Judge, request: web.Request) -> Json:
+    async def _respond(self, judge: _Judge, request: web.Request) -> Json:
+        body = b""
         try:
-            body = await _read_body(request)
-            review = read_review(model, body)
+            return await judge(body := await _read_body(request))
         except Refused as refused:
             self._log.warning("refused a review", path=request.path, error=str(refused))
             return refusal(refused.uid, refused.code, str(refused))
-        try:
-            return await judge(review, body)
         except Exception as error:
-            self._log.error("webhook crashed", path=request.path, exc_info=error)
-            return refusal(review.uid, 500, f"unexpected {type(error).__name__}: see its log")
+            self._log.error("webhook crashed", path=request.path, exception=traceback_of(error))
+            return refusal(uid_of(body), 500, f"unexpected {type(error).__name__}: see its log")
 
 
 def _answer(review: Review[ObjectT], resource: Resource, found: Sequence[Finding] | None) -> Json:
+    if found and isinstance(found, Finding | str | dict | bool):
+        raise TypeError(f"it returned a {type(found).__name__}: return a list of Finding, or None")
     obj = review.object or review.old_object
     return answer(review.uid, resource, obj.metadata.name if obj else "", found or ())
 

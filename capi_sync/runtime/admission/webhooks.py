@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from capi_sync.api.admission import (
+    Caller,
+    ConvertedDefinition,
     MutatingWebhookConfiguration,
     ValidatingWebhookConfiguration,
     WebhookConfiguration,
@@ -23,7 +25,7 @@ from capi_sync.runtime.options import Address
 
 YEAR = 365 * 24 * 3600.0
 
-_KINDS: dict[str, type[WebhookConfiguration]] = {
+KINDS: dict[str, type[WebhookConfiguration]] = {
     "validate": ValidatingWebhookConfiguration,
     "mutate": MutatingWebhookConfiguration,
 }
@@ -52,6 +54,13 @@ class Webhooks(AdmissionServer):
         self._certificate = ServingCertificate(manager.metrics)
         manager.readiness["webhook"] = self._certificate.missing
         manager.add_server(self._serving)
+        manager.admission.append(self)
+
+    def callers(self) -> list[tuple[type[Caller], str]]:
+        """Return the kind and name of each object that makes the API server call us."""
+        found: list[tuple[type[Caller], str]]
+        found = [(KINDS[verb], self._manager.name) for verb in sorted(self.verbs)]
+        return found + [(ConvertedDefinition, name) for name in self.conversions]
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[Callable[[], Coroutine[Any, Any, NoReturn]]]:
@@ -67,12 +76,12 @@ class Webhooks(AdmissionServer):
         manager = self._manager
         if manager.client.options.read_only:
             raise StartupError("a dry run cannot store certificates. Give it a directory of them")
-        kinds = [_KINDS[verb] for verb in sorted(self.verbs)]
+        kinds = [KINDS[verb] for verb in sorted(self.verbs)]
         secret = CertificateSecret(
             manager.replica_client,
             manager.name,
             self._namespace,
-            kinds,
+            self.callers(),
             self._lifetime,
             self._certificate,
         )

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any, TextIO
 
-from capi_sync.cli.errors import printable
+from capi_sync.api.text import printable
 
 # structlog loads Rich if it can, for tracebacks that we do not use. That takes 0.1 s and 5 MB.
 if "rich" not in sys.modules:
@@ -53,6 +53,9 @@ def _json_line(_logger: Any, _method: str, event: EventDict) -> str:
 
 
 def _escaped(_logger: Any, _method: str, event: EventDict) -> EventDict:
-    return {
+    escaped = {
         name: printable(value) if isinstance(value, str) else value for name, value in event.items()
     }
+    if isinstance(traceback := event.get("exception"), str):
+        escaped["exception"] = "\n".join(map(printable, traceback.split("\n")))
+    return escaped

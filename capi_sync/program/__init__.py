@@ -1,0 +1,1 @@
+"""A whole controller program: its flags, and the manifests that install it."""
