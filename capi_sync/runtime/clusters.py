@@ -27,7 +27,7 @@ from capi_sync.runtime.queue import BACKGROUND
 from capi_sync.runtime.selected import ClusterKey as ClusterKey
 from capi_sync.runtime.selected import Selected
 
-PAGE_SIZE = 200
+PAGE_SIZE = 100
 """Parsing a page takes several times its size, and many clusters list at once."""
 
 _Handler = Callable[[ObjectKey, Change[ObjectT]], None]
