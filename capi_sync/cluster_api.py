@@ -4,7 +4,9 @@ The names in `__all__` are public, as far as docs/providers.md lists their membe
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Generic, Literal, TypeVar
+
+from pydantic import Field
 
 from capi_sync.api.cluster_api import (
     CLUSTER_NAME_LABEL,
@@ -33,6 +35,7 @@ __all__ = [
     "MachineAddress",
     "MachineDeployment",
     "MachinePool",
+    "ProviderID",
     "TemplateOf",
     "cluster_of",
     "infrastructure_of",
@@ -45,6 +48,10 @@ __all__ = [
 _SpecT = TypeVar("_SpecT", bound=Model)
 _MANAGED_BY = f"{GROUP}/managed-by"
 _BY_CLUSTER = Index[Machine](lambda machine: [machine.cluster])
+
+
+ProviderID = Annotated[str, Field(alias="providerID")]
+"""The type of `spec.provider_id`, which the contract spells as Go does."""
 
 
 class Initialization(Model):

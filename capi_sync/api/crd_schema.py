@@ -41,6 +41,9 @@ class _Generator(GenerateJsonSchema):
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> Schema:
         return {"type": "string"}  # Kubernetes' format is Go's `1h`, and Pydantic writes `PT1H`.
 
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
+        return {"type": "string"}
+
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
         return {_IMPOSSIBLE: True}
 

@@ -1,5 +1,6 @@
 """What every Kubernetes object shares: metadata, and the resource that serves it."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from capi_sync.api.field_names import JSON_NAMES, refuse_unknown
+from capi_sync.api.field_names import JSON_NAMES, refuse_unknown, unpacks
 
 
 class Model(BaseModel):
@@ -28,7 +29,7 @@ class Model(BaseModel):
 
         def __init__(self, /, **fields):
             if not fields.keys() <= self.__pydantic_fields__.keys():
-                _check_keywords(type(self), fields)
+                _check_keywords(type(self), fields, unpacked=unpacks(sys._getframe(1)))
             super().__init__(**fields)
 
         # Without this mark, Pydantic would also call it for every object that it parses.
@@ -36,11 +37,11 @@ class Model(BaseModel):
 
         def model_copy(self, *, update=None, deep=False):
             if update and not update.keys() <= self.__pydantic_fields__.keys():
-                _check_keywords(type(self), update)
+                _check_keywords(type(self), update, unpacked=True)
             return super().model_copy(update=update, deep=deep)
 
 
-def _check_keywords(model: type[Model], given: Mapping[str, object]) -> None:
+def _check_keywords(model: type[Model], given: Mapping[str, object], *, unpacked: bool) -> None:
     if model.model_config.get("extra") != "ignore":
         return
     known = set(model.model_fields)
@@ -49,7 +50,7 @@ def _check_keywords(model: type[Model], given: Mapping[str, object]) -> None:
         for alias in read.choices if isinstance(read, AliasChoices) else [read]:
             known.add(str(getattr(alias, "path", [alias])[0]))
     if not given.keys() <= known:
-        refuse_unknown(model.__name__, known, given)
+        refuse_unknown(model.__name__, known, given, unpacked=unpacked)
 
 
 def share_field_sets(model: Model) -> None:

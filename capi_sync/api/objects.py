@@ -83,11 +83,11 @@ def condition(
 
 
 def _status(holds: bool | Status | None) -> Status:
-    if not isinstance(holds, str):
-        return "Unknown" if holds is None else "True" if holds else "False"
-    if holds not in ("True", "False", "Unknown"):
-        raise TypeError(f"a condition cannot be {holds[:40]!r}: pass True, False or None")
-    return holds
+    # The text "False" is true to Python.
+    spelt = holds.capitalize() if isinstance(holds, str) else ""
+    if holds is None or spelt == "Unknown":
+        return "Unknown"
+    return "True" if holds and spelt != "False" else "False"
 
 
 def _time(time: str | datetime) -> str:

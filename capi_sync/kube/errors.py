@@ -65,6 +65,9 @@ class ApiError(KubeError):
         causes = details.get("causes")
         self.code = code
         self.message = str(status.get("message") or f"HTTP {code}")[:_LONGEST_MESSAGE]
+        # For a field of the wrong type the server quotes the value, which may be a Secret's.
+        if ", got &" in self.message:
+            self.message = self.message.partition(", got &")[0]
         self.causes: list[dict[str, Any]] = (
             [cause for cause in causes if isinstance(cause, dict)]
             if isinstance(causes, list)

@@ -56,7 +56,14 @@ def parser(name: str) -> ArgumentParser:
         metavar="NAME",
         help="where it runs, and keeps its Lease and certificates; default: %(default)s",
     )
-    add("--leader-elect", action="store_true", help="work only while holding a Lease")
+    add(
+        "--leader-elect",
+        nargs="?",
+        const="true",
+        default="false",
+        choices=["true", "false"],
+        help="work only while holding a Lease",
+    )
     for timing, default in (("lease-duration", 15), ("renew-deadline", 10), ("retry-period", 2)):
         add(
             f"--leader-elect-{timing}",

@@ -64,7 +64,7 @@ def main(
 
 def _options(name: str, given: Namespace, groups: set[str]) -> ManagerOptions:
     election = None
-    if given.leader_elect:
+    if given.leader_elect == "true":
         # Instances that serve different objects must not wait for each other.
         scope = f"{given.namespace}/{given.watch_filter}"
         election = LeaderElection(

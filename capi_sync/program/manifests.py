@@ -65,6 +65,11 @@ class Program:
             crd = self._definition(name, versions)
             crd["metadata"]["labels"] = self._labels
             if self.contract:
+                if '"providerId"' in json.dumps(crd):
+                    raise TypeError(
+                        f"{name} has providerId, and Cluster API reads providerID. "
+                        "Write `provider_id: cluster_api.ProviderID`"
+                    )
                 # Cluster API takes the last of the list.
                 names = "_".join(each["name"] for each in reversed(crd["spec"]["versions"]))
                 crd["metadata"]["labels"] |= {f"{GROUP}/{self.contract}": names}

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple
 from weakref import WeakValueDictionary
@@ -16,7 +16,7 @@ from capi_sync.kube.client import Client
 from capi_sync.kube.errors import NotFound
 from capi_sync.runtime.controller import RECONCILING
 from capi_sync.runtime.informer import Informer
-from capi_sync.runtime.owners import refuse_to_take
+from capi_sync.runtime.owners import is_live, refuse_to_take
 
 
 class Intent(NamedTuple):
@@ -25,6 +25,7 @@ class Intent(NamedTuple):
     subresource: str = ""
     force: bool = True
     owner: Object | None = None
+    adopts: bool = True
 
 
 class _Applied(NamedTuple):
@@ -53,22 +54,32 @@ class Applier(Generic[ObjectT]):
     def forget(self, key: ObjectKey) -> None:
         self._applied.pop(key, None)
 
+    async def patch(self, key: ObjectKey, send: Callable[[], Awaitable[ObjectT]]) -> ObjectT:
+        """Make another write of our own, which is not to be taken for drift."""
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            self._informer.remember(reply := await send())
+            if applied := self._applied.get(key):
+                applied["", ""] = _Applied(b"", reply.metadata.resource_version, "")
+        self._wake_if_drifted(key)
+        return reply
+
+    def _wake_if_drifted(self, key: ObjectKey) -> None:
+        """While our write was under way, another writer's could not be told from it."""
+        if (cached := self._informer.store.get(key)) and self.may_have_drifted(cached):
+            self._wake(cached)
+
     def may_have_drifted(self, obj: ObjectT) -> bool:
         """Whether someone else has written an object to which we applied fields."""
         applied = self._applied.get(obj.key) if self._applied else None
-        if not applied or obj.key in self._locks:
+        if not applied or ((lock := self._locks.get(obj.key)) and lock.locked()):
             return False
         return all(each.version != obj.metadata.resource_version for each in applied.values())
 
     async def apply(self, key: ObjectKey, intent: Intent) -> ObjectT:
         # In turn, or two owners could both find a child missing, and the second take it.
-        lock = self._locks.setdefault(key, asyncio.Lock())
-        async with lock:
+        async with self._locks.setdefault(key, asyncio.Lock()):
             result = await self._apply(key, intent)
-        del lock
-        # While our write was under way, another writer's could not be told from it.
-        if (cached := self._informer.store.get(key)) and self.may_have_drifted(cached):
-            self._wake(cached)
+        self._wake_if_drifted(key)
         return result
 
     async def _apply(self, key: ObjectKey, intent: Intent) -> ObjectT:
@@ -86,8 +97,15 @@ class Applier(Generic[ObjectT]):
             # The cache holds only a part of the object. A read is cheaper than an idle write.
             result = await self._if_applied(key, intent)
         if result is None:
-            if intent.owner and self._in_workload_cluster:
-                await self._require_here(intent.owner)
+            owner = intent.owner if self._in_workload_cluster else None
+            if owner and not await is_live(self._client, owner):
+                # A cluster's garbage collector deletes at once what has an owner elsewhere.
+                raise ValueError(
+                    f"{owner.resource.kind} {owner.key} is not in this workload cluster, so it can "
+                    "own nothing there. Leave out owner=, and delete the object yourself"
+                )
+            if last:  # If the reply is lost, nobody knows which intent the object has.
+                self._applied.get(key, {}).pop(writer, None)
             result = await self._client.apply(
                 model,
                 intent.body,
@@ -95,7 +113,7 @@ class Applier(Generic[ObjectT]):
                 force=intent.force,
                 subresource=intent.subresource,
             )
-        self._informer.remember(result)
+        self._informer._made(result)
         if store.get(key) is not None:
             applied = _Applied(digest, result.metadata.resource_version, RECONCILING.get())
             self._applied.setdefault(key, {})[writer] = applied
@@ -106,21 +124,12 @@ class Applier(Generic[ObjectT]):
         with suppress(NotFound):
             live = await self._client.get_json(model.resource, key)
             if intent.owner:
-                refuse_to_take(live, key, intent.owner)
+                await refuse_to_take(
+                    self._client, live, intent.owner, intent.field_manager, adopts=intent.adopts
+                )
             if is_applied(live, intent.body, intent.field_manager, intent.subresource):
                 return model.model_validate_json(json.dumps(live))
         return None
-
-    async def _require_here(self, owner: Object) -> None:
-        """A cluster's garbage collector deletes at once what has an owner in another cluster."""
-        with suppress(NotFound):
-            live = await self._client.get_json(owner.resource, owner.key)
-            if live["metadata"]["uid"] == owner.metadata.uid:
-                return
-        raise ValueError(
-            f"{owner.resource.kind} {owner.key} is not in this workload cluster, so it can own "
-            "nothing there. Leave out owner=, and delete the object yourself"
-        )
 
     def _warn_if_shared(self, key: ObjectKey, other: str, intent: Intent) -> None:
         controllers = frozenset({other, RECONCILING.get()})

@@ -1,7 +1,11 @@
 """Finding the cause in what a task group raises."""
 
 import asyncio
+import re
 import traceback
+
+_INPUT = re.compile(r"input_value=.*?, (?=input_type=)", re.DOTALL)
+"""Pydantic's errors quote the value that they refuse."""
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -16,7 +20,7 @@ def traceback_of(error: BaseException) -> str:
 
     Given the error itself, structlog by default prints each frame's variables, secrets and all.
     """
-    return "".join(traceback.format_exception(error)).rstrip()
+    return _INPUT.sub("", "".join(traceback.format_exception(error))).rstrip()
 
 
 def being_cancelled() -> bool:

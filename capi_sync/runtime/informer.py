@@ -20,6 +20,7 @@ from capi_sync.api.built_in import as_kind
 from capi_sync.api.header import header_of
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
 from capi_sync.api.objects import generation_of
+from capi_sync.api.selector import parse_selector
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import WatchEvent
 from capi_sync.kube.errors import (
@@ -239,6 +240,24 @@ class Informer(Generic[ObjectT]):
                 await follow()
         finally:
             self._relisting.stopped(self._retry_now)
+
+    def _made(self, obj: ObjectT) -> None:
+        """Take the reply to a write that may have created the object."""
+        cached, selection = self.store.get(obj.key), self.watch.selection
+        if cached is not None and cached.metadata.uid == obj.metadata.uid:
+            self.remember(obj)
+            return
+        try:
+            unmet = parse_selector(selection.label_selector).unmet(
+                getattr(obj.metadata, "labels", {})
+            )
+        except ValueError:
+            return
+        watched = selection.namespace in ("", obj.metadata.namespace) and self._kept(obj.key)
+        # A watch that is past this version may have delivered the object's deletion too.
+        newest = max(_number(self._version), _version_of(cached) if cached else 0)
+        if watched and not unmet and self._version and _version_of(obj) > newest:
+            self._put_ahead(obj)
 
     def _forget(self, gone: ObjectT) -> None:
         """Drop an object that is known to be deleted, ahead of the watch."""

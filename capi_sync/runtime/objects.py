@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,7 +16,7 @@ from capi_sync.kube.errors import Conflict, KubeError, NotFound
 from capi_sync.runtime.applier import Applier, Intent
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Change, Informer, Watch
-from capi_sync.runtime.owners import check_owner, with_owner
+from capi_sync.runtime.owners import check_owner, controller_of, with_owner
 from capi_sync.store import Index
 
 Fields = Mapping[str, Any] | BaseModel
@@ -89,15 +90,18 @@ class Objects(Informer[ObjectT]):
         A field that an earlier apply had and this one lacks is deleted. With `owner`, the object
         is deleted along with it. To edit without ever creating, give `metadata.uid`.
         """
-        key, body = self._written_key(key), self._body(fields)
-        body["metadata"] = (body.get("metadata") or {}) | _naming(key)
-        metadata = body["metadata"]
-        if owner is not None:
-            check_owner(owner, key)
-            given = metadata.get("ownerReferences") or []
-            metadata["ownerReferences"] = await with_owner(self._client, given, owner)
         manager = self._field_manager if field_manager is None else field_manager
-        return await self._applier.apply(key, Intent(body, manager, "", force, owner))
+        return await self._apply(key, Intent(self._body(key, fields), manager, "", force, owner))
+
+    async def _apply(self, key: ObjectKey, intent: Intent) -> ObjectT:
+        key, body = self._written_key(key), intent.body
+        body["metadata"] = (body.get("metadata") or {}) | _naming(key)
+        if intent.owner is not None:
+            check_owner(intent.owner, key)
+            given = body["metadata"].get("ownerReferences") or []
+            references = await with_owner(self._client, given, intent.owner)
+            body["metadata"]["ownerReferences"] = references
+        return await self._applier.apply(key, intent)
 
     async def apply_children(
         self, owner: Object, children: Mapping[str, Fields] | Mapping[ObjectKey, Fields]
@@ -110,12 +114,26 @@ class Objects(Informer[ObjectT]):
             ObjectKey(namespace, name) if isinstance(name, str) else name: fields
             for name, fields in children.items()
         }
-        applied = [await self.apply(key, fields, owner=owner) for key, fields in wanted.items()]
+        applied = []
+        for key, fields in wanted.items():
+            intent = Intent(self._body(key, fields), self._field_manager, owner=owner, adopts=False)
+            applied.append(await self._apply(key, intent))
         kept = {each.key for each in applied}
         for child in self.find(_BY_CONTROLLER, owner.metadata.uid):
             if child.key not in kept and not getattr(child.metadata, "deletion_timestamp", None):
-                await self.delete(child)
+                await self._delete_child(child, owner)
         return applied
+
+    async def _delete_child(self, child: ObjectT, owner: Object) -> None:
+        """The cache may be behind, and the object someone else's by now."""
+        with suppress(NotFound):
+            live = await self._client.get_json(self.watch.model.resource, child.key)
+            if (controller_of(live) or {}).get("uid") == owner.metadata.uid:
+                uid, version = live["metadata"]["uid"], live["metadata"]["resourceVersion"]
+                await self._client.delete(
+                    self.watch.model, child.key, uid=uid, resource_version=version
+                )
+        await self._is_gone(child)
 
     async def apply_status(
         self, obj: ObjectT, status: object, *, field_manager: str | None = None
@@ -162,7 +180,9 @@ class Objects(Informer[ObjectT]):
 
     async def delete(self, obj: ObjectT) -> None:
         """Delete this very object, never a later one of its name. Being gone already is fine."""
-        key = _checked(obj, "delete").key
+        key, kind = _checked(obj, "delete").key, self.watch.model.resource.kind
+        if obj.resource.kind != kind:
+            raise TypeError(f"a {obj.resource.kind} is no {kind}: delete it through its own watch")
         with suppress(NotFound):
             await self._client.delete(self.watch.model, key, uid=obj.metadata.uid)
         await self._is_gone(obj)
@@ -172,11 +192,15 @@ class Objects(Informer[ObjectT]):
         self._events.event(_checked(obj, "event"), reason, note, warning=warning)
 
     async def _patch(self, key: ObjectKey, patch: Any, subresource: str = "") -> ObjectT:
-        reply = await self._client.patch(
-            self.watch.model, key, patch, manager=self._field_manager, subresource=subresource
+        send = partial(
+            self._client.patch,
+            self.watch.model,
+            key,
+            patch,
+            manager=self._field_manager,
+            subresource=subresource,
         )
-        self.remember(reply)
-        return reply
+        return await self._applier.patch(key, send)
 
     async def _write_condition(self, obj: ObjectT, new: dict[str, Any]) -> ObjectT:
         # Not an apply: many kinds have a list of conditions that can only be replaced whole.
@@ -219,11 +243,13 @@ class Objects(Informer[ObjectT]):
     def _written_key(self, key: ObjectKey) -> ObjectKey:
         _check_key(key)
         resource, key = self.watch.model.resource, ObjectKey(*key)
+        if not key.name:
+            raise ValueError(f"a {resource.kind} needs a name")
         if resource.namespaced and not key.namespace:
             raise ValueError(f"a {resource.kind} needs a namespace: ObjectKey(namespace, name)")
         return key if resource.namespaced else key._replace(namespace="")
 
-    def _body(self, fields: Fields) -> dict[str, Any]:
+    def _body(self, key: ObjectKey, fields: Fields) -> dict[str, Any]:
         kind, given = self.watch.model.resource.kind, type(fields)
         if not isinstance(fields, Mapping | BaseModel):
             raise TypeError(f"apply takes a dict or a model of a {kind}, not a {given.__name__}")
@@ -236,6 +262,12 @@ class Objects(Informer[ObjectT]):
             and as_kind(type(fields)).resource.kind != kind
         ):
             raise TypeError(f"a {given.__name__} is no {kind}: apply it to its own watch")
+        named = (body.get("metadata") or {}) if is_built_in(given) else {}
+        if any(
+            named.get(name, value) != value
+            for name, value in self._written_key(key)._asdict().items()
+        ):
+            raise ValueError(f"the model names another object than {key}. Leave its name out")
         return body
 
     def _may_have_drifted(self, obj: ObjectT) -> bool:

@@ -58,9 +58,10 @@ def setup(manager):
     async def reconcile(key):
         if not (config_maps := fleet.of(key.cluster)):
             return
-        # The key is a Banner's or a ConfigMap's, which differ only in their namespace.
-        there = ObjectKey("kube-public", key.name)
-        if banner := banners.get(key._replace(namespace=key.cluster.namespace)):
+        # The key is a Banner's or a ConfigMap's. The prefix keeps us off the cluster's own.
+        name = key.name.removeprefix("banner-") if key.namespace == "kube-public" else key.name
+        there = ObjectKey("kube-public", f"banner-{name}")
+        if banner := banners.get(key._replace(namespace=key.cluster.namespace, name=name)):
             data = {"text": "\n".join(banner.spec.lines)}
             await config_maps.apply(there, V1ConfigMap(metadata={"labels": OURS}, data=data))
         elif left_over := config_maps.get(there):

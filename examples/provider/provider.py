@@ -27,7 +27,7 @@ class PodCluster(ApiObject):
 
 class MachineSpec(Model):
     image: str
-    provider_id: str = ""
+    provider_id: capi.ProviderID = ""
 
 
 class PodMachine(ApiObject):
@@ -55,7 +55,7 @@ def add_clusters(manager):
             labels = {CLUSTER: cluster.metadata.name, CONTROL_PLANE: "True"}
             spec = {"selector": labels, "ports": [{"port": 6443}]}
             fields = {"metadata": {"labels": labels}, "spec": spec}
-            service = await services.apply(key, fields, owner=obj)
+            [service] = await services.apply_children(obj, {key.name: fields})
             endpoint = capi.Endpoint(host=service.spec.cluster_ip, port=6443)
             if obj.spec.control_plane_endpoint != endpoint:
                 obj = await ours.patch(key, {"spec": {"controlPlaneEndpoint": endpoint}})

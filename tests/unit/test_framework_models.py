@@ -4,11 +4,13 @@ import subprocess
 import sys
 
 import pytest
+from kubernetes.client import V1Secret
 from pydantic import SecretStr, ValidationError
 
 from capi_sync import ApiObject, Conditions, Model, Requeue, Resource, condition, find_condition
 from capi_sync import cluster_api as capi
 from capi_sync.kube.documents import to_document
+from capi_sync.runtime.failures import traceback_of
 
 
 class Spec(Model):
@@ -36,7 +38,7 @@ def toy(**metadata):
     ("document", "expected"),
     [
         ({"providerID": "a", "podIPs": ["b"], "unknown": 1}, ("a", ("b",))),
-        ({"providerId": "a", "podIps": ["b"]}, ("a", ("b",))),
+        ({"providerId": "a", "podIps": ["b"], "note": "", "notes": "", "other": 1}, ("a", ("b",))),
     ],
 )
 def test_both_spellings_are_read(document, expected):
@@ -46,7 +48,7 @@ def test_both_spellings_are_read(document, expected):
 
 def test_what_is_sent():
     spec = Spec(provider_id="a", replicas=None, password=SecretStr("p"))
-    sent = {"providerID": "a", "podIps": [], "replicas": None, "password": "p"}
+    sent = {"providerId": "a", "podIps": [], "replicas": None, "password": "p"}
     assert to_document({"spec": [spec]}) == {"spec": [sent]}
 
 
@@ -57,7 +59,7 @@ def test_what_is_sent():
         (lambda: Spec(providerID="a", replica=1), "Write 'replicas'"),
         (lambda: Spec(size=1), "Declare it"),
         (lambda: Spec().model_copy(update={"replica": 1}), "Write 'replicas'"),
-        (lambda: condition(toy(), "Ready", "false", "A"), "pass True, False or None"),
+        (lambda: Spec(**{"replica": 1}), "Write 'replicas'"),  # noqa: PIE804
         (lambda: condition("Ready", True, "A", "b"), "takes the object first"),
         (lambda: Requeue(after="30s"), "seconds as a number"),
         (lambda: capi.infrastructure_of("Toy"), "pass your own model"),
@@ -73,11 +75,25 @@ def test_a_models_error_does_not_quote_its_input():
     with pytest.raises(ValidationError) as raised:
         Spec(replicas="hunter2")
     assert "hunter2" not in str(raised.value)
+    password = b"hunter2"
+    with pytest.raises(ValidationError) as raised:
+        V1Secret(string_data={"password": password})
+    assert ("hunter2" in str(raised.value), "hunter2" in traceback_of(raised.value)) == (
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
     ("holds", "status"),
-    [("False", "False"), ("Unknown", "Unknown"), (None, "Unknown"), (2, "True")],
+    [
+        ("False", "False"),
+        ("Unknown", "Unknown"),
+        (None, "Unknown"),
+        (2, "True"),
+        ("false", "False"),
+        ("10.0.0.1", "True"),
+    ],
 )
 def test_a_condition_and_finding_it(holds, status):
     obj = toy()

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from enum import Enum
 from itertools import count
 from typing import Annotated, Any, Literal
@@ -49,6 +50,7 @@ LEAVES = [
     (date, st.dates(date(1970, 1, 1))),
     (datetime, st.datetimes(datetime(1970, 1, 1), timezones=st.just(UTC))),
     (timedelta, st.sampled_from([timedelta(0), timedelta(days=400)])),
+    (Decimal, st.just(Decimal("1.50"))),
     (UUID, st.uuids()),
     (tuple[int, int], st.tuples(numbers, numbers)),
     (set[str], st.sets(words)),

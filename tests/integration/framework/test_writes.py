@@ -152,6 +152,51 @@ async def test_owners_and_children(api, manager):
     assert {each["metadata"]["name"] for each in api.list("ConfigMap", "default")} == names
 
 
+async def test_a_lagging_watch_costs_no_object_and_no_write(api, workload):
+    def names():
+        return {each["metadata"]["name"] for each in api.list("ConfigMap", "default")}
+
+    api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "by-hand"}})
+    with Proxy(workload.kubeconfig) as proxy:
+        manager = Manager("example", proxy.kubeconfig)
+        widgets, maps = manager.watch(Widget), manager.watch(V1ConfigMap)
+        async with manager.running():
+            with proxy.stall_watches("configmaps"):
+                a = widgets.get(A)
+                with pytest.raises(KubeError, match="made by someone else"):
+                    await maps.apply_children(a, {"by-hand": {}})
+                await maps.apply_children(a, {"released": {}, "new": {}})
+                api.patch("ConfigMap", "released", {"metadata": {"ownerReferences": None}})
+                await maps.apply_children(a, {})
+                assert names() == {"by-hand", "released"}
+
+                await maps.apply(A, {"data": {"k": "1"}})
+                with proxy.lose_reply(403, "patch", "configmaps"), pytest.raises(KubeError):
+                    await maps.apply(A, {"data": {"k": "2"}})
+                await maps.apply(A, {"data": {"k": "1"}})
+                assert api.get("ConfigMap", "a")["data"] == {"k": "1"}
+
+            await widgets.delete(a)
+            await maps.apply(B, {}, owner=await widgets.apply(A, {}))
+            with pytest.raises(KubeError, match="a later Widget"):
+                await maps.apply(B, {}, owner=a)
+
+
+async def test_ones_own_patch_is_no_drift_and_a_refusal_quotes_no_value(api, manager):
+    services, secrets, changes = manager.watch(Service), manager.watch(models.V1Secret), []
+    async with manager.running():
+        await services.apply(A, {"spec": {"ports": [{"port": 80}]}})
+        services.subscribe(changes.append)
+        await services.patch(A, {"spec": {"selector": {"a": "b"}}})
+        api.patch("Service", "a", {"metadata": {"labels": {"seen": ""}}})
+        await eventually(lambda: services.get(A).metadata.labels)
+        assert len(changes) == 1
+        for wrong in ({"config": {"password": "hunter2"}}, "hunter2", ["hunter2"]):
+            with pytest.raises(KubeError, match="stringData") as raised:
+                await secrets.apply(A, {"stringData": wrong})
+            assert "hunter2" not in str(raised.value)
+
+
 async def test_the_last_finalizer_ends_the_object_even_if_the_watch_is_behind(api, workload):
     with Proxy(workload.kubeconfig) as proxy:
         manager = Manager("example", proxy.kubeconfig)
