@@ -96,10 +96,14 @@ def predicted(
         for label, lookup in policy.lookups
         if isinstance(policy.providers.columns(policy.object.metadata.namespace, lookup), Keep)
     ]
+    # A set-once taint is there to be lifted. Hinted, it would keep the pool from growing for any
+    # Pod that waits for just that.
+    once = {each.name for each in certain if each.spec.propagation == "OnInitialization"}
     return dict.fromkeys(tables) | {
         outcome.key: None if outcome.source in paused else outcome.new
         for outcome in plan.decision.changes
         if is_policy(outcome.source) and outcome.key.type in _ANNOTATIONS
+        if not (outcome.key.type == "taint" and outcome.source in once)
     }
 
 

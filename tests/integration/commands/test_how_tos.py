@@ -70,7 +70,7 @@ def test_a_gpu_pool_at_zero_has_hints_and_a_taint_set_once(fleet, cli, run):
         annotations = deployment["metadata"]["annotations"]
         return [annotations.get(f"{HINTS}/{kind}") for kind in ("labels", "taints")]
 
-    wait_until_equal(hints, [f"mine=yes,{ZONE}=eu-a", "example.com/driver=missing:NoSchedule"])
+    wait_until_equal(hints, [f"mine=yes,{ZONE}=eu-a", None])
 
     tainted = {"example.com/driver:NoSchedule": "missing"}
     fleet.add_pair("g1", {"pool": "gpu"}, deployment="gpu", failureDomain="eu-a")

@@ -39,7 +39,8 @@ def test_hints_hold_what_is_known_without_a_node_and_keep_other_entries(fleet, r
             from_field("machine", "Machine", "metadata.name"),
         ],
     )
-    fleet.apply_policy("init", propagation="OnInitialization", taints=[taint("t")])
+    fleet.apply_policy("init", propagation="OnInitialization", taints=[taint("starting")])
+    fleet.apply_policy("tainted", taints=[taint("t")])
     fleet.apply_policy("arm", nodeSelector=match(arch="arm"), labels={"arm": "1"})
     fleet.apply_policy("unknown", nodeSelector=match(disk="ssd"), labels={"no": "1"})
     fleet.apply_policy("elsewhere", machineSelector=match(pool="cpu"), labels={"no": "2"})
@@ -53,7 +54,7 @@ def test_hints_hold_what_is_known_without_a_node_and_keep_other_entries(fleet, r
 
     edit(fleet, "arm", mode="Paused", labels={"arm": "2"})
     edit(fleet, "gpu", labels={GPU: "2"})
-    fleet.delete(KIND, "init")
+    fleet.delete(KIND, "tainted")
     wait_for_hints(f"{theirs},arm=1,{GPU}=2,{ZONE}=z1", None)
 
     fleet.annotate("MachineDeployment", "gpu", {OPT_IN: None})

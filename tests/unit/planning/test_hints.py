@@ -33,14 +33,10 @@ def reads(path):
     rule("nothing is hinted without the opt-in", hinted(opt_in=None), policy(A), hints={}),
     rule("only true opts in", hinted(opt_in="false"), policy(A), hints={}),
     rule(
-        "set-once labels and taints are included",
+        "set-once labels are included, and set-once taints are not",
         hinted(),
         policy({"a": "1", "t:NoSchedule": "x"}, propagation="OnInitialization"),
-        hints={
-            LABELS: "a=1",
-            TAINTS: "t=x:NoSchedule",
-            LEDGER: '{"version":1,"labels":["a=1"],"taints":["t=x:NoSchedule"]}',
-        },
+        hints={LABELS: "a=1", LEDGER: '{"version":1,"labels":["a=1"]}'},
     ),
     rule(
         "the template stands for the Machine in a selector",
