@@ -1,4 +1,4 @@
-"""Each line of public_api.txt is a promise. A line may gain optional parameters, but never go."""
+"""Each line of public_api.txt is a promise. Lines may be added, but never changed or removed."""
 
 import ast
 import inspect
@@ -87,5 +87,7 @@ def test_the_manual_has_every_pinned_member_and_signature(package, manual):
     text = "".join((ROOT / page).read_text() for page in manual)
     code = " ".join(re.findall(r"`([^`\n]+)`", text)).replace('"', "'")
     members = [line.removesuffix(" async") for line in PINNED if parts(line)[0] == package]
+    # A member that has gained a parameter has two lines, and the manual gives the longer one.
+    members = {tuple(parts(line)): line for line in sorted(members, key=len)}.values()
     endings = [line[len(".".join(parts(line)[:-1])) + 1 :] for line in members]
     assert not [each for each in endings if not re.search(rf"\b{re.escape(each)}(?!\w)", code)]
