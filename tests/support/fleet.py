@@ -4,8 +4,10 @@ import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 from envtest import ApiError, wait_for
+from tests.support.process import let_reconciles_end
 
 POOL = "node.cluster.x-k8s.io/pool"
 RACK = "node.cluster.x-k8s.io/rack"
@@ -216,19 +218,21 @@ class Fleet:
 
     @contextmanager
     def no_writes(self, name=None):
-        def writes():
-            return [write for write in self.node_writes() if name in (None, write.name)]
-
-        before = writes()
-        yield
-        assert writes() == before
+        with self.counting_writes() as writes:
+            yield
+        unwanted = [write for write in writes if name in (None, write.name)]
+        assert not unwanted, unwanted
 
     @contextmanager
     def counting_writes(self):
         """Yields a list, which has the block's writes to Nodes once the block has ended."""
-        before, writes = len(self.node_writes()), []
+        # A test may see a Node's labels while its reconcile is still writing its taints. That
+        # write belongs to the step in which the reconcile began, so both ends wait for it.
+        let_reconciles_end()
+        began, writes = datetime.now(UTC), []
         yield writes
-        writes += self.node_writes()[before:]
+        let_reconciles_end()
+        writes += [write for write in self.node_writes() if write.time >= began]
 
     def wait_for_event(self, reason, plane=None):
         def found():

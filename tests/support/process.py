@@ -8,8 +8,10 @@ import sys
 import threading
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from weakref import WeakSet
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -19,6 +21,7 @@ from tests.support.preloaded import Forked
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "capi_sync"]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_MANAGERS = WeakSet()
 
 
 def environment(**variables):
@@ -68,6 +71,14 @@ def http_status(url):
             return error.code, error.read().decode()
 
 
+def let_reconciles_end():
+    """Wait until no manager has a Node in hand, unless a test is holding its request."""
+    for manager in list(_MANAGERS):
+        if manager.process.poll() is None and manager.logged("serving metrics"):
+            with suppress(TimeoutError, OSError):
+                wait_for(manager.is_idle, timeout=2)
+
+
 class ManagerProcess:
     def __init__(self, kubeconfig, *flags, env=None, command="run", module="capi_sync"):
         self.log = []
@@ -78,6 +89,7 @@ class ManagerProcess:
             self.process = _start(args, env, (nothing, nothing, stderr), module)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
+        _MANAGERS.add(self)
 
     def _read(self):
         with os.fdopen(self._stderr) as lines:
@@ -113,20 +125,14 @@ class ManagerProcess:
     def reconciles(self):
         return self.metric("controller_runtime_reconcile_total", controller="nodes")
 
+    def is_idle(self, after=-1):
+        """Whether more than `after` Nodes have been reconciled and no key is queued."""
+        samples = self.samples()
+        done = self.metric("controller_runtime_reconcile_total", samples, controller="nodes")
+        return after < done == self.metric("workqueue_adds_total", samples, controller="nodes")
+
     def wait_until_idle(self, after=0):
-        """Wait until more than `after` Nodes have been reconciled and no key is queued."""
-
-        def idle():
-            samples = self.samples()
-
-            def value(name):
-                return self.metric(name, samples, controller="nodes")
-
-            assert value("controller_runtime_reconcile_total") > after
-            assert value("workqueue_adds_total") == value("controller_runtime_reconcile_total")
-            return True
-
-        wait_for(idle, message="an idle manager")
+        wait_for(lambda: self.is_idle(after), message="an idle manager")
 
     def expect_error(self, words):
         """Check, and then excuse, the message with which the process has exited."""

@@ -71,6 +71,7 @@ def test_a_relabelled_pool_is_held_while_all_else_goes_on(fleet, run, cli):
     fleet.add_machine("e", {POOL: "typo"})
     fleet.add_node("e", {POOL: "from-the-image"}, taints=[GATE])
     fleet.wait_for_labels("e", {POOL: "typo"})
+    fleet.wait_for_taints("e", {})
     fleet.label_node("e", {POOL: "drift"})
     fleet.wait_for_labels("e", {POOL: "typo"})
 
