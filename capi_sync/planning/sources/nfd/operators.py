@@ -13,7 +13,7 @@ from capi_sync.planning.stock import compile_pattern
 MAX_PATTERN_BYTES = 128 * 1024
 """The memory of one compiled pattern."""
 
-_INSTRUCTIONS_PER_STEP = 512
+INSTRUCTIONS_PER_STEP = 512
 
 _Test = Callable[[str], bool]
 _Number = tuple[int, ...]
@@ -113,7 +113,7 @@ class _AnyPattern:
 
     def steps(self, length: int) -> int:
         """At worst, a search runs the whole program on each character."""
-        return len(self._patterns) + self._size * length // _INSTRUCTIONS_PER_STEP
+        return len(self._patterns) + self._size * length // INSTRUCTIONS_PER_STEP
 
     def __call__(self, value: str) -> bool:
         return any(each.search(value) for each in self._patterns)

@@ -1,5 +1,7 @@
 """The bound on the work of feature rules. A step takes a few microseconds."""
 
+from collections.abc import Hashable
+
 from capi_sync.planning.sources.nfd.errors import OutOfSteps
 
 MAX_RULE_STEPS = 100_000
@@ -15,8 +17,15 @@ MAX_NAME = 1024
 class Steps:
     def __init__(self, limit: int = MAX_RULE_STEPS) -> None:
         self.limit, self.taken = limit, 0
+        self._paid: set[Hashable] = set()
 
     def take(self, count: int = 1) -> None:
         self.taken += count
         if self.taken > self.limit:
             raise OutOfSteps
+
+    def take_once(self, work: Hashable, count: int) -> None:
+        """Take the steps for work whose result is cached, whether or not it is in the cache."""
+        if work not in self._paid:
+            self._paid.add(work)
+            self.take(count)

@@ -4,8 +4,11 @@ from collections import ChainMap
 from collections.abc import Mapping
 
 from capi_sync.planning.sources.nfd.errors import RuleError
+from capi_sync.planning.sources.nfd.functions.semver import Version
+from capi_sync.planning.sources.nfd.functions.table import CALLABLE
+from capi_sync.planning.sources.nfd.functions.values import check_length, noun, printed, weigh
+from capi_sync.planning.sources.nfd.functions.versions import VERSION_FIELDS
 from capi_sync.planning.sources.nfd.steps import CHARACTERS_PER_STEP, MAX_NAME, STEPS_PER_KEY, Steps
-from capi_sync.planning.sources.nfd.template_functions import FUNCTIONS, check_length, noun, printed
 from capi_sync.planning.sources.nfd.template_syntax import (
     Action,
     Block,
@@ -58,7 +61,7 @@ class _Run:
     def __init__(self, steps: Steps) -> None:
         self.output: list[str] = []
         self._length = 0
-        self._step = steps.take
+        self._steps, self._step = steps, steps.take
 
     def block(self, block: Block, scope: _Scope) -> None:
         self._step(1 + len(block) // 4)
@@ -71,7 +74,8 @@ class _Run:
     def _action(self, action: Action, scope: _Scope) -> None:
         value, names = self._value(action.value, scope), action.variables
         if not action.keyword:
-            self._write(printed(value))
+            weigh(value, self._steps)
+            self._write("<no value>" if value is None else printed(value))
         elif action.keyword == ":=":
             scope[names[0]] = value
         elif action.keyword == "=":
@@ -96,9 +100,14 @@ class _Run:
         start = expression.start
         value = scope[start] if isinstance(start, str) else self._value(start, scope)
         for name in expression.names:
-            if not isinstance(value, Mapping) or name not in value:
+            if isinstance(value, Mapping) and name in value:
+                value = value[name]
+            elif isinstance(value, Version) and name in VERSION_FIELDS:
+                value = VERSION_FIELDS[name](value)
+            elif isinstance(value, Mapping):
                 raise RuleError(f"there is no .{name} in what the rule matched")
-            value = value[name]
+            else:
+                raise RuleError(f".{name} of {noun(value)} is not supported")
         return value
 
     def _call(self, call: Call, scope: _Scope) -> object:
@@ -108,15 +117,10 @@ class _Run:
                     break
             return value
         arguments = [self._value(argument, scope) for argument in call.arguments]
-        if call.name == "printf" and isinstance(arguments[0], str):
-            self._step(arguments[0].count("%"))
         try:
-            result = FUNCTIONS[call.name](arguments)
+            return CALLABLE[call.name](arguments, self._steps)
         except RuleError as error:
             raise RuleError(f"{call.name}: {error}") from None
-        texts = (each for each in (*arguments, result) if isinstance(each, str))
-        self._step(sum(map(len, texts)) // CHARACTERS_PER_STEP)
-        return result
 
     def _write(self, text: str) -> None:
         self._length += len(text)
@@ -125,8 +129,8 @@ class _Run:
 
 
 def _items(value: object) -> list[tuple[object, object]]:
-    if isinstance(value, list):
-        return list(enumerate(value))
+    if isinstance(value, list | None):
+        return list(enumerate(value or ()))
     if isinstance(value, Mapping):
         return sorted(value.items())
     raise RuleError(f"range over {noun(value)} is not supported")

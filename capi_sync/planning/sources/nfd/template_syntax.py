@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from capi_sync.planning.sources.nfd.errors import RuleError
-from capi_sync.planning.sources.nfd.template_functions import FUNCTIONS
+from capi_sync.planning.sources.nfd.functions.table import CALLABLE, FUNCTIONS
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
@@ -40,7 +40,7 @@ class Fields:
 
 @dataclass(frozen=True, slots=True)
 class Constant:
-    value: str | int | bool
+    value: str | int | float | bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,15 +161,22 @@ class _Parser:
         with self._nested():
             value: Expression
             if self._rest[-1].text in FUNCTIONS:
-                name, arguments = self._rest.pop().text, []
-                while self._rest[-1].text[0] not in "|)}":
-                    arguments.append(self._operand())
-                value = _call(name, *arguments, *([piped] if piped else []))
+                value = _call(self._rest.pop().text, *self._arguments(piped))
             else:
                 value = self._operand()
-                if piped:
+                method = f".{value.names[-1]}" if isinstance(value, Fields) and value.names else ""
+                if method in CALLABLE and (arguments := self._arguments(piped)):
+                    assert isinstance(value, Fields)
+                    value = _call(method, Fields(value.start, value.names[:-1]), *arguments)
+                elif piped:
                     raise RuleError("only a function can follow |")
             return self._pipeline(value) if self._take("|") else value
+
+    def _arguments(self, piped: Expression | None) -> list[Expression]:
+        arguments = []
+        while self._rest[-1].text[0] not in "|)}":
+            arguments.append(self._operand())
+        return [*arguments, piped] if piped else arguments
 
     def _operand(self) -> Expression:
         kind, text = self._rest.pop()
@@ -190,7 +197,11 @@ class _Parser:
             return Constant(text == "true")
         if re.fullmatch(r"[+-]?(0|[1-9][0-9]{0,17})", text):
             return Constant(int(text))
+        if re.fullmatch(r"[+-]?[0-9]{1,18}\.[0-9]{1,18}", text):
+            return Constant(float(text))
         if text in FUNCTIONS:
+            if FUNCTIONS[text].accepts(0):
+                return Call(text, ())
             raise RuleError(f"put the call of {text} in brackets")
         if text.isidentifier() and text not in _UNSUPPORTED:
             raise RuleError(f"the function {text[:63]} is not supported")
@@ -217,7 +228,7 @@ class _Parser:
 
 
 def _call(name: str, *arguments: Expression) -> Call:
-    if not FUNCTIONS[name].accepts(len(arguments)):
+    if not CALLABLE[name].accepts(len(arguments)):
         raise RuleError(f"{name} does not take {len(arguments)} arguments")
     return Call(name, arguments)
 

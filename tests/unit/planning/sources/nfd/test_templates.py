@@ -1,3 +1,6 @@
+import json
+import random
+import re
 from contextlib import suppress
 
 import pytest
@@ -5,10 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capi_sync.planning.sources.nfd.errors import OutOfSteps, RuleError
+from capi_sync.planning.sources.nfd.functions.table import CALLABLE, FUNCTIONS
 from capi_sync.planning.sources.nfd.steps import Steps
 from capi_sync.planning.sources.nfd.template import Template
+from tests.support.process import ROOT
 
 DATA = {"pci": {"device": [{"vendor": "10de", "n": str(number)} for number in range(60)]}}
+SPRIG = json.loads((ROOT / "tests/cases/sprig-cases.json").read_text())
 LOOP = "{{ range $.pci.device }}"
 
 
@@ -41,12 +47,25 @@ def test_templates_mean_what_they_mean_in_go(source, value):
     [
         ('{{ define "x" }}{{ end }}', "define is not supported"),
         (LOOP + "{{ break }}{{ end }}", "break is not supported"),
-        ('{{ if false }}{{ "a" | sha256sum }}{{ end }}', "sha256sum is not supported"),
-        ("{{ 1.5 }}", "1.5 is not supported"),
+        ('{{ if false }}{{ "a" | bcrypt }}{{ end }}', "bcrypt is not supported"),
+        ("{{ 1e3 }}", "1e3 is not supported"),
         ("{{ 010 }}", "010 is not supported"),
-        ('{{ printf "%x" 1 }}', "%x is not supported"),
-        ("{{ .pci.device }}", "printing a list"),
-        ("{{ range 5 }}{{ end }}", "range over a number"),
+        ('{{ printf "%+d" 1 }}', r"%\+d is not supported"),
+        ('{{ (semver "1").IncMajor }}', ".IncMajor of a version is not supported"),
+        ("{{ $l := list }}" + LOOP + "{{ $l = list $l $l }}{{ end }}", "steps"),
+        ("{{ $l := list }}" + LOOP + "{{ $l = list $l }}{{ end }}", "nested"),
+        ('{{ fromJson (repeat 50000 "[") }}', "nested"),
+        ("{{ until 999999999999 }}", "steps"),
+        ("{{ seq 999999999999 }}", "steps"),
+        ('{{ repeat 999999999999 "a" }}', "output is longer"),
+        ('{{ indent 200000 (repeat 50000 "\\n") }}', "output is longer"),
+        ('{{ join (repeat 200000 "a") (until 9000) }}', "output is longer"),
+        ('{{ wrapWith 1 (repeat 90000 "a") (repeat 90000 "a") }}', "output is longer"),
+        ('{{ regexReplaceAll "a*b|a" (repeat 200000 "a") "" }}', "steps"),
+        ('{{ regexReplaceAll ".+" (repeat 90000 "a") (repeat 9000 "$0") }}', "output is longer"),
+        ('{{ regexMatch (repeat 40 "\\\\pL{99}") "a" }}', "too large"),
+        (LOOP + '{{ snakecase (repeat 200000 "a") | len }}{{ end }}', "steps"),
+        ("{{ range 5 }}{{ end }}", "range over a whole number"),
         ("{{ $x }}", r"\$x is not declared"),
         (LOOP * 4 + "{{ end }}" * 4, "steps"),
         (LOOP * 2 + "x" * 100 + "{{ end }}" * 2, "output is longer"),
@@ -59,6 +78,46 @@ def test_templates_mean_what_they_mean_in_go(source, value):
 def test_the_rest_is_refused_by_name_and_work_is_bounded(source, named):
     with pytest.raises(RuleError, match=named):
         expand(source)
+
+
+@pytest.mark.parametrize("case", SPRIG, ids=lambda case: case["pipeline"][:40])
+def test_a_function_gives_what_nfd_master_gives(case):
+    source = f'k=<{{{{ printf "%v" ({case["pipeline"]}) | replace "\\n" "<NL>" }}}}>'
+    if case["prints"] is None:
+        with pytest.raises(RuleError):
+            expand(source)
+    else:
+        assert expand(source) == {"k": f"<{case['prints']}>".replace("\n", "<NL>")}
+
+
+def test_every_function_has_a_recorded_case_and_is_in_the_manual():
+    tried = set(re.findall(r"\.?\w+", " ".join(case["pipeline"] for case in SPRIG)))
+    assert CALLABLE.keys() - tried == {"and", "or", "not", "ne", "le", "ge"}
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/templates.md").read_text()))
+    assert not {name for name in FUNCTIONS.keys() - listed if not name.startswith("must")}
+
+
+VALUES = [
+    *('""', '"a b"', '"é("', '"1e999"', '"1.2"', "0", "-1", "3", "999999999999999999", "1.5"),
+    *(
+        "true",
+        "list",
+        "(list 1 list)",
+        "(first list)",
+        '(semver "1")',
+        "$.pci",
+        '(float64 "1e308")',
+    ),
+]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_any_arguments_give_a_value_or_a_rule_error(name):
+    function, choose = FUNCTIONS[name], random.Random(name).choices
+    for _ in range(150):
+        arguments = " ".join(choose(VALUES, k=len(function.takes) + bool(function.more)))
+        with suppress(RuleError):
+            assert expand(f"k={{{{ {name} {arguments} | toString | len }}}}")["k"].isdigit()
 
 
 WORDS = (
