@@ -128,6 +128,10 @@ class LimitsController(Collector):
         if not changes:
             return max(min(again_at, math.inf if isinstance(ending, Notice) else ending) - now, 0)
         # Other shards and people write these too, so the edit must be of the version that was read.
+        # A write that changes nothing we read, such as clusterctl's of managedFields, is announced
+        # to nobody, so only the cache has the version that it left.
+        if (cached := informer.get(obj.key)) and cached.reads_same(obj):
+            obj = cached
         metadata = {"resourceVersion": obj.metadata.resource_version, "annotations": changes}
         await informer.patch(obj.key, {"metadata": metadata})
         if isinstance(ending, Notice):

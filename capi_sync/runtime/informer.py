@@ -106,6 +106,7 @@ class Informer(Generic[ObjectT]):
         self._client = client
         self._log = structlog.get_logger().bind(resource=str(watch.model.resource), **log_context)
         self.store.on_index_error = partial(self._skipped, "an index")
+        self._views: list[Informer[ObjectT]] = []
         self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
         self._unparsable_subscribers: list[Callable[[Unparsable], None]] = []
         self._version = ""
@@ -440,7 +441,16 @@ class Informer(Generic[ObjectT]):
                 changes += [Change(old, old)] if old else []
         elif old is None or not same or self._may_have_drifted(item):
             changes.append(Change(old, item))
+        else:
+            self._renew_views(item)
         return changes
+
+    def _renew_views(self, item: ObjectT) -> None:
+        """Views hear of no such version, but their readers need it to write without a conflict."""
+        for view in self._views:
+            if view.store.get(item.key) is not None:
+                view.store.put(item)
+                view._renew_views(item)
 
     def _may_have_drifted(self, obj: ObjectT) -> bool:
         """Whether to announce a version in which nothing that the model reads has changed."""
@@ -456,6 +466,7 @@ class Informer(Generic[ObjectT]):
     def _mirror(self, source: "Informer[ObjectT]", wanted: Callable[[ObjectT], bool]) -> None:
         """Hold the wanted objects of `source`, in place of following the server."""
         self.synced, self._source = source.synced, source
+        source._views.append(self)
 
         def forward(change: Change[ObjectT]) -> None:
             old = self.store.get(change.key)
