@@ -9,16 +9,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 # Modules are compiled on first use, and that is to happen once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint check test-matrix soak kind-e2e provider-e2e generate bench constraints clean
+.PHONY: help demo test lint check test-matrix soak image-e2e kind-e2e provider-e2e generate bench constraints clean
 
 help: ## List the targets
-	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
 
-demo: $(VENV)/.envtest ## Run the main job on real control planes
-	$(BIN)/capi-sync demo
+demo: $(VENV)/.demo ## Run the main job on real control planes
+	@$(BIN)/capi-sync demo
 
 test: $(VENV)/.dev ## Run the tests
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev ## Run ruff, mypy and the import contracts
 	$(BIN)/ruff check .
@@ -33,6 +33,9 @@ test-matrix: ## Run the integration tests on the oldest and newest Kubernetes an
 
 soak: $(VENV)/.dev ## Run random edits and faults for long: five seeds, and 100,000 simulated histories
 	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) HISTORIES=$(HISTORIES) JUDGED_FLEETS=60 $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 tests/soak tests/simulation tests/integration/preview/test_judges.py $(PYTEST_ARGS)
+
+image-e2e: $(VENV)/.dev ## As root, build the image with buildah and run the manager from it
+	tests/e2e/image.sh $(BIN)/python
 
 kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
 	tests/e2e/kind.sh $(BIN)/python
@@ -61,9 +64,21 @@ clean: ## Remove the virtual environment
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "capi-sync needs Python 3.11 or newer: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $(VENV)
+	@echo "Making a Python environment in $(VENV). The first run also installs packages, and fetches Kubernetes."
+	@$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.envtest $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing capi-sync[$*] into $(VENV)"
-	@$(INSTALL) --editable '.[$*]'
+# Kubernetes is fetched while pip works. Should that fail, the demo tries again and says why.
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing what the demo needs into $(VENV)"
+	@$(BIN)/python charts/requirements.py envtest > $(VENV)/demo.txt
+	@grep -E '^(py-rattler|pyyaml|rich)' $(VENV)/demo.txt > $(VENV)/fetch.txt
+	@$(INSTALL) --requirement $(VENV)/fetch.txt
+	@$(BIN)/python -m envtest._binaries & \
+	  $(INSTALL) --requirement $(VENV)/demo.txt && $(INSTALL) --no-deps --editable .; \
+	  status=$$?; wait; exit $$status
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing capi-sync[dev] into $(VENV)"
+	@$(INSTALL) --editable '.[dev]'
 	@touch $@

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from envtest._audit import AuditEvent
     from envtest._environment import Environment
-    from envtest._errors import ApiError, EnvtestError
+    from envtest._errors import ApiError, EnvtestError, NotAvailable
     from envtest._faults import Fault
     from envtest._fleet import Fleet
     from envtest._proxy import Proxy
@@ -19,6 +19,7 @@ __all__ = [
     "EnvtestError",
     "Fault",
     "Fleet",
+    "NotAvailable",
     "Proxy",
     "eventually",
     "wait_for",
@@ -32,6 +33,7 @@ _HOMES = {
     "EnvtestError": "_errors",
     "Fault": "_faults",
     "Fleet": "_fleet",
+    "NotAvailable": "_errors",
     "Proxy": "_proxy",
     "eventually": "_wait",
     "wait_for": "_wait",

@@ -3,14 +3,16 @@
 import os
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from envtest._cache import cached_binaries
-from envtest._errors import EnvtestError
+from envtest._cache import cached_binaries, uses_archives
+from envtest._errors import EnvtestError, NotAvailable
 from envtest._version import Version
 
 _DEFAULT_VERSION = Version((1, 34))
 _KUBEBUILDER_DIRECTORY = Path("/usr/local/kubebuilder/bin")
+_NOT_IN_ARCHIVES = ("kube-controller-manager", "kube-scheduler")
 
 
 def find_binary(name: str, version: Version | None, directory: Path | None) -> Path:
@@ -26,14 +28,23 @@ def find_binary(name: str, version: Version | None, directory: Path | None) -> P
         if version.accepts(actual):
             return path
         passed_over.append(f"\n{path} was not used: it is {actual}, not {version}.")
+    if name in _NOT_IN_ARCHIVES and uses_archives():
+        raise NotAvailable(
+            f"controller-tools' archives have no {name}. Build it from Kubernetes' source with "
+            f"`make WHAT=cmd/{name}`, and set {_variable(name)} to it."
+        )
     try:
         return cached_binaries(version or _DEFAULT_VERSION) / name
     except EnvtestError as error:
         raise EnvtestError(f"{error}{''.join(passed_over)}") from None
 
 
+def _variable(name: str) -> str:
+    return "TEST_ASSET_" + name.upper().replace("-", "_")
+
+
 def _supplied(name: str, directory: Path | None) -> Iterator[Path]:
-    variable = "TEST_ASSET_" + name.upper().replace("-", "_")
+    variable = _variable(name)
     if value := os.environ.get(variable):
         if not _is_executable(Path(value)):
             raise EnvtestError(
@@ -85,3 +96,10 @@ def _version_of(apiserver: Path) -> Version:
             "Supply a kube-apiserver built for this platform."
         )
     return version
+
+
+if __name__ == "__main__":
+    # `make demo` fills the cache ahead of time. Whoever needs the binaries reports a failure.
+    with suppress(EnvtestError):
+        asked = os.environ.get("ENVTEST_KUBERNETES_VERSION")
+        find_binary("kube-apiserver", Version.parse(asked) if asked else None, None)

@@ -5,23 +5,38 @@ import platform
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+from envtest import _archives
 from envtest._errors import EnvtestError
 from envtest._version import Version
 
+_FETCHING = threading.Lock()
+"""Threads wait in silence, since their own process is showing the progress."""
+_CONDA_FORGE_PLATFORM = "linux-x86_64"
 _HOW_TO_SUPPLY = (
-    "To supply the binaries yourself, put etcd, kube-apiserver and kubectl in one directory and "
-    "set KUBEBUILDER_ASSETS to it; controller-runtime's `setup-envtest use -p path` prints such a "
-    "directory. TEST_ASSET_ETCD, TEST_ASSET_KUBE_APISERVER and TEST_ASSET_KUBECTL name one each."
+    "To supply the binaries yourself, install setup-envtest with `go install "
+    "sigs.k8s.io/controller-runtime/tools/setup-envtest@latest`, and run `export "
+    "KUBEBUILDER_ASSETS=$(setup-envtest use -p path)`. Any directory that holds etcd, "
+    "kube-apiserver and kubectl will do, and TEST_ASSET_ETCD, TEST_ASSET_KUBE_APISERVER and "
+    "TEST_ASSET_KUBECTL name one each."
 )
+
+
+def uses_archives() -> bool:
+    """conda-forge's packages are preferred where they are tested, since they have more programs."""
+    return _platform() != _CONDA_FORGE_PLATFORM or bool(os.environ.get(_archives.INDEX_VARIABLE))
 
 
 def cached_binaries(version: Version) -> Path:
     """Return the directory with the binaries of `version`, fetching them the first time."""
     root = _root()
     try:
-        return _newest(root, version) or _fetch_once(root, version)
+        if found := _newest(root, version):
+            return found
+        with _FETCHING:
+            return _fetch_once(root, version)
     except OSError as error:
         raise EnvtestError(
             f"Cannot use the cache {root}: {error}. Set ENVTEST_CACHE_DIR to a writable directory."
@@ -36,7 +51,9 @@ def _root() -> Path:
     base = os.environ.get("ENVTEST_CACHE_DIR") or Path(
         os.environ.get("XDG_CACHE_HOME") or "~/.cache", "envtest"
     )
-    return Path(base).expanduser().absolute() / _platform()
+    # An archive must not pass for conda-forge's fuller set of the same version.
+    apart = "-archives" if _platform() == _CONDA_FORGE_PLATFORM and uses_archives() else ""
+    return Path(base).expanduser().absolute() / f"{_platform()}{apart}"
 
 
 def _newest(root: Path, version: Version) -> Path | None:
@@ -74,10 +91,17 @@ def _fetch_once(root: Path, version: Version) -> Path:
 
 
 def _download(version: Version, staging: Path) -> str:
-    """Fill `staging`/prefix and return the full version.
+    """Fill `staging`/prefix and return the full version."""
+    try:
+        return (_archives.install if uses_archives() else _from_conda_forge)(version, staging)
+    except LookupError as cause:
+        raise EnvtestError(
+            f"Cannot fetch Kubernetes {version} for {_platform()}: {cause}\n{_HOW_TO_SUPPLY}"
+        ) from None
 
-    A process of its own keeps rattler's threads and event loop out of the caller's.
-    """
+
+def _from_conda_forge(version: Version, staging: Path) -> str:
+    """A process of its own keeps rattler's threads and event loop out of the caller's."""
     script = Path(__file__).with_name("_download.py")
     with subprocess.Popen(
         [sys.executable, "-P", script, str(version), staging],
@@ -93,8 +117,5 @@ def _download(version: Version, staging: Path) -> str:
         finally:
             process.kill()
     if process.returncode != 0:
-        cause = output or f"the download exited with status {process.returncode}"
-        raise EnvtestError(
-            f"Cannot fetch Kubernetes {version} for {_platform()}: {cause}\n{_HOW_TO_SUPPLY}"
-        )
+        raise LookupError(output or f"the download exited with status {process.returncode}")
     return output

@@ -7,6 +7,10 @@ class EnvtestError(Exception):
     """envtest could not do what was asked. The message gives the cause and the remedy."""
 
 
+class NotAvailable(EnvtestError):
+    """Nobody publishes the program for this platform, and the user has supplied none."""
+
+
 class UnknownKind(EnvtestError):
     """Discovery does not list the kind."""
 

@@ -31,8 +31,9 @@ def etcd_flags(directory: Path, url: str) -> list[str]:
         f"--initial-cluster=default={peer}",
         "--unsafe-no-fsync",
         # Even a lone member waits out an election, which by default takes up to a second.
-        "--heartbeat-interval=20",
-        "--election-timeout=100",
+        # A shorter heartbeat would make that quicker still, and double the CPU of an idle member.
+        "--heartbeat-interval=100",
+        "--election-timeout=500",
     ]
 
 

@@ -14,6 +14,7 @@ from envtest._settings import Settings
 from envtest._version import Version
 
 VARIABLES = [
+    "ENVTEST_INDEX_URL",
     "ENVTEST_KUBERNETES_VERSION",
     "KUBEBUILDER_ASSETS",
     "KUBEBUILDER_CONTROLPLANE_START_TIMEOUT",

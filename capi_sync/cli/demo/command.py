@@ -13,6 +13,8 @@ def demo(
     ] = False,
 ) -> None:
     """Show capi-sync at work on a small fleet of real control planes."""
+    # Before the imports, which take seconds the first time.
+    print("Starting three real control planes: one for management, two for workloads.", flush=True)
     with one_message():
         try:
             from capi_sync.cli.demo.show import show

@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ class DemoFleet:
 
 
 @contextmanager
-def running_fleet() -> Iterator[DemoFleet]:
+def running_fleet(say: Callable[[str], object]) -> Iterator[DemoFleet]:
     management, eu, us = (Environment(use_existing_cluster=False) for _ in range(3))
     fleet = DemoFleet(management, {"eu": eu, "us": us})
     planes = [fleet.management, *fleet.workloads.values()]
@@ -78,6 +78,7 @@ def running_fleet() -> Iterator[DemoFleet]:
             stack.callback(plane.stop)
         with ThreadPoolExecutor() as pool:
             list(pool.map(Environment.start, planes))
+        say("Adding two Clusters, with three Machines and their Nodes.\n")
         _populate(fleet)
         yield fleet
 
@@ -105,6 +106,9 @@ def _populate(fleet: DemoFleet) -> None:
         labels = {DEPLOYMENT_NAME_LABEL: deployment, POOL: pool}
         fleet.add("Machine", name, labels, spec={**spec, "infrastructureRef": reference})
         node = {"metadata": {"name": name}, "spec": {"providerID": provider_id}}
-        fleet.workloads[cluster].api.create(
-            {"apiVersion": "v1", "kind": "Node", **node}, manager="kubelet"
+        # What a kubelet, and then the node lifecycle controller, would do.
+        api, status = fleet.workloads[cluster].api, {"allocatable": {"pods": "110"}}
+        api.create(
+            {"apiVersion": "v1", "kind": "Node", **node, "status": status}, manager="kubelet"
         )
+        api.patch("Node", name, {"spec": {"taints": None}}, manager="kubelet")

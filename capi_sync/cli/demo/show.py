@@ -22,7 +22,7 @@ from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.planning.keys import Key, owners_of
 from capi_sync.runtime.logs import configure_logs
 from capi_sync.settings import Settings
-from envtest import EnvtestError, wait_for
+from envtest import EnvtestError, NotAvailable, wait_for
 
 _Expected = dict[str, dict[str, str]]
 
@@ -30,24 +30,31 @@ _Expected = dict[str, dict[str, str]]
 def show(*, keep: bool) -> None:
     out = console()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    out.print("Starting three real control planes: one for management, two for workloads.\n")
     try:
-        with running_fleet() as fleet:
+        with running_fleet(out.print) as fleet:
             log = fleet.management.kubeconfig.with_name("capi-sync.log")
             with _running_manager(fleet, log) as manager:
                 expected: _Expected = {name: {} for name in NODES}
                 nodes: list[Node] = []
+                skipped = 0
                 for number, step in enumerate(STEPS, 1):
                     out.print(text(f"{number}. {step.title}", "bold"))
                     out.print(step.action, end="\n\n")
-                    if printed := step.act(fleet):
+                    try:
+                        printed = step.act(fleet)
+                    except NotAvailable as missing:
+                        out.print(f"This step is skipped: {missing}", end="\n\n")
+                        skipped += 1
+                        continue
+                    if printed:
                         out.print(indent(printed, "    "), end="\n\n", soft_wrap=True)
                     before, nodes = nodes, _check(fleet, step, expected, manager, log)
                     if step.writes_nothing:
                         _check_unwritten(step, before, nodes)
                     out.print(_table(nodes, step))
                     out.print()
-                out.print(text(f"All {len(STEPS)} steps passed.", "bold green"))
+                passed = f"{len(STEPS) - skipped} of" if skipped else "All"
+                out.print(text(f"{passed} {len(STEPS)} steps passed.", "bold green"))
                 if keep:
                     _stay_up(fleet, log, manager)
     except EnvtestError as error:

@@ -78,6 +78,12 @@ def _plan_and_apply(pool: str, reason: str) -> Callable[[DemoFleet], str]:
     return act
 
 
+def _revert_the_typo(fleet: DemoFleet) -> str:
+    fleet.management.api.apply(_zone_policy("gpu"))
+    _wait_for_reason(fleet, "NodeChangeBudget", BUDGET, "Enforced")
+    return _wait_for_reason(fleet, "NodeLabelPolicy", "gpu-zone", "Synced")
+
+
 def _set_pool_label(fleet: DemoFleet, value: str | None) -> str:
     """Edit every Machine of the pool gpu, and return the command that does the same."""
     for name in GPU_MACHINES:
@@ -148,11 +154,6 @@ def _move_the_host(fleet: DemoFleet) -> str:
 def _schedule_a_pod(fleet: DemoFleet) -> str:
     plane = fleet.workloads["eu"]
     plane.start_scheduler()
-    for node in plane.api.list("Node"):
-        # What a kubelet, and then the node lifecycle controller, would do.
-        name, room = node["metadata"]["name"], {"status": {"allocatable": {"pods": "110"}}}
-        plane.api.patch("Node", name, room, manager="kubelet", subresource="status")
-        plane.api.patch("Node", name, {"spec": {"taints": None}}, manager="kubelet")
     spec = {"nodeSelector": {TIER: "gold"}, "containers": [{"name": "train", "image": "train"}]}
     plane.api.create(
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "train"}, "spec": spec}
@@ -176,21 +177,29 @@ def _schedule_a_pod(fleet: DemoFleet) -> str:
 
 
 def _strand_a_deployment(fleet: DemoFleet) -> str:
-    plane, labels = fleet.workloads["eu"], {"app": "inference"}
-    plane.start_controller_manager()
+    """Not every platform has a controller manager to fetch, so this makes the Pods itself."""
+    api, labels = fleet.workloads["eu"].api, {"app": "inference"}
     pod = {"nodeSelector": {ZONE: "eu-a"}, "containers": [{"name": "serve", "image": "serve"}]}
     template = {"metadata": {"labels": labels}, "spec": pod}
     spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
-    metadata = {"name": "inference"}
-    plane.api.create(
-        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
-    )
-
-    def scheduled() -> bool:
-        pods = plane.api.list("Pod", selector="app=inference")
-        return sum("nodeName" in each["spec"] for each in pods) == spec["replicas"]
-
-    wait_for(scheduled, message="the Deployment's Pods to be scheduled")
+    owners: list[dict[str, Any]] = []
+    for kind in ("Deployment", "ReplicaSet"):
+        metadata = {"name": "inference", "ownerReferences": owners}
+        made = api.create(
+            {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+        )
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": "inference", "controller": True}
+        owners = [owner | {"uid": made["metadata"]["uid"]}]
+    for node in GPU_MACHINES:
+        metadata = {"name": f"inference-{node}", "ownerReferences": owners}
+        api.create(
+            {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": metadata,
+                "spec": pod | {"nodeName": node},
+            }
+        )
     policy = _zone_policy("gpu")
     policy["spec"]["labelsFrom"][0]["key"] = "topology.example.com/zone"
     shown = fleet.plan(policy)
@@ -273,6 +282,13 @@ STEPS = (
         "The selector becomes pool=gup, and is applied despite the warning. No label goes.",
         _plan_and_apply("gup", "ApprovalRequired"),
         {},
+    ),
+    Step(
+        "The typo is reverted",
+        "The selector becomes pool=gpu again, and the hold ends.",
+        _revert_the_typo,
+        {},
+        writes_nothing=True,
     ),
     Step(
         "A Pending Pod is scheduled",
