@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from envtest import Proxy
+from envtest import NotAvailable, Proxy
 from tests.support.commands import Commands
 from tests.support.fleet import Fleet
 from tests.support.planes import Planes
@@ -12,9 +12,31 @@ from tests.support.process import ManagerProcess
 # The servers are short-lived Go programs, which by default spend much of their CPU on garbage.
 os.environ.setdefault("GOGC", "300")
 os.environ.setdefault("GOMEMLIMIT", "900MiB")
+# A dozen of them share a few cores, where their schedulers would spin looking for work.
+os.environ.setdefault("GOMAXPROCS", "1")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+# Each worker takes whole files in turn. A long one that came last would leave the others idle.
+LONGEST_FIRST = ("test_wheel", "test_load", "test_too_much", "test_soak", "test_install")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return (item.path.stem not in LONGEST_FIRST, "unit" in item.path.parts)
+
+    items.sort(key=place)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """On macOS and Arm Linux there is no scheduler and no controller manager to fetch."""
+    try:
+        return (yield)
+    except NotAvailable as missing:
+        pytest.skip(str(missing))
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,9 @@ def has_pause(obj: OwnedObject) -> bool:
 
 
 class ClusterApiObject(OwnedObject):
+    # Scaling a MachineDeployment raises its generation, and means nothing to its Nodes.
+    _bookkeeping: ClassVar = dict.fromkeys(("resource_version", "generation"))
+
     @property
     def paused(self) -> bool:
         return has_pause(self)

@@ -3,7 +3,8 @@
 from functools import cache
 from typing import ClassVar
 
-from capi_sync.api.meta import Resource
+from capi_sync.api.managed_fields import FieldOwners
+from capi_sync.api.meta import Identity, Object, Resource
 from capi_sync.api.objects import ApiObject
 
 
@@ -13,3 +14,21 @@ def header_of(kind: Resource) -> type[ApiObject]:
         resource: ClassVar = kind
 
     return Header
+
+
+class _OwnersMeta(Identity):
+    managed_fields: FieldOwners = ()
+
+
+class Owners(Object):
+    """Who owns each of an object's labels and annotations."""
+
+    metadata: _OwnersMeta
+
+
+@cache
+def owners_of(kind: Resource) -> type[Owners]:
+    class OwnersOfKind(Owners):
+        resource: ClassVar = kind
+
+    return OwnersOfKind

@@ -126,6 +126,7 @@ class ObjectMeta(Identity):
 
 
 class OwnedMeta(ObjectMeta):
+    generation: int = 0
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
 
@@ -134,6 +135,8 @@ class Object(Model):
     """A Kubernetes object. Subclasses name their `resource` and add what they read."""
 
     resource: ClassVar[Resource]
+    _bookkeeping: ClassVar[dict[str, None]] = {"resource_version": None}
+    """The metadata whose change is no news by itself."""
 
     metadata: Identity
 
@@ -159,4 +162,4 @@ def refers_to(reference: OwnerReference, resource: Resource) -> bool:
 
 
 def _content(obj: Object) -> dict[str, Any]:
-    return obj.__dict__ | {"metadata": obj.metadata.__dict__ | {"resource_version": ""}}
+    return obj.__dict__ | {"metadata": obj.metadata.__dict__ | obj._bookkeeping}

@@ -118,6 +118,7 @@ class NodeFeatureSpec(Model):
 
 
 class NodeFeatureMeta(Identity):
+    generation: int = 0
     # No annotations: `kubectl apply` keeps a second copy of the whole object in one.
     labels: Mapping[str, str] = Field(default_factory=dict)
 

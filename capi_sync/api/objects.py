@@ -10,7 +10,6 @@ from capi_sync.api.meta import Model, Object, OwnedMeta, OwnedObject
 
 
 class Metadata(OwnedMeta):
-    generation: int = 0
     creation_timestamp: datetime | None = None
 
 

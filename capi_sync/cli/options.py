@@ -206,6 +206,7 @@ FEATURES = {
         "NAME",
         "node-feature-discovery",
     ),
+    "feature_overwrite": switch("Let feature rules overwrite other writers' keys, as NFD does."),
     "feature_grace": text("How long a vanished NodeFeature keeps its keys.", "DURATION", "5m"),
     **FEATURE_KEYS,
 }

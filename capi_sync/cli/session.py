@@ -23,6 +23,7 @@ from capi_sync.fleet.snapshot.reader import SnapshotReader
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
 from capi_sync.kube.transport import ClientOptions
+from capi_sync.kube.warnings import WarningsOnce
 from capi_sync.planning.words import count
 from capi_sync.settings import Settings
 
@@ -53,6 +54,7 @@ async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> Asy
         burst=settings.kube_api_burst,
         read_only=not writes,
         patience=settings.cluster_timeout,
+        warn=WarningsOnce(lambda text, server: note(f"the API server {server} warns: {text}")),
     )
     async with Client(cluster, options) as client:
         await client.probe(options.timeout)

@@ -2,12 +2,13 @@
 
 import asyncio
 import math
-from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from capi_sync.api.cluster_api import Cluster, MachineDeployment
+from capi_sync.api.cluster_api import Cluster, MachineDeployment, MachineGroup, MachinePool
 from capi_sync.api.core import Node
 from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey
@@ -30,6 +31,8 @@ from capi_sync.planning.requests import Apply, Patch, requests_for
 from capi_sync.runtime.objects import finalizer_patch
 
 ATTEMPTS = 8
+STOP_GRACE = 10.0
+"""Seconds for the writes in flight after a signal. A Pod has 30 by default."""
 _UNDONE = "admission undid the change"
 
 _POLICY = header_of(NodeLabelPolicy.resource)
@@ -48,11 +51,13 @@ class Pruning:
     changes: list[KeyChange] = field(default_factory=list)
     nodes: dict[tuple[ObjectKey, str], set[Key]] = field(default_factory=dict)
     """Each Node that is written, with the keys that change or leave its ledger."""
-    hints: list[ObjectKey] = field(default_factory=list)
+    hints: list[tuple[type[MachineGroup], ObjectKey]] = field(default_factory=list)
     finalizers: list[ObjectKey] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     unreachable: list[Unreached] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    left: "Pruning | None" = None
+    """What a signal kept it from doing, of all that was agreed to."""
 
     @property
     def empty(self) -> bool:
@@ -62,10 +67,19 @@ class Pruning:
     def complete(self) -> bool:
         return not (self.skipped or self.unreachable)
 
+    def without(self, done: Collection[object]) -> "Pruning":
+        nodes = {node: keys for node, keys in self.nodes.items() if node not in done}
+        names = {(str(cluster), name) for cluster, name in nodes}
+        return Pruning(
+            [each for each in self.changes if (each.cluster, each.node) in names],
+            nodes,
+            [each for each in self.hints if each not in done],
+            [each for each in self.finalizers if each not in done],
+        )
+
 
 @dataclass
 class Pruner:
-    reader: LiveReader
     stale: bool
     keep_keys: bool
     confirmed: Pruning | None = None
@@ -73,11 +87,41 @@ class Pruner:
 
     Sources are read before Nodes, so a source made in between looks gone. The second pass sees it.
     """
+    reader: LiveReader = field(init=False)
     _result: Pruning = field(default_factory=Pruning)
     _policies: set[str] = field(default_factory=set)
+    _done_with: set[object] = field(default_factory=set)
+    """The Nodes, hints and finalizers that were pruned, skipped or found to need nothing."""
+    _in_hand: set[asyncio.Future[None]] = field(default_factory=set)
+    _stopping: bool = False
 
-    async def run(self) -> Pruning:
-        fleet, result = self.reader.fleet, self._result
+    async def finish_early(self) -> Pruning:
+        """Start nothing more, and wait for what is under way. The caller then cancels `run`."""
+        self._stopping, result = True, self._result
+        if self._in_hand:
+            await asyncio.wait(self._in_hand, timeout=STOP_GRACE)
+        if self._in_hand:
+            result.warnings.append("some writes got no answer, and may have taken effect")
+        result.changes.sort(key=lambda change: change[:4])
+        assert self.confirmed is not None
+        result.left = self.confirmed.without(self._done_with)
+        return result
+
+    @asynccontextmanager
+    async def _taking(self, item: object) -> AsyncIterator[None]:
+        if self._stopping:
+            await asyncio.Future()  # Until it is cancelled.
+        self._in_hand.add(ended := asyncio.get_running_loop().create_future())
+        try:
+            yield
+            self._done_with.add(item)
+        finally:
+            self._in_hand.remove(ended)
+            ended.set_result(None)
+
+    async def run(self, reader: LiveReader) -> Pruning:
+        self.reader = reader
+        fleet, result = reader.fleet, self._result
         # Without the watch filter: a policy that another manager serves is not gone.
         policies = await self.reader.client.list(
             _POLICY, namespace=fleet.settings.namespace, optional=True, metadata_only=True
@@ -89,9 +133,14 @@ class Pruner:
         if self.stale:
             return result
         served = {cluster.key: cluster for cluster in fleet.clusters()}
-        for deployment in fleet.inventory.of(MachineDeployment):
-            if LEDGER in deployment.metadata.annotations and deployment.cluster in served:
-                await self._prune_hints(deployment, served[deployment.cluster])
+        groups: list[MachineGroup] = [
+            *fleet.inventory.of(MachineDeployment),
+            *fleet.inventory.of(MachinePool),
+        ]
+        for group in groups:
+            if LEDGER in group.metadata.annotations and group.cluster in served:
+                async with self._taking((type(group), group.key)):
+                    await self._prune_hints(group, served[group.cluster])
         guarded = [
             policy.key
             for policy in policies
@@ -100,7 +149,8 @@ class Pruner:
         ]
         if result.complete or self.keep_keys:
             for key in guarded:
-                await self._prune_finalizer(key)
+                async with self._taking(key):
+                    await self._prune_finalizer(key)
         elif guarded:
             result.warnings.append("the policies keep their finalizers until every Node is pruned")
         return result
@@ -111,29 +161,24 @@ class Pruner:
             if (keep := source.unavailable(visit.workload)) and keep.state == State.PAUSED:
                 what = "the feature keys" if source.records_features else "some keys"
                 result.skipped.append(Skipped(f"{what} of {cluster}", keep.reason))
-        blocked: defaultdict[str, list[str]] = defaultdict(list)
         done: list[KeyChange] = []
         nodes = iter(sorted(visit.workload.nodes, key=lambda node: node.metadata.name))
 
         async def work() -> None:
             for node in nodes:
-                outcome = await self._prune_node(visit, node)
+                async with self._taking((cluster, name := node.metadata.name)):
+                    outcome = await self._prune_node(visit, node)
                 if isinstance(outcome, str):
-                    blocked[outcome].append(node.metadata.name)
+                    result.skipped.append(Skipped(f"Node {cluster}/{name}", outcome))
                 elif outcome is not None:
-                    name = node.metadata.name
                     result.nodes[cluster, name] = _touched(outcome)
-                    done.extend(KeyChange.of(cluster, name, each) for each in outcome.changes)
+                    changes = [KeyChange.of(cluster, name, each) for each in outcome.changes]
+                    done.extend(changes)
+                    result.changes += changes
 
         async with asyncio.TaskGroup() as workers:
             for _ in range(visit.fleet.settings.workers):
                 workers.create_task(work())
-        result.skipped += [
-            Skipped(f"Node {cluster}/{name}", reason)
-            for reason, names in blocked.items()
-            for name in names
-        ]
-        result.changes += done
         if self.confirmed is None and any(each.type == "label" for each in done):
             pods = await read_pods(visit.client, only_daemon_sets=True)
             result.warnings += daemon_set_warnings(visit, pods, done)
@@ -202,23 +247,21 @@ class Pruner:
         stored = context.local and store.get(key) is not None
         return stored or name in self._policies or key in store.quarantined
 
-    async def _prune_hints(self, deployment: MachineDeployment, cluster: Cluster) -> None:
-        name = f"MachineDeployment {deployment.key}"
-        if deployment.paused or cluster.paused:
+    async def _prune_hints(self, group: MachineGroup, cluster: Cluster) -> None:
+        name = f"{group.resource.kind} {group.key}"
+        if group.paused or cluster.paused:
             self._result.skipped.append(Skipped(name, "it or its Cluster is paused"))
             return
         if self.confirmed is not None:
-            annotations = deployment.metadata.annotations
+            annotations = group.metadata.annotations
             changes = {LEDGER: None} if self.keep_keys else hint_changes(annotations, {})
             try:
-                patch = hint_patch(deployment, changes)
-                await self.reader.client.patch(
-                    MachineDeployment, deployment.key, patch, manager=MANAGER
-                )
+                patch = hint_patch(group, changes)
+                await self.reader.client.patch(type(group), group.key, patch, manager=MANAGER)
             except ApiError as error:
                 self._result.skipped.append(Skipped(name, str(error)))
                 return
-        self._result.hints.append(deployment.key)
+        self._result.hints.append((type(group), group.key))
 
     async def _prune_finalizer(self, policy: ObjectKey) -> None:
         if self.confirmed is not None:

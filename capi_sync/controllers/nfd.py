@@ -11,8 +11,9 @@ from prometheus_client.registry import Collector
 
 from capi_sync import Change, ClusterCache, Forbidden, KubeError, Objects
 from capi_sync.api.core import Node
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
-from capi_sync.controllers.state import ClusterState, now
+from capi_sync.controllers.state import BULK, ClusterState, now
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.nfd import NO_RULE_CRD, rule_crd_problem, sign_of_master
 from capi_sync.kube.errors import TooLarge
@@ -82,15 +83,22 @@ class FeatureWatcher:
 
     def node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
-        if (
-            old is not None
-            and new is not None
-            and tracking_on(new).items() - tracking_on(old).items()
-            and any(map(is_feature, read_ledger(old).sources))
-        ):
+        if new is None or not (tracking := tracking_on(new)):
+            return
+        if old is not None and tracking.items() <= tracking_on(old).items():
+            return
+        if old is None or not any(map(is_feature, read_ledger(old).sources)):
+            self._suspect(new)
+        else:
             self._master_wrote = now(), f"it wrote to Node {new.metadata.name}"
             # At once, or this very change would be answered with another takeover.
             self._set_obstacle(self.features.obstacle or master_running(self._master_wrote[1]))
+
+    def _suspect(self, node: Node) -> None:
+        """Look for nfd-master again before this Node is taken over from it."""
+        if self.features.listed and self.features.obstacle is None:
+            self.features.suspects.add(node.metadata.name)
+            self._wake.set()
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
@@ -131,10 +139,11 @@ class FeatureWatcher:
                     self._set_obstacle(unreadable(failure))
                     self._started()
                 return
+        suspects = set(features.suspects)
         try:
             # A CRD that has just appeared is acted on only after a look for its nfd-master.
             if served := self.objects.served:
-                await self._look_for_master(at_once=not features.served)
+                await self._look_for_master(at_once=bool(suspects) or not features.served)
             rules_changed = await self._check_rules()
         except KubeError as error:
             self._set_obstacle(unreadable(error))
@@ -143,6 +152,9 @@ class FeatureWatcher:
         wrote_at, wrote = self._master_wrote
         sign = self._sign or (wrote if now() - wrote_at < MASTER_QUIET else None)
         self._set_obstacle(master_running(sign) if sign else None)
+        features.suspects -= suspects
+        for name in suspects:
+            self._cluster.enqueue(name, BULK)
         if not features.listed:
             self._no_features = features.no_features
             self._log.info("features listed", nodeFeatures=len(features.objects))
@@ -153,8 +165,8 @@ class FeatureWatcher:
 
     async def _look_for_master(self, *, at_once: bool) -> None:
         if at_once or now() >= self._next_master_check:
-            namespace = self._fleet.settings.feature_namespace[0]
-            self._sign = await sign_of_master(self._cluster.cache.client, namespace)
+            namespaces = self._fleet.settings.feature_namespace
+            self._sign = await sign_of_master(self._cluster.cache.client, namespaces)
             self._next_master_check = now() + (MASTER_RECHECK if self._sign else MASTER_CHECK)
 
     async def _check_rules(self) -> bool:
@@ -202,6 +214,10 @@ class FeatureWatcher:
         for obj in change.versions:
             if (node := self._cluster.node_states.get(obj.node_name)) and node.missing_since:
                 node.missing_since.pop(source_name(obj), None)
+            if (tracked := self._cluster.nodes.get(ObjectKey("", obj.node_name))) and tracking_on(
+                tracked
+            ):
+                self._suspect(tracked)
         if self._no_features != (no_features := self.features.no_features):
             # When the agents are back, the first to report must not expire all the others.
             self._no_features = no_features

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from functools import partial
 
 from capi_sync import Manager
+from capi_sync.api.cluster_api import MachineGroup
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.cluster_api import Cluster, MachineDeployment
+from capi_sync.cluster_api import Cluster, MachineDeployment, MachinePool
 from capi_sync.controllers.budgets import BudgetController
 from capi_sync.controllers.gc.collector import collect_in_fleet
-from capi_sync.controllers.hints import HintReconciler, has_hints
+from capi_sync.controllers.hints import HintReconciler
 from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.nfd import FeatureMetrics, watch_features
 from capi_sync.controllers.nodes.confirmer import Confirmer
@@ -24,6 +25,7 @@ from capi_sync.controllers.watches import Watches
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
 from capi_sync.planning.context import NodeKey
+from capi_sync.planning.hints import has_hints
 from capi_sync.planning.intent import split_source_name
 from capi_sync.planning.limits.limits import Limits
 from capi_sync.planning.shards import MAIN, Shards
@@ -62,7 +64,8 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         runner = LimitsController(manager, watches, limits)
         BudgetController(manager, runner)
         _add_policy_controller(manager, watches, policies, runner)
-        _add_hint_controller(manager, watches, policies)
+        _add_hint_controller(manager, watches, policies, MachineDeployment, "autoscaler-hints")
+        _add_hint_controller(manager, watches, policies, MachinePool, "autoscaler-pool-hints")
         if settings.shard == MAIN:
             manager.add_task(partial(keep_published, manager.cache.client, settings))
 
@@ -102,19 +105,21 @@ def _add_policy_controller(
     all_clusters.subscribe(lambda change: cluster_changed(change.key))
 
 
-def _add_hint_controller(manager: Manager, watches: Watches, policies: PolicyStates) -> None:
-    deployments = watches.informers[MachineDeployment]
-    reconciler = HintReconciler(deployments, watches.fleet)
+def _add_hint_controller(
+    manager: Manager, watches: Watches, policies: PolicyStates, kind: type[MachineGroup], name: str
+) -> None:
+    groups = watches.informers[kind]
+    reconciler = HintReconciler(manager.cache.client, groups, watches.fleet)
 
-    def hinted(candidates: Iterable[MachineDeployment]) -> list[ObjectKey]:
-        return [deployment.key for deployment in candidates if has_hints(deployment)]
+    def hinted(candidates: Iterable[MachineGroup]) -> list[ObjectKey]:
+        return [group.key for group in candidates if has_hints(group)]
 
-    controller = manager.controller("autoscaler-hints", reconciler.reconcile)
-    controller.watches(deployments, lambda deployment: hinted([deployment]))
-    controller.watches(watches.clusters, lambda _: hinted(deployments))
+    controller = manager.controller(name, reconciler.reconcile)
+    controller.watches(groups, lambda group: hinted([group]))
+    controller.watches(watches.clusters, lambda _: hinted(groups))
 
     def policy_changed() -> None:
-        for key in hinted(deployments):
+        for key in hinted(groups):
             controller.enqueue(key)
 
     policies.on_change.append(policy_changed)

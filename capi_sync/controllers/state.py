@@ -7,7 +7,7 @@ reads any more.
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -26,6 +26,8 @@ from capi_sync.planning.keys import Key, KeyValue
 from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.requests import Apply, Patch
 from capi_sync.planning.sources.source import LiveRead
+
+LogLine = Mapping[str, object]
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
@@ -79,7 +81,7 @@ class NodeState:
     search: Search | None = None
     write_error: int = 0
     """The HTTP status of the last write, if it was refused whole."""
-    unanswered: Sequence[tuple[Apply | Patch, list[Outcome]]] = ()
+    unanswered: Sequence[tuple[Apply | Patch, list[LogLine]]] = ()
     """Requests without a good reply, each with its changes. They may have taken effect."""
     parked: Assessment | None = None
     """The decision of a Node that waits for a place or a live read, while it is sure to hold."""

@@ -1,5 +1,6 @@
 """The live reads that say whether features may be acted on."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -29,16 +30,17 @@ async def rule_crd_problem(client: Client) -> str | None:
     return NO_RULE_CRD if crd.metadata.deletion_timestamp else None
 
 
-async def sign_of_master(client: Client, namespace: str) -> str | None:
+async def sign_of_master(client: Client, namespaces: Sequence[str]) -> str | None:
     """Return what shows that nfd-master is running. What may not be read shows nothing."""
-    with suppress(Forbidden):
-        for deployment in await client.list(MasterDeployment, namespace=namespace):
-            if deployment.runs_master:
-                return f"Deployment {deployment.key} has replicas"
-    with suppress(Forbidden, NotFound):
-        lease = await client.get(Lease, ObjectKey(namespace, "nfd-master.nfd.kubernetes.io"))
-        if lease.spec.held_at(datetime.now(UTC)):
-            return f"Lease {lease.key} is held"
+    for namespace in namespaces:
+        with suppress(Forbidden):
+            for deployment in await client.list(MasterDeployment, namespace=namespace):
+                if deployment.runs_master:
+                    return f"Deployment {deployment.key} has replicas"
+        with suppress(Forbidden, NotFound):
+            lease = await client.get(Lease, ObjectKey(namespace, "nfd-master.nfd.kubernetes.io"))
+            if lease.spec.held_at(datetime.now(UTC)):
+                return f"Lease {lease.key} is held"
     return None
 
 
@@ -51,7 +53,7 @@ async def read_features(client: Client, settings: Settings, workload: Workload) 
     elif features.served:
         try:
             features.crd_problem = await rule_crd_problem(client)
-            sign = await sign_of_master(client, settings.feature_namespace[0])
+            sign = await sign_of_master(client, settings.feature_namespace)
             features.obstacle = master_running(sign) if sign else None
         except TimedOut:
             raise

@@ -69,6 +69,8 @@ class ClientOptions:
     """Send writes only while this lasts."""
     observe: Callable[[str, str, str], None] | None = None
     """Called after each attempt with its status code, method and host."""
+    warn: Callable[[str, str], None] | None = None
+    """Called with each `Warning` header, and the host that sent it."""
     memory_limit: int | None = None
     """The bytes that the server's objects may take. Its answers then have lower limits too."""
     patience: float | None = None
@@ -242,6 +244,9 @@ class Transport:
         finally:
             if options.observe:
                 options.observe(code, request.method, self._host)
+        if options.warn and "Warning" in response.headers:
+            for header in response.headers.getall("Warning"):
+                options.warn(header, self._host)
         if response.status == 401:
             credentials.reject(credential)
         self._responses[response] = session

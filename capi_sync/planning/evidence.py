@@ -17,6 +17,7 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
 from capi_sync.api.core import Node
 from capi_sync.planning.keys import DOMAIN, Key, value_on
+from capi_sync.planning.outcome import Outcome
 
 DISRUPTED = Key("annotation", f"{DOMAIN}/disrupted")
 VALUES = Key("annotation", f"{DOMAIN}/values")
@@ -94,6 +95,14 @@ def last_wrote(node: Node, key: Key, value: str) -> bool | None:
         return False
     known = digests.get(digest(*key))
     return None if known is None else known == digest(*key, value)
+
+
+def repairs_drift(node: Node, outcome: Outcome) -> bool:
+    """Whether a change only puts back what another writer has changed or removed."""
+    if outcome.new is None or outcome.old_claim is None:
+        return False
+    ours = last_wrote(node, outcome.key, outcome.new)
+    return outcome.repair if ours is None else ours
 
 
 def damaged_evidence(node: Node) -> list[Key]:

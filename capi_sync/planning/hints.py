@@ -1,26 +1,28 @@
-"""Telling the cluster autoscaler what a Node of an empty MachineDeployment would look like."""
+"""Telling the cluster autoscaler what a Node of an empty group of Machines would look like."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from capi_sync.api.cluster_api import (
     CLUSTER_NAME_LABEL,
     DEPLOYMENT_NAME_LABEL,
+    POOL_NAME_LABEL,
     Cluster,
     Machine,
-    MachineDeployment,
+    MachineGroup,
+    MachinePool,
     MachineSpec,
 )
 from capi_sync.api.core import Node, NodeMeta
 from capi_sync.api.meta import OwnedMeta
 from capi_sync.planning.context import NodeContext, Workload
-from capi_sync.planning.intent import Keep
+from capi_sync.planning.intent import Keep, State
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.node_plan import plan_node
-from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet, is_policy
+from capi_sync.planning.sources.policy.prepared import EffectiveMode, PolicySet
 from capi_sync.planning.sources.policy.source import PolicySource
 from capi_sync.planning.sources.source import History, Sources
 
@@ -28,7 +30,7 @@ OPT_IN = f"{DOMAIN}/autoscaler-hints"
 LEDGER = f"{DOMAIN}/autoscaler-hints-applied"
 """Lists the entries that are ours. A stored format: see docs/ownership.md."""
 
-_ANNOTATIONS: dict[KeyType, str] = {
+ANNOTATIONS: dict[KeyType, str] = {
     "label": "capacity.cluster-autoscaler.kubernetes.io/labels",
     "taint": "capacity.cluster-autoscaler.kubernetes.io/taints",
 }
@@ -37,36 +39,41 @@ Hints = Mapping[Key, str | None]
 """None keeps the entry that we have for a key."""
 
 
+def has_hints(group: MachineGroup) -> bool:
+    return OPT_IN in group.metadata.annotations or LEDGER in group.metadata.annotations
+
+
 def predicted(
-    sources: Sources, policies: PolicySource, cluster: Cluster, deployment: MachineDeployment
+    sources: Sources, policies: PolicySource, cluster: Cluster, group: MachineGroup
 ) -> Hints:
-    """Return the policy labels and taints that are certain before any Node exists."""
-    if deployment.metadata.annotations.get(OPT_IN) != "true":
+    """Return the labels and taints that are certain before any Node exists."""
+    if group.metadata.annotations.get(OPT_IN) != "true":
         return {}
-    template = deployment.spec.template
+    template, is_pool = group.spec.template, isinstance(group, MachinePool)
     identity = {
-        CLUSTER_NAME_LABEL: deployment.spec.cluster_name,
-        DEPLOYMENT_NAME_LABEL: deployment.metadata.name,
+        CLUSTER_NAME_LABEL: group.spec.cluster_name,
+        POOL_NAME_LABEL if is_pool else DEPLOYMENT_NAME_LABEL: group.metadata.name,
     }
     machine = Machine(
         # With no name, a label that is read from it is left out.
         metadata=OwnedMeta(
             name="",
-            namespace=deployment.metadata.namespace,
+            namespace=group.metadata.namespace,
             labels={**template.metadata.labels, **identity},
             annotations=template.metadata.annotations,
         ),
         spec=MachineSpec(
-            cluster_name=deployment.spec.cluster_name,
-            failure_domain=template.spec.failure_domain,
+            cluster_name=group.spec.cluster_name,
             version=template.spec.version,
-            taints=template.spec.taints,
+            # Cluster API passes neither of these on to the Machines of a pool.
+            failure_domain="" if is_pool else template.spec.failure_domain,
+            taints=() if is_pool else template.spec.taints,
         ),
     )
     # What others have written is a statement about the future Node, which a nodeSelector can use.
     labels = {
         _key("label", entry).name: entry.partition("=")[2]
-        for entry in _others(deployment.metadata.annotations, "label")
+        for entry in _others(group.metadata.annotations, "label")
     }
     managed = policies.settings.managed_keys
     known = {*labels, *(key for key in template.metadata.labels if managed.manages("label", key))}
@@ -85,7 +92,7 @@ def predicted(
     node = Node(metadata=NodeMeta(name="", labels=labels))
     plan = plan_node(
         Sources(acting if each is policies else each for each in sources),
-        NodeContext(cluster, Workload(), node, machine, deployment),
+        NodeContext(cluster, Workload(), node, machine, group),
         Ledger({}, {}),
         History(joined_after=lambda _: True, registered_taints=frozenset()),
     )
@@ -99,37 +106,37 @@ def predicted(
     # A set-once taint is there to be lifted. Hinted, it would keep the pool from growing for any
     # Pod that waits for just that.
     once = {each.name for each in certain if each.spec.propagation == "OnInitialization"}
-    return dict.fromkeys(tables) | {
-        outcome.key: None if outcome.source in paused else outcome.new
-        for outcome in plan.decision.changes
-        if is_policy(outcome.source) and outcome.key.type in _ANNOTATIONS
-        if not (outcome.key.type == "taint" and outcome.source in once)
-    }
+    hints: dict[Key, str | None] = dict.fromkeys(tables)
+    intents = {intent.name: intent for intent in plan.intents}
+    for each in plan.decision.outcomes:
+        if each.key.type not in ANNOTATIONS or (each.key.type == "taint" and each.source in once):
+            continue
+        # A conflict here is with someone else's hint, whose owner may be told the right value.
+        value = intents[each.source].wants.get(each.key) if each.source in intents else None
+        if isinstance(value, str) and (each.changed or each.state == State.CONFLICT):
+            hints[each.key] = None if each.source in paused else value
+    return hints
 
 
 _ACTING = (EffectiveMode.PAUSED, EffectiveMode.STARTING)
 
 
-def hint_changes(annotations: Mapping[str, str], hints: Hints) -> dict[str, str | None]:
-    """Return the annotations to set, or None to remove. Others' entries stay, and win."""
+def hint_changes(
+    annotations: Mapping[str, str], hints: Hints, declared: Collection[str] = ()
+) -> dict[str, str | None]:
+    """Return the annotations to set, or None to remove. Others' entries stay, and win.
+
+    `declared` names the annotations that another tool sets whole. All their entries are its own.
+    """
     changes: dict[str, str | None] = {}
     ledger: dict[str, list[str]] = {}
-    for key_type, annotation in _ANNOTATIONS.items():
-        others = _others(annotations, key_type)
-        taken = {_key(key_type, entry) for entry in others}
-        current = _entries(annotations, key_type)
-        ours = sorted(
-            [entry for entry in current if hints.get(_key(key_type, entry), "") is None]
-            + [
-                _entry(key, value)
-                for key, value in hints.items()
-                if key.type == key_type and value is not None
-            ]
-        )
-        ours = [entry for entry in ours if _key(key_type, entry) not in taken]
+    for key_type, annotation in ANNOTATIONS.items():
+        if annotation in declared:
+            continue
+        others, ours = _others(annotations, key_type), _ours(annotations, hints, key_type)
         if ours:
             ledger[f"{key_type}s"] = ours
-        if sorted(others + ours) != sorted(current):
+        if sorted(others + ours) != sorted(_entries(annotations, key_type)):
             changes[annotation] = ",".join(others + ours) or None
     text = json.dumps({"version": 1, **ledger}, separators=(",", ":")) if ledger else None
     if text != annotations.get(LEDGER):
@@ -137,8 +144,28 @@ def hint_changes(annotations: Mapping[str, str], hints: Hints) -> dict[str, str 
     return changes
 
 
+def advice(annotations: Mapping[str, str], hints: Hints, annotation: str) -> str:
+    """Say how the owner of an annotation is to edit it, or return "" if it is right."""
+    key_type = next(each for each, name in ANNOTATIONS.items() if name == annotation)
+    current = _entries(annotations, key_type)
+    wanted = [_entry(k, v) for k, v in hints.items() if k.type == key_type and v is not None]
+    missing = sorted(set(wanted).difference(current))
+    replaced = {_key(key_type, entry) for entry in missing}
+    wrong = [entry for entry in current if _key(key_type, entry) in replaced]
+    instead = f" in place of {','.join(wrong)}" if wrong else ""
+    return f"Add {','.join(missing)}{instead}" if missing else ""
+
+
+def _ours(annotations: Mapping[str, str], hints: Hints, key_type: KeyType) -> list[str]:
+    taken = {_key(key_type, entry) for entry in _others(annotations, key_type)}
+    current = _entries(annotations, key_type)
+    kept = [entry for entry in current if hints.get(_key(key_type, entry), "") is None]
+    wanted = [_entry(k, v) for k, v in hints.items() if k.type == key_type and v is not None]
+    return sorted(entry for entry in kept + wanted if _key(key_type, entry) not in taken)
+
+
 def _entries(annotations: Mapping[str, str], key_type: KeyType) -> list[str]:
-    entries = annotations.get(_ANNOTATIONS[key_type], "").split(",")
+    entries = annotations.get(ANNOTATIONS[key_type], "").split(",")
     return [entry.strip() for entry in entries if entry.strip()]
 
 

@@ -19,6 +19,7 @@ from capi_sync.kube.client import Client, Selection
 from capi_sync.kube.config.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.errors import KubeError
 from capi_sync.kube.transport import ClientOptions
+from capi_sync.kube.warnings import WarningsOnce
 from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.controller import Controller, Reconciler
@@ -91,9 +92,9 @@ class Manager:
         self.options = options or ManagerOptions()
         self.metrics = Metrics()
         self._permit = WritePermit()
-        client = replace(
-            self.options.client or ClientOptions(), observe=self.metrics.observe_request
-        )
+        client = self.options.client or ClientOptions()
+        warn = client.warn or WarningsOnce(_log_warning)
+        client = replace(client, observe=self.metrics.observe_request, warn=warn)
         self.client = Client(
             config, replace(client, permit=self._permit if self.options.election else None)
         )
@@ -331,3 +332,7 @@ def stop_on_signal() -> asyncio.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal)
     return stop
+
+
+def _log_warning(text: str, server: str) -> None:
+    structlog.get_logger().warning(text, reason="ServerWarning", server=server)

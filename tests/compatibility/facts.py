@@ -22,9 +22,9 @@ from typer.main import get_command
 
 from capi_sync.cli.main import app
 from charts.tools import run_tool
-from envtest import wait_for
 from tests.support.fleet import SYSTEM
 from tests.support.process import ROOT, capi_sync, environment, http_get, http_status
+from tests.support.waiting import wait_for
 from tests.support.webhooks import post_review, served_certificate
 
 CHART = ROOT / "charts/capi-sync"

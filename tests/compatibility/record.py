@@ -15,13 +15,13 @@ from tempfile import TemporaryDirectory, gettempdir
 import yaml
 
 import capi_sync as package
-from envtest import wait_for
 from tests.compatibility import facts, scene
 from tests.compatibility.releases import HERE, POLICY, Release, as_stored, create_namespace
 from tests.support.fleet import SYSTEM, Fleet
 from tests.support.nfd import nfd_crds
 from tests.support.planes import Planes
 from tests.support.process import ROOT, ManagerProcess, capi_sync, http_status
+from tests.support.waiting import wait_for
 from tests.support.webhooks import CONFIGURATION
 
 PINNED = "tests/unit/public_api.txt"

@@ -4,13 +4,13 @@ The tests know the policies `held`, `approved` and `rolling` by name, each of wh
 Nodes of its GROUP, and that a Node called `lost-*` has lost a source.
 """
 
-from envtest import wait_for
 from tests.compatibility.facts import wait_until_idle
 from tests.compatibility.releases import GROUP, POLICY, create_namespace
 from tests.support.fleet import POOL, RACK, SYSTEM, a_policy
 from tests.support.flow_control import exempt_level, flow_schema, limited_level, subject
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, when
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 from tests.support.webhooks import a_review
 
 MANAGER = {

@@ -2,11 +2,11 @@
 
 import json
 
-from envtest import wait_for
 from tests.compatibility import facts
 from tests.compatibility.facts import broken
 from tests.compatibility.releases import RELEASES
 from tests.support.process import ROOT, capi_sync
+from tests.support.waiting import wait_for
 
 
 def test_the_first_release_is_recorded():

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from envtest import wait_for
 from tests.compatibility import facts
 from tests.compatibility.releases import GROUP, POLICY, as_stored, create_namespace
 from tests.support.fleet import SYSTEM, Fleet, labels_of, taints_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 
 APPROVAL = "capi-sync.io/approved"
 HINTS = "capacity.cluster-autoscaler.kubernetes.io/"
@@ -76,6 +76,12 @@ def test_todays_crd_takes_the_policies_unchanged(release, fleet):
         assert without_additions(today, policy) == policy
 
 
+def hints_of(group):
+    annotations = group["metadata"].get("annotations", {}).items()
+    texts = [text for name, text in annotations if name.startswith("capacity.cluster-autoscaler")]
+    return {entry for text in texts for entry in text.split(",")}
+
+
 @pytest.mark.parametrize("crd", ["today's", "recorded"])
 def test_an_upgrade_writes_only_what_is_approved(
     request, release, management, other_workload, launch, crd
@@ -123,13 +129,12 @@ def test_an_upgrade_writes_only_what_is_approved(
     wait_for_change("held")
     assert manager.stop() == 0
     assert written() == members("approved") | members("held")
-    hint_writes = [
-        event
-        for event in management.audit_log()
-        if (event.resource, event.verb) in {("machinedeployments", v) for v in ("patch", "update")}
-        and event.user_agent.startswith("capi-sync")
-    ]
-    assert hint_writes == []
+    # Every recorded hint stays, and the only new ones are the managed labels of the template.
+    for name, recorded in release.objects("MachineDeployment").items():
+        today = management.api.get("MachineDeployment", name, fleet.namespace)
+        before, after = hints_of(recorded), hints_of(today)
+        template = labels_of(recorded["spec"]["template"])
+        assert before <= after <= before | {f"{key}={value}" for key, value in template.items()}
     assert manager.logged(level="error") == []
 
     # A finalizer under an old name would block a deletion for good.

@@ -26,8 +26,9 @@ from capi_sync import (
     custom_resource_definition,
 )
 from charts.tools import ROOT, tool
-from envtest import Proxy, eventually, wait_for
+from envtest import Proxy, eventually
 from tests.support.process import environment
+from tests.support.waiting import wait_for
 
 KEY = ObjectKey("default", "a")
 

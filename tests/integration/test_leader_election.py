@@ -6,9 +6,10 @@ from itertools import groupby
 
 import pytest
 
-from envtest import Proxy, wait_for
+from envtest import Proxy
 from tests.support.fleet import SYSTEM, Fleet, labels_of
 from tests.support.process import capi_sync, http_get
+from tests.support.waiting import wait_for
 
 NODES, LEASE_DURATION = 40, 3
 FLAGS = (

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from envtest import wait_for
 from tests.support.fleet import labels_of
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 
 CONTACT, TOY = "example.com/contact", "tests.support.toy_source"
 FIRST, SECOND = "ConfigMap/default/first", "ConfigMap/default/second"

@@ -12,8 +12,9 @@ from capi_sync.api.budget import DEFAULT_COUNTS
 from capi_sync.cli.files.documents import read_documents
 from capi_sync.cli.files.scalars import key_survives
 from capi_sync.validation.policy_checks import check_policy
-from envtest import ApiError, wait_for
+from envtest import ApiError
 from tests.support.validation import HEAD, budget_text, findings_in, policy_text
+from tests.support.waiting import wait_for
 
 API = Path(__file__).parents[2] / "api"
 DRY_RUN = (

@@ -3,8 +3,8 @@
 import pytest
 
 from capi_sync.api.stand_ins import cluster_api_crds
-from envtest import wait_for
 from tests.support.fleet import POOL, RACK, Fleet, labels_of, wait_until_equal
+from tests.support.waiting import wait_for
 
 DEDICATED = {"key": "example.com/dedicated", "effect": "NoSchedule", "propagation": "Always"}
 

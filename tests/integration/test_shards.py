@@ -1,8 +1,8 @@
 import json
 
-from envtest import wait_for
 from tests.support.fleet import Fleet, labels_of
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 
 SHARD, TEAM = "capi-sync.io/shard", "example.com/team"
 AT_REST = {"capi-sync.io/spec-seen", "capi-sync.io/approvals-ended"}

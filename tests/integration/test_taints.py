@@ -1,7 +1,7 @@
 """Machine taints, and the gate taint."""
 
-from envtest import wait_for
 from tests.support.fleet import GATE, POOL, labels_of, taints_of, wait_until_equal
+from tests.support.waiting import wait_for
 
 GATE_ID = "capi-sync.io/uninitialized:NoSchedule"
 

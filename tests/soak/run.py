@@ -5,9 +5,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from random import Random
 
-from envtest import Proxy, wait_for
+from envtest import Proxy
 from tests.soak.world import World
 from tests.support.process import ManagerProcess
+from tests.support.waiting import wait_for
 
 SOURCES = ["machines", "machinedeployments", "nodelabelpolicies"]
 WRITES = ("create", "update", "patch", "delete")

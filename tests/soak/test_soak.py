@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from envtest import wait_for
 from tests.soak.guarded import GuardedSoak
 from tests.soak.run import Soak
 from tests.support.fleet import POOL, Fleet
+from tests.support.waiting import wait_for
 
 SEEDS = os.environ.get("SOAK_SEEDS", "0").split()
 ROUNDS = int(os.environ.get("SOAK_ROUNDS", "2"))

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from envtest import ApiError, wait_for
+from envtest import ApiError
 from tests.support.process import let_reconciles_end
+from tests.support.waiting import wait_for
 
 POOL = "node.cluster.x-k8s.io/pool"
 RACK = "node.cluster.x-k8s.io/rack"

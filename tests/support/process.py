@@ -15,8 +15,8 @@ from weakref import WeakSet
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from envtest import wait_for
 from tests.support.preloaded import Forked
+from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "capi_sync"]
@@ -81,12 +81,15 @@ def let_reconciles_end():
 
 class ManagerProcess:
     def __init__(self, kubeconfig, *flags, env=None, command="run", module="capi_sync"):
-        self.log = []
         own = "--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=0"
         args = command, f"--kubeconfig={kubeconfig}", *own, *flags
+        self._follow(lambda nothing, log: _start(args, env, (nothing, nothing, log), module))
+
+    def _follow(self, start):
+        self.log = []
         self._stderr, theirs = os.pipe()
         with Path(os.devnull).open("r+") as nothing, os.fdopen(theirs, "w") as stderr:
-            self.process = _start(args, env, (nothing, nothing, stderr), module)
+            self.process = start(nothing, stderr)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         _MANAGERS.add(self)

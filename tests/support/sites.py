@@ -9,9 +9,9 @@ import yaml
 
 from charts.generate import CHART
 from charts.tools import run_tool
-from envtest import wait_for
 from tests.support.fleet import SYSTEM
 from tests.support.process import ManagerProcess, capi_sync, http_get
+from tests.support.waiting import wait_for
 from tests.support.webhooks import CONFIGURATION
 
 ACCOUNTS = f"system:serviceaccount:{SYSTEM}:"
@@ -103,11 +103,13 @@ class Processes(Site):
         args = pod["containers"][0]["args"]
         return kubeconfig, [re.sub(r"-address=:\d+$", "-address=127.0.0.1:0", arg) for arg in args]
 
+    def launch(self, kubeconfig, args):
+        return ManagerProcess(kubeconfig, *args[1:], command=args[0])
+
     def start(self, *deployments):
         for name in deployments:
             assert name not in self.running
-            kubeconfig, (command, *flags) = self._pod("Deployment", name)
-            self.running[name] = ManagerProcess(kubeconfig, *flags, command=command)
+            self.running[name] = self.launch(*self._pod("Deployment", name))
         for name in deployments:
             self.running[name].wait_for_log("started")
             self._wait_until_ready(name)

@@ -32,6 +32,6 @@ def test_every_reported_fault_has_a_test():
     rows = re.findall(r"(?m)^\| \[?(\d+)\b.*\|(.*)\|$", PAGE)
     tests = {int(number): set(re.findall(r"`(test_\w+)`", cell)) for number, cell in rows}
     assert len(tests) == len(rows), "two rows have one number"
-    assert set(range(1, 29)) <= set(tests)
+    assert {*range(1, 29), *range(54, 64)} <= set(tests)
     running = would_run(set().union(*tests.values()))
     assert [number for number, names in tests.items() if not names or names - running] == []

@@ -26,29 +26,47 @@ async def prune(
     every_node: options.EveryNode = False,
 ) -> None:
     """Remove what capi-sync put on Nodes, and its finalizers. Previews and asks first."""
-    from capi_sync.cli.session import open_session
+    from contextlib import AsyncExitStack
+
+    from capi_sync.cli.session import Session, open_session
+    from capi_sync.cli.signals import Stopped, ask_until_signal, until_signal
     from capi_sync.cli.terminal import confirm, console, print_data
     from capi_sync.cli.views.prune import print_pruning, prune_data
-    from capi_sync.commands.prune import Pruner
+    from capi_sync.commands.prune import Pruner, Pruning
 
-    out = console(stderr=output is not Format.TABLE)
-    async with open_session(invocation.params, writes=True) as session:
+    async def run(session: Session, pruner: Pruner, doing: str) -> Pruning:
+        async with session.read(doing) as reader:
+            return await pruner.run(reader)
+
+    async def preview() -> tuple[Session, Pruning]:
+        session = await stack.enter_async_context(open_session(invocation.params, writes=True))
         if stale and not session.published and not invocation.params["config"]:
             raise CommandError(
                 "without the manager's settings, keys that it still wants could look stale. "
                 "Pass them with --config FILE, or name its --system-namespace"
             )
-        async with session.read() as reader:
-            result = await Pruner(reader, stale, keep_keys).run()
-        if not stale and not result.empty:
-            result.warnings.append("a manager that is running puts all this back: stop it first")
-        print_pruning(out, result, done=False, every_node=every_node)
+        return session, await run(session, Pruner(stale, keep_keys), "Reading clusters")
 
-        confirmed = not result.empty and (yes or confirm("\nPrune?"))
+    out = console(stderr=output is not Format.TABLE)
+    async with AsyncExitStack() as stack:
+        try:
+            session, result = await until_signal(preview())
+            if not stale and not result.empty:
+                result.warnings.append(
+                    "a manager that is running puts all this back: stop it first"
+                )
+            print_pruning(out, result, done=False, every_node=every_node)
+            confirmed = not result.empty and (yes or ask_until_signal(lambda: confirm("\nPrune?")))
+        except Stopped:
+            raise CommandError(
+                "stopped by a signal. Nothing was pruned", CHANGES_OR_INVALID
+            ) from None
         declined = not result.empty and not confirmed
         if confirmed:
-            async with session.read("Pruning clusters") as reader:
-                result = await Pruner(reader, stale, keep_keys, confirmed=result).run()
+            pruner = Pruner(stale, keep_keys, confirmed=result)
+            result = await until_signal(
+                run(session, pruner, "Pruning clusters"), pruner.finish_early
+            )
             print_pruning(out, result, done=True, every_node=every_node)
         elif declined:
             out.print("Nothing was pruned.")
@@ -57,4 +75,4 @@ async def prune(
         print_data(prune_data(result, done=confirmed), output)
     if result.unreachable:
         raise typer.Exit(COULD_NOT_TELL)
-    raise typer.Exit(CHANGES_OR_INVALID if declined or result.skipped else 0)
+    raise typer.Exit(CHANGES_OR_INVALID if declined or result.skipped or result.left else 0)

@@ -47,17 +47,17 @@ class GivenFiles:
             raise CommandError(
                 f"there is no NodeLabelPolicy in {where}, and no NodeChangeBudget, "
                 "NodeFeatureRule, inventory or Cluster API object. "
-                + ". ".join(["Check the path", *found.warnings])
+                + ". ".join(["Check the path", *found.warnings, *read_rules(documents)[1]])
             )
         return cls(documents, prune, found.warnings, alarm)
 
     def proposal(self, default_namespace: str, field_manager: str = "") -> Proposal:
         edits, others = read_edits(self.documents, default_namespace)
         tables, others = read_tables(others, default_namespace)
-        rules, others = read_rules(others)
+        rules, doubts, others = read_rules(others)
         policies, others = read_policies(others, default_namespace)
         budgets, others = read_budgets(others, default_namespace)
-        warnings = [*self.warnings, *_unlisted(self.documents), *_skipped(others)]
+        warnings = [*self.warnings, *_unlisted(self.documents), *doubts, *_skipped(others)]
         return Proposal(
             [each for _, each in policies],
             budgets,

@@ -73,7 +73,7 @@ class NodeReconciler:
         try:
             if dry_run:
                 changes = [] if assessment.blocked else decision.changes
-                self.reporter.would_change(cluster, key.name, changes)
+                self.reporter.would_change(cluster, node, changes)
             writes = not (dry_run or assessment.blocked)
             complete = writes and await self._carry_out(cluster, assessment)
         except (KeysRefused, admission.PremiseUndone):
@@ -210,17 +210,19 @@ class NodeReconciler:
         state = cluster.node(name := decision.node.metadata.name)
         if not (changes := decision.changes) and admission.undoes_ledger(state):
             return
-        unanswered = [(each, [c for c in changes if c.key in each.values]) for each in requests]
+        lines = self.reporter.describe(cluster, decision.node, changes)
+        unanswered = [(each, [lines[k] for k in lines if k in each.values]) for each in requests]
         state.unanswered = unanswered
 
         def written(reply: Node, request: Apply | Patch) -> None:
             cluster.nodes.remember(reply)
-            _, made = unanswered.pop(0)
+            unanswered.pop(0)
+            made = [each for each in changes if each.key in request.values]
             altered = {
                 key for key, value in request.values.items() if not has_value(reply, key, value)
             }
             undone.update(altered)
-            self.reporter.changed(cluster, name, [each for each in made if each.key not in altered])
+            self.reporter.changed(lines[each.key] for each in made if each.key not in altered)
             for key in altered:
                 state.repaired(key, request.values[key], altered=True)
                 # A write that changed nothing brings no watch event.
@@ -235,10 +237,10 @@ class NodeReconciler:
     def _look_for_lost_replies(self, cluster: ClusterState, node: Node) -> None:
         """Log the changes of a request that took effect, although no reply said so."""
         state = cluster.node(node.metadata.name)
-        request, changes = state.unanswered[0]
+        request, lines = state.unanswered[0]
         # Its values include the ledger or the digests, so another writer's edit does not match.
         if all(has_value(node, key, value) for key, value in request.values.items()):
-            self.reporter.changed(cluster, node.metadata.name, changes)
+            self.reporter.changed(lines)
             state.unanswered = ()
 
     def _record(

@@ -7,9 +7,12 @@ import structlog
 from capi_sync import ClusterCache
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
-from capi_sync.controllers.state import ClusterState
+from capi_sync.api.objects import generation_of
+from capi_sync.controllers.state import ClusterState, LogLine
 from capi_sync.fleet.fleet import Fleet
+from capi_sync.planning.evidence import repairs_drift
 from capi_sync.planning.intent import Problem, source_name
+from capi_sync.planning.keys import Key
 from capi_sync.planning.outcome import Outcome
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
@@ -24,27 +27,36 @@ class Reporter:
         self._fleet, self._management = fleet, management
         self._log = structlog.get_logger().bind()
 
-    def changed(
-        self, cluster: ClusterState, node: str, outcomes: Iterable[Outcome], event: str = "changed"
-    ) -> None:
-        name = str(cluster.key)
+    def describe(
+        self, cluster: ClusterState, node: Node, outcomes: Iterable[Outcome]
+    ) -> dict[Key, LogLine]:
+        """Call this before the write, since a source may be edited while that is under way."""
+        name, lines = str(cluster.key), dict[Key, LogLine]()
         for outcome in outcomes:
-            self._log.info(
-                event,
-                cluster=name,
-                node=node,
-                type=outcome.key.type,
-                key=outcome.key.name,
-                old=outcome.old,
-                new=outcome.new,
-                source=outcome.source,
-            )
+            store, key = self._fleet.sources.locate(outcome.source, cluster.workload)
+            source = store.get(key)
+            lines[outcome.key] = {
+                "cluster": name,
+                "node": node.metadata.name,
+                "type": outcome.key.type,
+                "key": outcome.key.name,
+                "old": outcome.old,
+                "new": outcome.new,
+                "source": outcome.source,
+                "sourceGeneration": (generation_of(source)[1] or None) if source else None,
+                "sourceVersion": source.metadata.resource_version if source else None,
+                "drift": repairs_drift(node, outcome),
+            }
+        return lines
 
-    def would_change(self, cluster: ClusterState, node: str, outcomes: Sequence[Outcome]) -> None:
-        state = cluster.node(node)
-        self.changed(
-            cluster, node, [o for o in outcomes if o not in state.previewed], "would change"
-        )
+    def changed(self, lines: Iterable[LogLine], event: str = "changed") -> None:
+        for line in lines:
+            self._log.info(event, **line)
+
+    def would_change(self, cluster: ClusterState, node: Node, outcomes: Sequence[Outcome]) -> None:
+        state = cluster.node(node.metadata.name)
+        new = (each for each in outcomes if each not in state.previewed)
+        self.changed(self.describe(cluster, node, new).values(), "would change")
         state.previewed = outcomes
 
     def problems(

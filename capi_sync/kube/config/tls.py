@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from capi_sync.kube.config.key_pair import why_refused
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import KubeconfigError
 
@@ -56,10 +57,10 @@ def ssl_context(config: Kubeconfig, certificate_and_key: bytes) -> ssl.SSLContex
             with as_file(certificate_and_key) as path:
                 # Without a password, OpenSSL would prompt for one and hang a server.
                 context.load_cert_chain(path, password="")
-        except ssl.SSLError:
+        except ssl.SSLError as error:
+            why = why_refused(certificate_and_key, error)
             raise KubeconfigError(
-                f"{config.origin}: the client certificate and key are not a matching, "
-                "unencrypted PEM pair. Replace them"
+                f"{config.origin}: the client certificate and key {why}"
             ) from None
     return context
 

@@ -1,5 +1,6 @@
 """The guardrails on whose requests a flow schema sends where."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from capi_sync.api.flow_control import (
@@ -17,6 +18,7 @@ _AUTHENTICATED = "system:authenticated"
 _UNAUTHENTICATED = "system:unauthenticated"
 _ACCOUNTS = "system:serviceaccounts"
 _BROAD_GROUPS = frozenset({_AUTHENTICATED, _UNAUTHENTICATED, _ACCOUNTS, "system:nodes"})
+_HEALTH_CHECK = re.compile(r"/(healthz|livez|readyz)(/.*)?")
 
 
 def routing_breaches(
@@ -33,13 +35,21 @@ def routing_breaches(
         if other.level == spec.level and other.matching_precedence <= precedence
         for rule in other.rules
     ]
-    gained = dict.fromkeys(
-        subject
+    captured = [
+        (subject, rule)
         for rule in spec.rules
         for subject in rule.subjects
         if (exempts or _is_broad(subject)) and not _already_routed(subject, rule, known)
+    ]
+    named = [str(each) for each in dict.fromkeys(s for s, _ in captured if not _is_broad(s))]
+    gained = dict.fromkeys(subject for subject, _ in captured)
+    broad = list(
+        dict.fromkeys(
+            str(subject)
+            for subject, rule in captured
+            if _is_broad(subject) and not _only_health_checks(rule)
+        )
     )
-    broad = [str(subject) for subject in gained if _is_broad(subject)]
     level = ("spec", "priorityLevelConfiguration", "name")
     if exempts and broad:
         message = (
@@ -47,9 +57,9 @@ def routing_breaches(
             "other levels at their guarantee. Name single clients, or use a Limited level"
         )
         yield Breach("broad-exemption", "error", level, message)
-    elif exempts and gained:
+    elif exempts and named:
         message = (
-            f"exempts {some([str(subject) for subject in gained])} from every limit, "
+            f"exempts {some(named)} from every limit, "
             "so nothing protects the server from that client. Prefer a Limited level"
         )
         yield Breach("named-exemption", "warning", level, message)
@@ -66,6 +76,20 @@ def routing_breaches(
         )
         path = ("spec", "matchingPrecedence")
         yield Breach("broad-precedence", "error" if denied else "warning", path, message)
+    elif captured:
+        effect = "exempts" if exempts else f"sends to {spec.level}"
+        message = (
+            f"{effect} the health checks of {some(list(map(str, gained)))}. "
+            "The stock schema probes already exempts a GET of /healthz, /livez and /readyz, "
+            "so make sure that they need more"
+        )
+        yield Breach("health-checks", "warning", level, message)
+
+
+def _only_health_checks(rule: Rule) -> bool:
+    """Kubernetes' own manual advises exempting these for everyone, since they cost so little."""
+    urls = (url for each in rule.non_resource_rules for url in each.urls)
+    return not rule.resource_rules and all(_HEALTH_CHECK.fullmatch(url) for url in urls)
 
 
 def _is_broad(subject: Subject) -> bool:

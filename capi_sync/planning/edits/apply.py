@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from capi_sync.api.authors import Authors
 from capi_sync.api.cluster_api import (
-    CONTROL_PLANE_LABEL,
     Cluster,
     ClusterApiObject,
     Machine,
@@ -134,7 +133,7 @@ class _Editor:
                 )
         for machine in list(inventory.of(Machine)):
             pair = self._topologies.get(machine.cluster)
-            if pair and CONTROL_PLANE_LABEL in machine.metadata.labels:
+            if pair and machine.is_control_plane:
                 self._pass_on(machine, *(Passed.by_part(each.control_plane) for each in pair))
 
     def pass_on_templates(self) -> None:

@@ -9,6 +9,7 @@ from typing import NoReturn
 import structlog
 from cryptography import x509
 
+from capi_sync.kube.config.key_pair import why_refused
 from capi_sync.kube.config.tls import as_file
 from capi_sync.runtime.failures import StartupError
 from capi_sync.runtime.metrics import Metrics
@@ -46,10 +47,8 @@ class ServingCertificate:
             with as_file(pem) as path:
                 context.load_cert_chain(path, password="")
             expires: datetime = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
-        except (ssl.SSLError, ValueError):
-            raise ValueError(
-                "tls.crt and tls.key are not a matching, unencrypted PEM pair"
-            ) from None
+        except (ssl.SSLError, ValueError) as error:
+            raise ValueError(f"tls.crt and tls.key {why_refused(pem, error)}") from None
         self._current, self._pem = context, pem
         self._expiry.set(expires.timestamp())
         log = structlog.get_logger()

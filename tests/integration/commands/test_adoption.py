@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from envtest import wait_for
 from tests.integration.policies.steps import KIND, message, source, taint, wait_until_gone
 from tests.support.fleet import Fleet, wait_until_equal
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
+from tests.support.waiting import wait_for
 
 TEAM, ZONE = "example.com/team", "example.com/zone"
 SPEC = {"labels": {TEAM: "ml"}, "taints": [taint(TEAM), taint(ZONE)]}

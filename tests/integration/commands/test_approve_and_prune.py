@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from envtest import wait_for
 from tests.support.fleet import POOL, RACK, SYSTEM
 from tests.support.process import COMMAND, environment
+from tests.support.waiting import wait_for
 
 TEAM, TIER = "example.com/team", "example.com/tier"
 TAINT = {"key": "example.com/dedicated", "effect": "NoSchedule"}

@@ -1,7 +1,7 @@
-"""The how-tos of docs/how-to.md, through the real commands."""
+"""The how-tos of docs/how-to.md and docs/autoscaler.md, through the real commands."""
 
-from envtest import wait_for
 from tests.support.fleet import Fleet, a_policy, labels_of, wait_until_equal
+from tests.support.waiting import wait_for
 
 TEAM, TIER, ZONE = "example.com/team", "example.com/tier", "example.com/zone"
 HINTS = "capacity.cluster-autoscaler.kubernetes.io"

@@ -8,9 +8,9 @@ from contextlib import suppress
 import yaml
 
 from capi_sync.api.policy_crd import policy_crd
-from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy
 from tests.support.process import COMMAND, capi_sync, environment
+from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
 

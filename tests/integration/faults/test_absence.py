@@ -2,9 +2,9 @@
 
 import pytest
 
-from envtest import wait_for
 from tests.support.fleet import POOL, RACK, labels_of
 from tests.support.process import http_get, http_status
+from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
 

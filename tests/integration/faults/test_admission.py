@@ -12,10 +12,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import jsonpatch
 import pytest
 
-from envtest import ApiError, wait_for
+from envtest import ApiError
 from tests.integration.policies.steps import edit, message, source, taint, wait_for_message
 from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of, wait_until_equal
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 
 RESERVED, TEAM = "example.com/reserved", "example.com/team"
 GROUP = "admissionregistration.k8s.io/v1"

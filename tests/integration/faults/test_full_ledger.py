@@ -1,8 +1,8 @@
 """More keys than a Node's annotations can list."""
 
-from envtest import wait_for
 from tests.integration.policies.steps import message, source
 from tests.support.fleet import GATE, POOL, RACK
+from tests.support.waiting import wait_for
 
 DOMAIN = ".".join(["d" * 60] * 4)
 KEYS = 220

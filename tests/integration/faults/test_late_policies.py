@@ -1,7 +1,7 @@
 """A policy comes while the label that it selects is still on its way to a Node."""
 
-from envtest import wait_for
 from tests.support.fleet import POOL, RACK
+from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
 

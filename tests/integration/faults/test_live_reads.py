@@ -6,9 +6,9 @@ from itertools import count
 
 import pytest
 
-from envtest import wait_for
 from tests.integration.policies.steps import edit, match, message, wait_for_values
 from tests.support.fleet import POOL, RACK, Fleet, labels_of, taints_of
+from tests.support.waiting import wait_for
 
 TEAM, ZONE = "example.com/team", "example.com/zone"
 LABELS, TAINTS = (f"cluster.x-k8s.io/{kind}-from-machine" for kind in ("labels", "taints"))

@@ -4,8 +4,8 @@ import json
 from datetime import datetime
 from itertools import pairwise
 
-from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, Fleet
+from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
 FLOW_CONTROL = "flowcontrol.apiserver.k8s.io/v1"

@@ -2,9 +2,9 @@
 
 import json
 
-from envtest import wait_for
 from tests.support.fleet import GATE, POOL, labels_of, taints_of
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
 OURS = {"key": "example.com/startup", "effect": "NoSchedule"}

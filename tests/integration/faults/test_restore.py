@@ -2,9 +2,10 @@
 
 import pytest
 
-from envtest import EnvtestError, wait_for
+from envtest import EnvtestError
 from tests.support.fleet import GATE, POOL, RACK, taints_of
 from tests.support.nfd import NAMESPACE, PREFIX, a_node_feature, nfd_crds
+from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
 

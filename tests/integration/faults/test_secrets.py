@@ -2,10 +2,10 @@ import base64
 import json
 import signal
 
-from envtest import wait_for
 from tests.support.clients import edited, user_of
 from tests.support.fleet import POOL, SYSTEM, Fleet
 from tests.support.process import capi_sync, http_get
+from tests.support.waiting import wait_for
 
 
 def test_no_credential_is_shown_or_left_on_disk_and_no_secret_runs_anything(

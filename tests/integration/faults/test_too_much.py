@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from capi_sync.api.policy import FINALIZER
-from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
 from tests.support.process import capi_sync
 from tests.support.rogue import MIB, rogue_endpoint
+from tests.support.waiting import wait_for
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="caps another process's memory")
 

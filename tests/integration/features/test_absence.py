@@ -1,6 +1,7 @@
-from envtest import ApiError, Proxy, wait_for
+from envtest import ApiError, Proxy
 from tests.support.fleet import GATE, POOL, Fleet, labels_of, wait_until_equal
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds, when
+from tests.support.waiting import wait_for
 
 GPU, OWN = f"{PREFIX}gpu", f"{PREFIX}own"
 HARDWARE = {"gpu.card": {"model": "h100"}}

@@ -1,8 +1,8 @@
 import json
 
-from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, wait_until_equal
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, when
+from tests.support.waiting import wait_for
 
 GPU, MODEL, SLOTS = f"{PREFIX}gpu", f"{PREFIX}model", f"{PREFIX}slots"
 HARDWARE = {"gpu.card": {"model": "h100", "slots": "1000"}}
@@ -121,14 +121,14 @@ def test_the_commands_cover_features(fleet, api, run, cli):
         assert key["reason"] == "matched gpu.card (model=h100)"
         assert explained["rules"][1]["reason"] == "no match in cpu.model"
 
-        broken = {"name": "broken", "labelsTemplate": "{{ sha1sum 1 }}", **HAS_GPU}
+        broken = {"name": "broken", "labelsTemplate": "{{ uuidv4 }}", **HAS_GPU}
         edited = EVERY_KIND | {"extendedResources": {"slots": "2"}}
         plan = cli("plan", files=[a_feature_rule("gpu", edited, broken)], code=1)
         changes = [
             (each["type"], each["key"], each["old"], each["new"]) for each in plan["changes"]
         ]
         assert changes == [("resource", SLOTS, "1k", "2")]
-        assert "the function sha1sum is not supported" in plan["warnings"][0]
+        assert "the function uuidv4 is not supported" in plan["warnings"][0]
         assert cli("prune", "--stale", "--yes")["changes"] == []
 
         api.delete("NodeFeature", "a", NAMESPACE)

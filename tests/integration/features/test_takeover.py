@@ -1,3 +1,4 @@
+from tests.support.cases import fault
 from tests.support.fleet import labels_of, wait_until_equal
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature
 
@@ -60,3 +61,57 @@ def test_taking_over_waits_for_nfd_master_loses_no_label_and_never_fights(fleet,
 
     assert [each["key"] for each in cli("prune", "--stale", "--yes")["changes"]] == [OLD]
     assert fleet.labels("a") == {"team": "ml", GPU: "true"}
+
+
+def test_an_nfd_master_that_starts_in_a_second_trusted_namespace_keeps_its_nodes(
+    fleet, api, run, cli
+):
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "gpu-operator"}})
+    flags = "--features", f"--feature-namespace={NAMESPACE}", "--feature-namespace=gpu-operator"
+    manager = run(*flags)
+    manager.wait_for_log("features listed")
+    with fleet.no_writes():
+        api.create(fault("second-nfd-master"))
+        api.create(a_node_feature("a", labels={"gpu": "true"}, namespace="gpu-operator"))
+        fleet.add_node("a", {GPU: "true"}, {f"{TRACKING}feature-labels": "gpu"})
+        assert "gpu-operator/nfd-master" in fleet.wait_for_event("NfdMasterRunning")["note"]
+        problems = cli("status", *flags)["problems"]
+    assert [each["reason"] for each in problems] == ["NfdMasterRunning"]
+
+    api.delete("Deployment", "nfd-master", "gpu-operator")
+    wait_until_equal(lambda: fleet.ledger("a"), {"NodeFeature/gpu-operator/a": {"labels": [GPU]}})
+
+    # A Node that comes back from a backup has the annotation with no nfd-master behind it.
+    fleet.add_node("b", {GPU: "true"}, {f"{TRACKING}feature-labels": "gpu"})
+    api.create(a_node_feature("b", labels={"gpu": "true"}))
+    wait_until_equal(lambda: fleet.ledger("b"), {f"NodeFeature/{NAMESPACE}/b": {"labels": [GPU]}})
+
+
+def test_a_rule_overwrites_an_operators_label_only_with_the_setting(fleet, api, run, cli):
+    label = "example.com/deploy.validator"
+    fleet.add_node("a")
+    fleet.label_node("a", {label: "true"}, "gpu-operator")
+    features = a_node_feature("a")
+    features["spec"]["features"]["instances"] = {
+        "pci.device": {"elements": [{"attributes": {"class": "0300"}}]}
+    }
+    api.create(features)
+    api.create(fault("rule-overrides-operator"))
+    with fleet.no_writes():
+        manager = run("--features")
+        manager.wait_for_log(reason="Conflict")
+        manager.stop()
+    (change,) = cli("plan", "--feature-overwrite", code=1)["changes"]
+    assert (change["old"], change["new"]) == ("true", "false")
+
+    run("--features", "--feature-overwrite")
+    fleet.wait_for_labels("a", {label: "false"})
+    assert fleet.owners("a", label) == {("capi-sync", "Apply")}
+
+
+def test_a_rule_tidies_a_product_name_with_sprig(fleet, api, run):
+    fleet.add_node("a")
+    api.create(a_node_feature("a", {"system.dmiid": {"product_name": "Box 9 (rev. B)"}}))
+    api.create(fault("sprig-functions"))
+    run("--features")
+    fleet.wait_for_labels("a", {f"{PREFIX}family": "Box", f"{PREFIX}model": "Box-9-rev-B"})

@@ -17,7 +17,8 @@ from pydantic import Field, create_model
 
 from capi_sync import ApiObject, Model, Resource, custom_resource_definition
 from capi_sync.kube.documents import to_document
-from envtest import ApiError, wait_for
+from envtest import ApiError
+from tests.support.waiting import wait_for
 
 SERIAL = count()
 

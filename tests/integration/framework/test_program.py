@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from charts.tools import ROOT
-from envtest import wait_for
 from tests.support.process import environment
+from tests.support.waiting import wait_for
 
 PROVIDER = [sys.executable, ROOT / "examples/provider/provider.py"]
 GROUP = "infrastructure.example.com"

@@ -24,8 +24,9 @@ from capi_sync import (
     custom_resource_definition,
 )
 from capi_sync.api.built_in import as_kind
-from envtest import Proxy, eventually, wait_for
+from envtest import Proxy, eventually
 from tests.support.process import environment
+from tests.support.waiting import wait_for
 
 A, B = ObjectKey("default", "a"), ObjectKey("default", "b")
 
@@ -339,3 +340,22 @@ def test_a_traceback_shows_no_variables(workload, flags):
                 program.terminate()
     assert "in reconcile" in output
     assert "aHVudGVy" not in output
+
+
+async def test_a_view_can_write_after_a_change_that_its_model_does_not_read(api, manager):
+    widgets = manager.watch(Widget)
+    view = widgets.where(lambda _: True).where(lambda _: True)
+    async with manager.running():
+        disown = [{"op": "replace", "path": "/metadata/managedFields", "value": [{}]}]
+        api.apply(
+            {
+                "apiVersion": "example.com/v1",
+                "kind": "Widget",
+                "metadata": {"name": "a", "labels": {"a": "b"}},
+            }
+        )
+        await eventually(lambda: view.get(A).metadata.labels)
+        version = api.patch("Widget", "a", disown)["metadata"]["resourceVersion"]
+        await eventually(lambda: widgets.get(A).metadata.resource_version == version)
+        guarded = await view.set_finalizer(view.get(A), "example.com/guard", present=True)
+    assert guarded.metadata.finalizers == ("example.com/guard",)

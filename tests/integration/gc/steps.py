@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from envtest import wait_for
 from tests.support.fleet import wait_until_equal
 from tests.support.nfd import NODE_NAME
+from tests.support.waiting import wait_for
 
 FEATURE, TOPOLOGY = "NodeFeature", "NodeResourceTopology"
 _RBAC = "rbac.authorization.k8s.io"

@@ -2,7 +2,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from capi_sync.kube.client import PAGE_SIZE
-from envtest import Proxy, wait_for
+from envtest import Proxy
 from tests.integration.gc.steps import (
     FEATURE,
     TOPOLOGY,
@@ -15,6 +15,7 @@ from tests.integration.gc.steps import (
 )
 from tests.support.nfd import NODE_NAME
 from tests.support.process import capi_sync
+from tests.support.waiting import wait_for
 
 
 def once(kubeconfig, *flags):

@@ -1,6 +1,6 @@
 from datetime import datetime, timedelta
 
-from envtest import Proxy, wait_for
+from envtest import Proxy
 from tests.integration.gc.steps import (
     FEATURE,
     TOPOLOGY,
@@ -14,6 +14,7 @@ from tests.integration.gc.steps import (
 from tests.support.fleet import POOL, Fleet
 from tests.support.nfd import nfd_crds
 from tests.support.process import http_get
+from tests.support.waiting import wait_for
 
 DELETED, FAILURES = "capi_sync_gc_deleted_total", "capi_sync_gc_failures_total"
 ABSENT = "the resource is not served, and is collected if it appears"
@@ -119,3 +120,34 @@ def test_in_a_fleet(management, plane, launch):
         fleet.delete("Cluster", fleet.name)
         wait_for(lambda: manager.metric(DELETED) == 0)
         manager.stop()
+
+
+def test_only_the_leader_collects_and_the_next_one_sweeps_what_it_missed(management, plane, launch):
+    def replica(name):
+        user = management.add_user(name, ["system:masters"])
+        flags = "--gc", "--gc-grace=0", "--leader-elect", "--leader-elect-retry-period=200ms"
+        return launch(user, *flags)
+
+    fleet = Fleet(management, plane).create()
+    for node in ("alive", "first", "second"):
+        fleet.add_pair(node)
+        add_feature(plane, node)
+        add_topology(plane, node)
+    with Proxy(plane.kubeconfig) as proxy:
+        fleet.set_kubeconfig(proxy.kubeconfig.read_text())
+        leader = replica("leader")
+        leader.wait_for_log("leading")
+        standby = replica("standby")
+        standby.wait_for_log("waiting to lead")
+
+        plane.api.delete("Node", "first")
+        wait_for(lambda: len(leader.logged("deleted")) == 2)
+        with proxy.stall_watches("nodes"):
+            plane.api.delete("Node", "second")
+            assert standby.logged("deleted") == []
+            leader.stop()
+            wait_for(lambda: len(standby.logged("deleted", node="second")) == 2)
+        assert names(plane, FEATURE) == names(plane, TOPOLOGY) == {"alive"}
+        assert len(proxy.requests("delete")) == 4
+        assert standby.metric(FAILURES) == 0
+        standby.stop()

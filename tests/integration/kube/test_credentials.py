@@ -228,7 +228,7 @@ async def test_certificate_files_caught_half_rotated_are_read_again(workload, ku
     (tmp_path / "tls.key").write_bytes(pems(workload.kubeconfig)[1])
     files = {"client-certificate": "tls.crt", "client-key": "tls.key"}
     async with connect(kubeconfig(user=files)) as client:
-        with pytest.raises(KubeconfigError, match="not a matching"):
+        with pytest.raises(KubeconfigError, match="do not match"):
             await whoami(client)
         (tmp_path / "tls.key").write_bytes(key)
         assert await whoami(client) == "ann"

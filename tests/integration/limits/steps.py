@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
-from envtest import wait_for
 from tests.integration.policies.steps import message
 from tests.support.fleet import POOL, taints_of
+from tests.support.waiting import wait_for
 
 BUDGET = "NodeChangeBudget"
 RECORD, FROM_GIT = "capi-sync.io/disrupted", "capi-sync.io/approved-change"

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from capi_sync.api.policy_crd import budget_crd
-from envtest import wait_for
 from tests.integration.limits.steps import (
     BUDGET,
     FROM_GIT,
@@ -19,6 +18,7 @@ from tests.integration.limits.steps import (
 from tests.integration.policies.steps import GPU, TIER, edit, match, message, wait_for_values
 from tests.support.fleet import GATE, POOL, RACK, Fleet, a_budget, a_policy
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
+from tests.support.waiting import wait_for
 
 BY_HAND = "capi-sync.io/approved"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envtest import ApiError, wait_for
+from envtest import ApiError
 from tests.integration.faults.test_admission import webhook
 from tests.integration.limits.steps import (
     BUDGET,
@@ -30,6 +30,7 @@ from tests.integration.policies.steps import (
     wait_until_gone,
 )
 from tests.support.fleet import POOL, Fleet
+from tests.support.waiting import wait_for
 
 LIMIT = {"maxDisruptedNodes": 2}
 
@@ -206,3 +207,21 @@ def test_a_budget_holds_a_taint_on_every_node_and_approve_now_undoes_it(fleet, r
     wait_until_gone(fleet, "typo")
     assert not tainted(fleet)
     assert len(manager.logged(reason="Approved")) == 2
+
+
+def test_a_write_that_changes_nothing_we_read_does_not_keep_a_hold_from_being_stored(fleet, run):
+    add_pool(fleet, "abc")
+    gpu_policy(fleet, {"maxDisruptedNodes": 0})
+    fleet.apply_budget("all", maxDisruptedNodes=0)
+    run()
+    fleet.wait_for_policy("gpu")
+    fleet.wait_for_budget("all")
+    wait_for(lambda: "guarded" in str(fleet.budget("all")["metadata"]["annotations"]))
+    # `clusterctl move` ends each copy with a patch of managedFields alone.
+    for kind, name in ((KIND, "gpu"), (BUDGET, "all")):
+        fleet.edit(
+            kind, name, [{"op": "replace", "path": "/metadata/managedFields", "value": [{}]}]
+        )
+    relabel(fleet, "abc", {"role": "typo"})
+    fleet.wait_for_policy("gpu", "ApprovalRequired")
+    fleet.wait_for_budget("all", "ApprovalRequired")

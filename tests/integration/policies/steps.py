@@ -2,8 +2,8 @@
 
 from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.planning.limits.approval import approval_text
-from envtest import wait_for
 from tests.support.fleet import wait_until_equal
+from tests.support.waiting import wait_for
 
 KIND = "NodeLabelPolicy"
 GPU, TIER, ZONE = "example.com/gpu", "example.com/tier", "example.com/zone"

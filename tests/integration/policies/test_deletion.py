@@ -4,7 +4,6 @@ import pytest
 
 from capi_sync.api.policy import FINALIZER
 from capi_sync.api.policy_crd import policy_crd
-from envtest import wait_for
 from tests.integration.policies.steps import (
     GPU,
     KIND,
@@ -20,6 +19,7 @@ from tests.integration.policies.steps import (
     wait_until_gone,
 )
 from tests.support.fleet import POOL, Fleet
+from tests.support.waiting import wait_for
 
 CRD = "CustomResourceDefinition"
 MOVE = "clusterctl.cluster.x-k8s.io/delete-for-move"

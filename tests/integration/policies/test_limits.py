@@ -1,6 +1,5 @@
 """The disruption limit, approval and batches."""
 
-from envtest import wait_for
 from tests.integration.policies.steps import (
     GPU,
     KIND,
@@ -19,6 +18,7 @@ from tests.integration.policies.steps import (
     wait_until_gone,
 )
 from tests.support.fleet import labels_of
+from tests.support.waiting import wait_for
 
 NODES = "abcd"
 

@@ -1,6 +1,5 @@
 """Modes, other writers, set-once keys and the gate."""
 
-from envtest import wait_for
 from tests.integration.policies.steps import (
     GPU,
     KIND,
@@ -17,6 +16,7 @@ from tests.integration.policies.steps import (
     wait_until_gone,
 )
 from tests.support.fleet import GATE, labels_of, taints_of
+from tests.support.waiting import wait_for
 
 
 def test_a_dry_run_writes_nothing_and_outranks_nothing(fleet, run):

@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-from envtest import wait_for
 from tests.integration.policies.steps import (
     GPU,
     TIER,
@@ -16,6 +15,7 @@ from tests.integration.policies.steps import (
     wait_for_message,
 )
 from tests.support.fleet import Fleet
+from tests.support.waiting import wait_for
 
 
 def test_ready_means_applied_and_status_is_written_only_on_change(fleet, proxy, run):

@@ -11,10 +11,11 @@ import yaml
 from lupa.lua51 import LuaRuntime
 
 from charts.tools import run_tool
-from envtest import ApiError, wait_for
+from envtest import ApiError
 from tests.support.fleet import SYSTEM, a_budget, a_policy
 from tests.support.pods import a_pod
 from tests.support.process import ROOT, environment
+from tests.support.waiting import wait_for
 
 GITOPS = ROOT / "api/gitops"
 GPU = "example.com/gpu"

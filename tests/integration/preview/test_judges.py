@@ -10,9 +10,9 @@ import random
 from collections import Counter
 from itertools import count
 
-from envtest import wait_for
 from tests.support.fleet import a_policy, wait_until_equal
 from tests.support.pods import a_pod, a_volume, a_workload, affinity, claiming, need, term
+from tests.support.waiting import wait_for
 
 SEEDS = range(int(os.environ.get("JUDGED_FLEETS", "2")))
 NODES, KEYS, VALUES = ["n0", "n1", "n2", "n3"], ["a", "b", "c"], ["1", "2", "10", "x"]

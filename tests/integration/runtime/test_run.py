@@ -7,10 +7,11 @@ from urllib.error import HTTPError
 
 import pytest
 
-from envtest import Proxy, wait_for
+from envtest import Proxy
 from tests.support.clients import edited, issue_token
 from tests.support.fleet import POOL, Fleet, wait_until_equal
 from tests.support.process import http_get
+from tests.support.waiting import wait_for
 
 
 def relabel(fleet, value):

@@ -1,8 +1,8 @@
 """A watch that is behind takes no label away, and spends no set-once policy's one chance."""
 
-from envtest import wait_for
 from tests.support.fleet import GATE
 from tests.support.providers import add_metal, an_inventory
+from tests.support.waiting import wait_for
 
 RACK, ROW = "dc.example.com/rack", "dc.example.com/row"
 BY_SERIAL = {

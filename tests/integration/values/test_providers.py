@@ -8,10 +8,10 @@ import yaml
 
 from capi_sync.api.stand_ins import provider_crd
 from charts.generate import render
-from envtest import wait_for
 from tests.support.fleet import GATE, POOL, SYSTEM, a_policy, wait_until_equal
 from tests.support.process import ROOT, capi_sync
 from tests.support.providers import INFRASTRUCTURE, add_machine, add_metal, add_object, an_inventory
+from tests.support.waiting import wait_for
 
 SECRET = "hunter2"
 RACK, ROW = "dc.example.com/rack", "dc.example.com/row"

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from envtest import ApiError, wait_for
+from envtest import ApiError
 from tests.support.fleet import SYSTEM, a_policy
+from tests.support.waiting import wait_for
 
 LEVEL, TEAM = "PriorityLevelConfiguration", "example.com/team"
 

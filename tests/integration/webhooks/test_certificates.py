@@ -7,8 +7,8 @@ import ssl
 from capi_sync.runtime.admission.serving_certificate import CertificateFiles, ServingCertificate
 from capi_sync.runtime.endpoints import Address, serving
 from capi_sync.runtime.metrics import Metrics
-from envtest import wait_for
 from tests.support.fleet import SYSTEM, a_policy
+from tests.support.waiting import wait_for
 from tests.support.webhooks import CONFIGURATION, a_review, post_review, served_certificate
 
 POLICIES = "/validate-capi-sync-io-v1alpha1-nodelabelpolicy"

@@ -1,4 +1,4 @@
-"""The rules of docs/policies.md and docs/ownership.md on autoscaler hints."""
+"""The rules of docs/autoscaler.md and docs/ownership.md on autoscaler hints."""
 
 from tests.support.planner import IN_MD, POOL, decide, deployment, match, policy, rule, table
 
@@ -64,10 +64,20 @@ def reads(path):
         "only the winner is hinted", hinted(), policy(A), policy({"a": "2"}, name="q"), hints=ADDS_A
     ),
     rule(
-        "a key that the template wins is not a policy's",
-        hinted({POOL: "md"}),
+        "a managed label of the template is hinted, and beats a policy's",
+        hinted({POOL: "md", "x": "y"}),
         policy({POOL: "p"}),
-        hints={},
+        hints={LABELS: f"{POOL}=md", LEDGER: f'{{"version":1,"labels":["{POOL}=md"]}}'},
+    ),
+    rule(
+        "a taint of the template is hinted if it is there to stay",
+        hinted(
+            taints=[
+                {"key": "t", "effect": "NoSchedule", "propagation": "Always"},
+                {"key": "u", "effect": "NoSchedule", "propagation": "OnInitialization"},
+            ]
+        ),
+        hints={TAINTS: "t=:NoSchedule", LEDGER: '{"version":1,"taints":["t=:NoSchedule"]}'},
     ),
     rule("a protected key is not hinted", hinted(), policy({"kubernetes.io/os": "x"}), hints={}),
     rule("a dry run is not hinted", hinted(), policy(A, mode="DryRun"), hints={}),
@@ -81,7 +91,7 @@ def reads(path):
         "a nodeSelector may name a managed label of the template",
         hinted({POOL: "gpu"}),
         policy(A, nodeSelector=match({POOL: "gpu"})),
-        hints=ADDS_A,
+        hints={LABELS: f"a=1,{POOL}=gpu", LEDGER: f'{{"version":1,"labels":["a=1","{POOL}=gpu"]}}'},
     ),
     rule(
         "a nodeSelector may name a label in someone else's hint",

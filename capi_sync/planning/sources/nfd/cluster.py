@@ -42,6 +42,8 @@ class ClusterFeatures:
         """Why a rule that is absent may not have been deleted."""
         self.unchecked: dict[ObjectKey, NodeFeatureRule] = {}
         """The rules that have gone since their CRD was last read."""
+        self.suspects: set[str] = set()
+        """The Nodes with signs of an nfd-master that may have started since the last look."""
         self.rules_changed = True
         self._trusted = settings.feature_namespace
         self._rules = RuleSet()

@@ -38,6 +38,7 @@ class FeatureSettings(BaseModel):
         "node-feature-discovery",
     )
     feature_taints: bool = False
+    feature_overwrite: bool = False
     feature_grace: Grace = 300.0
     feature_deny_label_ns: Annotated[tuple[_Denied, ...], NoDecode, _Listed] = ()
     feature_extra_label_ns: Annotated[tuple[_Domain, ...], NoDecode, _Listed] = ()

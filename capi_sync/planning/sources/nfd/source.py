@@ -1,13 +1,13 @@
 """Node Feature Discovery's NodeFeatures and rules as a source."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.planning.context import NodeContext, NodeKey, Workload
-from capi_sync.planning.intent import Keep, Problem, State, source_name, split_source_name
+from capi_sync.planning.intent import Intent, Keep, Problem, State, source_name, split_source_name
 from capi_sync.planning.key_limit import MAX_SOURCE_KEYS, refusal
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import Ledger
@@ -34,6 +34,7 @@ MAX_OBJECTS, MAX_FEATURES = 32, 50_000
 
 _NO_CRD = Keep(State.STALE, "the NodeFeature CRD is gone")
 _NOT_LISTED = Keep(State.PAUSED, "the cluster's features are not listed yet")
+_SUSPECT = Keep(State.PAUSED, "nfd-master may be running")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ def _too_many(objects: Sequence[NodeFeature]) -> str | None:
 
 
 class FeatureSource(Source):
+    defers_to_stock = True
     records_features = True
     predecessor = NFD_MASTER
     prefixes = PREFIXES
@@ -96,7 +98,9 @@ class FeatureSource(Source):
         node, features = context.node, context.workload.features
         if features is None or self.unavailable(context.workload):
             return ledger
-        return taken_over(node, ledger) if features.of_node(node.metadata.name) else ledger
+        name = node.metadata.name
+        ours = features.of_node(name) and name not in features.suspects
+        return taken_over(node, ledger) if ours else ledger
 
     def wants(self, question: Question) -> Answer:
         node, ledger = question.context.node, question.ledger
@@ -104,6 +108,9 @@ class FeatureSource(Source):
             return Answer()
         objects = features.of_node(node.metadata.name)
         claims = {key: source for key, source in ledger.claims.items() if is_feature(source)}
+        if node.metadata.name in features.suspects:
+            names = sorted(set(claims.values()))
+            return Answer([Intent(n, dict.fromkeys(ledger.keys_of(n), _SUSPECT)) for n in names])
         if why := _too_many(objects):
             kept = [refusal(name, why, ledger) for name in sorted(set(claims.values()))]
             return Answer(kept, [Problem("TooLarge", f"its feature keys stay, since {why}")])
@@ -128,8 +135,12 @@ class FeatureSource(Source):
                     del awaited[name]
 
         evaluation = evaluate(objects, features.rules, self._keys)
+        missing = next(iter(awaited.values()), None)
+        intents = feature_intents(node, claims, features, evaluation, missing)
+        if self.settings.feature_overwrite:
+            intents = [replace(each, overwrites=True) for each in intents]
         return FeatureAnswer(
-            feature_intents(node, claims, features, evaluation, next(iter(awaited.values()), None)),
+            intents,
             feature_problems(evaluation, features.rules),
             tuple(sorted(present | awaited.keys())),
             min(waits, default=None),
