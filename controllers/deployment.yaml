@@ -46,7 +46,7 @@ spec:
       # A Service named capi-sync-* would otherwise set CAPI_SYNC_* variables.
       enableServiceLinks: false
       # The manager takes up to 30 s to finish its writes and release its Lease.
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 50
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -71,6 +71,10 @@ spec:
           requests:
             cpu: 100m
             memory: 256Mi
+        # The Service takes a moment to stop sending requests here. Kubernetes 1.29 has no `sleep` hook.
+        lifecycle:
+          preStop:
+            exec: {command: [sleep, "5"]}
         args:
         - run
         - --leader-elect

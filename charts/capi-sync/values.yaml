@@ -29,6 +29,9 @@ webhook:
   replicas: 2
   resources:
     requests: {cpu: 50m, memory: 128Mi}
+  # How long a Pod that serves them goes on after it is told to stop, so that the API server has
+  # turned to the other Pods by then. 0 is off.
+  preStopSeconds: 5
   certManager:
     # Otherwise capi-sync issues its own certificates.
     enabled: false
@@ -60,8 +63,18 @@ monitoring:
   # For the objects above, so that your Prometheus selects them.
   labels: {}
 
+# For every ServiceAccount, such as the annotation of a cloud's workload identity.
+serviceAccount:
+  annotations: {}
+
+# For every container, as in a Pod's spec. For example: [{name: HTTPS_PROXY, value: "..."}]
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+
 # For every Pod.
 pod:
+  labels: {}
   annotations: {}
   nodeSelector: {}
   priorityClassName: ""

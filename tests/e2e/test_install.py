@@ -8,10 +8,10 @@ import yaml
 
 from charts.generate import CHART
 from charts.tools import ROOT
-from envtest import wait_for
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature, nfd_crds
 from tests.support.process import capi_sync, http_get
+from tests.support.waiting import wait_for
 
 TEAM, NODE = "example.com/team", "capi-sync-e2e"
 CRD = "customresourcedefinition/nodelabelpolicies.capi-sync.io"

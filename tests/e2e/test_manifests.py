@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -75,6 +76,13 @@ def test_both_routes_give_the_same_objects(tmp_path, base, components, values):
         ("shards[0].name=a,shards[1].name=a", "a is listed twice"),
         ("prune.enabled=true", "a running manager would undo prune"),
         ("settings.dry-run=true", "a dry run cannot store certificates"),
+        ("env[0].name=A,env[0].value=1", "/env/0/value"),
+        (
+            "pod.labels.app\\.kubernetes\\.io/name=mine",
+            "selects its Pods by app.kubernetes.io/name",
+        ),
+        ("extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca", "has no volume ca"),
+        ("extraVolumes[0].name=tls,webhook.certManager.enabled=true", "the name tls is taken"),
     ],
 )
 def test_bad_values_are_refused(values, words):
@@ -114,11 +122,52 @@ def test_each_process_gets_its_own_flags_and_rights():
     assert json.loads(dashboard["data"]["capi-sync.json"])["panels"]
 
 
+def test_a_clusters_own_rules_reach_every_pod_and_account():
+    rendered = objects(
+        render(
+            "shards[0].name=eu,collector.enabled=true,prune.enabled=true,prune.mode=stale",
+            "webhook.certManager.enabled=true,webhook.preStopSeconds=20",
+            "pod.labels.team=platform,serviceAccount.annotations.role=labeller",
+            "env[0].name=HTTPS_PROXY,env[0].value=http://proxy.example:3128",
+            "extraVolumes[0].name=ca,extraVolumes[0].configMap.name=ca",
+            "extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca",
+        )
+    )
+    pods = {name: e for (kind, _, name), e in rendered.items() if kind in ("Deployment", "Job")}
+    assert len(pods) == 4
+    for name, each in pods.items():
+        template, serves = each["spec"]["template"], name == "capi-sync"
+        pod, [container] = template["spec"], template["spec"]["containers"]
+        assert template["metadata"]["labels"]["team"] == "platform"
+        assert "team" not in str(each["spec"].get("selector"))
+        assert container["env"] == [{"name": "HTTPS_PROXY", "value": "http://proxy.example:3128"}]
+        for volumes in (pod["volumes"], container["volumeMounts"]):
+            assert [volume["name"] for volume in volumes] == ["tls"] * serves + ["ca"]
+        wait = {"preStop": {"exec": {"command": ["sleep", "20"]}}}
+        assert container.get("lifecycle") == (wait if serves else None)
+        assert pod["terminationGracePeriodSeconds"] == 45 + 20 * serves
+    accounts = [each["metadata"] for each in rendered.values() if each["kind"] == "ServiceAccount"]
+    assert [each["annotations"] for each in accounts] == [{"role": "labeller"}] * 2
+
+
+def test_an_older_charts_values_still_render():
+    newer = "serviceAccount", "env", "extraVolumes", "extraVolumeMounts", "pod.labels"
+    without = [f"{name}=null" for name in (*newer, "webhook.preStopSeconds")]
+    assert objects(render(*without)) == objects(render())
+    assert "preStop" not in render("webhook.preStopSeconds=0").stdout
+
+
 def test_our_flow_control_passes_our_guardrails():
     result = capi_sync("validate", "-f", ROOT / "controllers/flow-control.yaml", "-o", "json")
     assert json.loads(result.stdout)["findings"] == []
 
 
+@pytest.mark.skipif(
+    not (
+        os.environ.get("TEST_ASSET_PROMTOOL") or shutil.which("promtool") or shutil.which("apt-get")
+    ),
+    reason="needs promtool, which comes with Prometheus",
+)
 def test_alerts_and_dashboard_queries(tmp_path):
     panels = json.loads((FILES / "dashboard.json").read_text())["panels"]
     queries = [t["expr"].replace("$__rate_interval", "5m") for p in panels for t in p["targets"]]
@@ -132,8 +181,8 @@ def test_alerts_and_dashboard_queries(tmp_path):
     assert not [each["alert"] for each in alerts if f"`{each['alert']}`" not in manual]
 
 
-def test_the_workflow_passes_actionlint():
-    run_tool("actionlint", ".github/workflows/ci.yaml")
+def test_the_workflows_pass_actionlint():
+    run_tool("actionlint", ".github/workflows/ci.yaml", ".github/workflows/release.yaml")
 
 
 def test_kind_without_a_container_engine_says_so_and_stops():

@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.peers import Peer
 from charts.tools import ROOT
-from envtest import wait_for
 from tests.support.fleet import wait_until_equal
+from tests.support.waiting import wait_for
 
 MANAGER, CRDS = (os.environ.get(f"CLUSTER_API_{each}") for each in ("MANAGER", "CRDS"))
 pytestmark = pytest.mark.skipif(not MANAGER, reason="needs Cluster API's manager")

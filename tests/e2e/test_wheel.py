@@ -88,6 +88,15 @@ def user(tmp_path_factory):
     shutil.rmtree(user.home)
 
 
+def follow_getting_started(user, shown):
+    pasted = re.findall(r"(?m)^  ((?:export )?[A-Z]+=/\S+)$", shown)
+    blocks = re.findall(r"(?ms)^```sh\n(.*?)^```$", read("docs/getting-started.md"))
+    # A plan with changes exits with 1, as the page says.
+    script = re.sub(r"(?m)^capi-sync plan.*", r"\g<0> || [ $? = 1 ]", "\n".join(pasted + blocks))
+    path = f"PATH={user.bin}:{tool('kubectl').parent}:{user.env['PATH']}"
+    return user.run("env", path, f"KUBECACHEDIR={user.home}/kubectl", "bash", "-ec", script)
+
+
 def test_the_demo_passes_stays_up_and_cleans_up(user):
     command = [user.bin / "capi-sync", "demo", "--keep"]
     options = {"cwd": user.project, "env": user.env, "text": True}
@@ -100,9 +109,12 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
                     break
             kubeconfigs = [Path(path) for path in re.findall(r"[A-Z]=(/\S+)", output)]
             assert [path.exists() for path in kubeconfigs] == [True] * 3, output
+            tried = follow_getting_started(user, output)
         finally:
             demo.send_signal(signal.SIGTERM)
     assert demo.returncode == 0
+    assert re.search(r"(?m)^eu-gpu-1 .* ml$", tried)
+    assert re.search(r"fleet/ask-first .* ApprovalRequired", tried)
     assert all(step.title in output for step in STEPS)
     assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
     assert re.search(r"(?s)follows the host.*us-web-1 +dc.example.com/rack=r7 +capi-sync", output)
@@ -163,6 +175,9 @@ def test_the_dockerfiles_files_install_without_envtest(user):
     copied = " ".join(re.findall(r"(?m)^COPY (?!--from)(.*) \S+$", read("Dockerfile"))).split()
     assert set(copied) == set(re.findall(r"(?m)^!(.*)", read(".dockerignore")))
     user.run("cp", "-R", *(user.source / name for name in copied), context)
+    needed = user.run(sys.executable, ROOT / "charts/requirements.py")
+    assert "aiohttp" in needed
+    assert "kubernetes" not in needed
 
     target = user.home / "target"
     user.install("--no-deps", "--target", target, context)

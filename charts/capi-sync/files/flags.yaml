@@ -23,6 +23,7 @@ prune:
 - feature-grace
 - feature-label-whitelist
 - feature-namespace
+- feature-overwrite
 - feature-taints
 - features
 - infrastructure
@@ -56,6 +57,7 @@ run:
 - feature-grace
 - feature-label-whitelist
 - feature-namespace
+- feature-overwrite
 - feature-taints
 - features
 - gc

@@ -9,6 +9,16 @@ metadata:
     app.kubernetes.io/name: capi-sync
 {{- end }}
 
+{{/* Takes root and name. */}}
+{{- define "capi-sync.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "capi-sync.metadata" . }}
+{{- with (.root.Values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+{{- end }}
+{{- end }}
+
 {{/* A role and its binding to `account`: cluster-wide, or else in `namespace` or the release's. */}}
 {{- define "capi-sync.grant" }}
 {{- $kind := ternary "ClusterRole" "Role" (not (not .cluster)) }}
@@ -45,17 +55,25 @@ subjects:
 {{/* What every Pod's spec has. It ends inside the container, for the caller to go on. */}}
 {{- define "capi-sync.pod" -}}
 {{- $values := .root.Values -}}
+{{- /* `helm upgrade --reuse-values` brings none of the defaults that an older chart lacked. */ -}}
+{{- $wait := ternary (dig "preStopSeconds" 5 $values.webhook | int) 0 (not (not .webhooks)) -}}
+{{- $volumes := $values.extraVolumes | default list -}}
+{{- $mounts := $values.extraVolumeMounts | default list -}}
+{{- if and .webhooks $values.webhook.certManager.enabled -}}
+{{- $volumes = prepend $volumes (dict "name" "tls" "secret" (dict "secretName" "capi-sync-webhook-tls")) -}}
+{{- $mounts = prepend $mounts (dict "name" "tls" "mountPath" "/etc/capi-sync/tls" "readOnly" true) -}}
+{{- end -}}
 serviceAccountName: {{ .account | default "capi-sync" }}
 # A Service named capi-sync-* would otherwise set CAPI_SYNC_* variables.
 enableServiceLinks: false
 # The manager takes up to 30 s to finish its writes and release its Lease.
-terminationGracePeriodSeconds: 45
+terminationGracePeriodSeconds: {{ add 45 $wait }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
-{{- range $field, $value := set (omit $values.pod "annotations") "imagePullSecrets" $values.image.pullSecrets }}
+{{- range $field, $value := merge (dict "imagePullSecrets" $values.image.pullSecrets "volumes" $volumes) (omit $values.pod "annotations" "labels") }}
 {{- if $value }}
 {{ dict $field $value | toYaml }}
 {{- end }}
@@ -69,6 +87,18 @@ containers:
     readOnlyRootFilesystem: true
     capabilities: {drop: [ALL]}
   resources: {{- toYaml .resources | nindent 4 }}
+  {{- with $values.env }}
+  env: {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- with $mounts }}
+  volumeMounts: {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- if $wait }}
+  # The Service takes a moment to stop sending requests here. Kubernetes 1.29 has no `sleep` hook.
+  lifecycle:
+    preStop:
+      exec: {command: [sleep, {{ toString $wait | quote }}]}
+  {{- end }}
 {{- end }}
 
 {{/* Takes root, name, component, command, replicas and resources; also args, account, webhooks. */}}
@@ -85,7 +115,7 @@ spec:
     matchLabels: {{- toYaml $labels | nindent 6 }}
   template:
     metadata:
-      labels: {{- toYaml $labels | nindent 8 }}
+      labels: {{- toYaml (merge (dict) $labels (.root.Values.pod.labels | default dict)) | nindent 8 }}
         {{- if .webhooks }}
         capi-sync.io/serves-webhooks: "true"
         {{- end }}
@@ -134,13 +164,6 @@ spec:
           httpGet: {path: /readyz, port: health}
           periodSeconds: 5
           timeoutSeconds: 5
-        {{- if $mounted }}
-        volumeMounts:
-        - {name: tls, mountPath: /etc/capi-sync/tls, readOnly: true}
-      volumes:
-      - name: tls
-        secret: {secretName: capi-sync-webhook-tls}
-        {{- end }}
 {{- if gt (int .replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -3,7 +3,7 @@
   resources: [clusters, machines, machinedeployments, machinepools]
   verbs: [get, list, watch]
 # Autoscaler hints.
-- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], verbs: [patch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinepools], verbs: [patch]}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [get, list, watch, patch]}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
 - {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, patch]}

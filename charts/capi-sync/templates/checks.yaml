@@ -17,3 +17,18 @@
 {{- if and (get $values.settings "local-cluster") (ne ($values.settings.namespace | default .Release.Namespace) .Release.Namespace) }}
 {{- fail "settings.local-cluster takes its policies from the release's namespace, which settings.namespace leaves out" }}
 {{- end }}
+{{- range list "app.kubernetes.io/name" "app.kubernetes.io/component" "capi-sync.io/serves-webhooks" }}
+{{- if hasKey ($values.pod.labels | default dict) . }}
+{{- fail (printf "pod.labels: the chart selects its Pods by %s. Leave that label out" .) }}
+{{- end }}
+{{- end }}
+{{- $volumes := ternary (list "tls") (list) (and $values.webhook.enabled $values.webhook.certManager.enabled) }}
+{{- range $values.extraVolumes }}
+{{- if has .name $volumes }}{{ fail (printf "extraVolumes: the name %s is taken" .name) }}{{ end }}
+{{- $volumes = append $volumes .name }}
+{{- end }}
+{{- range $values.extraVolumeMounts }}
+{{- if or (not (has .name $volumes)) (and (eq .name "tls") $values.webhook.certManager.enabled) }}
+{{- fail (printf "extraVolumeMounts: extraVolumes has no volume %s" .name) }}
+{{- end }}
+{{- end }}

@@ -10,6 +10,9 @@ spec:
       labels:
         app.kubernetes.io/name: capi-sync
         app.kubernetes.io/component: prune
+        {{- with .Values.pod.labels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       {{- with .Values.pod.annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
