@@ -57,7 +57,7 @@ class PodSpec(Model):
     volumes: tuple[Volume, ...] = ()
 
 
-class OwnedMeta(Identity):
+class DependentMeta(Identity):
     owner_references: tuple[OwnerReference, ...] = ()
     deletion_timestamp: datetime | None = None
 
@@ -67,7 +67,7 @@ class OwnedMeta(Identity):
 
 
 class Owned(Object):
-    metadata: OwnedMeta
+    metadata: DependentMeta
 
 
 class Pod(Owned):
