@@ -5,7 +5,7 @@ SEEDS ?= 1 2 3 4 5
 ROUNDS ?= 20
 HISTORIES ?= 100000
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --prefer-binary --constraint constraints.txt
 # Modules are compiled on first use, and that is to happen once.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -54,10 +54,12 @@ generate: $(VENV)/.dev ## Write the CRDs from the models, and the manifests from
 bench: $(VENV)/.dev ## Measure every performance target, beside the peers
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
+# The newest cryptography and google-re2 have no wheels for older Macs, where pip then chooses.
 constraints: ## Pin every dependency at its newest version
 	$(PYTHON) -m venv --clear $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable | \
+	  sed -E 's/^(cryptography|google-re2)==.*/& ; sys_platform != "darwin"/' > constraints.txt
 
 clean: ## Remove the virtual environment
 	rm -rf $(VENV)
@@ -73,7 +75,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	@$(BIN)/python charts/requirements.py envtest > $(VENV)/demo.txt
 	@grep -E '^(py-rattler|pyyaml|rich)' $(VENV)/demo.txt > $(VENV)/fetch.txt
 	@$(INSTALL) --requirement $(VENV)/fetch.txt
-	@$(BIN)/python -m envtest._binaries & \
+	@$(BIN)/python -m envtest._binaries & trap "kill $$!; exit 130" INT TERM; \
 	  $(INSTALL) --requirement $(VENV)/demo.txt && $(INSTALL) --no-deps --editable .; \
 	  status=$$?; wait; exit $$status
 	@touch $@

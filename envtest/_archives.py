@@ -4,13 +4,17 @@ import hashlib
 import http.client
 import os
 import platform
+import re
 import shutil
+import ssl
 import sys
 import tarfile
+import time
 import urllib.request
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 import yaml
 
@@ -20,18 +24,27 @@ INDEX_VARIABLE = "ENVTEST_INDEX_URL"
 _INDEX = (
     "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml"
 )
+_PLAIN_URL = re.compile(r"https?://[^/@\s]+(/\S*)?")
 _BINARIES = ("etcd", "kube-apiserver", "kubectl")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_TIMEOUT = 60.0
+_TIMEOUT, _DEADLINE = 60.0, 1800.0
+"""Seconds for which a download may stall, and that it may take in all."""
+_PROGRESS_INTERVAL = 5.0
+_NO_AUTHORITIES = (
+    " With python.org's Python on macOS, run its `Install Certificates.command`. "
+    "Behind a proxy, set SSL_CERT_FILE to the proxy's authority."
+)
 _MOST_INDEX_BYTES, _MOST_ARCHIVE_BYTES = 4 << 20, 1 << 30
 
 
 def install(version: Version, directory: Path) -> str:
     """Fill `directory`/prefix/bin and return the full version, or raise LookupError."""
     index = os.environ.get(INDEX_VARIABLE) or _INDEX
+    if not _PLAIN_URL.fullmatch(index):
+        raise LookupError(f"{INDEX_VARIABLE} must be an http:// or https:// URL with no password.")
     _say(f"looking for Kubernetes {version} among controller-tools' archives")
-    found, link, checksum = _choose(_releases(index), version)
-    url, archive, digest = urljoin(index, link), directory / "archive.tar.gz", hashlib.sha512()
+    found, url, checksum = _choose(_releases(index), version)
+    archive, digest = directory / "archive.tar.gz", hashlib.sha512()
     _say(f"fetching Kubernetes {found} and etcd, once")
     (target := directory / "prefix" / "bin").mkdir(parents=True)
     with archive.open("wb") as file:
@@ -52,38 +65,44 @@ def _say(text: str) -> None:
 
 
 def _shown(url: str) -> str:
-    """A mirror's address may hold a password or a token."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    """A mirror's address may have a token in its query."""
+    return url.partition("?")[0]
 
 
 def _get(url: str, limit: int) -> Iterator[bytes]:
+    size, began = 0, time.monotonic()
+    said = began
     try:
         with urllib.request.build_opener().open(url, timeout=_TIMEOUT) as response:
-            size = 0
-            while chunk := response.read(1 << 20):
+            while chunk := response.read1(1 << 20):
                 if (size := size + len(chunk)) > limit:
                     raise LookupError(f"{_shown(url)} is larger than {limit >> 20} MiB.")
+                if (now := time.monotonic()) - began > _DEADLINE:
+                    raise LookupError(f"{_shown(url)} takes more than {_DEADLINE:g} seconds.")
+                if now - said > _PROGRESS_INTERVAL:
+                    said = now
+                    _say(f"{size / 1e6:.0f} MB so far")
                 yield chunk
-    except (ValueError, http.client.InvalidURL):
-        raise LookupError(
-            f"cannot use the address in {INDEX_VARIABLE}. Give a plain https:// URL."
-        ) from None
-    except (OSError, http.client.HTTPException) as error:
-        raise LookupError(f"cannot get {_shown(url)}: {error}.") from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        untrusted = isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError)
+        remedy = _NO_AUTHORITIES if untrusted else ""
+        raise LookupError(f"cannot get {_shown(url)}: {error}.{remedy}") from None
 
 
 def _releases(index: str) -> dict[str, tuple[str, str]]:
-    """Return each archive's link and checksum, by its file name."""
+    """Return each archive's address and checksum, by its file name."""
     try:
-        releases = yaml.safe_load(b"".join(_get(index, _MOST_INDEX_BYTES)))["releases"]
-        return {
-            str(name): (str(entry["selfLink"]), str(entry["hash"]))
-            for archives in releases.values()
-            for name, entry in archives.items()
-        }
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
+        versions = yaml.safe_load(b"".join(_get(index, _MOST_INDEX_BYTES)))["releases"].values()
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise LookupError(f"{_shown(index)} is not an index of envtest releases.") from None
+    releases = {}
+    for archives in versions:
+        for name, entry in archives.items() if isinstance(archives, dict) else ():
+            # A broken entry is probably for another version or platform.
+            with suppress(KeyError, TypeError, ValueError):
+                if _PLAIN_URL.fullmatch(url := urljoin(index, entry["selfLink"])):
+                    releases[str(name)] = url, str(entry["hash"])
+    return releases
 
 
 def _choose(releases: dict[str, tuple[str, str]], version: Version) -> tuple[Version, str, str]:

@@ -10,6 +10,7 @@ from envtest._cache import cached_binaries, uses_archives
 from envtest._errors import EnvtestError, NotAvailable
 from envtest._version import Version
 
+VERSION_VARIABLE = "ENVTEST_KUBERNETES_VERSION"
 _DEFAULT_VERSION = Version((1, 34))
 _KUBEBUILDER_DIRECTORY = Path("/usr/local/kubebuilder/bin")
 _NOT_IN_ARCHIVES = ("kube-controller-manager", "kube-scheduler")
@@ -99,7 +100,7 @@ def _version_of(apiserver: Path) -> Version:
 
 
 if __name__ == "__main__":
-    # `make demo` fills the cache ahead of time. Whoever needs the binaries reports a failure.
+    # `make demo` fills the cache while pip works. The demo tries again, and reports a failure.
     with suppress(EnvtestError):
-        asked = os.environ.get("ENVTEST_KUBERNETES_VERSION")
+        asked = os.environ.get(VERSION_VARIABLE)
         find_binary("kube-apiserver", Version.parse(asked) if asked else None, None)

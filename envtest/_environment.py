@@ -12,7 +12,7 @@ from typing import Self
 
 from envtest._api import Api
 from envtest._audit import AuditEvent
-from envtest._binaries import find_binary
+from envtest._binaries import VERSION_VARIABLE, find_binary
 from envtest._control_plane import ControlPlane, StartFailed
 from envtest._errors import ApiError, EnvtestError
 from envtest._existing import ExistingCluster
@@ -24,7 +24,6 @@ from envtest._version import Version
 from envtest._webhooks import KINDS, localised, wait_for_admission
 
 _START_ATTEMPTS = 5
-_VERSION_VARIABLE = "ENVTEST_KUBERNETES_VERSION"
 
 
 class Environment:
@@ -53,8 +52,8 @@ class Environment:
         self._requested: Version | None = None
         if version is not None:
             self._requested = Version.parse(version)
-        elif from_environ := os.environ.get(_VERSION_VARIABLE):
-            self._requested = Version.parse(from_environ, _VERSION_VARIABLE)
+        elif from_environ := os.environ.get(VERSION_VARIABLE):
+            self._requested = Version.parse(from_environ, VERSION_VARIABLE)
         self._binary_directory = Path(binary_directory) if binary_directory else None
         self._flags = tuple(apiserver_flags)
         self._audit = audit

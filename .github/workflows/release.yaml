@@ -40,6 +40,12 @@ jobs:
     - uses: docker/setup-qemu-action@v3
     - uses: docker/setup-buildx-action@v3
     - uses: azure/setup-helm@v4
+    # Before anything is pushed, since Helm refuses a version such as 0.2.0rc1. Write 0.2.0-rc1.
+    - name: Package the chart, which then names the published image
+      run: |
+        sed -i -e "/No image is published/d" \
+          -e "s|^  repository: capi-sync$|  repository: $REGISTRY/capi-sync|" charts/capi-sync/values.yaml
+        helm package charts/capi-sync --version "${GITHUB_REF_NAME#v}"
     - name: Log in
       env:
         USERNAME: ${{ secrets.REGISTRY_USERNAME }}
@@ -51,13 +57,8 @@ jobs:
       run: |
         docker buildx build --platform linux/amd64,linux/arm64 --push \
           --tag "$REGISTRY/capi-sync:${GITHUB_REF_NAME#v}" .
-    - name: Publish the chart, which then names that image
-      run: |
-        version=${GITHUB_REF_NAME#v}
-        sed -i -e "/No image is published/d" \
-          -e "s|^  repository: capi-sync$|  repository: $REGISTRY/capi-sync|" charts/capi-sync/values.yaml
-        helm package charts/capi-sync --version "$version"
-        helm push "capi-sync-$version.tgz" "oci://$REGISTRY/charts"
+    - name: Publish the chart
+      run: helm push "capi-sync-${GITHUB_REF_NAME#v}.tgz" "oci://$REGISTRY/charts"
 
   # This comes last, since PyPI never takes a version twice.
   wheel:

@@ -16,6 +16,8 @@ from charts.tools import ROOT, run_tool
 from tests.support.process import capi_sync
 
 FILES = ROOT / CHART / "files"
+VOLUME = "extraVolumes[0].configMap.name=a,extraVolumes[0].name="
+MOUNT = "extraVolumeMounts[0].name=a,extraVolumeMounts[0].mountPath="
 
 
 def objects(result):
@@ -82,7 +84,15 @@ def test_both_routes_give_the_same_objects(tmp_path, base, components, values):
             "selects its Pods by app.kubernetes.io/name",
         ),
         ("extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca", "has no volume ca"),
-        ("extraVolumes[0].name=tls,webhook.certManager.enabled=true", "the name tls is taken"),
+        (f"{VOLUME}tls,webhook.certManager.enabled=true", "the name tls is taken"),
+        (f"{VOLUME}Company_CA", "/extraVolumes/0/name"),
+        ("extraVolumes[0].name=a,extraVolumes[0].configmap.name=a", "configmap"),
+        (f"{VOLUME}a,{MOUNT}/a,extraVolumeMounts[0].readonly=true", "readonly"),
+        (f"{VOLUME}a,{MOUNT}/etc/capi-sync/tls,webhook.certManager.enabled=true", "tls is taken"),
+        ("pod.labels.team=Platform Team", "/pod/labels/team"),
+        ("serviceAccount.annotations.a b=c", "a b"),
+        ("env[0].name=A,env[1].name=A", "A is listed twice"),
+        ("env[0].name=A,env[0].value=a,env[0].valueFrom.fieldRef.fieldPath=a", "/env/0"),
     ],
 )
 def test_bad_values_are_refused(values, words):

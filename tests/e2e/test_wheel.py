@@ -13,6 +13,7 @@ import pytest
 from capi_sync.cli.demo.fleet import POOL
 from capi_sync.cli.demo.story import STEPS
 from charts.tools import ROOT, tool
+from envtest._cache import uses_archives
 from tests.support.process import environment
 
 OWN_PACKAGES = """
@@ -116,7 +117,11 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     assert re.search(r"(?m)^eu-gpu-1 .* ml$", tried)
     assert re.search(r"fleet/ask-first .* ApprovalRequired", tried)
     assert all(step.title in output for step in STEPS)
-    assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
+    if uses_archives() and "This step is skipped" in output:
+        assert f"{len(STEPS) - 1} of {len(STEPS)} steps passed" in output
+    else:
+        assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
+        assert f"All {len(STEPS)} steps passed" in output
     assert re.search(r"(?s)follows the host.*us-web-1 +dc.example.com/rack=r7 +capi-sync", output)
     held, undone = (
         re.search(rf"(?s)\d+\. {title}\n(.*?)\n\d+\. ", output)[1]
@@ -132,7 +137,6 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     )
     assert "Unschedulable Deployment default/inference" in sample[1]
     assert indent(sample[1], "    ") in output
-    assert f"All {len(STEPS)} steps passed" in output
     assert not any(path.exists() for path in kubeconfigs)
 
 

@@ -16,6 +16,7 @@ import yaml
 from envtest import Environment, EnvtestError, NotAvailable, _archives, _binaries, _cache
 from envtest._binaries import find_binary
 from envtest._version import Version
+from tests.support.process import capi_sync
 
 NAMES = ("etcd", "kube-apiserver", "kubectl")
 
@@ -110,6 +111,12 @@ def cut_short(site):
         (lambda site: site.publish("1.33.0", "darwin-arm64"), r"It has 1\.33\."),
         (lambda site: site.publish("1.34.1", "linux-arm64"), "no archives for this platform"),
         (lambda site: (site.folder / "index.yaml").write_text("<p>Sign in"), "is not an index"),
+        (
+            lambda site: (site.folder / "index.yaml").write_text("releases: 2020-13-45"),
+            "not an index",
+        ),
+        (lambda site: site.publish("1.34.1", "darwin-arm64", selfLink="http://[a/"), "no archives"),
+        (lambda site: site.publish("1.34.1", "darwin-arm64", selfLink="file:///a"), "no archives"),
         (lambda site: None, r"index\.yaml: HTTP Error 404"),
     ],
 )
@@ -120,6 +127,37 @@ def test_a_failure_names_its_cause_and_what_to_install(site, pretend, arrange, c
         find_binary("etcd", None, None)
     site.publish("1.34.1", "darwin-arm64")
     assert find_binary("etcd", None, None).read_text() == "etcd 1.34.1 darwin-arm64"
+
+
+def test_a_broken_entry_spoils_no_other_and_a_link_may_be_relative(site, pretend):
+    pretend()
+    site.releases |= {"v1.35.0": None, "v1.34.0": {"envtest-v1.34.0-windows-amd64.tar.gz": {}}}
+    site.publish("1.34.1", "darwin-arm64", selfLink="envtest-v1.34.1-darwin-arm64.tar.gz")
+    assert find_binary("etcd", None, None).read_text() == "etcd 1.34.1 darwin-arm64"
+
+
+@pytest.mark.parametrize("index", ["127.0.0.1/index.yaml", "http://me:secret@127.0.0.1/index.yaml"])
+def test_an_unusable_address_is_refused_and_not_shown(site, monkeypatch, index):
+    monkeypatch.setenv("ENVTEST_INDEX_URL", index)
+    with pytest.raises(EnvtestError, match="ENVTEST_INDEX_URL must be") as refused:
+        find_binary("etcd", None, None)
+    assert "secret" not in str(refused.value)
+
+
+def test_a_download_has_a_deadline(site, pretend, monkeypatch):
+    pretend()
+    site.publish("1.34.1", "darwin-arm64")
+    monkeypatch.setattr(_archives, "_DEADLINE", 0)
+    with pytest.raises(EnvtestError, match="takes more than 0 seconds"):
+        find_binary("etcd", None, None)
+
+
+def test_the_demo_tries_a_failed_download_once(site, tmp_path):
+    variables = {"ENVTEST_INDEX_URL": f"{site.url}/index.yaml"}
+    site.publish("1.33.0", "plan9-mips")
+    result = capi_sync("demo", env=variables)
+    assert (result.returncode, result.stderr.count("looking for Kubernetes")) == (2, 1)
+    assert "install setup-envtest" in result.stderr
 
 
 def test_no_path_in_an_archive_is_followed(site, pretend, tmp_path):

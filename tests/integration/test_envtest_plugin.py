@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from envtest import ApiError, Environment, EnvtestError, eventually, wait_for
+from envtest._binaries import find_binary
 from tests.support.clients import a_node
 
 CRD = Path(__file__).parents[2] / "api" / "capi-sync.io_nodelabelpolicies.yaml"
@@ -42,6 +43,7 @@ def run_pytest(directory, *args):
 
 
 def test_fixtures_isolate_tests_under_xdist_and_a_failure_shows_the_logs(tmp_path):
+    find_binary("kube-scheduler", None, None)  # Where there is none, this skips the test.
     (tmp_path / "pytest.ini").write_text(f"[pytest]\nenvtest_crds = {CRD}\n")
     (tmp_path / "test_suite.py").write_text(SUITE)
     output = run_pytest(tmp_path, "-n", "2")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -76,6 +77,7 @@ def test_the_soak_catches_a_planted_bug(fleets, bug, complaint):
         briefly(soak)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="counts sockets in /proc")
 def test_memory_tasks_and_sockets_stay_flat_while_clusters_come_and_go(fleet, launch):
     fleet.add_pair("a", {POOL: "gpu"})
     fleet.apply_policy("team", mode="DryRun", labels={"team": "ml"})

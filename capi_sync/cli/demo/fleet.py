@@ -76,20 +76,27 @@ def running_fleet(say: Callable[[str], object]) -> Iterator[DemoFleet]:
     with ExitStack() as stack:
         for plane in planes:
             stack.callback(plane.stop)
+        # The first start may fetch the binaries, which Ctrl-C can interrupt only in this thread.
+        management.start()
         with ThreadPoolExecutor() as pool:
-            list(pool.map(Environment.start, planes))
+            starting = pool.map(Environment.start, fleet.workloads.values())
+            _install_crds(management)
+            list(starting)
         say("Adding two Clusters, with three Machines and their Nodes.\n")
         _populate(fleet)
         yield fleet
 
 
-def _populate(fleet: DemoFleet) -> None:
-    management = fleet.management
+def _install_crds(management: Environment) -> None:
     management.install_crds(*cluster_api_crds(), policy_crd(), budget_crd())
     management.install_crds(
         provider_crd("Metal3Machine", INFRASTRUCTURE, "v1beta2", contract="v1beta2"),
         provider_crd("BareMetalHost", "metal3.io", "v1alpha1"),
     )
+
+
+def _populate(fleet: DemoFleet) -> None:
+    management = fleet.management
     for name in (NAMESPACE, "capi-sync-system"):
         management.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     for cluster, plane in fleet.workloads.items():

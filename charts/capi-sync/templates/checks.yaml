@@ -22,13 +22,22 @@
 {{- fail (printf "pod.labels: the chart selects its Pods by %s. Leave that label out" .) }}
 {{- end }}
 {{- end }}
-{{- $volumes := ternary (list "tls") (list) (and $values.webhook.enabled $values.webhook.certManager.enabled) }}
+{{- $mounted := and $values.webhook.enabled $values.webhook.certManager.enabled }}
+{{- $volumes := list }}
 {{- range $values.extraVolumes }}
-{{- if has .name $volumes }}{{ fail (printf "extraVolumes: the name %s is taken" .name) }}{{ end }}
+{{- if or (has .name $volumes) (and $mounted (eq .name "tls")) }}
+{{- fail (printf "extraVolumes: the name %s is taken" .name) }}
+{{- end }}
 {{- $volumes = append $volumes .name }}
 {{- end }}
+{{- $paths := ternary (list "/etc/capi-sync/tls") (list) $mounted }}
 {{- range $values.extraVolumeMounts }}
-{{- if or (not (has .name $volumes)) (and (eq .name "tls") $values.webhook.certManager.enabled) }}
-{{- fail (printf "extraVolumeMounts: extraVolumes has no volume %s" .name) }}
+{{- if not (has .name $volumes) }}{{ fail (printf "extraVolumeMounts: extraVolumes has no volume %s" .name) }}{{ end }}
+{{- if has .mountPath $paths }}{{ fail (printf "extraVolumeMounts: the path %s is taken" .mountPath) }}{{ end }}
+{{- $paths = append $paths .mountPath }}
 {{- end }}
+{{- $variables := list }}
+{{- range $values.env }}
+{{- if has .name $variables }}{{ fail (printf "env: %s is listed twice" .name) }}{{ end }}
+{{- $variables = append $variables .name }}
 {{- end }}
