@@ -32,8 +32,21 @@ _BOOKKEEPING = frozenset(
 )
 
 
+MAX_UNICODE_CLASSES = 32
+
+
+def unicode_classes(pattern: str) -> int:
+    return pattern.count("\\p") + pattern.count("\\P")
+
+
 def compile_pattern(pattern: str, max_bytes: int = 8 * 2**20) -> Any:
     """Compile in Go's dialect, which matches in linear time, or raise ValueError."""
+    # RE2 spells out each Unicode class while it parses, before its own limit on memory applies.
+    if unicode_classes(pattern) > MAX_UNICODE_CLASSES:
+        raise ValueError(
+            f"{pattern[:200]!r} is too large: it has more than {MAX_UNICODE_CLASSES} classes "
+            "such as \\pL"
+        )
     options = re2.Options()
     options.log_errors, options.max_mem = False, max_bytes
     try:

@@ -25,7 +25,10 @@ _VERBS = {"s": str, "d": int, "x": int, "f": float}
 def _comparing(compare: Callable[[Any, Any], bool], *kinds: type) -> Callable[..., bool]:
     def run(left: object, *others: object) -> bool:
         for right in others:
-            if kind_of(left) is not kind_of(right) or kind_of(left) not in kinds:
+            # Anything may be tested for equality with nothing.
+            with_nothing = bool in kinds and (left is None or right is None)
+            same_kind = kind_of(left) is kind_of(right) and kind_of(left) in kinds
+            if not (with_nothing or same_kind):
                 raise RuleError(f"cannot compare {noun(left)} with {noun(right)}")
             if compare(left, right):
                 return True
@@ -50,10 +53,11 @@ def _index(value: object, *keys: Any) -> object:
             # Go gives the zero value of the map's type: text in an element, else an empty list.
             sample = next(iter(value.values()), "")
             value = value.get(key, "" if isinstance(sample, str) else type(sample)())
-        elif isinstance(value, list) and kind_of(key) is int:
-            if not 0 <= key < len(value):
+        elif isinstance(value, list | str) and kind_of(key) is int:
+            items = value.encode() if isinstance(value, str) else value
+            if not 0 <= key < len(items):
                 raise RuleError(f"{key} is out of range")
-            value = value[key]
+            value = items[key]
         else:
             raise RuleError(f"cannot index {noun(value)} with {noun(key)}")
     return value
@@ -70,6 +74,8 @@ def _printf(steps: Steps, pattern: str, *values: object) -> str:
         flag, width, verb = directive.groups()
         if verb is None:
             raise RuleError(f"{directive[0]} is not supported: use %s, %d, %x, %f or %v")
+        if verb == "x" and rest and isinstance(rest[0], str):
+            verb, rest[0] = "s", rest[0].encode().hex()
         if not rest or kind_of(rest[0]) is not _VERBS.get(verb[-1], kind_of(rest[0])):
             raise RuleError(f"{directive[0]} has no value of its type")
         value = rest.pop(0)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from capi_sync.planning.sources.nfd.errors import RuleError
-from capi_sync.planning.sources.nfd.functions.function import Function, with_must
+from capi_sync.planning.sources.nfd.functions.function import Function, by_character, with_must
 from capi_sync.planning.sources.nfd.functions.semver import Version
 from capi_sync.planning.sources.nfd.functions.values import JsonObject
 
@@ -61,8 +61,8 @@ def _from_json(text: str, *, must: bool) -> object:
 
 
 FUNCTIONS = {
-    "fromJson": Function(partial(_from_json, must=False), (str,)),
-    "mustFromJson": Function(partial(_from_json, must=True), (str,)),
+    "fromJson": by_character(partial(_from_json, must=False), str),
+    "mustFromJson": by_character(partial(_from_json, must=True), str),
     **with_must(
         {
             "toJson": Function(partial(_to_json, _HTML_ESCAPED, None), (object,)),

@@ -15,6 +15,7 @@ from capi_sync.planning.sources.nfd.steps import Steps
 _LIMIT = 2**63
 _LITERAL = re.compile(r"([+-]?)([0-9][0-9a-fA-FoOxX_]{0,99})(?:\.0+)?")
 _FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_RARE_FRACTION = re.compile(r"(?i)[+-]?(inf|infinity|nan|0x[0-9a-f_.]+p.*|[0-9.]+_[0-9_.e+-]+)")
 
 
 def whole(value: object) -> int:
@@ -43,6 +44,8 @@ def _wrapped(number: int) -> int:
 
 def _fraction(value: object) -> float:
     if isinstance(value, str):
+        if _RARE_FRACTION.fullmatch(value[:400]):
+            raise RuleError(f"the number {value[:63]!r} is not supported: write it in plain digits")
         number = float(value) if len(value) < 400 and _FRACTION.fullmatch(value) else 0.0
         return number if math.isfinite(number) else 0.0
     return float(value) if isinstance(value, int | float) else 0.0

@@ -5,18 +5,27 @@ from collections.abc import Iterator
 from typing import Any
 
 from capi_sync.planning.sources.nfd.errors import RuleError
-from capi_sync.planning.sources.nfd.functions.function import Function, with_must
+from capi_sync.planning.sources.nfd.functions.function import Function, by_character, with_must
 from capi_sync.planning.sources.nfd.functions.values import check_length
 from capi_sync.planning.sources.nfd.operators import INSTRUCTIONS_PER_STEP, MAX_PATTERN_BYTES
 from capi_sync.planning.sources.nfd.steps import Steps
-from capi_sync.planning.stock import compile_pattern
+from capi_sync.planning.stock import compile_pattern, unicode_classes
+
+MAX_LENGTH = 4096
 
 _REFERENCE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")
 _GROUP_NUMBER = re.compile(r"0|[1-9][0-9]{0,7}")
 
 
+def _parsing_steps(pattern: str) -> int:
+    """A class takes far longer to parse than its few characters suggest."""
+    return len(pattern) + 100 * (unicode_classes(pattern) + pattern.count("["))
+
+
 def _compiled(steps: Steps, pattern: str) -> Any:
-    steps.take_once(pattern, len(pattern))
+    if len(pattern) > MAX_LENGTH:
+        raise RuleError(f"the pattern is too large: it has more than {MAX_LENGTH} characters")
+    steps.take_once(pattern, _parsing_steps(pattern))
     try:
         compiled = compile_pattern(pattern, MAX_PATTERN_BYTES)
     except ValueError as error:
@@ -28,9 +37,11 @@ def _compiled(steps: Steps, pattern: str) -> Any:
 def _matches(steps: Steps, pattern: str, text: str, most: int = -1) -> Iterator[Any]:
     """Yield the matches in the text's bytes, without an empty one right after another."""
     compiled, data, at, last_end = _compiled(steps, pattern), text.encode(), 0, -1
+    # Each thread of a search carries the position of every group along.
+    per_byte = compiled.programsize * (1 + compiled.groups)
     while most and at <= len(data):
         # A search may read all the rest of the text before it settles on an early match.
-        steps.take(3 + compiled.programsize * (len(data) - at) // INSTRUCTIONS_PER_STEP)
+        steps.take(3 + per_byte * (len(data) - at) // INSTRUCTIONS_PER_STEP)
         if (match := compiled.search(data, at)) is None:
             return
         start, at = match.span()
@@ -62,7 +73,7 @@ def _match(steps: Steps, pattern: str, text: str) -> bool:
         # Go would have compiled it, so a miss could be wrong.
         if "too large" in str(error):
             raise
-        steps.take(len(pattern))
+        steps.take(_parsing_steps(pattern))
         return False
 
 
@@ -116,7 +127,7 @@ _SPECIAL = {ord(each): f"\\{each}" for each in "\\.+*?()|[]{}^$"}
 FUNCTIONS = {
     "regexMatch": Function(_match, (str, str), metered=True),
     "mustRegexMatch": Function(_must_match, (str, str), metered=True),
-    "regexQuoteMeta": Function(lambda text: text.translate(_SPECIAL), (str,)),
+    "regexQuoteMeta": by_character(lambda text: text.translate(_SPECIAL), str),
     **with_must(
         {
             "regexFind": Function(_find, (str, str), metered=True),

@@ -92,10 +92,12 @@ def _quoted(text: str) -> str:
 
 
 def _spaced(wrap: Callable[[str], str]) -> Function:
-    def run(*values: object) -> str:
-        return " ".join(wrap(printed(each)) for each in values if each is not None)
+    def run(steps: Steps, *values: object) -> str:
+        texts = [printed(each) for each in values if each is not None]
+        steps.take(sum(map(len, texts)) // 4)
+        return " ".join(map(wrap, texts))
 
-    return by_character(run, more=object)
+    return Function(run, more=object, metered=True)
 
 
 def _no_space(text: str) -> str:

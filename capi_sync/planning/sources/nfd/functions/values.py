@@ -57,6 +57,8 @@ def weigh(value: object, steps: Steps, depth: int = 0) -> None:
     """
     if isinstance(value, str):
         steps.take(len(value) // CHARACTERS_PER_STEP)
+    elif isinstance(value, Version):
+        steps.take(2 + len(value.prerelease) // 2)
     elif isinstance(value, list | Mapping):
         if depth == MAX_NESTING:
             raise RuleError(f"a value is nested more than {MAX_NESTING} deep")

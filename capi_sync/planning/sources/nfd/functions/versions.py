@@ -9,7 +9,7 @@ from capi_sync.planning.sources.nfd.steps import Steps
 
 
 def _compare(steps: Steps, ranges: str, version: str) -> bool:
-    steps.take(5 + 4 * len(ranges[:512]))
+    steps.take(5 + 4 * len(ranges[:512]) + len(version[:256]) * len(ranges[:512]) // 8)
     return in_range(ranges, version)
 
 

@@ -56,6 +56,15 @@ def test_templates_mean_what_they_mean_in_go(source, value):
         ("{{ $l := list }}" + LOOP + "{{ $l = list $l }}{{ end }}", "nested"),
         ('{{ fromJson (repeat 50000 "[") }}', "nested"),
         ("{{ until 999999999999 }}", "steps"),
+        ('{{ float64 "NaN" }}', "'NaN' is not supported"),
+        ('{{ regexReplaceAll (repeat 1000 "(a?)") (repeat 100 "a") "$1" }}', "steps"),
+        ('{{ regexMatch (repeat 40 "\\\\pL") "a" }}', "more than 32 classes"),
+        ('{{ regexMatch (repeat 5000 "a") "a" }}', "more than 4096 characters"),
+        (
+            '{{ $j := repeat 30000 "1," | print "[" }}' + LOOP + "{{ fromJson $j }}{{ end }}",
+            "steps",
+        ),
+        ('{{ $l := list (repeat 30000 "a") }}' + LOOP + "{{ quote $l | len }}{{ end }}", "steps"),
         ("{{ seq 999999999999 }}", "steps"),
         ('{{ repeat 999999999999 "a" }}', "output is longer"),
         ('{{ indent 200000 (repeat 50000 "\\n") }}', "output is longer"),
@@ -63,7 +72,7 @@ def test_templates_mean_what_they_mean_in_go(source, value):
         ('{{ wrapWith 1 (repeat 90000 "a") (repeat 90000 "a") }}', "output is longer"),
         ('{{ regexReplaceAll "a*b|a" (repeat 200000 "a") "" }}', "steps"),
         ('{{ regexReplaceAll ".+" (repeat 90000 "a") (repeat 9000 "$0") }}', "output is longer"),
-        ('{{ regexMatch (repeat 40 "\\\\pL{99}") "a" }}', "too large"),
+        ('{{ regexMatch (repeat 30 "\\\\pL{99}") "a" }}', "too large"),
         (LOOP + '{{ snakecase (repeat 200000 "a") | len }}{{ end }}', "steps"),
         ("{{ range 5 }}{{ end }}", "range over a whole number"),
         ("{{ $x }}", r"\$x is not declared"),
@@ -92,7 +101,7 @@ def test_a_function_gives_what_nfd_master_gives(case):
 
 def test_every_function_has_a_recorded_case_and_is_in_the_manual():
     tried = set(re.findall(r"\.?\w+", " ".join(case["pipeline"] for case in SPRIG)))
-    assert CALLABLE.keys() - tried == {"and", "or", "not", "ne", "le", "ge"}
+    assert CALLABLE.keys() - tried == {"and", "or", "not", "le", "ge"}
     listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/templates.md").read_text()))
     assert not {name for name in FUNCTIONS.keys() - listed if not name.startswith("must")}
 
