@@ -19,11 +19,22 @@ from capi_sync.api.header import owners_of
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.state import now
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.hints import ANNOTATIONS, Hints, advice, hint_changes, predicted
+from capi_sync.planning.hints import (
+    ANNOTATIONS,
+    Hints,
+    advice,
+    hint_changes,
+    predicted,
+    startup_taints,
+)
+from capi_sync.planning.keys import Key
 
-MOST_OVERWRITES = 2
-LOOK_AGAIN = 3600.0
-"""Seconds until an annotation that was left to its owner is looked at again."""
+MOST_OVERWRITES, MOST_REMOVALS = 2, 5
+"""An annotation that is merely gone says less: `kubectl replace` removes it in passing."""
+LEFT_FOR = 3600.0
+"""Seconds for which an annotation is left to a tool that keeps undoing our entries."""
+LOOK_AGAIN = 300.0
+"""No watch event shows that a tool has only given up its ownership."""
 
 _Group = TypeVar("_Group", bound=MachineGroup)
 
@@ -45,13 +56,14 @@ class _Contest:
     at: float = -math.inf
     reported: str = ""
 
+    def repeats(self, text: str | None) -> int:
+        return self.overwrites if text == self.text and now() - self.at < LEFT_FOR else 0
+
     def is_lost(self, text: str | None) -> bool:
-        recent = now() - self.at < LOOK_AGAIN
-        return recent and text == self.text and self.overwrites >= MOST_OVERWRITES
+        return self.repeats(text) >= (MOST_REMOVALS if text is None else MOST_OVERWRITES)
 
     def overwrote(self, text: str | None) -> None:
-        self.overwrites = self.overwrites + 1 if text == self.text else 1
-        self.text, self.at = text, now()
+        self.text, self.overwrites, self.at = text, self.repeats(text) + 1, now()
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,8 @@ class HintReconciler(Generic[_Group]):
     client: Client
     groups: Objects[_Group]
     fleet: Fleet
-    _contests: dict[ObjectKey, dict[str, _Contest]] = field(default_factory=dict)
+    _contests: dict[ObjectKey, tuple[str, dict[str, _Contest]]] = field(default_factory=dict)
+    """With each object's UID, since one that is made anew starts afresh."""
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
         if (group := self.groups.store.get(key)) is None:
@@ -72,19 +85,21 @@ class HintReconciler(Generic[_Group]):
             return None
         hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, group)
         try:
-            return await self._write(group, hints)
+            return await self._write(
+                group, hints, startup_taints(self.fleet.policy_source, cluster)
+            )
         except (Conflict, NotFound):
             await self.groups.refresh(key)
             return Requeue()
 
-    async def _write(self, group: _Group, hints: Hints) -> Requeue | None:
+    async def _write(self, group: _Group, hints: Hints, startup: set[Key]) -> Requeue | None:
         annotations = group.metadata.annotations
-        contests = self._contests.setdefault(
-            group.key, {name: _Contest() for name in ANNOTATIONS.values()}
-        )
-        differs = hint_changes(annotations, hints) or any(
-            advice(annotations, hints, name) for name in contests
-        )
+        uid, contests = self._contests.get(group.key, ("", {}))
+        if uid != group.metadata.uid:
+            contests = {name: _Contest() for name in ANNOTATIONS.values()}
+            self._contests[group.key] = group.metadata.uid, contests
+        edits = {name: advice(annotations, hints, startup, name) for name in contests}
+        differs = hint_changes(annotations, hints) or any(edits.values())
         owners = await self._owners(group, contests) if differs else {}
         if changes := hint_changes(annotations, hints, owners):
             await self.groups.patch(group.key, hint_patch(group, changes))
@@ -95,10 +110,10 @@ class HintReconciler(Generic[_Group]):
             }
             structlog.get_logger().info("autoscaler hints changed", **about)
         for name, contest in contests.items():
-            what = advice(annotations, hints, name) if name in owners else ""
+            what = edits[name] if name in owners else ""
             if what and what != contest.reported:
                 # The entries come last, since an Event cuts a long note short.
-                note = f"{owners[name]} sets {name}, so capi-sync leaves it alone. {what}"
+                note = f"{owners[name]} {name}, so capi-sync leaves it alone. {what}"
                 reason = "HintsNotWritten"
                 structlog.get_logger().warning(note, reason=reason, object=str(group.key))
                 self.groups.event(group, reason, note, warning=True)
@@ -106,12 +121,15 @@ class HintReconciler(Generic[_Group]):
         return Requeue(LOOK_AGAIN) if owners else None
 
     async def _owners(self, group: _Group, contests: Mapping[str, _Contest]) -> dict[str, str]:
-        """Return the annotations that another tool declares, each with that tool's name."""
+        """Return the annotations that another tool declares, each with who does what to it."""
         live = await self.client.get(owners_of(group.resource), group.key, metadata_only=True)
         declared = {}
         for name, contest in contests.items():
             writers = [each for each in live.metadata.managed_fields if name in each.annotations]
-            lost = contest.is_lost(group.metadata.annotations.get(name))
-            if lost or any(each.applied for each in writers):
-                declared[name] = " and ".join(each.manager for each in writers) or "another writer"
+            text = group.metadata.annotations.get(name)
+            if appliers := [each.manager for each in writers if each.applied]:
+                declared[name] = f"{' or '.join(appliers)} sets"
+            elif contest.is_lost(text):
+                writer = writers[0].manager if writers else "Another writer"
+                declared[name] = f"{writer} {'keeps removing' if text is None else 'sets'}"
         return declared

@@ -144,16 +144,39 @@ def hint_changes(
     return changes
 
 
-def advice(annotations: Mapping[str, str], hints: Hints, annotation: str) -> str:
+def startup_taints(policies: PolicySource, cluster: Cluster) -> set[Key]:
+    return {
+        Key("taint", f"{taint.key}:{taint.effect}")
+        for policy in policies.policies.selecting(cluster)
+        if policy.spec.propagation == "OnInitialization"
+        for taint in policy.spec.taints
+    }
+
+
+def advice(
+    annotations: Mapping[str, str], hints: Hints, startup: Collection[Key], annotation: str
+) -> str:
     """Say how the owner of an annotation is to edit it, or return "" if it is right."""
     key_type = next(each for each, name in ANNOTATIONS.items() if name == annotation)
-    current = _entries(annotations, key_type)
-    wanted = [_entry(k, v) for k, v in hints.items() if k.type == key_type and v is not None]
-    missing = sorted(set(wanted).difference(current))
-    replaced = {_key(key_type, entry) for entry in missing}
-    wrong = [entry for entry in current if _key(key_type, entry) in replaced]
-    instead = f" in place of {','.join(wrong)}" if wrong else ""
-    return f"Add {','.join(missing)}{instead}" if missing else ""
+    current = {_key(key_type, entry): entry for entry in _entries(annotations, key_type)}
+    missing = {
+        key: _entry(key, value)
+        for key, value in sorted(hints.items())
+        if key.type == key_type and value is not None
+        if key not in current or _value(key, current[key]) != value
+    }
+    wrong = ",".join(current[key] for key in missing if key in current)
+    instead = wrong and f" in place of {wrong}"
+    harmful = ",".join(text for key, text in current.items() if key in startup and key not in hints)
+    sentences = [
+        f"Add {','.join(missing.values())}{instead}" if missing else "",
+        harmful and f"Remove {harmful}, which is set only once and keeps the pool from growing",
+    ]
+    return ". ".join(each for each in sentences if each)
+
+
+def _value(key: Key, entry: str) -> str:
+    return (entry if key.type == "label" else entry.rpartition(":")[0]).partition("=")[2]
 
 
 def _ours(annotations: Mapping[str, str], hints: Hints, key_type: KeyType) -> list[str]:

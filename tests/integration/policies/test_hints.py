@@ -139,3 +139,13 @@ def test_a_templates_managed_labels_are_hinted_for_pools_too_until_prune(fleet, 
     pruned = cli.json("prune", "--yes")
     assert (pruned["hints"], pruned["poolHints"]) == (["fleet/gpu"], ["fleet/gpu"])
     assert hints() == [None, None]
+
+
+def test_an_annotation_that_is_removed_comes_back_unless_that_goes_on(fleet, run):
+    fleet.add_deployment("gpu", {POOL: "gpu"})
+    fleet.annotate("MachineDeployment", "gpu", {OPT_IN: "true"})
+    run()
+    for _ in range(5):
+        wait_until_equal(lambda: annotations_of(fleet, "gpu").get(LABELS), f"{POOL}=gpu")
+        fleet.annotate("MachineDeployment", "gpu", {LABELS: None, LEDGER: None})
+    assert "Another writer keeps removing" in fleet.wait_for_event("HintsNotWritten")["note"]

@@ -1,5 +1,9 @@
 """The rules of docs/autoscaler.md and docs/ownership.md on autoscaler hints."""
 
+import pytest
+
+from capi_sync.planning.hints import advice
+from capi_sync.planning.keys import Key
 from tests.support.planner import IN_MD, POOL, decide, deployment, match, policy, rule, table
 
 LABELS = "capacity.cluster-autoscaler.kubernetes.io/labels"
@@ -160,3 +164,19 @@ def test_what_is_hinted(objects, expected):
 )
 def test_merging(objects, expected):
     assert decide(objects, expected) == expected
+
+
+@pytest.mark.parametrize(
+    ("declared", "wanted", "said"),
+    [
+        ("t:NoSchedule", "", ""),
+        ("t=:NoSchedule,theirs=x:NoExecute", "", ""),
+        ("", "a", "Add t=a:NoSchedule"),
+        ("t=b:NoSchedule", "a", "Add t=a:NoSchedule in place of t=b:NoSchedule"),
+        ("t=a:NoSchedule,once:NoSchedule", "a", "Remove once:NoSchedule, which is set only once"),
+    ],
+)
+def test_what_the_owner_of_an_annotation_is_told(declared, wanted, said):
+    hints, startup = {Key("taint", "t:NoSchedule"): wanted}, [Key("taint", "once:NoSchedule")]
+    told = advice({TAINTS: declared}, hints, startup, TAINTS)
+    assert told.removesuffix(" and keeps the pool from growing") == said
