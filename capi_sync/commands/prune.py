@@ -90,8 +90,8 @@ class Pruner:
     reader: LiveReader = field(init=False)
     _result: Pruning = field(default_factory=Pruning)
     _policies: set[str] = field(default_factory=set)
-    _done_with: set[object] = field(default_factory=set)
-    """The Nodes, hints and finalizers that were pruned, skipped or found to need nothing."""
+    _clean: set[tuple[ObjectKey, str]] = field(default_factory=set)
+    """The Nodes that were found to need nothing."""
     _in_hand: set[asyncio.Future[None]] = field(default_factory=set)
     _stopping: bool = False
 
@@ -104,17 +104,18 @@ class Pruner:
             result.warnings.append("some writes got no answer, and may have taken effect")
         result.changes.sort(key=lambda change: change[:4])
         assert self.confirmed is not None
-        result.left = self.confirmed.without(self._done_with)
+        done = {*self._clean, *result.nodes, *result.hints, *result.finalizers}
+        left = self.confirmed.without(done)
+        result.left = None if left.empty else left
         return result
 
     @asynccontextmanager
-    async def _taking(self, item: object) -> AsyncIterator[None]:
+    async def _taking(self) -> AsyncIterator[None]:
         if self._stopping:
             await asyncio.Future()  # Until it is cancelled.
         self._in_hand.add(ended := asyncio.get_running_loop().create_future())
         try:
             yield
-            self._done_with.add(item)
         finally:
             self._in_hand.remove(ended)
             ended.set_result(None)
@@ -139,7 +140,7 @@ class Pruner:
         ]
         for group in groups:
             if LEDGER in group.metadata.annotations and group.cluster in served:
-                async with self._taking((type(group), group.key)):
+                async with self._taking():
                     await self._prune_hints(group, served[group.cluster])
         guarded = [
             policy.key
@@ -149,7 +150,7 @@ class Pruner:
         ]
         if result.complete or self.keep_keys:
             for key in guarded:
-                async with self._taking(key):
+                async with self._taking():
                     await self._prune_finalizer(key)
         elif guarded:
             result.warnings.append("the policies keep their finalizers until every Node is pruned")
@@ -166,11 +167,14 @@ class Pruner:
 
         async def work() -> None:
             for node in nodes:
-                async with self._taking((cluster, name := node.metadata.name)):
+                name = node.metadata.name
+                async with self._taking():
                     outcome = await self._prune_node(visit, node)
                 if isinstance(outcome, str):
                     result.skipped.append(Skipped(f"Node {cluster}/{name}", outcome))
-                elif outcome is not None:
+                elif outcome is None:
+                    self._clean.add((cluster, name))
+                else:
                     result.nodes[cluster, name] = _touched(outcome)
                     changes = [KeyChange.of(cluster, name, each) for each in outcome.changes]
                     done.extend(changes)

@@ -60,10 +60,8 @@ def print_pruning(out: Console, pruning: Pruning, *, done: bool, every_node: boo
     nothing = "Nothing was pruned." if left else "Nothing to prune."
     out.print(text(title if summary else nothing, "bold"), soft_wrap=True)
     if left:
-        rest = f"Left: {_summary(left)}. " if _summary(left) else ""
-        out.print(
-            text(f"Stopped by a signal. {rest}Run the same command to go on."), soft_wrap=True
-        )
+        stopped = f"Stopped by a signal. Left: {_summary(left)}. Run the same command to go on."
+        out.print(text(stopped), soft_wrap=True)
         if names := _node_names(left):
             out.print(
                 text(f"Not pruned: {some(names, len(names) if every_node else 10)}"), soft_wrap=True

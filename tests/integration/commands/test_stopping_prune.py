@@ -42,6 +42,7 @@ def labelled(fleet):
 
 def test_it_ends_the_write_in_flight_and_says_what_is_left(fleet, proxy, prune, cli):
     with (
+        proxy.answer(500, "patch", "nodes", name="a"),
         proxy.delay(1, "patch", "nodes", name="b") as slow,
         prune("--yes", "--output=json") as process,
     ):
@@ -52,6 +53,7 @@ def test_it_ends_the_write_in_flight_and_says_what_is_left(fleet, proxy, prune, 
             out, said = process.communicate(timeout=30)
     result, left = json.loads(out), labelled(fleet)
     assert process.returncode == 1
+    assert "a" in left
     assert "b" not in left
     assert result["left"]["nodes"] == [f"{fleet.key}/{name}" for name in left]
     assert result["left"]["finalizers"] == ["fleet/team"]
