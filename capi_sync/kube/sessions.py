@@ -97,14 +97,31 @@ class _Connector(aiohttp.TCPConnector):
     """Opens one connection at a time, so that a burst of requests mostly reuses a few.
 
     A handshake costs more than a request. If every worker of hundreds of clusters began one, they
-    would all time out together, and again on each retry.
+    would all time out together, and again on each retry. A handshake may also hang, so the other
+    requests take any connection that becomes idle meanwhile.
     """
 
     def __init__(self, context: ssl.SSLContext) -> None:
         # Workers bound the requests. A pool limit would only let watches starve them.
         super().__init__(limit=0, ssl=context, socket_factory=_socket_with_keepalive)
-        self._turn = asyncio.Lock()
+        self._opening = False
+        self._freed = asyncio.Event()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        async with self._turn:
-            return await super().connect(*args, **kwargs)
+        # aiohttp keeps its idle connections in `_conns`, and has no public way to ask for one.
+        while self._opening and not self._conns:
+            await self._freed.wait()
+        opens = not self._conns
+        self._opening |= opens
+        try:
+            connection = await super().connect(*args, **kwargs)
+        finally:
+            if opens:
+                self._opening = False
+                self._wake_waiting()
+        connection.add_callback(self._wake_waiting)
+        return connection
+
+    def _wake_waiting(self) -> None:
+        self._freed.set()
+        self._freed.clear()

@@ -2,8 +2,10 @@ import asyncio
 import socket
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import ClassVar
+from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import ClientTimeout
@@ -129,6 +131,38 @@ async def test_a_burst_of_requests_opens_one_connection_at_a_time(workload, tmp_
             probes = [client.probe(30) for _ in range(10)]
             failures = await asyncio.gather(*probes, return_exceptions=True)
     assert (most, {type(each) for each in failures}) == (1, {errors.Unreachable})
+
+
+async def test_a_handshake_that_hangs_keeps_no_request_from_an_open_connection(workload, tmp_path):
+    """A load balancer with one dead server behind it must not cost the leader its Lease."""
+    accepted, relays = [], []
+
+    async def pipe(reader, writer):
+        with closing(writer):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def relay_only_the_first(reader, writer):
+        accepted.append(writer)
+        if len(accepted) == 1:
+            answers, requests = await asyncio.open_connection(real.hostname, real.port)
+            relays.extend(map(asyncio.create_task, (pipe(reader, requests), pipe(answers, writer))))
+
+    real = urlsplit(workload.url)
+    async with await asyncio.start_server(relay_only_the_first, "127.0.0.1") as listener:
+        server = f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        (tmp_path / "config").write_text(edited(workload.kubeconfig, server=server))
+        async with connect(tmp_path / "config", timeout=600) as client:
+            await client.probe(600)
+            first, hanging, *waiting = (asyncio.create_task(client.probe(600)) for _ in range(5))
+            async with asyncio.timeout(30):
+                await asyncio.gather(first, *waiting)
+                await client.probe(600)
+            assert (hanging.done(), len(accepted)) == (False, 2)
+            hanging.cancel()
+        for writer in accepted:
+            writer.close()
+        await asyncio.gather(hanging, *relays, return_exceptions=True)
 
 
 async def test_retry_after_is_honoured(proxy, client, version):
