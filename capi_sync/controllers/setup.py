@@ -53,6 +53,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         Confirmer(watches.informers),
         Reporter(fleet, manager.cache),
         NodeMetrics(registry, served),
+        lambda key: nodes.queue.favouring_fresh(key),
     )
     nodes = manager.controller("nodes", reconciler.reconcile, workers=settings.workers)
     if settings.features:

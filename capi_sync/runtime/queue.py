@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -17,6 +18,8 @@ BACKGROUND = -100
 
 LOWEST_EVERY = 10
 """Every tenth key of a group comes from its lowest priority, so that none starves."""
+FAVOUR_LASTS = 1.0
+"""Seconds. Fresh changes come in runs, as when a pool grows, and the next one gains most."""
 FIRST_RETRY = 0.005
 LONGEST_RETRY = 1000.0
 
@@ -27,6 +30,7 @@ class _Group(Generic[KeyT]):
     """By priority, each key with the time at which it became ready."""
     active: int = 0
     taken: int = 0
+    favours: int = 0
 
 
 class WorkQueue(Generic[KeyT]):
@@ -128,6 +132,26 @@ class WorkQueue(Generic[KeyT]):
             self._enter(key, self._wanted[key], now)
         self._offer(name)
 
+    @contextmanager
+    def favouring_fresh(self, key: KeyT) -> Iterator[None]:
+        """Leave lower priorities half of a running key's group's workers, until a moment after.
+
+        To go first here is not enough: a request also waits behind our others at a busy server.
+        """
+
+        def end() -> None:
+            group.favours -= 1
+            if self._groups.get(name) is group:
+                self._offer(name)
+
+        group = self._groups[name := self._group_of(key)]
+        group.favours += 1
+        self._offer(name)
+        try:
+            yield
+        finally:
+            asyncio.get_running_loop().call_later(FAVOUR_LASTS, end)
+
     def _release(self, key: KeyT) -> None:
         self._timers.pop(key, None)
         self._metrics.adds.inc()
@@ -151,12 +175,16 @@ class WorkQueue(Generic[KeyT]):
         return since
 
     def _offer(self, name: Hashable) -> None:
-        group = self._groups[name]
-        if group.ready and group.active < self._workers:
+        group, workers = self._groups[name], self._workers
+        if group.favours and max(group.ready, default=FRESH) < FRESH:
+            workers -= workers // 2
+        if group.ready and group.active < workers:
             self._turns.setdefault(name)
             self._available.set()
-        elif not group.ready and not group.active:
-            del self._groups[name]
+        else:
+            self._turns.pop(name, None)
+            if not group.ready and not group.active:
+                del self._groups[name]
 
     def _running_times(self) -> list[float]:
         if not self._running:

@@ -1,11 +1,12 @@
 """Reads a Node and its sources from the caches, decides, and writes the difference."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from capi_sync import ApiError, Requeue
+from capi_sync import FRESH, ApiError, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.nodes import admission
@@ -46,6 +47,8 @@ class NodeReconciler:
     confirmer: Confirmer
     reporter: Reporter
     metrics: NodeMetrics
+    favouring_fresh: Callable[[NodeKey], AbstractContextManager[None]]
+    """Slows a rollout while a change to a single Node is written."""
 
     async def reconcile(self, key: NodeKey) -> Requeue | None:
         if (cluster := self.clusters.states.get(key.cluster)) is None:
@@ -231,7 +234,9 @@ class NodeReconciler:
                 if each.may_be_fight and each.new is not None and each.key not in altered:
                     state.repaired(each.key, each.new)
 
-        await admission.send(cluster, decision.node, requests, rests_on, written)
+        fresh = state.priority >= FRESH
+        with self.favouring_fresh(NodeKey(cluster.key, name)) if fresh else nullcontext():
+            await admission.send(cluster, decision.node, requests, rests_on, written)
         state.unanswered = ()
 
     def _look_for_lost_replies(self, cluster: ClusterState, node: Node) -> None:

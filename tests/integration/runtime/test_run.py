@@ -121,6 +121,27 @@ def test_a_hanging_cluster_delays_no_other(fleet, proxy, run, other_workload):
     assert [(each.labels, each.value) for each in gauges] == [({"cluster": grove.key}, 1)]
 
 
+def test_a_rollout_takes_half_the_workers_while_a_single_change_is_written(fleet, proxy, run):
+    names = [f"n{index}" for index in range(12)]
+    for name in ["single", *names]:
+        fleet.add_pair(name, {POOL: "old"})
+    manager = run("--workers=6")
+    for name in ["single", *names]:
+        fleet.wait_for_labels(name, {POOL: "old"})
+    single = proxy.hold("patch", "nodes", name="single")
+    fleet.label("Machine", "single", {POOL: "new"})
+    wait_for(lambda: single.waiting)
+
+    with proxy.hold("patch", "nodes") as rollout:
+        fleet.apply_policy("team", labels={"example.com/team": "ml"})
+        wait_for(lambda: rollout.waiting >= 2)
+        assert manager.metric("controller_runtime_active_workers", controller="nodes") == 3
+        single.lift()
+        wait_for(lambda: rollout.waiting == 6)
+    for name in ["single", *names]:
+        fleet.wait_for_labels(name, {"example.com/team": "ml"})
+
+
 def test_one_failing_node_is_retried_while_the_rest_go_on(fleet, proxy, run):
     for name in "ab":
         fleet.add_pair(name, {POOL: "gpu"})

@@ -1,11 +1,12 @@
 import asyncio
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from capi_sync.runtime.metrics import Metrics
-from capi_sync.runtime.queue import BACKGROUND, FRESH, WorkQueue
+from capi_sync.runtime.queue import BACKGROUND, FAVOUR_LASTS, FRESH, WorkQueue
 from tests.support.clock import now, virtual_time
 
 
@@ -89,6 +90,34 @@ async def test_groups_take_turns_and_each_has_its_own_workers():
     assert await drain(queue) == ["a1", "b1", "a2", "b2"]
     queue.done("b1")
     assert await drain(queue) == ["b3"]
+
+
+@pytest.mark.parametrize(("workers", "share"), [(1, 1), (2, 1), (5, 3), (16, 8)])
+@virtual_time
+async def test_a_favour_halves_only_its_groups_background_work_and_only_for_a_while(workers, share):
+    queue = a_queue(workers)
+    queue.add("a")
+    await queue.get()
+    for key in (f"{group}{number}" for group in "ab" for number in range(40)):
+        queue.add(key, priority=BACKGROUND)
+    with queue.favouring_fresh("a"):
+        await asyncio.sleep(10)
+        assert Counter(key[0] for key in await drain(queue)) == Counter(a=share - 1, b=workers)
+    queue.done("a")
+    await asyncio.sleep(FAVOUR_LASTS * 0.9)
+    assert len(await drain(queue)) == 1
+    await asyncio.sleep(FAVOUR_LASTS * 0.2)
+    assert len(await drain(queue)) == workers - share
+
+
+@virtual_time
+async def test_fresh_keys_take_every_worker_during_a_favour():
+    queue = a_queue(4)
+    for key in ("a1", "a2", "a3", "a4", "a5"):
+        queue.add(key)
+    await queue.get()
+    with queue.favouring_fresh("a1"):
+        assert await drain(queue) == ["a2", "a3", "a4"]
 
 
 @virtual_time
