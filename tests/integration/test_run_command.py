@@ -76,7 +76,8 @@ def test_settings_come_from_a_file_and_variables(fleet, run, tmp_path):
     assert manager.stop() == 0
 
 
-def test_the_manager_does_not_load_the_official_client():
-    """It costs half a second and 15 MB at each start."""
-    code = "import sys, capi_sync.cli.managers; print('kubernetes' in sys.modules)"
+@pytest.mark.parametrize("module", ["kubernetes", "capi_sync.planning.sources.nfd.template"])
+def test_the_manager_starts_without_what_it_may_never_need(module):
+    """The official client alone costs half a second and 15 MB at each start."""
+    code = f"import sys, capi_sync.cli.managers; print({module!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

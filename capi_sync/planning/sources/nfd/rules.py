@@ -12,7 +12,6 @@ from capi_sync.planning.sources.nfd.matching import Matcher
 from capi_sync.planning.sources.nfd.merging import Merged, Values
 from capi_sync.planning.sources.nfd.names import RULE, rule_object
 from capi_sync.planning.sources.nfd.steps import MAX_RULE_STEPS, Steps
-from capi_sync.planning.sources.nfd.template import Template
 
 BACKREFERENCES = "rule.matched"
 
@@ -40,6 +39,9 @@ class CompiledRule:
         self.spec = spec
         self._terms = [Matcher(term) for term in spec.match_features]
         self._alternatives = [list(map(Matcher, each.match_features)) for each in spec.match_any]
+        # Only now, since the template language costs a manager without rules time and memory.
+        from capi_sync.planning.sources.nfd.template import Template
+
         sources = {"labelsTemplate": spec.labels_template, "varsTemplate": spec.vars_template}
         self.templates = [Template(name, text) for name, text in sources.items() if text]
         every = [term for terms in (self._terms, *self._alternatives) for term in terms]
