@@ -1,5 +1,6 @@
 """The change that a policy or a budget holds back, and letting it through."""
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from capi_sync.commands.holds import PendingChange
 from capi_sync.commands.impact import FleetImpact
 from capi_sync.commands.plan import preview
 from capi_sync.fleet.reader import FleetReader, Unreached, Visit
+from capi_sync.planning.evidence import timestamp
 from capi_sync.planning.intent import source_name
 from capi_sync.planning.keys import MANAGER
 from capi_sync.planning.limits.approval import approval_text
@@ -74,7 +76,8 @@ async def record_approval(client: Client, held: HeldChange, *, now: bool) -> boo
     live = (await client.get(model, held.object.key)).metadata
     if (live.uid, live.generation) != (shown.uid, shown.generation):
         return False
-    text = approval_text(shown.generation, held.change.nodes, held.change.id, now=now)
+    at = timestamp(time.time())
+    text = approval_text(shown.generation, held.change.nodes, held.change.id, now=now, at=at)
     patch = {"metadata": {"uid": shown.uid, "annotations": {APPROVED_ANNOTATION: text}}}
     await client.patch(model, held.object.key, patch, manager=f"{MANAGER}-approve")
     return True

@@ -22,6 +22,8 @@ class Approval:
     changes: set | None
     """Each with its new value."""
     now: bool
+    words: str = ""
+    """Its annotation's text."""
     used: set = field(default_factory=set)
 
 
@@ -188,7 +190,9 @@ class Model:
         # Sorted, because an approval by hand goes before one from Git.
         for _, each in sorted(guard.approvals.items()) if named else ():
             fits = each.spec == guard.spec and (each.changes is None or change in each.changes)
-            if fits and self._named.setdefault((guard, named), each) is each:
+            # The same words, given again after `kubectl replace`, may get the same name.
+            if fits and self._named.setdefault((guard, named), each).words == each.words:
+                self._named[guard, named] = each
                 return each
         return None
 

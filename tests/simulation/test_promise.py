@@ -32,6 +32,10 @@ def test_no_history_passes_a_budget_and_all_that_is_allowed_gets_done(first):
     assert live(seeds) > len(seeds)
 
 
+def test_an_approval_may_be_given_again_in_the_same_words_after_a_replace():
+    assert live([30956])
+
+
 def the_record_on_the_node_is_not_read(patch):
     patch(queue, "parse_record", lambda text: {})
 

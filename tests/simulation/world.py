@@ -131,7 +131,7 @@ class World:
             name, text = BY_HAND, json.dumps(fields | {"now": approval.now})
             if text == self.servers.stored[guard]["annotations"].get(name):
                 return None
-        guard.approvals[name] = approval
+        guard.approvals[name], approval.words = approval, text
         self.annotate(guard, {name: text})
         return guard.name, text
 

@@ -38,8 +38,14 @@ def _digest(spec: str, change: str, value: str | None) -> str:
     return digest(spec, change) if value is None else digest(spec, change, value)
 
 
-def approval_text(generation: int, nodes: int, change: str = "", *, now: bool = False) -> str:
-    fields = {"generation": generation, "nodes": nodes, "change": change, "now": now}
+def approval_text(
+    generation: int, nodes: int, change: str = "", *, now: bool = False, at: str = ""
+) -> str:
+    """`at` tells it from an earlier approval in the same words, which Nodes may still name.
+
+    The count of ended approvals does that too, but `kubectl replace` drops the count.
+    """
+    fields = {"generation": generation, "nodes": nodes, "change": change, "now": now, "at": at}
     return json.dumps(
         {name: value for name, value in fields.items() if value}, separators=(",", ":")
     )

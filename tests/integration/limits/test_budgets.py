@@ -104,6 +104,22 @@ def test_a_deleted_feature_rule_is_held_across_a_move(fleet, run, cli):
     fleet.wait_for_budget("all")
 
 
+def test_the_same_change_is_approved_for_a_second_pool_after_a_replace(fleet, run, cli):
+    """The first pool's Nodes still name their approval, and must not count against the second."""
+    guarded(fleet, run, limit=0)
+    add_pool(fleet, "efgh")
+    wait_for_values(fleet, POOL, dict.fromkeys("abcdefgh", "gpu"))
+    for pool in ("abcd", "efgh"):
+        fleet.annotate(BUDGET, "all", dict.fromkeys(annotations(fleet)))
+        relabel(fleet, pool, {POOL: "new"})
+        wait_for_budget_hold(fleet, "all", 4)
+        assert cli.json("approve", "--budget", "fleet/all", "--yes")["nodes"] == 4
+        for name in pool:
+            fleet.wait_for_labels(name, {POOL: "new"})
+        wait_for(lambda: BY_HAND not in annotations(fleet))
+        fleet.wait_for_budget("all")
+
+
 def test_an_approval_from_git_covers_its_change_and_no_other(fleet, run, cli):
     fleet.apply_policy("gpu", labels={GPU: "1"})
     guarded(fleet, run)
