@@ -17,6 +17,8 @@ MAX_OBJECT_BYTES = 16 * 2**20
 
 _PER_PART = 1200
 """It also stands for what a controller keeps beside an object."""
+_PER_ELEMENTS = 600
+"""It also stands for the weak references by which they are shared and charged."""
 _PER_MODEL, _PER_ITEM, _PER_TEXT = 400, 40, 56
 
 
@@ -61,7 +63,7 @@ class Allowance:
         # Nodes share these two, so each is charged once.
         if type(value) is Elements:
             if id(value) not in self._charged:
-                self._hold(value, _PER_MODEL + _texts(value))
+                self._hold(value, _PER_ELEMENTS + _texts(value))
             return 0
         if type(value) is FieldOwner:
             if id(value.labels) not in self._charged:
