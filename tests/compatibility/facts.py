@@ -39,6 +39,14 @@ _TYPES = {
 }
 # Programs branch on these words. Other strings are names, or prose that may change.
 _WORDS = ("type", "state", "outcome", "mode", "severity", "check", "rule")
+_IDENTIFIED_BY = {
+    "changes": ("cluster", "node", "type", "key", "old", "new", "source"),
+    "impact": ("effect", "cluster", "kind", "namespace", "name", "pods"),
+    "held": ("policy", "budget", "nodes", "change"),
+    "clusters": ("cluster", "nodes"),
+    "budgets": ("budget", "heldNodes"),
+    "keys": ("type", "key", "value", "source"),
+}
 _REQUIRED = " is required"
 
 
@@ -201,6 +209,18 @@ def call(fleet, step):
         found.add(f"${path} is {_TYPES[type(value)]}")
         if path.rpartition(".")[2] in _WORDS:
             found.add(f"${path} may be {json.dumps(value)}")
+    return found
+
+
+def answers(snapshot, command):
+    """Return what a command finds in a snapshot: each item of each list, without its prose."""
+    result = capi_sync(*command.split(), f"--snapshot={snapshot}", "-o", "json")
+    assert result.stdout, result.stderr
+    found = set()
+    for name, items in json.loads(result.stdout).items():
+        for item in items if name in _IDENTIFIED_BY else ():
+            fields = {each: item[each] for each in _IDENTIFIED_BY[name] if each in item}
+            found.add(f"{name} has {json.dumps(fields, sort_keys=True)}")
     return found
 
 

@@ -16,7 +16,7 @@ import yaml
 
 import capi_sync as package
 from tests.compatibility import facts, scene
-from tests.compatibility.releases import HERE, POLICY, Release, as_stored, create_namespace
+from tests.compatibility.releases import BUDGET, HERE, POLICY, Release, as_stored, create_namespace
 from tests.support.fleet import SYSTEM, Fleet
 from tests.support.nfd import nfd_crds
 from tests.support.planes import Planes
@@ -27,7 +27,10 @@ from tests.support.webhooks import CONFIGURATION
 PINNED = "tests/unit/public_api.txt"
 PRODUCT = "capi_sync", "envtest", "charts", "webhooks", "pyproject.toml", PINNED
 STORED = {
-    "management": ("Cluster", "MachineDeployment", "MachinePool", "Machine", POLICY, "ConfigMap"),
+    "management": (
+        *("Cluster", "MachineDeployment", "MachinePool", "Machine"),
+        *(POLICY, BUDGET, "ConfigMap"),
+    ),
     "workload": ("NodeFeatureRule", "NodeFeature", "Node"),
 }
 
@@ -65,6 +68,7 @@ class Recorder:
         self.write("commands.txt", facts.commands())
         self.write("envtest.txt", facts.envtest_options(self.scratch))
         self.write("crd.json", json.loads(capi_sync("crds", "-o", "json").stdout))
+        self.write("budget-crd.json", json.loads(capi_sync("crds", "budget", "-o", "json").stdout))
         chart = json.loads((facts.CHART / "values.schema.json").read_text())
         values = scene.chart_values(chart["properties"]["settings"]["properties"])
         self.write("chart.txt", facts.chart(self.write("chart-values.yaml", values)))
@@ -107,6 +111,15 @@ class Recorder:
             found = [e for e in found if not e["metadata"].get("namespace", "").startswith("kube-")]
             found += [api.get("FlowSchema", "stray")] if name == "management" else []
             self.write(f"{name}.json", list(map(as_stored, found)))
+
+    def record_snapshot(self):
+        fleet = self.release.load(*self.fresh_planes())
+        scene.add_pods(fleet)
+        file = self.release.folder / "snapshot.jsonl"
+        taken = capi_sync("snapshot", "-o", file, f"--kubeconfig={fleet.management.kubeconfig}")
+        assert taken.returncode == 0, taken.stderr
+        answers = {each: sorted(facts.answers(file, each)) for each in scene.SNAPSHOT_COMMANDS}
+        self.write("snapshot-answers.json", answers)
 
     def record_calls(self):
         fleet = self.release.load(*self.fresh_planes())
@@ -175,6 +188,7 @@ def main():
         recorder.record_interface()
         recorder.record_settings()
         recorder.record_objects()
+        recorder.record_snapshot()
         recorder.record_calls()
         recorder.record_http()
         recorder.check_for_leaks()

@@ -12,7 +12,7 @@ from tests.support.fleet import Fleet
 from tests.support.nfd import nfd_crds
 
 HERE = Path(__file__).parent
-POLICY = "NodeLabelPolicy"
+POLICY, BUDGET = "NodeLabelPolicy", "NodeChangeBudget"
 GROUP = "example.com/group"
 _ASSIGNED = ("uid", "resourceVersion", "creationTimestamp")
 
@@ -26,6 +26,9 @@ class Release:
         if file.endswith(".txt"):
             return text.splitlines()
         return json.loads(text) if file.endswith(".json") else yaml.safe_load(text)
+
+    def has(self, file):
+        return (self.folder / file).exists()
 
     def objects(self, kind):
         stored = [*self.read("management.json"), *self.read("workload.json")]
@@ -68,14 +71,14 @@ def _restore(api, obj):
     first = deepcopy(obj)
     del first["metadata"]["managedFields"]
     # A status and an approval name a generation, which only edits of the spec can bring back.
-    edits = metadata["generation"] - 1 if kind == POLICY else 0
-    priority = obj["spec"].get("priority", 0) if edits else None
+    edits = metadata["generation"] - 1 if kind in (POLICY, BUDGET) else 0
+    field = "priority" if kind == POLICY else "maxDisruptedNodes"
     if edits:
-        first["spec"]["priority"] = priority + edits
+        first["spec"][field] = 100 + edits
     api.create(first)
     for left in reversed(range(edits)):
-        patch({"spec": {"priority": priority + left if left else obj["spec"].get("priority")}})
-    if kind == POLICY and "status" in obj:
+        patch({"spec": {field: 100 + left if left else obj["spec"].get(field)}})
+    if kind in (POLICY, BUDGET) and "status" in obj:
         patch({"status": obj["status"]}, subresource="status")
     # Whoever creates an object owns all its fields, so the owners go back in afterwards.
     patch({"metadata": {"managedFields": metadata["managedFields"]}})

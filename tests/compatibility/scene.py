@@ -1,14 +1,18 @@
 """What the recorder has a release do. Extend it freely: tests read only the recorded folders.
 
 The tests know the policies `held`, `approved` and `rolling` by name, each of which selects the
-Nodes of its GROUP, and that a Node called `lost-*` has lost a source.
+Nodes of its GROUP, and that a Node called `lost-*` has lost a source. They know the budgets
+`holding` and `begun`, each of which limits a change to the Nodes of its GROUP.
 """
 
+import json
+
 from tests.compatibility.facts import wait_until_idle
-from tests.compatibility.releases import GROUP, POLICY, create_namespace
-from tests.support.fleet import POOL, RACK, SYSTEM, a_policy
+from tests.compatibility.releases import BUDGET, GROUP, POLICY, create_namespace
+from tests.support.fleet import POOL, RACK, SYSTEM, a_budget, a_policy
 from tests.support.flow_control import exempt_level, flow_schema, limited_level, subject
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, when
+from tests.support.pods import a_pod, a_workload
 from tests.support.process import capi_sync
 from tests.support.waiting import wait_for
 from tests.support.webhooks import a_review
@@ -34,6 +38,11 @@ EVERY_SETTING = {
     "local-cluster": True,
     "allow-keys": [r"^kubernetes\.io/os$", "^a{1,3}$"],
     "dry-run": False,
+    "infrastructure": True,
+    "infrastructure-host": ["AcmeMachine=Server.acme.example.com"],
+    "allow-field-paths": [r"^spec\.rack$"],
+    "cluster-timeout": "45s",
+    "cluster-memory-limit": 400,
     "additional-sync-machine-labels": [r"^labels\.example\.com/"],
     "additional-sync-machine-annotations": [r"^notes\.example\.com/"],
     "sync-period": "1h30m",
@@ -57,6 +66,7 @@ EVERY_SETTING = {
     "features": True,
     "feature-namespace": ["nfd", "vendor"],
     "feature-taints": True,
+    "feature-overwrite": True,
     "feature-grace": "1m30s",
     "feature-deny-label-ns": ["*.example.org"],
     "feature-extra-label-ns": ["open.example.org"],
@@ -99,15 +109,25 @@ def chart_values(settings):
         },
         "settings": {name: value for name, value in EVERY_SETTING.items() if name in settings}
         | {"namespace": SYSTEM},
-        "manager": {"enabled": True, "replicas": 3, "resources": _resources(301)},
+        "manager": {
+            "enabled": True,
+            "replicas": 3,
+            "resources": _resources(301),
+            "infrastructureGroups": ["machines.example.com"],
+        },
         "shards": [{"name": "europe", "resources": _resources(302)}],
-        "webhook": {"enabled": True, "certManager": {"enabled": True}},
+        "webhook": {"enabled": True, "certManager": {"enabled": True}, "preStopSeconds": 7},
         "collector": {"enabled": True, "resources": _resources(303)},
         "prune": {"enabled": True, "mode": "stale"},
         "crd": {"enabled": True},
         "flowControl": {"enabled": True},
         "monitoring": {"podMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}},
+        "serviceAccount": {"annotations": {"example.com/identity": "account-identity"}},
+        "env": [{"name": "EXAMPLE_VARIABLE", "value": "variable-value"}],
+        "extraVolumes": [{"name": "extra-volume", "emptyDir": {}}],
+        "extraVolumeMounts": [{"name": "extra-volume", "mountPath": "/extra-mount"}],
         "pod": {
+            "labels": {"example.com/label": "pod-label"},
             "annotations": {"example.com/note": "pod-note"},
             "nodeSelector": {"example.com/role": "pod-role"},
             "priorityClassName": "pod-class",
@@ -177,6 +197,26 @@ def _add_policies(fleet):
     }.items():
         labels = {f"example.com/{name}": "old"}
         fleet.apply_policy(name, nodeSelector=_group(name), labels=labels, rollout=rollout)
+    labels = {"example.com/first": "1", "example.com/second": "2"}
+    fleet.apply_policy("holding", nodeSelector=_group("holding"), labels=labels)
+    fleet.apply_policy("begun", nodeSelector=_group("begun"), taints=[_taint("begun")])
+    fleet.management.api.create(
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "cmdb", "namespace": fleet.namespace},
+            "data": {"hosts.csv": "Name,Hall\ngpu-1,Hall 1\ngpu-2,\n"},
+        }
+    )
+    hall = {
+        "key": "example.com/hall",
+        "kind": "Machine",
+        "fieldPath": "metadata.name",
+        "lookup": {"configMap": "cmdb", "key": "hosts.csv", "match": "Name", "take": "Hall"},
+        "transform": ["Lowercase", "Sanitize"],
+        "default": "unknown",
+    }
+    fleet.apply_policy("hall", nodeSelector=_group("gpu"), labelsFrom=[hall])
 
 
 def _add_nodes(fleet):
@@ -220,9 +260,42 @@ def _add_nodes(fleet):
     fleet.add_pool("spot", {POOL: "spot"}, ["spot-1"])
     node("spot-1", "spot")
     node("lost-features", "none")
-    for group in ("held", "approved", "rolling"):
+    for group in ("held", "approved", "rolling", "holding", "begun"):
         node(f"{group}-1", group)
         node(f"{group}-2", group)
+
+
+def _use_budgets(fleet):
+    """Leave one budget with a used approval and a hold, and one with half an approval left."""
+
+    def approve_from_git(name):
+        fleet.wait_for_budget(name, "ApprovalRequired")
+        plan = capi_sync("plan", "-o", "json", f"--kubeconfig={fleet.management.kubeconfig}")
+        [held] = (e for e in json.loads(plan.stdout)["held"] if e["budget"] == f"fleet/{name}")
+        fleet.annotate(BUDGET, name, {"capi-sync.io/approved-change": held["change"]})
+
+    def annotations(name):
+        return fleet.budget(name)["metadata"].get("annotations", {})
+
+    fleet.apply_budget("holding", counts=["LabelRemoved"], maxDisruptedNodes=1)
+    paced = {"batchSize": 1, "interval": "1h"}
+    fleet.apply_budget("begun", counts=["TaintRemoved"], maxDisruptedNodes=1, **paced)
+    for name in ("holding", "begun"):
+        fleet.wait_for_budget(name)
+
+    fleet.edit(POLICY, "holding", {"spec": {"labels": {"example.com/first": None}}})
+    approve_from_git("holding")
+    wait_for(lambda: "capi-sync.io/approvals-ended" in annotations("holding"))
+    fleet.edit(POLICY, "holding", {"spec": {"labels": {"example.com/second": None, "a": "b"}}})
+    fleet.wait_for_budget("holding", "ApprovalRequired")
+    # With the limit raised, nothing but what is stored says that this one is held.
+    fleet.edit(BUDGET, "holding", {"spec": {"maxDisruptedNodes": 5}})
+    fleet.wait_for_budget("holding", "ApprovalRequired")
+
+    fleet.edit(POLICY, "begun", {"spec": {"taints": None}})
+    approve_from_git("begun")
+    wait_for(lambda: sum("example.com/begun" in str(fleet.taints(f"begun-{n}")) for n in "12") == 1)
+    wait_for(lambda: "begun:" in json.dumps(fleet.budget("begun")["status"]))
 
 
 def play(fleet, launch, config):
@@ -247,9 +320,10 @@ def play(fleet, launch, config):
     _add_nodes(fleet)
     for name in ("gpu-1", "gpu-2", "lost-features"):
         wait_for(lambda name=name: fleet.ledger(name, "resources"))
-    for name in ("held", "approved", "rolling"):
+    for name in ("held", "approved", "rolling", "holding", "begun"):
         wait_for(lambda name=name: fleet.wait_for_policy(name)["syncedNodes"] == 2)
     settle()
+    _use_budgets(fleet)
 
     # Only the ledgers keep a later manager from undoing these.
     fleet.label_node("gpu-2", {"example.com/born": None})
@@ -271,6 +345,17 @@ def play(fleet, launch, config):
 
     # This one gives `apf` and the metrics a violation to report.
     fleet.management.api.create(flow_schema("missing", 5000, subject("User", "a"), name="stray"))
+
+
+def add_pods(fleet):
+    """Give a snapshot some Pods that the pending changes would harm."""
+    api, needs = fleet.workload.api, {"nodeSelector": {"example.com/held": "old"}}
+    api.create(a_workload("DaemonSet", "agent", **needs))
+    api.create(a_pod("agent-1", "held-1", "DaemonSet/agent", **needs))
+    api.create(a_pod("solo", "held-2", **needs))
+
+
+SNAPSHOT_COMMANDS = "plan", "status", "explain fleet/orchard gpu-1"
 
 
 def calls():
@@ -310,7 +395,10 @@ def calls():
         ("explain orchard lost-machine", {}),
         ("explain fleet/orchard held-1", {}),
         ("explain fleet/orchard missing", {}),
+        ("status --check --cluster fleet/orchard", {}),
+        ("plan --fail-on held", {}),
         ("approve fleet/held", {"input": "n\n"}),
+        ("approve --budget fleet/holding --now", {"input": "n\n"}),
         ("prune", {"input": "n\n"}),
         ("prune --stale --yes", {}),
         ("validate -f -", {"input": [good]}),
@@ -343,6 +431,7 @@ def requests(webhook_paths, machine, deployment):
             a_policy("good", labels={"a": "b"}),
             a_policy("bad", labels={"kubernetes.io/os": "x"}),
         ],
+        "nodechangebudget": [a_budget("good", maxDisruptedNodes=1), a_budget("bad")],
         "machine": [machine],
         "machinedeployment": [deployment],
     }

@@ -9,9 +9,9 @@ from tests.support.process import ROOT, capi_sync
 from tests.support.waiting import wait_for
 
 
-def test_the_first_release_is_recorded():
+def test_every_release_is_recorded():
     # Without a folder, every other test here would be skipped.
-    assert "b908a7d" in [release.name for release in RELEASES]
+    assert {"b908a7d", "507a6e2"} <= {release.name for release in RELEASES}
 
 
 def test_additions_pass_unless_they_demand_something_of_an_old_program():
@@ -42,9 +42,11 @@ def test_every_variable_and_config_key_is_still_read(release, tmp_path):
     assert broken(release.read("settings.txt"), today) == []
 
 
-def test_the_policys_fields(release):
-    today = facts.crd(json.loads(capi_sync("crds", "-o", "json").stdout))
-    assert broken(facts.crd(release.read("crd.json")), today) == []
+def test_the_fields_of_policies_and_budgets(release):
+    for file, which in {"crd.json": (), "budget-crd.json": ("budget",)}.items():
+        if release.has(file):
+            today = facts.crd(json.loads(capi_sync("crds", *which, "-o", "json").stdout))
+            assert broken(facts.crd(release.read(file)), today) == []
 
 
 def test_chart_values(release):

@@ -5,7 +5,14 @@ import json
 import pytest
 
 from tests.compatibility import facts
-from tests.compatibility.releases import GROUP, POLICY, as_stored, create_namespace
+from tests.compatibility.releases import (
+    BUDGET,
+    GROUP,
+    POLICY,
+    RELEASES,
+    as_stored,
+    create_namespace,
+)
 from tests.support.fleet import SYSTEM, Fleet, labels_of, taints_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature
 from tests.support.process import capi_sync
@@ -66,9 +73,16 @@ def without_additions(today, recorded):
     return today
 
 
-def test_todays_crd_takes_the_policies_unchanged(release, fleet):
-    for name, policy in release.objects(POLICY).items():
-        today = fleet.policy(name, policy["metadata"]["namespace"])
+def since(file):
+    """Run a test only for the releases that recorded this file."""
+    releases = [each for each in RELEASES if each.has(file)]
+    return pytest.mark.parametrize("release", releases, ids=lambda release: release.name)
+
+
+def test_todays_crds_take_the_policies_and_budgets_unchanged(release, fleet):
+    for policy in (*release.objects(POLICY).values(), *release.objects(BUDGET).values()):
+        name, namespace = policy["metadata"]["name"], policy["metadata"]["namespace"]
+        today = fleet.management.api.get(policy["kind"], name, namespace)
         # A selector is now owned as a whole, by whoever owned its parts.
         for entry in policy["metadata"]["managedFields"]:
             spec = entry["fieldsV1"].get("f:spec", {})
@@ -143,6 +157,40 @@ def test_an_upgrade_writes_only_what_is_approved(
         assert today.get("finalizers") == policy["metadata"].get("finalizers")
 
 
+@since("budget-crd.json")
+def test_a_budget_keeps_its_hold_and_the_rest_of_its_approval(release, fleet, launch):
+    recorded = release.objects(BUDGET)
+    [left] = (name for name in ("begun-1", "begun-2") if "begun" in str(fleet.taints(name)))
+    held = json.loads(cli(fleet, "plan").stdout)["held"]
+    assert {each["budget"] for each in held} - {""} == {"fleet/holding"}
+
+    manager = launch(fleet.management.kubeconfig, f"--config={release.folder / 'manager.yaml'}")
+    wait_for(lambda: manager.metric("capi_sync_budget_held_nodes", budget="fleet/holding") == 2)
+    facts.wait_until_idle(manager, "nodes", "policies")
+    hold = fleet.wait_for_budget("holding", "ApprovalRequired")["hold"]
+    assert recorded["holding"]["status"]["hold"].items() <= hold.items()
+    assert "hold" not in fleet.wait_for_budget("begun")
+    assert "example.com/begun:NoSchedule" in fleet.taints(left)
+    assert all("example.com/second" in fleet.labels(f"holding-{n}") for n in "12")
+    # The used approval is still in Git, and the begun one has still claimed its two Nodes.
+    for name, budget in recorded.items():
+        today = fleet.budget(name)["metadata"]["annotations"]
+        assert budget["metadata"]["annotations"].items() <= today.items()
+    assert manager.logged(reason="ApprovalLapsed") == []
+
+    assert cli(fleet, "approve", "--budget", "fleet/holding", "--yes").returncode == 0
+    for node in ("holding-1", "holding-2"):
+        fleet.wait_for_labels(node, {"example.com/second": None})
+
+
+@since("snapshot.jsonl")
+def test_a_snapshot_gives_the_same_answers(release):
+    for command, recorded in release.read("snapshot-answers.json").items():
+        today = facts.answers(release.folder / "snapshot.jsonl", command)
+        assert recorded
+        assert facts.broken(recorded, today) == []
+
+
 def test_recorded_keys_go_when_their_sources_drop_them(release, fleet, launch):
     # All is dropped before the manager starts, so that it cannot adopt a key afresh.
     api, nothing = fleet.management.api, {"labels": None, "annotations": None}
@@ -160,6 +208,8 @@ def test_recorded_keys_go_when_their_sources_drop_them(release, fleet, launch):
             emptied[0]["value"]["allNamespaces"] = True
         if policy["spec"].get("propagation") != "OnInitialization":
             api.patch(POLICY, name, emptied, policy["metadata"]["namespace"])
+    for name in release.objects(BUDGET):
+        fleet.delete(BUDGET, name)
     for name in release.objects("NodeFeatureRule"):
         fleet.workload.api.delete("NodeFeatureRule", name)
     for name, feature in release.objects("NodeFeature").items():
