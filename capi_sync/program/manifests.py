@@ -63,7 +63,9 @@ class Program:
             models.setdefault(str(model.resource), []).append(model)
         for name, versions in models.items():
             crd = self._definition(name, versions)
-            crd["metadata"]["labels"] = self._labels
+            # `clusterctl move` sees only the CRDs with this label. It would delete the Machine
+            # that owns an object of any other, and the object's finalizer would destroy a machine.
+            crd["metadata"]["labels"] = self._labels | {f"clusterctl.{GROUP}": ""}
             if self.contract:
                 if '"providerId"' in json.dumps(crd):
                     raise TypeError(

@@ -36,6 +36,8 @@ def test_the_providers_rbac_is_the_least_and_its_crds_keep_the_contract():
     }
     crds = [each for (kind, _), each in objects.items() if kind == "CustomResourceDefinition"]
     assert [each["metadata"]["labels"]["cluster.x-k8s.io/v1beta2"] for each in crds] == ["v1"] * 3
+    # `clusterctl move` lists only the CRDs with this label.
+    assert [each["metadata"]["labels"]["clusterctl.cluster.x-k8s.io"] for each in crds] == [""] * 3
     core = objects["ClusterRole", "pod-provider-for-cluster-api"]
     assert core["metadata"]["labels"]["cluster.x-k8s.io/aggregate-to-manager"] == "true"
 
