@@ -61,9 +61,33 @@ def parse_mapping(text: str) -> NodeMapping:
         if slash and (error := namespace_error(namespace)):
             raise ValueError(error)
         plural, _, group = resource.partition(".")
-        return NodeMapping(plural, group, _path(how), namespace)
+        mapping = NodeMapping(plural, group, _path(how), namespace)
+        if mapping.path == _NAME:
+            _require_per_node(mapping)
+        return mapping
     except ValueError as error:
         raise ValueError(f"{text!r}: {error}") from None
+
+
+def _require_per_node(mapping: NodeMapping) -> None:
+    """By name, every object that is not named after a Node is deleted.
+
+    Anyone may make objects of Kubernetes' own kinds and of Cluster API's, for any purpose.
+    """
+    general = "." not in mapping.group or mapping.group.endswith("k8s.io")
+    if not general or mapping in NFD_MAPPINGS or mapping.resource == "csinodes.storage.k8s.io":
+        return
+    if mapping.plural == "leases":
+        if mapping.namespace != "kube-node-lease":
+            raise ValueError(
+                "this would delete the Leases that elect leaders. Only those of one namespace "
+                "are named after Nodes: write kube-node-lease/leases.coordination.k8s.io=name"
+            )
+    elif mapping.namespace in ("", "default", "kube-system", "kube-public"):
+        raise ValueError(
+            f"this would delete all {mapping} that are not named after a Node. Use =label:KEY, "
+            "or name a namespace that has only per-node objects of this kind"
+        )
 
 
 def with_nfd(extra: Iterable[NodeMapping]) -> tuple[NodeMapping, ...]:

@@ -19,6 +19,13 @@ from capi_sync.cli.main import app
         ("--gc-resource=pods=field:spec.nodes[0]", "such as spec.nodeName"),
         ("--gc-resource=a/nodefeatures.nfd.k8s-sigs.io=name", "is collected already"),
         ("--gc-resource=a/pods=name,a/pods=label:b", "is collected already"),
+        ("--gc-resource=leases.coordination.k8s.io=name", "Leases that elect leaders"),
+        ("--gc-resource=team/leases.coordination.k8s.io=name", "Leases that elect leaders"),
+        ("--gc-resource=leases.coordination.k8s.io=field:metadata.name", "that elect leaders"),
+        ("--gc-resource=secrets=name", "would delete all secrets that are not named after"),
+        ("--gc-resource=namespaces=name", "would delete all namespaces"),
+        ("--gc-resource=kube-system/configmaps=name", "would delete all kube-system/configmaps"),
+        ("--gc-resource=machines.cluster.x-k8s.io=name", "would delete all machines"),
         ("--output=json", "only --once prints a summary"),
     ],
 )
