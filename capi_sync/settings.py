@@ -74,7 +74,6 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
 
     @property
     def elects(self) -> bool:
-        # A shard's Lease is also how `capi-sync status` knows that it is running.
         return bool(self.shard) if self.leader_elect is None else self.leader_elect
 
     def election(self) -> LeaderElection:

@@ -15,7 +15,7 @@ from capi_sync.runtime.manager import Manager, ManagerOptions
 from capi_sync.settings import Settings
 
 
-def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) -> Manager:
+def new_manager(config: Kubeconfig, settings: Settings, *, with_lease: bool = False) -> Manager:
     options = ManagerOptions(
         client=ClientOptions(
             qps=settings.kube_api_qps,
@@ -25,7 +25,8 @@ def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) 
         ),
         metrics_address=settings.metrics_bind_address,
         probe_address=settings.health_probe_bind_address,
-        election=settings.election() if elect else None,
+        election=settings.election() if with_lease else None,
+        alone=not settings.elects,
     )
     manager = Manager("capi-sync", config, options)
     build = Gauge(
@@ -36,7 +37,7 @@ def new_manager(config: Kubeconfig, settings: Settings, *, elect: bool = False) 
 
 
 def build_manager(config: Kubeconfig, settings: Settings) -> Manager:
-    manager = new_manager(config, settings, elect=settings.elects and not settings.dry_run)
+    manager = new_manager(config, settings, with_lease=not settings.dry_run)
     add_controllers(manager, settings)
     return manager
 

@@ -105,7 +105,7 @@ class LiveReader(FleetReader):
             await asyncio.sleep(min(spec.lease_duration_seconds, LONGEST_WAIT))
             return (await self.client.get(Lease, key)).spec.renew_time != spec.renew_time
         except NotFound:
-            # A manager without leader election leaves no trace.
+            # A manager takes no Lease while the system namespace is missing.
             return None if shard == MAIN else False
         except Forbidden:
             return None

@@ -1,4 +1,8 @@
-"""Leader election on a Lease. No clock but our own is trusted, so skew does no harm."""
+"""Leader election on a Lease. No clock but our own is trusted, so skew does no harm.
+
+Replicas call `acquire` and then `keep`. A process that runs alone calls `claim` and then `hold`, so
+that a second one, started by mistake, finds it and stops.
+"""
 
 import asyncio
 import math
@@ -36,14 +40,14 @@ class Elector:
         self._lease: Lease | None = None
         self._changed_at = _now()
         self._wake = asyncio.Event()
-        self._failure = ""
+        self._failure: Exception | None = None
         self._log = structlog.get_logger().bind(lease=str(self._key), identity=self.identity)
 
     async def acquire(self) -> None:
         self._log.info("waiting to lead")
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(self._watch())
-            while not await self._attempt(starting=True):
+            while not await self._attempt(taking=True, fatal=(Forbidden, NotFound)):
                 left = self._seconds_left()
                 period = self._options.retry_period
                 await wait_at_most(self._wake, left if 0 < left < period else period)
@@ -62,7 +66,35 @@ class Elector:
                     renewed = await self._attempt()
         except TimeoutError:
             why = f"it was not renewed in {self._options.renew_deadline:g}s"
-            raise self._lost(f"{why}: {self._failure}" if self._failure else why) from None
+            raise self._lost(f"{why}: {_why(self._failure)}" if self._failure else why) from None
+
+    async def claim(self) -> None:
+        """Take the Lease for a process that runs alone, or refuse if its holder is alive."""
+        first_seen = None
+        while not await self._attempt(taking=True, fatal=(Forbidden,)):
+            if isinstance(self._failure, NotFound):
+                break  # Without the namespace there is no holder, and `hold` goes on trying.
+            if self._held_by_another and first_seen is None:
+                first_seen = self._changed_at
+                self._log.info("waiting to see whether the Lease is renewed", holder=self._holder)
+            elif self._held_by_another and first_seen != self._changed_at:
+                raise StartupError(self._taken())
+            await asyncio.sleep(self._options.retry_period / 4)
+        self._leading.set(1)
+
+    async def hold(self) -> NoReturn:
+        """Renew a claimed Lease. No standby waits for it, so a failure to renew stops nothing."""
+        while not self._held_by_another:
+            await asyncio.sleep(self._options.retry_period)
+            await self._attempt(taking=True)
+        raise LeadershipLost(self._taken())
+
+    def _taken(self) -> str:
+        return (
+            f"another manager is running: {self._holder} holds Lease {self._key}. Stop it, or "
+            "pass --leader-elect to stand by, or --dry-run to look on. A second installation "
+            "needs its own --system-namespace"
+        )
 
     async def release(self) -> None:
         """Call this only once nothing writes any more."""
@@ -76,34 +108,41 @@ class Elector:
                         await self._write("")
                         self._log.info("lease released")
 
-    async def _attempt(self, *, starting: bool = False) -> bool:
+    async def _attempt(
+        self, *, taking: bool = False, fatal: tuple[type[KubeError], ...] = ()
+    ) -> bool:
+        """Write the Lease as ours, if we hold it. With `taking`, also if nobody does."""
         started = _now()
         try:
             async with asyncio.timeout(min(REQUEST_TIMEOUT, self._options.renew_deadline / 2)):
-                if starting or self._failure:
+                if taking or self._failure:
                     await self._read()
-                if not starting and self._holder != self.identity:
+                if not taking and self._holder != self.identity:
                     raise self._lost(f"it is now held by {self._holder or 'nobody'}")
-                if self._holder != self.identity and self._seconds_left() > 0:
+                if self._held_by_another:
                     return False
-                if not starting and self._permit.remaining <= 0:
+                if not taking and self._permit.remaining <= 0:
                     return False
                 await self._write(self.identity)
         except (KubeError, TimeoutError) as error:
-            if starting and isinstance(error, Forbidden | NotFound):
+            if isinstance(error, fatal):
                 raise StartupError(f"cannot elect a leader: {error}") from None
-            message = str(error) or "timed out"
-            if message != self._failure and not isinstance(error, Conflict):
-                self._log.warning("cannot update the lease", error=message)
-            self._failure = message
+            known = self._failure is not None and _why(self._failure) == _why(error)
+            if not known and not isinstance(error, Conflict):
+                self._log.warning("cannot update the lease", error=_why(error))
+            self._failure = error
             return False
         # From when it was sent: the others count from when they saw it, which is later.
-        self._permit.until, self._failure = started + self._options.renew_deadline, ""
+        self._permit.until, self._failure = started + self._options.renew_deadline, None
         return True
 
     @property
     def _holder(self) -> str:
         return self._lease.spec.holder_identity if self._lease else ""
+
+    @property
+    def _held_by_another(self) -> bool:
+        return self._holder != self.identity and self._seconds_left() > 0
 
     def _seconds_left(self) -> float:
         if self._lease is None or not self._holder:
@@ -153,6 +192,10 @@ class Elector:
         self._permit.until = -math.inf
         self._leading.set(0)
         return LeadershipLost(f"lost Lease {self._key}, because {why}")
+
+
+def _why(error: Exception) -> str:
+    return str(error) or "timed out"
 
 
 def _now() -> float:

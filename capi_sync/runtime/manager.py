@@ -58,6 +58,8 @@ class ManagerOptions:
     probe_address: Address | None = None
     election: LeaderElection | None = None
     """With this, controllers and tasks run, and clients write, only while the process leads."""
+    alone: bool = False
+    """It holds that Lease only to keep a second process from starting, and is never a standby."""
     sync_timeout: float = 120.0
     shutdown_timeout: float = 30.0
     namespace: str = ""
@@ -95,9 +97,8 @@ class Manager:
         client = self.options.client or ClientOptions()
         warn = client.warn or WarningsOnce(_log_warning)
         client = replace(client, observe=self.metrics.observe_request, warn=warn)
-        self.client = Client(
-            config, replace(client, permit=self._permit if self.options.election else None)
-        )
+        elects = self.options.election and not self.options.alone
+        self.client = Client(config, replace(client, permit=self._permit if elects else None))
         self.replica_client = Client(config, replace(client, qps=0, attempts=1))
         """For the Lease and certificates: it has its own connections, and needs no leadership."""
         self.cache = ClusterCache(self.client, name)
@@ -260,7 +261,10 @@ class Manager:
             await self.client.probe(self.client.options.timeout)
             start(self.cache.run)
             await self.cache.wait_for_sync(self.options.sync_timeout)
-            if elector is not None:
+            if elector is not None and self.options.alone:
+                await elector.claim()
+                start(elector.hold)
+            elif elector is not None:
                 await elector.acquire()
                 start(elector.keep)
             ready = True

@@ -116,3 +116,43 @@ def test_inconsistent_settings_stop_start_up(flag, words):
     result = capi_sync("run", "--leader-elect", flag)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert words in result.stderr
+
+
+ALONE = tuple(flag for flag in FLAGS if flag != "--leader-elect")
+
+
+@pytest.mark.parametrize("first", [FLAGS, ALONE], ids=["leader", "alone"])
+def test_a_second_manager_refuses_to_run_and_writes_nothing(plane, launch, first):
+    launch(plane.add_user("first", ["system:masters"]), *first, "--allow-keys=a").wait_for_log(
+        "started"
+    )
+    wait_for(lambda: plane.api.list("ConfigMap", SYSTEM))
+    second = launch(plane.add_user("second", ["system:masters"]), *ALONE)
+    assert second.process.wait(30) == 2
+    second.expect_error("another manager is running")
+    assert writers(plane) == ["first"]
+    launch(plane.kubeconfig, *ALONE, "--dry-run").wait_for_log("started")
+
+
+def test_a_lone_manager_is_followed_by_a_replica_and_follows_a_killed_one(plane, launch):
+    alone = launch(plane.kubeconfig, *ALONE)
+    alone.wait_for_log("started")
+    replica = launch(plane.kubeconfig, *FLAGS)
+    replica.wait_for_log("waiting to lead")
+    assert not replica.logged("leading")
+    assert alone.stop() == 0
+    replica.wait_for_log("leading")
+    replica.stop(signal.SIGKILL)
+    launch(plane.kubeconfig, *ALONE).wait_for_log("started")
+
+
+def test_a_lone_manager_outlasts_failed_renewals_but_not_a_successor(plane, launch):
+    with Proxy(plane.kubeconfig) as proxy:
+        alone = launch(proxy.kubeconfig, *ALONE)
+        alone.wait_for_log("started")
+        fault = proxy.answer(500, "", "leases")
+        launch(plane.kubeconfig, *FLAGS).wait_for_log("leading")
+        assert alone.process.poll() is None
+        fault.lift()
+        assert alone.process.wait(30) == 1
+        alone.expect_error("another manager is running")
