@@ -7,14 +7,11 @@ data:
     for _, condition in ipairs(status.conditions or {}) do
       if condition.type == "Ready" and condition.observedGeneration == generation then
         local message = condition.reason .. ": " .. (condition.message or "")
-        if condition.reason == "ApprovalRequired" then
-          return {status = "Suspended", message = message}
-        elseif condition.status ~= "True" and condition.reason ~= "Progressing" then
-          return {status = "Degraded", message = message}
-        elseif condition.status == "True" and status.observedGeneration == generation then
+        -- A sync waits for Progressing and Suspended, and would keep out a revert or an approval.
+        if condition.status == "True" or condition.reason == "Progressing" then
           return {status = "Healthy", message = message}
         end
-        return {status = "Progressing", message = message}
+        return {status = "Degraded", message = message}
       end
     end
     return {status = "Progressing", message = "capi-sync has not reported on this generation"}

@@ -14,6 +14,14 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
+    - name: Refuse a public repository
+      env:
+        PRIVATE: ${{ github.event.repository.private }}
+      run: |
+        if [ "$PRIVATE" != true ]; then
+          echo "::error::Anyone could download the fleet's snapshot. Use a private repository."
+          exit 1
+        fi
     - uses: actions/checkout@v4
     - uses: actions/setup-python@v5
       with:

@@ -15,6 +15,14 @@ jobs:
     environment: fleet
     timeout-minutes: 30
     steps:
+    - name: Refuse a public repository
+      env:
+        PRIVATE: ${{ github.event.repository.private }}
+      run: |
+        if [ "$PRIVATE" != true ]; then
+          echo "::error::Anyone could download the fleet's snapshot. Use a private repository."
+          exit 1
+        fi
     - uses: actions/setup-python@v5
       with:
         python-version: "3.13"

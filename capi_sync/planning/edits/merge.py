@@ -10,10 +10,17 @@ from typing import Any, TypeVar
 
 from capi_sync.api.authors import MAPS, Authors, fields_in
 from capi_sync.api.cluster_api import GROUP, WATCH_FILTER_LABEL, ClusterApiObject
+from capi_sync.api.meta import ObjectMeta
 
 _ObjectT = TypeVar("_ObjectT", bound=ClusterApiObject)
 
-_BY_HAND = ("kubectl-label", "kubectl-annotate", "kubectl-edit", "kubectl-patch", "kubectl-scale")
+_BY_HAND = (
+    *("kubectl-label", "kubectl-annotate", "kubectl-edit", "kubectl-patch", "kubectl-scale"),
+    "flux-client-side-apply",
+)
+_FLUX = "kustomize-controller"
+_TAKEN_OVER_BY_FLUX = ("kubectl", "before-first-apply")
+"""Flux makes the fields of these managers its own, by prefix, before it applies."""
 _PUT_BACK = ("spec.clusterName", "spec.providerID", "spec.providerIDList", "spec.infrastructureRef")
 _CLUSTER_API = ("capi-topology", "capi-machine", "capi-kubeadm", "capi-sync")
 _ALWAYS_SENT = ("metadata", "metadata.annotations", "spec")
@@ -30,13 +37,26 @@ def is_identity(label: str) -> bool:
     return ours or label == "machine-template-hash"
 
 
+def _asks_flux_to_merge(metadata: ObjectMeta) -> bool:
+    maps = metadata.annotations, metadata.labels
+    return any(each.get("kustomize.toolkit.fluxcd.io/ssa", "").lower() == "merge" for each in maps)
+
+
 class Merge:
-    def __init__(self, file: Mapping[str, Any], authors: Authors, field_manager: str = "") -> None:
+    def __init__(
+        self, file: Mapping[str, Any], authors: Authors, field_manager: str, *versions: ObjectMeta
+    ) -> None:
+        """`versions` are the object's metadata in the file and in the cluster."""
         self._file, self._authors = file, authors
         self._candidates = {
             each for each in authors.managers if not is_cluster_api(each) and each not in _BY_HAND
         }
         self.writers = {field_manager} if field_manager else self._guess()
+        if _FLUX in self.writers:
+            # kubectl's last file means nothing to Flux.
+            self._authors = authors.model_copy(update={"last_applied": ()})
+            if not any(map(_asks_flux_to_merge, versions)):
+                self.writers |= {e for e in authors.managers if e.startswith(_TAKEN_OVER_BY_FLUX)}
         self._certain = bool(field_manager or authors.last_applied)
         self.kept: list[str] = []
         """The paths that the file lacks, and that stay since another manager holds them."""

@@ -16,7 +16,8 @@ def with_others_fields(
     """Return the object as an apply would leave it, and warnings."""
     file = obj.spec.model_dump(mode="json", exclude_unset=True)
     before = live.spec.model_dump(mode="json", exclude_defaults=True)
-    merge, name = Merge({"spec": file}, authors, field_manager), f"{obj.resource.kind} {obj.key}"
+    merge = Merge({"spec": file}, authors, field_manager, obj.metadata, live.metadata)
+    name = f"{obj.resource.kind} {obj.key}"
     spec, warnings = merge.part("spec", before), []
     for field, keys in _MERGED_LISTS.items():
         given = [[item.get(key) for key in keys] for item in file.get(field) or ()]

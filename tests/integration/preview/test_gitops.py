@@ -47,7 +47,7 @@ def run_workflow(name, hub, directory, **values):
     common = {"HUB": hub, "RUNNER_TEMP": runner, "GITHUB_STEP_SUMMARY": runner / "summary"}
     for step in job["steps"]:
         if "run" in step and not step["run"].startswith("pip install"):
-            own = {name: values.get(name, "1") for name in step.get("env", {})}
+            own = {name: values.get(name, "true") for name in step.get("env", {})}
             env = environment(PATH=path, **{k: str(v) for k, v in (common | own).items()})
             command = ["bash", "-e", "-c", step["run"]]
             if subprocess.run(command, cwd=directory, env=env, timeout=120).returncode:
@@ -57,6 +57,16 @@ def run_workflow(name, hub, directory, **values):
 
 def test_the_workflows_pass_actionlint():
     assert run_tool("actionlint", GITOPS / "plan.yaml", GITOPS / "snapshot.yaml").stdout == ""
+
+
+@pytest.mark.parametrize("private", ["false", ""])
+@pytest.mark.parametrize("name", ["snapshot.yaml", "plan.yaml"])
+def test_the_workflows_refuse_a_public_repository(name, private, tmp_path, capfd):
+    assert not run_workflow(name, tmp_path, tmp_path, PRIVATE=private)
+    assert capfd.readouterr() == (
+        "::error::Anyone could download the fleet's snapshot. Use a private repository.\n",
+        "",
+    )
 
 
 def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, tmp_path):
@@ -108,7 +118,10 @@ def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, 
 
     merge()
     fleet.wait_for_budget("guard", "ApprovalRequired")
-    assert health(fleet.budget("guard")) == "Suspended"
+    assert health(fleet.budget("guard")) == "Degraded"
+    # A sync would wait for anything else, and keep out the approving commit.
+    fleet.wait_for_policy("gpu", "Progressing")
+    assert health(fleet.policy("gpu")) == "Healthy"
     cli("status", "--check", code=1)
     budget["metadata"]["annotations"] = {"capi-sync.io/approved-change": change}
     commit("budget.yaml", budget)
