@@ -139,3 +139,25 @@ def test_a_key_stays_when_the_hardware_changes_before_the_widened_rule_is_seen(
         api.apply(a_node_feature("a", {"gpu.card": {"model": "h200"}}, {"own": "yes"}))
         fleet.wait_for_labels("a", {OWN: "yes", GPU: "true"})
     assert all(GPU in labels_of(node) for _, node in watch.events)
+
+
+def test_a_forgotten_flag_strips_no_feature_key(fleet, api, run):
+    taint = {"key": f"{PREFIX}gpu", "effect": "NoSchedule"}
+    rule = {"name": "r", "labels": {"vendor.kubernetes.io/gpu": "1"}, "taints": [taint]}
+    api.create(a_feature_rule("gpu", rule))
+    api.create(a_node_feature("a"))
+    api.create(a_node_feature("b"))
+    api.create(a_node_feature("b", labels={"own": "yes"}, namespace="default"))
+    for name in "ab":
+        fleet.add_node(name)
+    manager = run(
+        *("--features", "--feature-taints", "--feature-extra-label-ns=vendor.kubernetes.io"),
+        f"--feature-namespace={NAMESPACE},default",
+    )
+    for name in "ab":
+        fleet.wait_for_taints(name, {f"{PREFIX}gpu:NoSchedule": ""})
+        fleet.wait_for_labels(name, {"vendor.kubernetes.io/gpu": "1"})
+    fleet.wait_for_labels("b", {OWN: "yes"})
+    manager.stop()
+    with fleet.no_writes():
+        wait_for_stale(run("--features", "--feature-grace=0s"), 5)

@@ -20,6 +20,8 @@ class Evaluation:
     results: dict[CompiledRule, Result] = field(default_factory=dict)
     refused: list[tuple[str, Key, str]] = field(default_factory=list)
     """The source, key and reason of each key that features may not write."""
+    left_out: set[Key] = field(default_factory=set)
+    """The keys that are asked for, and that the settings do not let features write."""
 
 
 def evaluate(objects: Sequence[NodeFeature], rules: RuleSet, keys: KeyFilter) -> Evaluation:
@@ -50,8 +52,9 @@ def evaluate(objects: Sequence[NodeFeature], rules: RuleSet, keys: KeyFilter) ->
         wants = evaluation.wants[source] = {}
         for key, value in values.items():
             if not keys.selects(key):
-                continue
-            if refusal := keys.refusal(key):
+                evaluation.left_out.add(key)
+            elif refusal := keys.refusal(key):
+                evaluation.left_out.add(key)
                 evaluation.refused.append((source, key, refusal))
             else:
                 wants[key] = _resolved(key, value, features)

@@ -14,6 +14,7 @@ from capi_sync.planning.sources.nfd.rules import Failed
 _Wants = dict[str, dict[Key, str | Keep]]
 
 _LEFT_OVER = Keep(State.STALE, "nfd-master set it, and no rule or NodeFeature wants it")
+_LEFT_OUT = Keep(State.STALE, "the settings no longer let features write it")
 _NO_FEATURES = Keep(State.STALE, "the cluster has no NodeFeature")
 
 
@@ -38,6 +39,8 @@ def feature_intents(
     kept: dict[Key, Keep] = {}
     for key, source in claims.items():
         keep = awaited or unsure.get(source)
+        if not keep and key in evaluation.left_out:
+            keep = _LEFT_OUT  # A forgotten flag must not strip a fleet.
         if source == NFD_MASTER and not keep and not isinstance(winners.get(key), str):
             keep = _LEFT_OVER
         if keep and (key not in winners or winners[key] != value_on(node, key)):

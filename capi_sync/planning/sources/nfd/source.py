@@ -126,8 +126,11 @@ class FeatureSource(Source):
         watching = features.watch is not None and features.watch.failure is None
         for name in sorted(known - present):
             awaited[name] = Keep(State.STALE, f"{name} is gone")
-            if split_source_name(name)[1] in features.objects.quarantined:
+            key = split_source_name(name)[1]
+            if key in features.objects.quarantined:
                 awaited[name] = Keep(State.REJECTED, f"{name} cannot be parsed")
+            elif (found := features.objects.get(key)) and not features.trusts(found):
+                awaited[name] = Keep(State.STALE, f"{name} is outside --feature-namespace")
             elif watching and question.history.missing_for and not features.no_features:
                 if (left := self.settings.feature_grace - question.history.missing_for(name)) > 0:
                     waits.append(left)
