@@ -94,8 +94,11 @@ def cluster_of(obj: OwnedObject, clusters: "Objects[Cluster]") -> Cluster | None
 
 
 def is_paused(obj: OwnedObject, cluster: Cluster | None) -> bool:
-    """Whether the object or its Cluster is paused, as during `clusterctl move`."""
-    return has_pause(obj) or (cluster is not None and cluster.paused)
+    """Whether the object or its Cluster is paused, as during `clusterctl move`.
+
+    The pause annotation on a Cluster stops only that object's own controllers.
+    """
+    return has_pause(obj) or (cluster is not None and cluster.spec.paused)
 
 
 def paused_condition(obj: OwnedObject, cluster: Cluster | None) -> Condition:

@@ -238,8 +238,9 @@ class MachineTemplate(Model):
 
 
 class MachineGroupSpec(Model):
+    # `spec.paused` is left out. It only stops Machines from being replaced, and Cluster API still
+    # passes edits of the template on to them.
     cluster_name: str
-    paused: bool = False
     template: MachineTemplate = MachineTemplate()
 
 
@@ -251,11 +252,6 @@ class MachineGroup(ClusterApiObject):
     @property
     def cluster(self) -> ObjectKey:
         return ObjectKey(self.metadata.namespace, self.spec.cluster_name)
-
-    @property
-    def holds_template(self) -> bool:
-        """Whether Cluster API keeps edits of the template from the Machines for now."""
-        return self.spec.paused or self.paused
 
 
 class MachineDeployment(MachineGroup):

@@ -21,6 +21,7 @@ from capi_sync.planning.values.providers import Found
 from capi_sync.planning.words import some
 
 _ORDER = ("label", "taint", "annotation", "resource")
+_OF_THE_NODE = ("NearMatch", "AwaitingMachine", "AwaitingTaint")
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,20 @@ class ExplainedRule:
 
 
 @dataclass(frozen=True)
+class ExplainedProblem:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
 class Explanation:
     cluster: str
     node: str
     owners: list[str]
     """Its Machine, and its MachineDeployment or MachinePool."""
     blocked: str | None
+    problems: list[ExplainedProblem]
+    """What concerns the whole Node, and no one key."""
     keys: list[ExplainedKey]
     policies: list[ExplainedPolicy]
     rules: list[ExplainedRule]
@@ -116,6 +125,11 @@ def explain(visit: Visit, node: Node) -> Explanation:
         node.metadata.name,
         [source_name(owner) for owner in (plan.context.machine, plan.context.group) if owner],
         assessment.blocked,
+        [
+            ExplainedProblem(each.reason, each.message)
+            for each in assessment.problems
+            if each.reason in _OF_THE_NODE
+        ],
         [
             replace(_key(plan, key, decided.get(key), matched), budgets=against.get(key, ()))
             for key in sorted(keys, key=lambda key: (_ORDER.index(key.type), key.name))

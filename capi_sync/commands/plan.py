@@ -22,7 +22,10 @@ from capi_sync.planning.sources.source import UNREADABLE
 from capi_sync.planning.summary import ClusterReport, Reports, add_reports
 from capi_sync.planning.words import count, some
 
-_WORTH_A_WARNING = ("InvalidValue", "LedgerDamaged", "RecordDamaged", "RuleFailed", "TooLarge")
+_WORTH_A_WARNING = (
+    *("InvalidValue", "LedgerDamaged", "RecordDamaged", "RuleFailed", "TooLarge"),
+    *("NearMatch", "AwaitingTaint"),
+)
 
 
 @dataclass

@@ -88,7 +88,9 @@ class Overview:
             elif behind := each.nodes - each.synced_nodes:
                 yield f"cluster {each.cluster} has {count(behind, 'Node')} out of sync"
         for problem in self.problems:
-            if problem.reason.endswith((UNREADABLE, "Unparsable", "BudgetsUnknown")):
+            if problem.reason == "NearMatch":
+                yield f"Node {problem.node} in {problem.cluster} has no Machine: {problem.message}"
+            elif problem.reason.endswith((UNREADABLE, "Unparsable", "BudgetsUnknown")):
                 yield f"cluster {problem.cluster} is not known to be in sync: {problem.message}"
         named: list[tuple[str, PolicySummary | BudgetSummary]]
         named = [(f"policy {each.policy}", each) for each in self.policies]

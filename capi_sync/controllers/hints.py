@@ -81,7 +81,7 @@ class HintReconciler(Generic[_Group]):
         cluster = self.fleet.cluster(group.cluster)
         if cluster is None or key in self.groups.store.quarantined:
             return None
-        if cluster.paused or group.holds_template:
+        if cluster.paused or group.paused:
             return None
         hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, group)
         try:

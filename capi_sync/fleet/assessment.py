@@ -10,12 +10,11 @@ from capi_sync.cluster_api import Cluster
 from capi_sync.planning.context import NodeContext, Workload
 from capi_sync.planning.decision import Decision
 from capi_sync.planning.evidence import DISRUPTED, damaged_evidence
-from capi_sync.planning.intent import Problem, State
+from capi_sync.planning.intent import Problem, State, source_name
 from capi_sync.planning.inventory import Inventory, Undecidable
 from capi_sync.planning.key_limit import refusals, too_large, without_keys
-from capi_sync.planning.keys import GATE, value_on
 from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.node_plan import NodePlan, plan_node
+from capi_sync.planning.node_plan import NodePlan, missing_taints, plan_node
 from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, policy_statuses
 from capi_sync.planning.sources.source import History, Sources
 
@@ -56,7 +55,8 @@ class Assessment:
     @property
     def counts(self) -> Counts:
         paused = bool(self.blocked and self.plan.context.paused_by())
-        changes, conflicts, stale, rejected = 0, int(bool(self.blocked and not paused)), 0, 0
+        undecided = bool(self.blocked or self.plan.context.near_match) and not paused
+        changes, conflicts, stale, rejected = 0, int(undecided), 0, 0
         for outcome in self.plan.decision.outcomes:
             changes += outcome.changed
             conflicts += outcome.state in (State.CONFLICT, State.CONTESTED)
@@ -95,7 +95,9 @@ def assess(
     if obstacle is None and paused_by is None:
         problems = [problem for answer in plan.answers for problem in answer.problems]
         problems += [problem for answer in plan.answers for problem in refusals(answer)]
-        problems += _awaited(context) + _problems_of(plan.decision)
+        problems += _awaited(plan) + _problems_of(plan.decision)
+        if near := context.near_match:
+            problems.append(Problem("NearMatch", near.message, source_name(near.owner)))
         return Assessment(plan, by_policy, problems, involved, None)
 
     problems = []
@@ -132,10 +134,15 @@ def _problems_of(decision: Decision) -> list[Problem]:
     return problems
 
 
-def _awaited(context: NodeContext) -> list[Problem]:
+def _awaited(plan: NodePlan) -> list[Problem]:
     """Say what a Node with the gate taint waits for."""
-    if context.owner or context.local or value_on(context.node, GATE) is None:
+    if not (context := plan.context).gated:
         return []
+    if context.owner or context.local:
+        return [
+            Problem("AwaitingTaint", f"the gate taint stays until {each.key} is set: {each.reason}")
+            for each in missing_taints(plan.decision)
+        ]
     provider_id = context.node.spec.provider_id
     why = "no Machine has its providerID" if provider_id else "the Node has no providerID yet"
     return [Problem("AwaitingMachine", f"the gate taint stays until it has a Machine: {why}")]

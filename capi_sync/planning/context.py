@@ -36,6 +36,13 @@ class Workload:
         return self.stores[model] if model in self.stores else Store()
 
 
+class NearMatch(NamedTuple):
+    """The Machine or MachinePool that seems to be meant for a Node that matches none."""
+
+    owner: Machine | MachineGroup
+    message: str
+
+
 @dataclass(frozen=True, slots=True)
 class NodeContext:
     cluster: Cluster
@@ -48,6 +55,7 @@ class NodeContext:
     """The Machine names a MachineDeployment or MachinePool, found or not."""
     local: bool = False
     """The cluster is the manager's own, and has no Machines."""
+    near_match: NearMatch | None = None
 
     @property
     def owner(self) -> Machine | MachineGroup | None:

@@ -1,5 +1,6 @@
 """A fleet's objects, with indexes from a Node to its Cluster API objects and back."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,11 +14,12 @@ from capi_sync.api.cluster_api import (
     MachineDeployment,
     MachineGroup,
     MachinePool,
+    MachineSpec,
     name_as_label_value,
 )
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
-from capi_sync.planning.context import NodeContext, NodeKey, Workload
+from capi_sync.planning.context import NearMatch, NodeContext, NodeKey, Workload
 from capi_sync.planning.intent import split_source_name
 from capi_sync.store import Index, Store
 
@@ -52,6 +54,19 @@ def _group_link(group: MachineGroup) -> tuple[ObjectKey, str, str]:
     return group.cluster, group.resource.kind, name_as_label_value(group.metadata.name)
 
 
+def _loosely(provider_id: str) -> str:
+    """Providers and cloud controllers disagree on letter case, and on the number of slashes."""
+    return re.sub(r"[/\s]+", "/", provider_id.casefold()).strip("/")
+
+
+def _provider_ids(owner: Machine | MachinePool) -> Iterator[str]:
+    spec = owner.spec
+    return filter(
+        None, [spec.provider_id] if isinstance(spec, MachineSpec) else spec.provider_id_list
+    )
+
+
+_BY_LOOSE_ID = Index[Any](lambda each: [(each.cluster, _loosely(i)) for i in _provider_ids(each)])
 _MACHINES_BY_NODE = Index(_node_links)
 _MACHINES_BY_GROUP = Index(_group_links)
 _JOINED_MACHINES = Index[Machine](lambda each: [each.cluster] if each.status.node_ref.name else [])
@@ -130,7 +145,32 @@ class Inventory:
                 message = f"{obj.resource.kind} {obj.key} cannot be parsed: {flaws[obj.key].reason}"
                 return Undecidable("Unparsable", message)
         names_group = machine is not None and any(_group_links(machine))
-        return NodeContext(cluster, workload, node, machine, group, names_group)
+        near = None if owners else self._near_match(cluster.key, node, nodes)
+        return NodeContext(cluster, workload, node, machine, group, names_group, near_match=near)
+
+    def _near_match(self, cluster: ObjectKey, node: Node, nodes: Store[Node]) -> NearMatch | None:
+        if not (own := node.spec.provider_id):
+            return None
+        loose, machines = _loosely(own), self.of(Machine)
+        named = machines.find(_MACHINES_BY_NODE, (cluster, node.metadata.name))
+        candidates: list[tuple[Machine | MachinePool, str]] = [
+            (each, theirs)
+            for store in (machines, self.of(MachinePool))
+            for each in store.find(_BY_LOOSE_ID, (cluster, loose))
+            for theirs in _provider_ids(each)
+            if _loosely(theirs) == loose
+        ]
+        # A Machine that is going may still name a Node whose name its successor has taken.
+        candidates += [(e, e.spec.provider_id) for e in named if not e.metadata.deletion_timestamp]
+        for owner, theirs in candidates:
+            if not nodes.has(_NODES_BY_PROVIDER_ID, theirs):
+                return NearMatch(
+                    owner,
+                    f"{owner.resource.kind} {owner.key} nearly matches, but has the providerID "
+                    f"{theirs!r} where the Node has {own!r}. The Node gets its keys only if they "
+                    "are the same",
+                )
+        return None
 
     def has_had_nodes(self, cluster: ObjectKey) -> bool:
         return bool(self.of(Machine).find(_JOINED_MACHINES, cluster))

@@ -37,6 +37,11 @@ KeyValue = tuple[Key, str | None]
 GATE = Key("taint", f"{DOMAIN}/uninitialized:NoSchedule")
 
 
+def repels(key: Key) -> bool:
+    """Whether it is a taint that keeps new Pods off a Node."""
+    return key.type == "taint" and not key.name.endswith(":PreferNoSchedule")
+
+
 def value_on(node: Node, key: Key) -> str | None:
     if key.type == "label":
         return node.metadata.labels.get(key.name)

@@ -9,13 +9,22 @@ from capi_sync.planning.context import NodeContext
 from capi_sync.planning.decision import Decision, decide
 from capi_sync.planning.intent import Intent, State, source_name
 from capi_sync.planning.key_limit import within_key_limit
-from capi_sync.planning.keys import GATE, ONCE_MANAGER, Key, other_writers, owners_of, value_on
+from capi_sync.planning.keys import (
+    GATE,
+    ONCE_MANAGER,
+    Key,
+    other_writers,
+    owners_of,
+    repels,
+    value_on,
+)
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.outcome import Outcome
 from capi_sync.planning.sources.source import NO_HISTORY, Answer, History, Question, Source, Sources
 from capi_sync.planning.stock import synced_by_stock
 
 _SELECTOR_ROUNDS = 4
+_STILL_WANTED = (State.REFUSED, State.CONTESTED, State.REJECTED, State.PAUSED)
 
 _AnswerT = TypeVar("_AnswerT", bound=Answer)
 
@@ -128,6 +137,15 @@ def selectable_labels(
     return labels
 
 
+def missing_taints(decision: Decision) -> list[Outcome]:
+    """Return the taints that should keep Pods off the Node, and that cannot be set."""
+    return [
+        each
+        for each in decision.outcomes
+        if repels(each.key) and each.new is None and each.state in _STILL_WANTED
+    ]
+
+
 def _with_gate(plan: NodePlan) -> NodePlan:
     context, decision = plan.context, plan.decision
     gate = value_on(context.node, GATE)
@@ -135,7 +153,7 @@ def _with_gate(plan: NodePlan) -> NodePlan:
         return plan
     if any(outcome.state == State.HELD for outcome in decision.outcomes):
         return plan
-    if any(intent.waits for intent in plan.intents):
+    if any(intent.waits for intent in plan.intents) or missing_taints(decision):
         return plan
     source = source_name(context.owner or context.cluster)
     outcomes = (

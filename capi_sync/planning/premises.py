@@ -1,14 +1,15 @@
 """The changes to a Node that must land for its other changes to be right.
 
 A decision assumes that all of it is written. If admission then refuses or undoes a label that a
-nodeSelector reads, the policy's taint is on the Node already, and has evicted Pods for nothing. So
-the manager tries a decision that has such a premise as a dry run first.
+nodeSelector reads, the policy's taint is on the Node already, and has evicted Pods for nothing.
+If it undoes a new Node's taint, the gate taint is lifted already, and any Pod may land. So the
+manager tries a decision that has such a premise as a dry run first.
 """
 
 from dataclasses import replace
 
 from capi_sync.planning.intent import Keep, State
-from capi_sync.planning.keys import Key
+from capi_sync.planning.keys import GATE, Key, repels
 from capi_sync.planning.node_plan import NodePlan, plan_node, selectable_labels
 
 _UNDONE = Keep(State.CONTESTED, "")
@@ -22,6 +23,8 @@ def premises(plan: NodePlan) -> set[Key]:
     taints = [each for each in changes if each.key.type == "taint"]
     lifted = {each.taint_of_source for each in taints if each.new is None}
     found |= {each.key for each in taints if each.old is None and each.taint_of_source in lifted}
+    if any(each.key == GATE for each in taints):
+        found |= {each.key for each in taints if each.old is None and repels(each.key)}
     return found | _selected_labels(plan) if len(changes) > 1 else found
 
 

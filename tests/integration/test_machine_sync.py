@@ -231,16 +231,12 @@ def test_a_pattern_can_move_to_stock_cluster_api_with_no_gap(fleet, run):
     fleet.wait_for_labels("a", {POOL: None, "example.com/team": "db"})
 
 
-@pytest.mark.parametrize("how", ["spec", "annotation"])
-def test_a_paused_deployments_template_edit_waits_for_it_to_resume(fleet, run, how):
+def test_a_paused_deployments_template_edit_waits_for_it_to_resume(fleet, run):
     team, new = "example.com/team", "node.cluster.x-k8s.io/new"
 
     def pause(paused):
-        if how == "spec":
-            fleet.edit("MachineDeployment", "pickers", {"spec": {"paused": paused}})
-        else:
-            annotations = {"cluster.x-k8s.io/paused": "" if paused else None}
-            fleet.annotate("MachineDeployment", "pickers", annotations)
+        annotations = {"cluster.x-k8s.io/paused": "" if paused else None}
+        fleet.annotate("MachineDeployment", "pickers", annotations)
 
     before = {POOL: "a", RACK: "r1", team: "a", new: None, "example.com/new": None}
     after = {POOL: "b", RACK: None, team: "b", new: "b", "example.com/new": "b"}
@@ -251,6 +247,8 @@ def test_a_paused_deployments_template_edit_waits_for_it_to_resume(fleet, run, h
     fleet.wait_for_labels("a", before)
 
     pause(True)
+    # This one only stops Machines from being replaced, so it holds nothing back below.
+    fleet.edit("MachineDeployment", "pickers", {"spec": {"paused": True}})
     fleet.label_template("pickers", after)
     # The same watch brings this, so by then the manager has seen the template.
     fleet.label("MachineDeployment", "pickers", {"example.com/seen": "yes"})
@@ -260,3 +258,31 @@ def test_a_paused_deployments_template_edit_waits_for_it_to_resume(fleet, run, h
     )
     pause(False)
     fleet.wait_for_labels("a", after)
+
+
+def test_a_machine_that_nearly_matches_is_named_and_fails_the_check(fleet, run, cli):
+    fleet.add_node("a", providerID="azure:///subscriptions/s/resourcegroups/rg/a")
+    fleet.add_machine("a", {POOL: "db"}, providerID="azure:///subscriptions/s/resourceGroups/RG/a")
+    run()
+    assert "Machine fleet/a nearly matches" in fleet.wait_for_event("NearMatch")["note"]
+    assert "Machine fleet/a nearly matches" in cli("status", "--check", code=1).stderr
+    assert "Machine fleet/a nearly matches" in cli("explain", "orchard", "a").stdout
+    assert cli.json("status")["clusters"][0]["syncedNodes"] == 0
+    assert fleet.labels("a") == {}
+
+    fleet.edit("Machine", "a", {"spec": {"providerID": fleet.node("a")["spec"]["providerID"]}})
+    fleet.wait_for_labels("a", {POOL: "db"})
+    cli("status", "--check")
+
+
+def test_a_restart_without_a_pattern_strips_nothing_until_prune_is_asked(fleet, run, cli):
+    fleet.add_pair("a", {"team": "db"})
+    manager = run("--additional-sync-machine-labels=^team$")
+    fleet.wait_for_labels("a", {"team": "db"})
+    manager.stop()
+    with fleet.no_writes():
+        manager = run()
+        wait_until_equal(lambda: manager.metric("capi_sync_stale_keys"), 1)
+    wait_until_equal(lambda: cli.json("status")["clusters"][0]["staleKeys"], 1)
+    cli("prune", "--stale", "--yes")
+    assert "team" not in fleet.labels("a")

@@ -28,6 +28,8 @@ def print_explanation(out: Console, explanation: Explanation) -> None:
     )
     if explanation.blocked:
         out.print(text(f"Nothing is written to it, because {explanation.blocked}.", "yellow"))
+    for problem in explanation.problems:
+        out.print(text(f"{problem.reason}: {problem.message}.", "yellow"), soft_wrap=True)
 
     if explanation.keys:
         keys = table("Key", "Value", "State", "Source", "Field managers", "Notes")

@@ -79,7 +79,8 @@ class _Editor:
             return
         if (live := store.get(new.key)) is not None:
             unknown = Authors(**new.key._asdict())
-            merge = Merge(edit.file, self._authors(model, new.key) or unknown, field_manager)
+            authors = self._authors(model, new.key) or unknown
+            merge = Merge(edit.file, authors, field_manager, new.metadata, live.metadata)
             new = merge.applied(live)
             if rivals := merge.rivals():
                 self.guessed.append(name)
@@ -142,13 +143,13 @@ class _Editor:
                 continue
             before, after = Passed.by_group(old) if old else NOTHING, Passed.by_group(new)
             what, machines = f"{new.resource.kind} {new.key}", self._inventory.machines_in(new)
-            if new.holds_template:
+            if new.paused:
                 if before != after and machines:
                     self.warnings.append(
                         f"{what} is paused, so the plan leaves out the edit of its template"
                     )
                 continue
-            resumed = old is not None and old.holds_template
+            resumed = old is not None and old.paused
             for machine in machines:
                 got = received(machine, self._authors(Machine, machine.key)) if resumed else before
                 self._pass_on(machine, got, after)

@@ -12,6 +12,8 @@ from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source
 from capi_sync.planning.stock import ManagedKeys, reserved_taint, synced_by_stock
 
+_NO_PATTERN = Keep(State.STALE, "no pattern of --additional-sync-machine-* matches it any more")
+
 
 class MachineSource(Source):
     mirrors_stock = True
@@ -57,11 +59,13 @@ class TemplateSource(Source):
             template = group.spec.template.metadata
             wants = _managed("label", template.labels, managed)
             wants |= _managed("annotation", template.annotations, managed)
-            if group.holds_template:
+            if group.paused:
                 kept = _as_they_are(group, wants, question)
                 # A new Node has no earlier keys to keep, and its gate must not lift without any.
                 wants = wants | kept if context.gated else kept
-            intents.append(Intent(source_name(group), wants, overwrites=True))
+            name = source_name(group)
+            wants |= _unmanaged(name, question.ledger, managed)
+            intents.append(Intent(name, wants, overwrites=True))
         if context.machine:
             # A group that the Machine has left no longer wants its keys on this Node.
             left = set(question.ledger.claims.values()).difference(each.name for each in intents)
@@ -103,12 +107,20 @@ def _machine(machine: Machine, node: Node, ledger: Ledger, managed: ManagedKeys)
             )
         else:
             wants[key] = checked(key, taint.value)
-    for key in ledger.keys_of(name):
+    for key, keep in _unmanaged(name, ledger, managed).items():
         # A pattern has moved from our flag to stock Cluster API's: the key is now theirs.
         on_machine = metadata.labels if key.type == "label" else metadata.annotations
-        if key not in wants and key.name in on_machine and synced_by_stock(node, key):
+        if key.name in on_machine and synced_by_stock(node, key):
             releases.add(key)
+        else:
+            wants[key] = keep
     return Intent(name, wants, frozenset(releases), overwrites=True)
+
+
+def _unmanaged(source: str, ledger: Ledger, managed: ManagedKeys) -> dict[Key, Keep]:
+    """Keep the keys of a pattern that is gone. A forgotten flag must not strip a fleet."""
+    keys = (key for key in ledger.keys_of(source) if key.type != "taint")
+    return {key: _NO_PATTERN for key in keys if not managed.manages(*key)}
 
 
 def _managed(

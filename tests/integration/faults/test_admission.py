@@ -164,7 +164,7 @@ def test_a_webhook_refuses_keys_of_every_type_with_any_code(fleet, run, code):
     fleet.apply_policy("both", labels=keys, annotations=keys, taints=[taint(RESERVED), taint(TEAM)])
     with webhook(fleet, "Validating", answer):
         manager = run()
-        fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v"})
+        fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v", f"{GATE['key']}:NoSchedule": ""})
         wait_for_message(fleet, "both", "not here", "InvalidValue")
         assert (fleet.labels("a"), fleet.annotations("a")[TEAM]) == ({POOL: "db", TEAM: "db"}, "db")
         wait_for(lambda: manager.metric("capi_sync_rejected_keys") == 5)
@@ -247,7 +247,7 @@ def test_what_a_mutating_webhook_undoes_is_contested_and_left_alone(fleet, run, 
         manager = run()
         assert "admission changes it" in manager.wait_for_log(reason="Contested")["event"]
         manager.wait_until_idle()
-        assert len(fleet.node_writes()) <= 3
+        assert len([each for each in fleet.node_writes() if "dryRun" not in each.uri]) <= 3
         if alter in (pin_label, strip_label, strip_taint):
             wait_for_message(fleet, "team", "admission changes it", "Conflict")
             assert not [each for each in manager.logged("changed") if each["key"].startswith(TEAM)][
@@ -384,3 +384,44 @@ def test_a_taint_keeps_its_effect_while_the_new_one_does_not_land(fleet, run, ki
         edit(fleet, "team", taints=[taint(TEAM, effect="PreferNoSchedule")])
         manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
         assert fleet.taints("a") == {f"{TEAM}:NoSchedule": "v"}
+
+
+@pytest.mark.parametrize("kind", ["Validating", "Mutating"])
+def test_a_dedicated_node_keeps_its_gate_while_its_taint_is_not_admitted(fleet, run, kind):
+    def answer(_, new):
+        taints = new["spec"].get("taints", [])
+        if (kept := [each for each in taints if each["key"] != "dedicated"]) == taints:
+            return None
+        patch = json.dumps([{"op": "replace", "path": "/spec/taints", "value": kept}])
+        undo = {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
+        return deny(403) if kind == "Validating" else undo
+
+    def admitted():
+        try:
+            taints = [{"key": "dedicated", "effect": "NoSchedule"}]
+            return "dedicated" in str(
+                taints_of(fleet.edit_node("probe", {"spec": {"taints": taints}}))
+            )
+        except ApiError:
+            return False
+        finally:
+            fleet.edit_node("probe", {"spec": {"taints": None}})
+
+    fleet.apply_policy(
+        "d", labels={TEAM: "db"}, taints=[{"key": "dedicated", "effect": "NoSchedule"}]
+    )
+    fleet.add_node("probe")
+    fleet.add_node("a", taints=[GATE])
+    fleet.add_machine("a")
+    with webhook(fleet, kind, answer):
+        wait_for(lambda: not admitted())
+        manager = run()
+        event = fleet.wait_for_event("AwaitingTaint", fleet.workload)
+        assert "stays until taint dedicated:NoSchedule is set" in event["note"]
+        fleet.wait_for_labels("a", {TEAM: "db"})
+        manager.stop()
+        assert set(fleet.taints("a")) == {f"{GATE['key']}:NoSchedule"}
+        fleet.workload.api.delete(f"{kind}WebhookConfiguration", "nodes")
+        wait_for(admitted)
+    run()
+    fleet.wait_for_taints("a", {"dedicated:NoSchedule": ""})

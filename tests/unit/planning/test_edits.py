@@ -13,6 +13,7 @@ from capi_sync.settings import Settings
 MODELS = {model.resource.kind: model for model in EDITABLE}
 IN_MD = {"cluster.x-k8s.io/deployment-name": "x"}
 WATCH = "cluster.x-k8s.io/watch-filter"
+PAUSED = {"cluster.x-k8s.io/paused": ""}
 TAINT = {"key": "t", "effect": "NoExecute", "propagation": "Always"}
 
 
@@ -27,7 +28,8 @@ def obj(kind, labels=None, by=None, annotations=None, namespace="fleet", **spec)
     metadata["annotations"], metadata["managedFields"] = annotations or {}, []
     for manager, keys in (by or {}).items():
         owned = {"metadata": {"labels": dict.fromkeys(keys)}}
-        owned |= {} if metadata["managedFields"] else {"spec": spec}
+        first = {"metadata": owned["metadata"] | {"annotations": annotations or {}}, "spec": spec}
+        owned |= {} if metadata["managedFields"] else first
         metadata["managedFields"].append({"manager": manager, "fieldsV1": fields(owned)})
     return {"kind": kind, "metadata": metadata, "spec": spec}
 
@@ -74,6 +76,28 @@ def test_a_clusters_labels(labels, by, file, expected):
     assert ["addons does not apply the files" in each for each in warnings] == [True] * guessed
 
 
+FLUX, MERGES = "kustomize-controller", {"kustomize.toolkit.fluxcd.io/ssa": "Merge"}
+
+
+@pytest.mark.parametrize("named", [FLUX, ""])
+@pytest.mark.parametrize(
+    ("writer", "annotations", "left"),
+    [
+        ("kubectl-label", {}, "a"),
+        ("kubectl", {}, "a"),
+        ("kubectl-client-side-apply", APPLIED, "a"),
+        ("before-first-apply", {}, "a"),
+        ("flux-client-side-apply", {}, "ab"),
+        ("addons", {}, "ab"),
+        ("kubectl-label", MERGES, "ab"),
+    ],
+)
+def test_flux_removes_what_kubectl_has_set(writer, annotations, left, named):
+    live = obj("Cluster", AB, {FLUX: "a", writer: "b"}, annotations, controlPlaneRef="kcp")
+    objects, _ = after([live], [obj("Cluster", {"a": "1"}, controlPlaneRef="kcp")], named)
+    assert "".join(objects["Cluster"].metadata.labels) == left
+
+
 @pytest.mark.parametrize("applier", ["argo", "capi-fleet"])
 def test_a_named_field_manager_settles_the_guess(applier):
     live = obj("Cluster", AB, {"helm": "b", applier: "a"}, controlPlaneRef="kcp")
@@ -89,7 +113,7 @@ def test_a_named_field_manager_settles_the_guess(applier):
 def test_kubectl_apply_removes_a_dropped_map_whole(block, left):
     last = {LAST_APPLIED: json.dumps({"metadata": {"labels": {"a": "1"}}})}
     live = obj("Cluster", AB, {"kubectl-client-side-apply": "a", "addons": "b"}, last)
-    merge = Merge({"metadata": block}, Written.model_validate(live).authors())
+    merge = Merge({"metadata": block}, Written.model_validate(live).authors(), "")
     assert "".join(merge.applied(MODELS["Cluster"].model_validate(live)).metadata.labels) == left
 
 
@@ -116,8 +140,14 @@ TEMPLATES = {
     "the Machine's own label": (SET, group({"a": "1"}), group({"a": "2"}), AB | {"a": "2"}),
     "the same file": (SET, group({"a": "9"}), group({"a": "9"}), AB),
     "top-level labels stay there": (SET, group(AB), group(AB, own={"c": "1"}), AB),
-    "paused": (SET, group(AB), group({"a": "2"}, paused=True), AB),
-    "resumed": (SET, group({"a": "2"}, paused=True), group({"a": "2"}), {"a": "2"}),
+    "paused": (SET, group(AB), group({"a": "2"}, annotations=PAUSED), AB),
+    "resumed": (SET, group({"a": "2"}, annotations=PAUSED), group({"a": "2"}), {"a": "2"}),
+    "spec.paused stops only a rollout": (
+        SET,
+        group(AB),
+        group({"a": "2"}, paused=True),
+        {"a": "2"},
+    ),
 }
 
 
@@ -160,7 +190,7 @@ def test_a_topology_reaches_its_group_and_its_control_plane():
         (obj("Cluster", namespace="default"), "If fleet/x is meant, set metadata.namespace"),
         (group(AB, namespace="default"), "Cluster default/x is new or not served"),
         (obj("Cluster", {WATCH: "theirs"}), "would no longer be served"),
-        (group({}, paused=True), "is paused, so the plan leaves out the edit"),
+        (group({}, annotations=PAUSED), "is paused, so the plan leaves out the edit"),
         (group(AB, spec={"version": "v2"}), "Cluster API replaces its Nodes"),
     ],
 )

@@ -231,3 +231,32 @@ def test_pausing(objects, expected):
 )
 def test_unparsable_objects(objects, expected):
     assert decide(objects, expected) == expected
+
+
+@table(
+    *(
+        rule(
+            f"{theirs!r} nearly matches",
+            machine({POOL: "a"}, providerID=theirs),
+            after={},
+            problems=[("NearMatch", M)],
+        )
+        for theirs in ("id://N", "ID://n", "id:///n", "id://n/", "id://n ")
+    ),
+    rule(
+        "the Machine names the Node, and has another providerID",
+        machine({POOL: "a"}, providerID="id://other", node_ref="n"),
+        problems=[("NearMatch", M)],
+    ),
+    rule("a pool nearly lists it", pool({POOL: "a"}, ids=["id://N"]), problems=[("NearMatch", MP)]),
+    rule("another ID is not near", machine(providerID="id://n2"), problems=[]),
+    rule(
+        "nor is a Machine that has its own Node",
+        machine(providerID="id://N"),
+        node(),
+        node(name="other", provider_id="id://N"),
+        problems=[],
+    ),
+)
+def test_a_near_match_is_no_match_and_is_reported(objects, expected):
+    assert decide(objects, expected) == expected

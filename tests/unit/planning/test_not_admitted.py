@@ -188,3 +188,64 @@ REPELS = {"t:NoSchedule": "1"}
 )
 def test_a_taint_whose_effect_changes(objects, expected):
     assert decide(objects, expected) == expected
+
+
+DEDICATED, GATED = {"d:NoSchedule": "1"}, node(theirs={GATE: ""})
+
+
+@table(
+    *(
+        rule(
+            f"{how} {taint}",
+            machine(),
+            policy(taint | A, **spec),
+            node(theirs={GATE: ""}, born=LATER),
+            given(**{how: taint}, registered_with=set()),
+            after={GATE: "", **A},
+        )
+        for how in ("refused", "altered")
+        for taint, spec in ((DEDICATED, {}), (EVICTS, {}), ({"o:NoSchedule": "1"}, ONCE))
+    ),
+    rule(
+        "a Machine's taint, and an Event says so",
+        machine(DEDICATED),
+        GATED,
+        given(refused=DEDICATED),
+        after={GATE: ""},
+        problems=[("AwaitingTaint", ""), ("Refused", M)],
+    ),
+    rule(
+        "a set-once taint that admission now accepts is set, and the gate lifts",
+        machine(),
+        policy(DEDICATED, **ONCE),
+        node(theirs={GATE: ""}, once={P: {}}, unset={P: DEDICATED}, born=LATER),
+        after=DEDICATED,
+    ),
+    rule("an invalid taint", machine({"d:NoSchedule": "a b"}), GATED, after={GATE: ""}),
+    rule(
+        "a paused policy's taint",
+        machine(),
+        policy(DEDICATED | A, mode="Paused"),
+        GATED,
+        after={GATE: ""},
+    ),
+    rule("but not a dry run's", machine(), policy(DEDICATED, mode="DryRun"), GATED, after={}),
+    rule(
+        "nor a taint that only prefers, or a label",
+        machine(),
+        policy({"p:PreferNoSchedule": "1"} | A),
+        GATED,
+        given(refused={"p:PreferNoSchedule": "1"} | A),
+        after={},
+    ),
+    rule(
+        "lifting the gate rests on the taint",
+        machine(),
+        policy(DEDICATED | A),
+        GATED,
+        premises=["d:NoSchedule"],
+        after=DEDICATED | A,
+    ),
+)
+def test_the_gate_stays_while_a_wanted_taint_is_missing(objects, expected):
+    assert decide(objects, expected) == expected

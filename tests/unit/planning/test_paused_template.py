@@ -23,8 +23,12 @@ PAUSED = {"@cluster.x-k8s.io/paused": ""}
 FROM_TEMPLATE = {"labelPrefixes": ["team"], "from": ["MachineDeployment"]}
 
 
-def paused(template=None, own=None):
-    obj = deployment(template, own)
+def paused(template):
+    return deployment(template, PAUSED)
+
+
+def rollout_paused(template):
+    obj = deployment(template)
     return obj | {"spec": obj["spec"] | {"paused": True}}
 
 
@@ -38,11 +42,12 @@ def paused(template=None, own=None):
         steps=[],
     ),
     rule(
-        "the annotation does the same",
+        "spec.paused holds nothing back, since Cluster API passes the edit on",
         machine(IN_MD),
-        deployment({POOL: "b"}, PAUSED),
-        node({MD: {POOL: "a"}}),
-        keys={POOL: ("paused", "a", "a", MD)},
+        rollout_paused({POOL: "b", "team": "b"}),
+        policy(propagate=FROM_TEMPLATE),
+        node({MD: {POOL: "a"}, P: {"team": "a"}}),
+        after={POOL: "b", "team": "b"},
     ),
     rule(
         "and on a MachinePool that has Machines",

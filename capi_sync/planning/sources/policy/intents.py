@@ -13,6 +13,7 @@ from capi_sync.planning.keys import (
     initialized_mark,
     owned_by_us,
     release_mark,
+    repels,
     value_on,
 )
 from capi_sync.planning.ledger import Ledger
@@ -60,7 +61,10 @@ def policy_intent(
             return Intent(name, dict.fromkeys(claimed, _DRY_RUN), yields=True)
         case EffectiveMode.PAUSED:
             once = dict.fromkeys(ledger.once.get(name, ()) if matched else (), _SET_ONCE)
-            return Intent(name, once | dict.fromkeys(claimed, _PAUSED))
+            # A new Node's gate must not lift without the taints that are to keep Pods off it.
+            owes = matched and context.gated and not policy.object.metadata.deletion_timestamp
+            taints = dict.fromkeys(filter(repels, policy.fixed) if owes else (), _PAUSED)
+            return Intent(name, taints | once | dict.fromkeys(claimed, _PAUSED))
         case EffectiveMode.STARTING:
             # It holds its place, or a loser's value would be written for a moment.
             wanted = wanted_by(policy, context, ledger) if matched else {}
@@ -119,8 +123,9 @@ def _still_to_set(
     owed: dict[Key, str | Keep] = {}
     for key, value in wanted_by(policy, context, ledger).items() if unset or not_admitted else ():
         if key in unset:
-            # Whatever lifts a startup taint may have had its turn, so it would stay for good.
-            late = key.type == "taint" and value_on(context.node, key) is None
+            # Whatever lifts a startup taint may have had its turn, so it would stay for good. But
+            # a gate waits for the taint, and would stay for good without it.
+            late = key.type == "taint" and value_on(context.node, key) is None and not context.gated
             owed[key] = _TOO_LATE if late else value
         elif key in ledger.once[policy.name] and isinstance(value, str):
             # The entry went in with the key, and only the reply showed that the key had not.

@@ -121,7 +121,7 @@ def _propagated(
                 break  # A later kind's value would be written for a moment.
         elif kind not in PROVIDER_KINDS and vanished(kind, context, ledger):
             keep = keep or gone(kind)
-        elif isinstance(source, MachineGroup) and source.holds_template:
+        elif isinstance(source, MachineGroup) and source.paused:
             keep = keep or Keep(State.PAUSED, f"the {source.resource.kind} is paused")
             # What the Machine has too was passed on before the pause.
             offered = set(_offered(context.machine))
