@@ -8,11 +8,12 @@ from typing import Any
 
 import aiohttp
 from aiohttp import ClientSession
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from capi_sync.kube.config.kubeconfig import Kubeconfig
-from capi_sync.kube.config.proxies import proxy_for
-from capi_sync.kube.config.tls import ssl_context
+from capi_sync.kube.config.proxies import is_socks, proxy_for
+from capi_sync.kube.config.tls import KeyPair, ssl_context
 
 _Middlewares = tuple[aiohttp.ClientMiddlewareType, ...]
 
@@ -36,26 +37,31 @@ class Sessions:
     def __init__(self, config: Kubeconfig, middlewares: _Middlewares = ()) -> None:
         self._middlewares = middlewares
         self.closed = False
-        self._proxy = proxy_for(config)
+        proxy = proxy_for(config)
+        # aiohttp itself speaks only to HTTP proxies.
+        self._socks, self._proxy = (proxy, None) if proxy and is_socks(proxy) else (None, proxy)
         self._current: ClientSession | None = None
-        self._certificate = b""
+        self._key_pair: KeyPair | None = None
         self._requests: Counter[ClientSession] = Counter()
 
-    async def acquire(self, config: Kubeconfig, certificate_and_key: bytes) -> ClientSession:
+    async def acquire(self, config: Kubeconfig, key_pair: KeyPair | None) -> ClientSession:
         """The caller must `release` it."""
         if self.closed:
             raise aiohttp.ClientConnectionError
         session = previous = self._current
-        if session is None or self._certificate != certificate_and_key:
+        if session is None or self._key_pair != key_pair:
             # Not `trust_env`: it looks up proxies in a thread on every request, doubling its cost.
             session = ClientSession(
-                connector=_Connector(ssl_context(config, certificate_and_key)),
+                connector=_Connector(ssl_context(config, key_pair), self._socks),
                 proxy=self._proxy,
                 middlewares=self._middlewares,
                 cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=["Accept-Encoding"]
+                if config.cluster.disable_compression
+                else None,
                 read_bufsize=2**16,
             )
-            self._current, self._certificate = session, certificate_and_key
+            self._current, self._key_pair = session, key_pair
         self._requests[session] += 1
         if previous is not session:
             try:
@@ -84,8 +90,11 @@ class Sessions:
 
 
 def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+    return _with_keepalive(socket.socket(*address[:3]))
+
+
+def _with_keepalive(made: socket.socket) -> socket.socket:
     """A watch sends nothing, so only the kernel can notice that its server has vanished."""
-    made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _KEEPALIVE.items():
         if hasattr(socket, name):
@@ -101,9 +110,10 @@ class _Connector(aiohttp.TCPConnector):
     requests take any connection that becomes idle meanwhile.
     """
 
-    def __init__(self, context: ssl.SSLContext) -> None:
+    def __init__(self, context: ssl.SSLContext, socks: str | None) -> None:
         # Workers bound the requests. A pool limit would only let watches starve them.
         super().__init__(limit=0, ssl=context, socket_factory=_socket_with_keepalive)
+        self._context, self._socks = context, socks
         self._opening = False
         self._freed = asyncio.Event()
 
@@ -121,6 +131,28 @@ class _Connector(aiohttp.TCPConnector):
                 self._wake_waiting()
         connection.add_callback(self._wake_waiting)
         return connection
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        if not self._socks:
+            return await super()._create_connection(req, traces, timeout)
+        # Not aiohttp-socks' connector: it ignores tls-server-name, and sets no keepalive.
+        from capi_sync.kube.socks import open_tunnel
+
+        host, tls = req.url.raw_host or "", req.is_ssl()
+        try:
+            async with asyncio.timeout(timeout.sock_connect):
+                tunnel = await open_tunnel(self._socks, host, req.port or 0)
+                _, protocol = await self._loop.create_connection(
+                    self._factory,
+                    sock=_with_keepalive(tunnel),
+                    ssl=self._context if tls else None,
+                    server_hostname=(req.server_hostname or host).rstrip(".") if tls else None,
+                )
+        except ssl.CertificateError as error:
+            raise aiohttp.ClientConnectorCertificateError(req.connection_key, error) from error
+        return protocol
 
     def _wake_waiting(self) -> None:
         self._freed.set()

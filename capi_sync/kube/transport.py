@@ -217,7 +217,7 @@ class Transport:
         credentials = self._credentials
         credential = await credentials.get()
         try:
-            session = await self._sessions.acquire(self.config, credential.certificate_and_key)
+            session = await self._sessions.acquire(self.config, credential.key_pair)
         except KubeconfigError:
             # The files may have been read between the rotation of the certificate and of its key.
             credentials.reject(credential)

@@ -9,6 +9,8 @@ from capi_sync.kube.client import Client
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.kube.transport import ClientOptions
 
+EXEC_VERSION = "client.authentication.k8s.io/v1beta1"
+
 
 def connect(kubeconfig, **options):
     return Client(find_kubeconfig(kubeconfig, environ={}), ClientOptions(**options))

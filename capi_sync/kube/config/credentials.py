@@ -6,11 +6,11 @@ import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from capi_sync.kube.config.exec_plugin import run_plugin
 from capi_sync.kube.config.kubeconfig import Kubeconfig, User
-from capi_sync.kube.config.tls import read_pem
+from capi_sync.kube.config.tls import KeyPair, read_pem
 from capi_sync.kube.errors import KubeconfigError
 
 FILE_LIFETIME = 60.0
@@ -20,7 +20,7 @@ FILE_LIFETIME = 60.0
 @dataclass(frozen=True)
 class Credential:
     headers: tuple[tuple[str, str], ...] = field(repr=False)
-    certificate_and_key: bytes = field(repr=False)
+    key_pair: KeyPair | None = field(repr=False)
 
 
 class Credentials:
@@ -29,11 +29,12 @@ class Credentials:
         self._current: Credential | None = None
         self._renew_at = 0.0
         self._renewing = asyncio.Lock()
+        self._last_token = config.user.token
 
     @property
     def renewable(self) -> bool:
         user = self._config.user
-        return bool(user.exec or user.token_file or user.client_certificate)
+        return bool(user.exec or user.token_file or user.client_certificate or user.client_key)
 
     async def get(self) -> Credential:
         if self._current is not None and time.monotonic() < self._renew_at:
@@ -51,29 +52,32 @@ class Credentials:
 
     async def _load(self) -> tuple[Credential, float]:
         origin, user = self._config.origin, self._config.user
-        if urlsplit(self._config.cluster.server).scheme != "https":
+        if not self._config.cluster.uses_tls:
             # As with kubectl: plain HTTP suits `kubectl proxy`, and would expose a credential.
             user = User(**{name: value for name, value in user if name.startswith("as_")})
-        certificate = read_pem(
-            origin, "client-certificate", user.client_certificate_data, user.client_certificate
-        )
-        key = read_pem(origin, "client-key", user.client_key_data, user.client_key)
+        key_pair = _key_pair(origin, user)
         token = user.token
-        lifetime = FILE_LIFETIME if user.token_file or user.client_certificate else math.inf
+        from_files = user.token_file or user.client_certificate or user.client_key
+        lifetime = FILE_LIFETIME if from_files else math.inf
         if user.token_file:
-            token = _read_token(origin, user.token_file)
-        elif user.auth_provider:
+            try:
+                self._last_token = _read_token(origin, user.token_file)
+            except KubeconfigError:
+                # As with kubectl, the token last read or the kubeconfig's own stands in.
+                if not self._last_token:
+                    raise
+            token = self._last_token
+        elif user.auth_provider and not (token or user.username):
             token = user.auth_provider.config.get("id-token", "")
             if not token:
                 raise KubeconfigError(
-                    f"{origin}: auth-provider {user.auth_provider.name!r} is not supported. "
-                    "Switch to the provider's exec plugin"
+                    f"{origin}: the auth-provider has no id-token. Switch to its exec plugin"
                 )
-        elif user.exec and not token and not certificate:
+        elif user.exec and not (token or user.username or key_pair):
             status = await run_plugin(user.exec, self._config)
-            token = status.token
-            certificate = status.client_certificate_data.encode()
-            key = status.client_key_data.encode()
+            token, lifetime = status.token, math.inf
+            if status.client_certificate_data:
+                key_pair = status.client_certificate_data.encode(), status.client_key_data.encode()
             if status.expiration_timestamp:
                 # Early, so that no request is in flight when it expires.
                 lifetime = 0.9 * (status.expiration_timestamp.timestamp() - time.time())
@@ -86,8 +90,18 @@ class Credentials:
             headers.append(("Authorization", f"Basic {basic}"))
         if not all(value.isprintable() for _, value in headers):
             raise KubeconfigError(f"{origin}: the token or user name holds a control character")
-        pair = certificate + b"\n" + key if certificate or key else b""
-        return Credential(tuple(headers), pair), lifetime
+        return Credential(tuple(headers), key_pair), lifetime
+
+
+def _key_pair(origin: str, user: User) -> KeyPair | None:
+    if not user.has_certificate:
+        return None  # kubectl does not even read a key that has no certificate.
+    return (
+        read_pem(
+            origin, "client-certificate", user.client_certificate_data, user.client_certificate
+        ),
+        read_pem(origin, "client-key", user.client_key_data, user.client_key),
+    )
 
 
 def _read_token(origin: str, path: str) -> str:

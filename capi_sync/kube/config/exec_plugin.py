@@ -4,30 +4,45 @@ import asyncio
 import base64
 import json
 import os
+import re
 import sys
 from contextlib import suppress
-from datetime import datetime
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+import yaml
+from pydantic import AwareDatetime, BeforeValidator, Field, ValidationError
 
 from capi_sync.api.meta import Model
-from capi_sync.kube.config.kubeconfig import Exec, Kubeconfig
+from capi_sync.kube.config.kubeconfig import MAX_SECRET_VALUES, Exec, Kubeconfig
+from capi_sync.kube.config.safe_yaml import TooManyValues, first_document
 from capi_sync.kube.config.tls import authority
-from capi_sync.kube.errors import KubeconfigError
+from capi_sync.kube.errors import KubeconfigError, describe
 
 TIMEOUT = 60.0
 INTERACTIVE_TIMEOUT = 300.0
 
 
+def _rfc_3339(value: object) -> object:
+    # Pydantic would also take a number, and guess its unit.
+    if not re.match(r"\d{4}-\d\d-\d\dT", str(value)):
+        raise ValueError("it is not a time such as 2030-01-31T12:00:00Z")
+    return value
+
+
+# Plugins that are not written in Go print null for what they leave out.
+_Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+
+
 class ExecStatus(Model):
-    token: str = Field(default="", repr=False)
-    client_certificate_data: str = Field(default="", repr=False)
-    client_key_data: str = Field(default="", repr=False)
-    expiration_timestamp: datetime | None = None
+    token: _Text = Field(default="", repr=False)
+    client_certificate_data: _Text = Field(default="", repr=False)
+    client_key_data: _Text = Field(default="", repr=False)
+    expiration_timestamp: Annotated[AwareDatetime, BeforeValidator(_rfc_3339)] | None = None
 
 
 class _ExecCredential(Model):
+    api_version: _Text = ""
+    kind: Literal["ExecCredential", ""] | None = None
     status: ExecStatus
 
 
@@ -35,7 +50,14 @@ async def run_plugin(plugin: Exec, config: Kubeconfig) -> ExecStatus:
     """Return the plugin's credentials. A failure raises, so nothing goes on anonymously."""
     failed = f"{config.origin}: the credential plugin {plugin.command!r}"
     # At a terminal the plugin may need to show a login prompt and read the answer.
-    interactive = plugin.interactive_mode != "Never" and os.isatty(0) and sys.stderr.isatty()
+    if plugin.interactive_mode == "Always":
+        if not (interactive := os.isatty(0)):
+            raise KubeconfigError(
+                f"{failed} has interactiveMode Always, but standard input is not a terminal. "
+                "Run this at a terminal, or use other credentials"
+            )
+    else:
+        interactive = plugin.interactive_mode != "Never" and os.isatty(0) and sys.stderr.isatty()
     timeout = INTERACTIVE_TIMEOUT if interactive else TIMEOUT
     environment = {
         **os.environ,
@@ -75,14 +97,29 @@ async def run_plugin(plugin: Exec, config: Kubeconfig) -> ExecStatus:
             f"{failed} exited with {process.returncode}{f': {said}' if said else ''}. "
             "Log in again, or run it by hand to see why"
         )
-    with suppress(ValidationError):
-        status = _ExecCredential.model_validate_json(output).status
-        if status.token.strip() or (status.client_certificate_data and status.client_key_data):
-            return status
-    raise KubeconfigError(
-        f"{failed} printed no ExecCredential with a token or a certificate. "
-        "Run it by hand to see what it prints"
-    )
+    try:
+        return _status(output, plugin.api_version)
+    except ValueError as error:
+        raise KubeconfigError(f"{failed} {error}. Run it by hand to see what it prints") from None
+
+
+def _status(output: bytes, api_version: str) -> ExecStatus:
+    """Raise ValueError with what the plugin did wrong. It never quotes the output."""
+    try:
+        document = first_document(output, max_values=MAX_SECRET_VALUES)
+        answer = _ExecCredential.model_validate(document, by_name=False)
+    except ValidationError as error:
+        raise ValueError(f"printed no ExecCredential ({describe(error)})") from None
+    except (yaml.YAMLError, TooManyValues, RecursionError, LookupError, TypeError, ValueError):
+        raise ValueError("printed no ExecCredential, in JSON or in YAML") from None
+    status = answer.status
+    if not (status.token.strip() or status.client_certificate_data or status.client_key_data):
+        raise ValueError("printed no ExecCredential with a token or a certificate")
+    if answer.api_version != api_version:
+        raise ValueError(f"did not answer with the apiVersion in the kubeconfig, {api_version}")
+    if bool(status.client_certificate_data) != bool(status.client_key_data):
+        raise ValueError("printed only one of clientCertificateData and clientKeyData")
+    return status
 
 
 def _request(plugin: Exec, config: Kubeconfig, interactive: bool) -> dict[str, Any]:
@@ -96,6 +133,7 @@ def _request(plugin: Exec, config: Kubeconfig, interactive: bool) -> dict[str, A
             "insecure-skip-tls-verify": server.insecure_skip_tls_verify,
             "certificate-authority-data": base64.b64encode(authority(config)).decode(),
             "proxy-url": server.proxy_url,
+            "disable-compression": server.disable_compression,
             "config": extensions.get("client.authentication.k8s.io/exec"),
         }
         spec["cluster"] = {key: value for key, value in cluster.items() if value}

@@ -4,16 +4,26 @@ The official loader lets the last file's context win, skips broken files, quotes
 in its errors and leaves keys on disk, so only its transport is used.
 """
 
+import base64
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 from capi_sync.kube.config.safe_yaml import TooManyValues, first_document
 from capi_sync.kube.errors import KubeconfigError, describe
@@ -24,9 +34,23 @@ MAX_VALUES = 1_000_000
 MAX_SECRET_VALUES = 5000
 """Parsing blocks the event loop, so one cluster's Secret may take only a moment."""
 
+_EXEC_V1 = "client.authentication.k8s.io/v1"
+_EXEC_V1BETA1 = "client.authentication.k8s.io/v1beta1"
+
+
+def _base64(text: str) -> str:
+    text = text.replace("\r", "").replace("\n", "")
+    try:
+        base64.b64decode(text, validate=True)
+    except ValueError:
+        raise ValueError("it is not base64") from None
+    return text
+
+
 _T = TypeVar("_T")
 _Hidden = Annotated[_T, Field(repr=False)]
 _Path = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_Data = Annotated[str, Field(repr=False), AfterValidator(_base64)]
 
 
 class _Section(BaseModel):
@@ -50,25 +74,34 @@ class _Section(BaseModel):
 class Server(_Section):
     server: str = ""
     certificate_authority: _Path = ""
-    certificate_authority_data: _Hidden[str] = ""
-    insecure_skip_tls_verify: bool = False
+    certificate_authority_data: _Data = ""
+    insecure_skip_tls_verify: StrictBool = False
     tls_server_name: str = ""
     proxy_url: _Hidden[str] = ""
+    disable_compression: StrictBool = False
     extensions: _Hidden[tuple[dict[str, Any], ...]] = ()
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.server.lower().startswith("https:")
+
+    @property
+    def has_authority(self) -> bool:
+        return bool(self.certificate_authority or self.certificate_authority_data)
 
 
 class Variable(_Section):
-    name: str
+    name: str = ""
     value: _Hidden[str] = ""
 
 
 class Exec(_Section):
-    command: str
+    command: str = ""
     args: _Hidden[tuple[str, ...]] = ()
     env: tuple[Variable, ...] = ()
-    api_version: str = Field(default="client.authentication.k8s.io/v1", alias="apiVersion")
-    provide_cluster_info: bool = Field(default=False, alias="provideClusterInfo")
-    interactive_mode: str = Field(default="IfAvailable", alias="interactiveMode")
+    api_version: str = Field(default="", alias="apiVersion")
+    provide_cluster_info: StrictBool = Field(default=False, alias="provideClusterInfo")
+    interactive_mode: str = Field(default="", alias="interactiveMode")
     install_hint: str = Field(default="", alias="installHint")
 
 
@@ -79,9 +112,9 @@ class AuthProvider(_Section):
 
 class User(_Section):
     client_certificate: _Path = ""
-    client_certificate_data: _Hidden[str] = ""
+    client_certificate_data: _Data = ""
     client_key: _Path = ""
-    client_key_data: _Hidden[str] = ""
+    client_key_data: _Data = ""
     token: _Hidden[str] = ""
     token_file: _Path = Field(default="", alias="tokenFile")
     username: str = ""
@@ -92,6 +125,10 @@ class User(_Section):
     as_uid: str = ""
     as_groups: tuple[str, ...] = ()
     as_user_extra: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+
+    @property
+    def has_certificate(self) -> bool:
+        return bool(self.client_certificate or self.client_certificate_data)
 
 
 class _Context(_Section):
@@ -108,6 +145,8 @@ class _Entry(_Section):
 
 
 class _File(_Section):
+    api_version: Literal["v1", ""] = Field(default="", alias="apiVersion")
+    kind: Literal["Config", ""] = ""
     current_context: str = ""
     clusters: tuple[_Entry, ...] = ()
     users: tuple[_Entry, ...] = ()
@@ -148,7 +187,7 @@ def find_kubeconfig(
                 "Pass --kubeconfig FILE, or set KUBECONFIG"
             )
     files = [(_parse(_read(item), f"kubeconfig {item}"), item.absolute().parent) for item in paths]
-    return _select(files, context, f"kubeconfig {', '.join(map(str, paths))}")
+    return _checked(_select(files, context, f"kubeconfig {', '.join(map(str, paths))}"))
 
 
 def parse_kubeconfig(content: bytes, origin: str, *, trusted: bool) -> Kubeconfig:
@@ -172,13 +211,13 @@ def parse_kubeconfig(content: bytes, origin: str, *, trusted: bool) -> Kubeconfi
             f"{origin} uses {' and '.join(used)}, which would run a command or read a file here. "
             "Embed the credentials in it, or pass --allow-kubeconfig-exec"
         )
-    return config
+    return _checked(config)
 
 
-def is_http_url(url: str) -> bool:
+def is_url(url: str, *schemes: str) -> bool:
     try:
         parts = urlsplit(url)
-        reachable = parts.scheme in ("http", "https") and parts.port != 0
+        reachable = parts.scheme in schemes and parts.port != 0
     except ValueError:
         return False
     return reachable and url.isprintable() and _is_host(parts.hostname or "")
@@ -223,9 +262,15 @@ def _parse(content: bytes, origin: str, max_values: int = MAX_VALUES) -> _File:
     if not isinstance(document, dict):
         raise KubeconfigError(f"{origin} is not a kubeconfig: it has no clusters. {remedy}")
     try:
-        return _File.model_validate(document)
+        # kubectl ignores a key such as `token_file`, which is only our name for the field.
+        file = _File.model_validate(document, by_name=False)
     except ValidationError as error:
         raise KubeconfigError(f"{origin} is broken: {describe(error)}. {remedy}") from None
+    for section in ("clusters", "users", "contexts"):
+        for name, count in Counter(entry.name for entry in getattr(file, section)).items():
+            if count > 1:
+                raise KubeconfigError(f"{origin} has {count} {section} named {name!r}. Keep one")
+    return file
 
 
 def _select(files: Sequence[tuple[_File, Path]], name: str | None, origin: str) -> Kubeconfig:
@@ -251,25 +296,72 @@ def _select(files: Sequence[tuple[_File, Path]], name: str | None, origin: str) 
 
     entry, base = first("clusters", context.cluster)
     cluster = _absolute(entry.cluster, base, "certificate_authority")
+    cluster = cluster.model_copy(update={"server": _url(cluster, origin)})
     user = User()
-    if context.user:
+    defined = any(entry.name == context.user for file, _ in files for entry in file.users)
+    # Plain HTTP carries no credentials, so there it does not matter if the user is missing.
+    if defined or (context.user and cluster.uses_tls):
         entry, base = first("users", context.user)
         user = _absolute(entry.user, base, "client_certificate", "client_key", "token_file")
         if user.exec and os.sep in user.exec.command:
             user = user.model_copy(update={"exec": _absolute(user.exec, base, "command")})
-    cluster = cluster.model_copy(update={"server": _url(cluster.server, origin)})
-    _check_tls(cluster, origin)
     return Kubeconfig(origin, cluster, user, context.namespace)
 
 
-def _check_tls(cluster: Server, origin: str) -> None:
+def _checked(config: Kubeconfig) -> Kubeconfig:
+    """Refuse what kubectl refuses, above all what leaves open who we are or whom we trust."""
+    for problem in _problems(config.cluster, config.user):
+        raise KubeconfigError(f"{config.origin} {problem}")
+    return config
+
+
+def _problems(cluster: Server, user: User) -> Iterator[str]:
+    basic = user.username or user.password
+    authority, certificate = cluster.has_authority, user.has_certificate
+    tls, key_file = cluster.uses_tls, certificate and user.client_key
+    for both, given in {
+        "certificate-authority and certificate-authority-data": (
+            cluster.certificate_authority and cluster.certificate_authority_data
+        ),
+        "a certificate-authority and insecure-skip-tls-verify": (
+            tls and authority and cluster.insecure_skip_tls_verify
+        ),
+        "client-certificate and client-certificate-data": (
+            user.client_certificate and user.client_certificate_data
+        ),
+        "client-key and client-key-data": key_file and user.client_key_data,
+        "a token and a username or password": user.token and basic,
+        "a tokenFile and a username": tls and user.token_file and user.username,
+        "exec and auth-provider": user.exec and user.auth_provider,
+    }.items():
+        if given:
+            yield f"has both {both}. Remove one"
     if cluster.tls_server_name and not _is_host(cluster.tls_server_name):
-        raise KubeconfigError(f"{origin}: tls-server-name is not a host name. Fix it, or remove it")
-    authority = cluster.certificate_authority or cluster.certificate_authority_data
-    if authority and cluster.insecure_skip_tls_verify:
-        raise KubeconfigError(
-            f"{origin} has both a certificate-authority and insecure-skip-tls-verify. Remove one"
-        )
+        yield "has a tls-server-name that is not a host name. Fix it, or remove it"
+    if certificate and not (user.client_key or user.client_key_data):
+        yield "has a client certificate without its key. Add client-key-data"
+    if (user.as_uid or user.as_groups or user.as_user_extra) and not user.as_user:
+        yield "has as-uid, as-groups or as-user-extra without `as`. Name the user to act as"
+    if user.exec:
+        yield from _plugin_problems(user.exec)
+    if tls and (provider := user.auth_provider):
+        if provider.name != "oidc":
+            yield f"has the unsupported auth-provider {provider.name!r}. Switch to its exec plugin"
+        for name in ("idp-issuer-url", "client-id"):
+            if not provider.config.get(name):
+                yield f"has an auth-provider without {name}. Add it to the provider's config"
+
+
+def _plugin_problems(plugin: Exec) -> Iterator[str]:
+    if not plugin.command:
+        yield "has an exec without a command. Add one"
+    if plugin.api_version not in (_EXEC_V1, _EXEC_V1BETA1):
+        yield f"has no usable exec.apiVersion. Set it to {_EXEC_V1} or {_EXEC_V1BETA1}"
+    mode = plugin.interactive_mode or ("IfAvailable" if plugin.api_version == _EXEC_V1BETA1 else "")
+    if mode not in ("Never", "IfAvailable", "Always"):
+        yield "has no usable exec.interactiveMode. Set it to Never, IfAvailable or Always"
+    if not all(variable.name for variable in plugin.env):
+        yield "has an entry in exec.env without a name. Name it, or remove it"
 
 
 _SectionT = TypeVar("_SectionT", bound=_Section)
@@ -280,11 +372,13 @@ def _absolute(section: _SectionT, base: Path, *fields: str) -> _SectionT:
     return section.model_copy(update=paths)
 
 
-def _url(server: str, origin: str) -> str:
-    server = server.strip()
-    url = server if "://" in server else f"https://{server}"
+def _url(cluster: Server, origin: str) -> str:
+    url = cluster.server.strip()
+    # kubectl takes HOST:PORT for plain HTTP. Beside TLS settings, that cannot be what was meant.
+    if "://" not in url and not (cluster.has_authority or cluster.insecure_skip_tls_verify):
+        url = f"http://{url}"
     # After ? or #, the path of every request would be ignored.
-    if not is_http_url(url) or "@" in urlsplit(url).netloc or "?" in url or "#" in url:
+    if not is_url(url, "http", "https") or "@" in urlsplit(url).netloc or "?" in url or "#" in url:
         raise KubeconfigError(f"{origin} has no usable server. Write it as https://HOST:PORT")
     return url.rstrip("/")
 

@@ -9,8 +9,7 @@ from typing import NoReturn
 import structlog
 from cryptography import x509
 
-from capi_sync.kube.config.key_pair import why_refused
-from capi_sync.kube.config.tls import as_file
+from capi_sync.kube.config.pem import load_key_pair
 from capi_sync.runtime.failures import StartupError
 from capi_sync.runtime.metrics import Metrics
 
@@ -44,11 +43,13 @@ class ServingCertificate:
         # A new context each time: loading half a pair into a live one breaks it.
         context = _context()
         try:
-            with as_file(pem) as path:
-                context.load_cert_chain(path, password="")
+            load_key_pair(context, certificate, key)
+        except ValueError as why:
+            raise ValueError(f"tls.crt and tls.key {why}") from None
+        try:
             expires: datetime = x509.load_pem_x509_certificate(certificate).not_valid_after_utc
-        except (ssl.SSLError, ValueError) as error:
-            raise ValueError(f"tls.crt and tls.key {why_refused(pem, error)}") from None
+        except ValueError:
+            raise ValueError("tls.crt is not a PEM certificate. Replace it") from None
         self._current, self._pem = context, pem
         self._expiry.set(expires.timestamp())
         log = structlog.get_logger()

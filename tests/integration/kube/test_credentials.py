@@ -20,7 +20,7 @@ from capi_sync.kube.client import Client
 from capi_sync.kube.config import credentials, exec_plugin
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.kube.errors import KubeconfigError, Unauthorized, Untrusted
-from tests.support.clients import a_node, connect, edited, issue_token, user_of
+from tests.support.clients import EXEC_VERSION, a_node, connect, edited, issue_token, user_of
 
 ACCOUNT = "system:serviceaccount:default:"
 
@@ -61,10 +61,14 @@ def plugin(kubeconfig, tmp_path):
             "log.seek(0)\n"
             "print(sys.argv[len(log.readlines())])"
         )
-        answers = [json.dumps({"status": status}) for status in statuses]
+        answers = [
+            json.dumps({"apiVersion": EXEC_VERSION, "status": status}) for status in statuses
+        ]
         log = {"name": "LOG", "value": str(tmp_path / "calls")}
         run = {"command": sys.executable, "args": ["-c", script, *answers], "env": [log]}
-        return kubeconfig(user={"exec": run | {"interactiveMode": "Never"} | fields})
+        return kubeconfig(
+            user={"exec": run | {"apiVersion": EXEC_VERSION, "interactiveMode": "Never"} | fields}
+        )
 
     return write
 

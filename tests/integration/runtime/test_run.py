@@ -8,7 +8,7 @@ from urllib.error import HTTPError
 import pytest
 
 from envtest import Proxy
-from tests.support.clients import edited, issue_token
+from tests.support.clients import EXEC_VERSION, edited, issue_token
 from tests.support.fleet import POOL, Fleet, wait_until_equal
 from tests.support.process import http_get
 from tests.support.waiting import wait_for
@@ -64,8 +64,14 @@ def test_rotation_lists_again_only_for_another_server(fleet, run, other_workload
     plane = fleet.workload
     fleet.add_pair("a")
     manager = run("--allow-kubeconfig-exec")
-    answer = json.dumps({"status": {"token": issue_token(plane, "plugin")}})
-    plugin = {"command": sys.executable, "args": ["-c", f"print({answer!r})"]}
+    answer = json.dumps(
+        {"apiVersion": EXEC_VERSION, "status": {"token": issue_token(plane, "plugin")}}
+    )
+    plugin = {
+        "command": sys.executable,
+        "args": ["-c", f"print({answer!r})"],
+        "apiVersion": EXEC_VERSION,
+    }
     users = {
         "ann": plane.add_user("ann", ["system:masters"]).read_text(),
         "bob": edited(plane.kubeconfig, user={"token": issue_token(plane, "bob")}),

@@ -6,10 +6,12 @@ import pytest
 import yaml
 
 from capi_sync.kube.config.credentials import Credentials
-from capi_sync.kube.config.kubeconfig import find_kubeconfig, parse_kubeconfig
+from capi_sync.kube.config.kubeconfig import User, find_kubeconfig, parse_kubeconfig
 from capi_sync.kube.errors import KubeconfigError
 
 SECRET = "hunter2"
+OIDC = {"idp-issuer-url": "https://issuer.example", "client-id": "c"}
+BETA = "client.authentication.k8s.io/v1beta1"
 
 
 def document(name="a", user=None, **cluster):
@@ -83,10 +85,10 @@ def test_the_first_file_wins_and_paths_are_relative_to_their_own_file(tmp_path):
         text().encode("utf-16"),
         f"---\n---\n{text()}".encode(),
         json.dumps(document(), indent="\t").encode(),
-        text(server="a.example/ ").encode(),
+        text(server="https://a.example/ ").encode(),
         f"shared: &shared {SECRET}\n{text().replace(SECRET, '*shared')}".encode(),
     ],
-    ids=["windows", "utf-16", "empty-document", "json-with-tabs", "bare-host", "alias"],
+    ids=["windows", "utf-16", "empty-document", "json-with-tabs", "slash", "alias"],
 )
 def test_other_spellings_read_the_same(content):
     config = parse_kubeconfig(content, "test", trusted=False)
@@ -157,20 +159,35 @@ def test_a_secret_may_not_keep_the_parser_busy(dump):
 @pytest.mark.parametrize(
     "content",
     [
-        text(user={"exec": {"command": "true"}}),
-        text(user={"auth-provider": {"name": "oidc"}}),
+        text(user={"exec": {"command": "true", "apiVersion": BETA}}),
+        text(user={"auth-provider": {"name": "oidc", "config": OIDC}}),
         text(user={"tokenFile": "token"}),
-        text(user={"token_file": "token"}),
-        text(user={"client-certificate": "tls.crt"}),
+        text(user={"client-certificate": "tls.crt", "client-key-data": "eA=="}),
         text(user={"client-key": "tls.key"}),
         text(**{"certificate-authority": "ca.crt"}),
     ],
-    ids=["exec", "provider", "token", "token-by-field-name", "certificate", "key", "authority"],
+    ids=["exec", "provider", "token", "certificate", "key", "authority"],
 )
 def test_a_secret_names_nothing_local_unless_allowed(content):
     with pytest.raises(KubeconfigError, match="--allow-kubeconfig-exec"):
         parse_kubeconfig(content.encode(), "Secret", trusted=False)
     assert parse_kubeconfig(content.encode(), "Secret", trusted=True).origin == "Secret"
+
+
+def test_a_secret_cannot_name_a_file_by_our_name_for_the_field():
+    user = {"token_file": "t", "client_key": "k", "auth_provider": {"name": "oidc"}}
+    content = text(user=user, certificate_authority="ca.crt").encode()
+    config = parse_kubeconfig(content, "Secret", trusted=False)
+    assert (config.user, config.cluster.has_authority) == (User(), False)
+
+
+async def test_the_last_token_serves_while_its_file_is_gone(tmp_path):
+    token = write(tmp_path / "token", "filed")
+    path = write(tmp_path / "config", text(user={"token": SECRET, "tokenFile": "token"}))
+    credentials = Credentials(find_kubeconfig(path, environ={}))
+    credentials.reject(await credentials.get())
+    token.unlink()
+    assert (await credentials.get()).headers == (("Authorization", "Bearer filed"),)
 
 
 async def test_no_credential_goes_over_plain_http():

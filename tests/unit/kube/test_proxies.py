@@ -32,12 +32,26 @@ def test_no_proxy(host, no_proxy, direct):
     assert proxy_for(config(host), environ) == (None if direct else "http://proxy.example:3128")
 
 
+@pytest.mark.parametrize("url", ["socks5://proxy.example", "socks5h://proxy.example:1080"])
+def test_the_environment_may_name_a_socks_proxy(url):
+    assert proxy_for(config("api.example"), {"HTTPS_PROXY": url}) == url
+
+
 def test_proxy_url_beats_the_environment():
     environ = {"HTTPS_PROXY": "other.example", "NO_PROXY": "*"}
     assert proxy_for(config("localhost", "http://own.example"), environ) == "http://own.example"
 
 
-@pytest.mark.parametrize("url", ["socks5://u:hunter2@a", "http://u:hunter2@[", "ftp://u:hunter2@a"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "socks4://u:hunter2@a",
+        "socks5://:hunter2@a",
+        "socks5://é:hunter2@a",
+        "http://u:hunter2@[",
+        "ftp://u:hunter2@a",
+    ],
+)
 def test_an_unusable_proxy_is_named_but_not_quoted(url):
     with pytest.raises(KubeconfigError, match="proxy-url in test") as raised:
         proxy_for(config("api.example", url), {})
