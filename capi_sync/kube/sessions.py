@@ -39,7 +39,8 @@ class Sessions:
         self.closed = False
         proxy = proxy_for(config)
         # aiohttp itself speaks only to HTTP proxies.
-        self._socks, self._proxy = (proxy, None) if proxy and is_socks(proxy) else (None, proxy)
+        self._socks = proxy if proxy and is_socks(proxy) else None
+        self._proxy = None if self._socks else proxy
         self._current: ClientSession | None = None
         self._key_pair: KeyPair | None = None
         self._requests: Counter[ClientSession] = Counter()

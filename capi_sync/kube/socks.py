@@ -26,7 +26,7 @@ async def open_tunnel(proxy: str, host: str, port: int) -> socket.socket:
         raise
     except OSError as error:
         # The library's own text is long, and a failed look-up's number is no system error.
-        cause = os.strerror(error.errno).lower() if (error.errno or 0) > 0 else "not found"
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "not found"
         raise OSError(None, f"SOCKS proxy: {cause}") from None
     except (ProxyError, ValueError) as error:
         raise OSError(None, f"SOCKS proxy: {error}") from None
