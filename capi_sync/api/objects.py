@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from capi_sync.api.meta import Model, Object, OwnedMeta, OwnedObject
+from capi_sync.api.text import printable
 
 
 class Metadata(OwnedMeta):
@@ -74,8 +75,8 @@ def condition(
     return Condition(
         type=type,
         status=status,
-        reason=reason,
-        message=message,
+        reason=printable(reason),
+        message=printable(message),
         observed_generation=getattr(obj.metadata, "generation", None),
         last_transition_time=_time(since or datetime.now(UTC)),
     )

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BeforeValidator, ConfigDict
 
 from capi_sync.api.meta import Model
 from capi_sync.api.objects import Condition, Conditions, list_map
+from capi_sync.api.text import printable
 
 NOT_OBSERVED = -1
 """The CRDs' default for `status.observedGeneration`. In the models it is None, as is its status."""
@@ -66,7 +67,7 @@ class ShardStatus(_Status):
     """The policy is being deleted, and this shard no longer needs its finalizer."""
     reason: str = ""
     """What Ready would say of this shard alone."""
-    message: str = ""
+    message: Annotated[str, AfterValidator(printable)] = ""
     """Why, with an example."""
     hold: Hold | None = None
     """Set while a change to this shard's Nodes waits for approval."""

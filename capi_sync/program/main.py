@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.cluster_api import GROUP, VERSIONS, WATCH_FILTER_LABEL
 from capi_sync.api.meta import Object
+from capi_sync.api.text import printable
 from capi_sync.kube.config.kubeconfig import Kubeconfig, Server, User
 from capi_sync.kube.errors import KubeError
 from capi_sync.program.flags import parser
@@ -57,7 +58,7 @@ def main(
     try:
         manager = Manager(name, given.kubeconfig, options)
     except KubeError as error:
-        raise SystemExit(f"error: {error}") from None
+        raise SystemExit(f"error: {printable(str(error))}") from None
     setup(manager)
     manager.main()
 

@@ -8,6 +8,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
+from capi_sync.api.text import printable
 from capi_sync.runtime.failures import StartupError
 from capi_sync.runtime.options import Address
 
@@ -31,7 +32,7 @@ def probe_routes(name: str, checks: Mapping[str, Check]) -> list[web.RouteDef]:
         if not failed and "verbose" not in request.query:
             return web.Response(text="ok")
         lines = [
-            f"[-]{check} failed: {problem}" if problem else f"[+]{check} ok"
+            f"[-]{check} failed: {printable(problem)}" if problem else f"[+]{check} ok"
             for check, problem in results.items()
         ]
         lines.append(f"{name} check {'failed' if failed else 'passed'}\n")

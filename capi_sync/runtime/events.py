@@ -12,6 +12,7 @@ import structlog
 
 from capi_sync.api.core import Event
 from capi_sync.api.meta import Identity, Object, ObjectKey, Resource
+from capi_sync.api.text import printable
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import KubeError, NotFound
 
@@ -70,9 +71,11 @@ class EventRecorder:
         if self._buffer.full() or refilled_at - now > BURST * REFILL + 1:
             return
         _remember(self._refilled_at, about.uid, refilled_at)
-        note = note.encode(errors="replace")[:MAX_NOTE_BYTES].decode(errors="ignore")
+        # Escaped before it is cut, since escapes make it longer.
+        note = printable(note[:MAX_NOTE_BYTES]).encode()[:MAX_NOTE_BYTES].decode(errors="ignore")
+        reason = printable(reason)[:128]
         key = ObjectKey(about.namespace, about.name)
-        self._buffer.put_nowait(_Occurrence(resource, key, about.uid, type_, reason[:128], note))
+        self._buffer.put_nowait(_Occurrence(resource, key, about.uid, type_, reason, note))
 
     async def run(self) -> NoReturn:
         while True:

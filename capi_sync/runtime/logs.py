@@ -29,9 +29,12 @@ def configure_logs(log_format: str | None, level: str, stream: TextIO | None = N
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
+        structlog.processors.format_exc_info,
+        # JSON needs this too, since a log viewer or `jq -r` undoes JSON's own escapes.
+        _escaped,
     ]
     if (log_format or ("text" if terminal else "json")) == "json":
-        processors += [structlog.processors.format_exc_info, _json_line]
+        processors.append(_json_line)
     else:
         renderer = structlog.dev.ConsoleRenderer(
             colors=terminal and not os.environ.get("NO_COLOR"),
@@ -39,7 +42,10 @@ def configure_logs(log_format: str | None, level: str, stream: TextIO | None = N
             # The rich traceback prints local variables, and those may hold credentials.
             exception_formatter=structlog.dev.plain_traceback,
         )
-        processors += [_escaped, renderer]
+        processors.append(renderer)
+    # asyncio and aiohttp report through this handler, unless the program has set up its own.
+    if logging.lastResort:
+        logging.lastResort.setFormatter(_LibraryFormatter())
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),
@@ -53,9 +59,28 @@ def _json_line(_logger: Any, _method: str, event: EventDict) -> str:
 
 
 def _escaped(_logger: Any, _method: str, event: EventDict) -> EventDict:
-    escaped = {
-        name: printable(value) if isinstance(value, str) else value for name, value in event.items()
+    return {
+        name: _printable_lines(value)
+        if name == "exception" and isinstance(value, str)
+        else _printable_value(value)
+        for name, value in event.items()
     }
-    if isinstance(traceback := event.get("exception"), str):
-        escaped["exception"] = "\n".join(map(printable, traceback.split("\n")))
-    return escaped
+
+
+def _printable_value(value: object) -> object:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, dict):
+        return {_printable_value(key): _printable_value(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_printable_value(each) for each in value]
+    return value
+
+
+def _printable_lines(traceback: str) -> str:
+    return "\n".join(map(printable, traceback.split("\n")))
+
+
+class _LibraryFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _printable_lines(super().format(record))

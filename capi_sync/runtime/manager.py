@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.meta import ObjectT, Resource
+from capi_sync.api.text import printable
 from capi_sync.kube.client import Client, Selection
 from capi_sync.kube.config.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.errors import KubeError
@@ -197,7 +198,7 @@ class Manager:
         try:
             asyncio.run(self.run())
         except (KubeError, LeadershipLost, StartupError) as error:
-            raise SystemExit(f"error: {error}") from None
+            raise SystemExit(f"error: {printable(str(error))}") from None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from capi_sync.api.findings import Finding
 from capi_sync.api.meta import Model, ObjectT, Resource
+from capi_sync.api.text import printable
 from capi_sync.kube.errors import describe
 
 API_VERSION = "admission.k8s.io/v1"
@@ -108,12 +109,15 @@ def answer(uid: str, resource: Resource, name: str, findings: Sequence[Finding])
     errors = [each for each in findings if each.severity == "error"]
     response: Json = {"uid": uid, "allowed": not errors}
     if errors:
-        causes = [{"reason": e.reason, "message": e.message, "field": e.field} for e in errors]
+        causes = [
+            {"reason": e.reason, "message": printable(e.message), "field": printable(e.field)}
+            for e in errors
+        ]
         response["status"] = _status(403, "; ".join(map(str, errors))) | {
             "details": {
                 "group": resource.group,
                 "kind": resource.kind,
-                "name": name,
+                "name": printable(name),
                 "causes": causes,
             }
         }
@@ -162,11 +166,10 @@ def _refusal(problem: str, review: Review[Any]) -> Refused:
 def _status(code: int, message: str) -> Json:
     reasons = {400: "BadRequest", 403: "Forbidden", 413: "RequestEntityTooLarge"}
     reason = reasons.get(code, "InternalError")
-    return {"status": "Failure", "code": code, "reason": reason, "message": message}
+    return {"status": "Failure", "code": code, "reason": reason, "message": printable(message)}
 
 
 def _warning(text: str) -> str:
     # The API server drops a warning that holds a control character.
-    if not text.isprintable():
-        text = "".join(each if each.isprintable() else " " for each in text)
+    text = printable(text)
     return text if len(text) <= MAX_WARNING else text[: MAX_WARNING - 3] + "..."

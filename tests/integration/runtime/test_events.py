@@ -55,6 +55,12 @@ async def test_long_text_is_cut_to_what_the_server_takes(recorder, sent):
     assert (event["reason"], event["note"]) == ("R" * 128, "x" + "é" * 511)
 
 
+async def test_text_is_escaped_and_still_fits(recorder, sent):
+    recorder.event(node("a"), "R\x1b", "\r\n\u202e\ud800" + "\x1b" * 1000)
+    [event] = await sent()
+    assert (event["reason"], event["note"]) == (r"R\x1b", r"\r\n\u202e\ud800" + r"\x1b" * 252)
+
+
 async def test_each_object_has_its_own_burst(recorder, sent):
     for index in range(40):
         recorder.event(node("a"), "Broken", str(index), warning=True)
