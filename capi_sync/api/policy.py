@@ -140,9 +140,10 @@ class LabelFrom(Spec):
     lookup: Lookup | None = None
     """Replace the field's value by a cell of the row that has it."""
     transform: Annotated[tuple[Transform, ...], Field(max_length=2)] = ()
-    """Steps after that. Sanitize makes any text a valid label value."""
+    """Steps after that. Sanitize drops accents, and turns punctuation and spaces into dashes."""
     default: LabelValue | None = None
-    """The value if the object is there, and the field, the row or the cell is empty or missing."""
+    """The value if the object is there, and the field or the cell is empty or missing. A Node
+    without a row gets it too, unless it already has another value, which then stays."""
 
     @field_validator("field_path")
     @classmethod
@@ -219,7 +220,8 @@ class PolicySpec(Spec):
     ] = 0
     """Where policies want the same key, the higher priority wins, and then the earlier name."""
     propagate: Propagate | None = None
-    """Copy labels and annotations to the Node from its Cluster API objects, by prefix."""
+    """Copy labels and annotations to the Node from its Cluster API objects, by prefix. The keys by
+    which tools such as Argo CD, Flux and Helm track their objects are never copied."""
     labels: Labels = Field(default_factory=dict)
     """Labels to set. They beat labelsFrom, which beats propagate."""
     labels_from: Annotated[

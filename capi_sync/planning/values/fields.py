@@ -25,8 +25,24 @@ _URL = re.compile(
     r"([^\s?#]*)\S*"
 )
 STATUS = "status"
-"""Is kept along with any field below it, to tell a missing field from a missing status."""
+_READY_CONDITION = "status.conditions[type=Ready].status"
+_REPORTED = {
+    "status.initialization.provisioned": ("true",),  # Cluster API's v1beta2 contract
+    "status.ready": ("true",),  # Its v1beta1 contract, and a VSphereVM
+    "status.provisioning.state": ("provisioned", "externally provisioned"),  # A BareMetalHost
+}
+"""These are kept along with any other field of the status."""
 _DEEPEST = 16
+
+
+def has_reported(obj: ProviderObject) -> bool:
+    """Whether the status says provisioned or ready, so that what it lacks is really not so.
+
+    A move or a restore drops the status. The provider then fills it in step by step, and the first
+    step may be no more than a `Paused` condition.
+    """
+    said = (obj.kept.get(path) in values for path, values in _REPORTED.items())
+    return any(said) or obj.kept.get(_READY_CONDITION) == "True"
 
 
 @dataclass(frozen=True)
@@ -57,13 +73,17 @@ def keeping(kind: Resource, fields: Fields, patterns: tuple[str, ...]) -> type[P
     """`patterns` are those of `--allow-field-paths`. Nothing else of an object outlives parsing."""
     named = fields.paths | (OPEN_SPEC_PATHS | {"metadata.name"} if fields.all_open else set())
     steps = {sys.intern(path): parse_path(path) for path in named}
-    if fields.all_open or any(path.startswith(STATUS) for path in named):
-        steps[STATUS] = (STATUS,)
+    if reads_status := fields.all_open or any(path.startswith(STATUS) for path in named):
+        steps |= {path: parse_path(path) for path in _REPORTED}
     starts = (*fields.starts, *[LABELS] * fields.all_open)
     allowed = AllowedPaths(patterns)
 
     def values(obj: dict[str, Any]) -> Iterator[tuple[str, object]]:
         yield from ((path, value_at(obj, each)) for path, each in steps.items())
+        conditions = value_at(obj, (STATUS, "conditions")) if reads_status else None
+        for condition in conditions if isinstance(conditions, list) else ():
+            if value_at(condition, ("type",)) == "Ready":
+                yield _READY_CONDITION, condition.get("status")
         for start, name in ((LABELS, "labels"), (ANNOTATIONS, "annotations")) if starts else ():
             for key, value in (obj["metadata"].get(name) or {}).items():
                 path = f"{start}{key}']"

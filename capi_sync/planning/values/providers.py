@@ -14,7 +14,7 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import Lookup
 from capi_sync.planning.intent import Keep, State
 from capi_sync.planning.settings import FleetSettings
-from capi_sync.planning.values.fields import Fields
+from capi_sync.planning.values.fields import STATUS, Fields, has_reported
 from capi_sync.planning.values.links import HostLink
 from capi_sync.planning.values.paths import AllowedPaths
 from capi_sync.planning.values.tables import Columns, Table, TableError
@@ -204,7 +204,11 @@ def _get(kind: str, listing: Listing, key: ObjectKey) -> Found | Keep:
 
 
 def _host_of(machine: Found, link: HostLink, hosts: Listing) -> Found | Keep:
-    metadata = machine.object.metadata
+    metadata, path = machine.object.metadata, link.namespace_path
+    unsaid = path.startswith(STATUS) and not machine.object.kept.get(path)
+    if unsaid and not has_reported(machine.object):
+        # A host of the same name in the machine's own namespace would be another one.
+        return Keep(State.STALE, f"{machine} has not reported {path} yet")
     if link.name_path:
         keys = [key] if (key := host_key(link, machine.object)).name else []
     else:

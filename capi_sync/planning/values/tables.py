@@ -1,24 +1,26 @@
 """Tables in CSV, as people and spreadsheets export them.
 
-A row that is not found gives the label its default. So whatever could hide a row is an error
-instead, for the whole table or for the values that it may concern.
+The `csv` module alone decides what a row is. The header is the first row that has the wanted
+columns, and that settles the separator too. A row that could mean two things gives no value: to
+look it up is an error that names its line, so its labels stay as they are.
 """
 
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from capi_sync.planning.words import some
+from capi_sync.planning.words import count, some
 
 MAX_COLUMNS = 256
 HEADER_WITHIN = 20
 """The rows, not counting empty ones, among which the header is sought."""
+SEPARATORS = ",;\t|"
 
 _AS_TEXT_AGAIN = "Format the column as text, and export it again"
-_SEPARATORS = ",;\t"
 _AS_TEXT = re.compile(r'="(.*)"')
 """Spreadsheets are told in this way to keep a number's leading zeros."""
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\xad]")
@@ -33,8 +35,8 @@ class TableError(Exception):
 class Row(NamedTuple):
     line: int
     cells: tuple[str, ...]
-    width: int = 0
-    """The number of cells, with the empty ones at its end."""
+    width: int
+    """The number of cells, with the empty ones at its end, which `cells` leaves out."""
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -45,148 +47,101 @@ class Cell(NamedTuple):
     line: int
 
 
-class _Reading:
-    """The table as one separator divides it."""
+class _Index:
+    """The rows below a header, by their cell in one column."""
 
-    def __init__(self, text: str, separator: str) -> None:
-        self._text, self._separator = text, separator
-        self.top: list[Row] = []
-        self.error = ""
-        try:
-            for row in islice(self._rows(), HEADER_WITHIN):
-                self.top.append(row)
-        except TableError as error:
-            self.error = str(error)
-        self._all: list[Row] | None = None
-        self._columns: dict[tuple[int, int], _Column] = {}
-
-    def _rows(self) -> Iterator[Row]:
-        file = io.StringIO(self._text, newline="")
-        reader = csv.reader(file, delimiter=self._separator, skipinitialspace=True, strict=True)
-        line = 1
-        try:
-            for raw in reader:
-                cells = [_cleaned(each) for each in raw]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if len(cells) > MAX_COLUMNS:
-                    raise TableError(f"line {line} has more than {MAX_COLUMNS} columns")
-                if cells:
-                    yield Row(line, tuple(cells), len(raw))
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise TableError(f"line {line} is not CSV: {error}. Check its quotes") from None
-
-    def column(self, header: Row, place: int) -> "_Column":
-        if self._all is None and not self.error:
-            try:
-                self._all = list(self._rows())
-            except TableError as error:
-                self.error = str(error)
-        if self._all is None:
-            raise TableError(self.error)
-        if (header.line, place) not in self._columns:
-            rows = [row for row in self._all if row.line > header.line]
-            self._columns[header.line, place] = _Column(rows, header, place, self._separator)
-            if _is_cut(self._text, header, rows):
-                self._columns[header.line, place].cut = rows[-1].line
-        return self._columns[header.line, place]
-
-
-class _Column:
-    """Finds rows by their cell in one column."""
-
-    def __init__(self, rows: list[Row], header: Row, place: int, separator: str) -> None:
+    def __init__(self, header: Row, rows: list[Row], place: int) -> None:
         self.rows: dict[str, list[Row]] = {}
-        self.doubtful: dict[str, str] = {}
-        """By value, why its row cannot be trusted."""
-        self.rounded = 0
-        """The first line on which a spreadsheet has turned a long number into 1.2E+11."""
-        self.cut = 0
-        """The line in which the file seems to stop short."""
-        self.respelt: dict[str, int] = {}
-        """The line of each value by what is left of it without leading zeros and apostrophes."""
-        names = [each.casefold() for each in header.cells]
-        # Some exports end every row with a separator, but not the header.
-        widths = {row.width for row in rows}
-        widest = max(header.width, *widths) if rows[1:] and len(widths) == 1 else header.width
-        others = re.compile(f"[{_SEPARATORS.replace(separator, '')}]")
+        self.misaligned: dict[str, str] = {}
+        """What is wrong with each row that does not line up, by every value in it."""
+        names, width = [_folded(each) for each in header.cells], _width(header, rows)
+        known = set(names) - {""}
         for row in rows:
-            value, why, values = row.cell(place).casefold(), "", list(row.cells)
-            if value != names[place] and _repeats(row, names, place):
-                raise TableError(f"line {row.line} is a second header, in another order")
-            if len(row.cells) > len(header.cells) or row.width > widest:
-                why = f"has more cells than the header. Quote a cell that holds {separator!r}"
-            elif (row.width < header.width or len(row.cells) == 1) and others.search(row.cells[0]):
-                why = "has another separator than the header"
-                values = [each for cell in row.cells for each in others.split(cell)]
-            elif "\n" in value or "\r" in value:
-                why, values = "has a cell of several lines", re.split(r"[\r\n,;\t]", value)
-            if not why and (hidden := _hidden_rows(row, len(header.cells), separator)):
-                why, values = "has a quoted cell that may hide rows. Check its quotes", hidden
-            for each in values if why else ():
-                self.doubtful.setdefault(each.strip(' \r"').casefold(), f"line {row.line} {why}")
-            if value:
+            cells, value = {_folded(each) for each in row.cells}, _folded(row.cell(place))
+            if names[place] in cells and len(cells & known) > 1:
+                if [_folded(each) for each in row.cells] != names:
+                    raise TableError(f"line {row.line} is a second header, with other columns")
+            elif not _lines_up(row, len(names), width):
+                # Where the widths agree, it is a cell under no name that is one too many.
+                has, due = (
+                    (row.width, header.width)
+                    if row.width != width
+                    else (len(row.cells), len(names))
+                )
+                why = (
+                    f"line {row.line} has {count(has, 'cell')}, and the header has {due}. "
+                    "Check its separators and quotes"
+                )
+                for each in (*cells, *re.split(f"[{SEPARATORS}]", ",".join(cells))):
+                    self.misaligned.setdefault(each.strip(' "'), why)
+            elif value:
                 self.rows.setdefault(value, []).append(row)
-                if (bare := _bare(value)) != value:
-                    self.respelt.setdefault(bare, row.line)
-                self.rounded = self.rounded or (row.line if _ROUNDED.fullmatch(value) else 0)
+        if not self.rows:
+            empty = f"it has no row below the header on line {header.line}"
+            raise TableError(next(iter(self.misaligned.values()), empty))
+        lines = {value: found[0].line for value, found in self.rows.items()}
+        self.bare = {_bare(value): line for value, line in lines.items()}
+        self.rounded = [
+            f"line {line} has a number that a spreadsheet has rounded. {_AS_TEXT_AGAIN}"
+            for value, line in lines.items()
+            if _ROUNDED.fullmatch(value)
+        ]
 
 
 class Columns:
     """One column to match, and one to take."""
 
-    def __init__(self, column: _Column, take: int, name: str) -> None:
-        self._column, self._take, self._name = column, take, name
-        self._repeated: dict[str, str] = {}
+    def __init__(self, index: _Index, take: int, name: str) -> None:
+        self._index, self._take, self._name = index, take, name
+        self._judged: dict[str, str] = {}
 
     def find(self, value: str) -> Cell | None:
-        column, wanted = self._column, value.strip().casefold()
-        if why := column.doubtful.get(wanted):
+        index, wanted = self._index, _folded(value)
+        rows = index.rows.get(wanted)
+        if why := index.misaligned.get(wanted) or (rows and self._flaw(wanted)):
             raise TableError(why)
-        if (rows := column.rows.get(wanted)) is None:
-            if column.rounded and wanted.isdigit():
-                raise TableError(_rounded(column.rounded))
-            near = column.rows.get(bare := _bare(wanted))
-            if line := near[0].line if near else column.respelt.get(bare):
-                raise TableError(
-                    f"line {line} has {value[:63]!r} but for leading zeros or an apostrophe. "
-                    f"{_AS_TEXT_AGAIN}"
-                )
-            if column.cut:
-                raise TableError(_cut(column.cut))
-            return None
-        if why := self._unusable(rows[0]):
-            raise TableError(why)
-        if rows[1:] and (why := self._disagreement(wanted, rows)):
-            raise TableError(why)
-        return Cell(rows[0].cell(self._take), rows[0].line)
+        if rows:
+            return Cell(rows[0].cell(self._take), rows[0].line)
+        if index.rounded and wanted.isdigit():
+            raise TableError(index.rounded[0])
+        if line := index.bare.get(_bare(wanted)):
+            why = f"line {line} has {value[:63]!r} but for leading zeros or an apostrophe"
+            raise TableError(f"{why}. {_AS_TEXT_AGAIN}")
+        return None
 
     def flaws(self) -> Iterator[str]:
-        yield from dict.fromkeys(self._column.doubtful.values())
-        yield from [_rounded(self._column.rounded)] if self._column.rounded else []
-        for value, rows in self._column.rows.items():
-            if why := self._unusable(rows[0]) or (rows[1:] and self._disagreement(value, rows)):
-                yield why
+        """Yield the mistakes in single rows. They matter only to a Node that looks one up."""
+        yield from dict.fromkeys(self._index.misaligned.values())
+        yield from self._index.rounded
+        yield from filter(None, map(self._flaw, self._index.rows))
 
-    def _unusable(self, row: Row) -> str:
-        if row.line == self._column.cut and self._take >= row.width - 1:
-            return _cut(row.line)
-        failed = _FORMULA_ERROR.fullmatch(row.cell(self._take))
-        return f"line {row.line} has the spreadsheet's error {failed[0]}" if failed else ""
-
-    def _disagreement(self, value: str, rows: list[Row]) -> str:
-        if value not in self._repeated:
-            differ = len({row.cell(self._take) for row in rows}) > 1
-            lines = some([str(row.line) for row in rows], 10)
-            why = f"lines {lines} give {value[:63]!r} different values of {self._name}. Keep one"
-            self._repeated[value] = why if differ else ""
-        return self._repeated[value]
+    def _flaw(self, value: str) -> str:
+        if value not in self._judged:
+            rows, why = self._index.rows[value], ""
+            if len({row.cell(self._take) for row in rows}) > 1:
+                lines = some([str(row.line) for row in rows], 10)
+                why = (
+                    f"lines {lines} give {value[:63]!r} different values of {self._name}. Keep one"
+                )
+            elif failed := _FORMULA_ERROR.fullmatch(rows[0].cell(self._take)):
+                why = f"line {rows[0].line} has the spreadsheet's error {failed[0]}"
+            self._judged[value] = why
+        return self._judged[value]
 
 
 class Table:
     def __init__(self, text: str) -> None:
-        self._readings = [_Reading(text.removeprefix("\ufeff"), each) for each in _SEPARATORS]
+        self._text = text.removeprefix("\ufeff")
+        self._top: list[tuple[str, Row]] = []
+        """The rows that may be the header, as each separator divides them."""
+        self._errors: list[str] = []
+        for separator in SEPARATORS:
+            try:
+                for row in islice(_rows(self._text, separator), HEADER_WITHIN):
+                    self._top.append((separator, row))
+            except TableError as error:
+                self._errors.append(str(error))
+        self._indexes: dict[tuple[str, int, int], _Index] = {}
         self._known: dict[tuple[str, str], Columns | str] = {}
 
     def columns(self, match: str, take: str) -> Columns:
@@ -199,42 +154,59 @@ class Table:
             raise TableError(known)
         return known
 
-    def _columns(self, *names: str) -> Columns:
-        wanted = [name.strip().casefold() for name in names]
-        candidates = [
-            (reading, row, [cell.casefold() for cell in row.cells])
-            for reading in self._readings
-            for row in reading.top
-        ]
-
-        def likeness(candidate: tuple[_Reading, Row, list[str]]) -> tuple[int, ...]:
+    def _columns(self, match: str, take: str) -> Columns:
+        def likeness(row: Row) -> tuple[int, ...]:
             """The header is the first row with the names. Without any, it is a widest one."""
-            _, row, cells = candidate
-            named = sum(name in cells for name in wanted)
-            return (named, -row.line, len(cells)) if named else (0, len(cells), -row.line)
+            named = len({_folded(match), _folded(take)} & set(map(_folded, row.cells)))
+            return (named, -row.line, len(row.cells)) if named else (0, len(row.cells), -row.line)
 
-        best = max(candidates, key=likeness, default=None)
-        errors = [each.error for each in self._readings if each.error]
-        if best is None:
-            raise TableError(errors[0] if errors else "it is empty")
-        reading, header, cells = best
-        for name, folded in zip(names, wanted, strict=True):
-            if folded not in cells:
-                if len(errors) == len(self._readings) and len(cells) == 1:
-                    raise TableError(errors[0])
-                found = some([repr(each[:63]) for each in header.cells], 12)
-                raise TableError(f"it has no column {name!r}. Line {header.line} has {found}")
-            if cells.count(folded) > 1:
-                raise TableError(f"line {header.line} has the column {name!r} twice. Rename one")
-        column = reading.column(header, cells.index(wanted[0]))
-        if not column.rows and not column.doubtful:
-            raise TableError(f"it has no row below the header on line {header.line}")
-        return Columns(column, cells.index(wanted[1]), names[1])
+        best = max(self._top, key=lambda each: likeness(each[1]), default=None)
+        if best is None or (len(self._errors) == len(SEPARATORS) and not best[1].cells[1:]):
+            raise TableError(self._errors[0] if self._errors else "it is empty")
+        separator, header = best
+        matched, taken = _place(header, match), _place(header, take)
+        if (key := (separator, header.line, matched)) not in self._indexes:
+            rows = [row for row in _rows(self._text, separator) if row.line > header.line]
+            self._indexes[key] = _Index(header, rows, matched)
+        return Columns(self._indexes[key], taken, take)
 
 
-def _repeats(row: Row, names: list[str], place: int) -> bool:
-    cells = [each.casefold() for each in row.cells if each]
-    return names[place] in cells and sum(each in names for each in cells) > 1
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    file, line = io.StringIO(text, newline=""), 1
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for raw in reader:
+            cells = [_cleaned(each) for each in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if len(cells) > MAX_COLUMNS:
+                raise TableError(f"line {line} has more than {MAX_COLUMNS} columns")
+            if cells:
+                yield Row(line, tuple(cells), len(raw))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise TableError(f"line {line} is not CSV: {error}. Check its quotes") from None
+
+
+def _place(header: Row, name: str) -> int:
+    places = [place for place, cell in enumerate(header.cells) if _folded(cell) == _folded(name)]
+    if not places:
+        found = some([repr(each[:63]) for each in header.cells], 12)
+        raise TableError(f"it has no column {name!r}. Line {header.line} has {found}")
+    if places[1:]:
+        raise TableError(f"line {header.line} has the column {name!r} twice. Rename one")
+    return places[0]
+
+
+def _width(header: Row, rows: list[Row]) -> int:
+    """Some exports end every row with a separator, but not the header."""
+    widths = [row.width for row in rows if row.width > 1]
+    return max(header.width, widths[0]) if widths[1:] and len(set(widths)) == 1 else header.width
+
+
+def _lines_up(row: Row, named: int, width: int) -> bool:
+    """A row that fills the last named column needs no separator after that."""
+    return len(row.cells) <= named and (row.width == width or row.width == len(row.cells) == named)
 
 
 def _bare(value: str) -> str:
@@ -242,24 +214,8 @@ def _bare(value: str) -> str:
     return (value.lstrip("0") or "0") if value.isdigit() else value
 
 
-def _rounded(line: int) -> str:
-    return f"line {line} has a number that a spreadsheet has rounded. {_AS_TEXT_AGAIN}"
-
-
-def _cut(line: int) -> str:
-    return f"the file stops in the middle of line {line}. If it is whole, end it with a newline"
-
-
-def _is_cut(text: str, header: Row, rows: list[Row]) -> bool:
-    return bool(rows) and not text.endswith(("\n", "\r")) and rows[-1].width < header.width
-
-
-def _hidden_rows(row: Row, width: int, separator: str) -> list[str]:
-    """Two stray quotes make one cell of all between them. Return the cells that it swallowed."""
-    lines = [line for cell in row.cells if "\n" in cell for line in cell.split("\n")]
-    if sum(line.count(separator) for line in lines) < max(width - 1, 1):
-        return []
-    return [*row.cells, *(each for line in lines for each in line.split(separator))]
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.strip().casefold())
 
 
 def _cleaned(cell: str) -> str:

@@ -237,7 +237,8 @@ spec:
                     type: array
                 type: object
                 description: Copy labels and annotations to the Node from its Cluster API objects, by
-                  prefix.
+                  prefix. The keys by which tools such as Argo CD, Flux and Helm track their objects are
+                  never copied.
               labels:
                 description: Labels to set. They beat labelsFrom, which beats propagate.
                 maxProperties: 256
@@ -318,7 +319,8 @@ spec:
                       - take
                       type: object
                     transform:
-                      description: Steps after that. Sanitize makes any text a valid label value.
+                      description: Steps after that. Sanitize drops accents, and turns punctuation and
+                        spaces into dashes.
                       items:
                         enum:
                         - Lowercase
@@ -330,8 +332,9 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                      description: The value if the object is there, and the field, the row or the cell
-                        is empty or missing.
+                      description: The value if the object is there, and the field or the cell is empty
+                        or missing. A Node without a row gets it too, unless it already has another value,
+                        which then stays.
                   required:
                   - key
                   - kind

@@ -19,7 +19,7 @@ def test_what_only_a_cache_lacks_is_read_live(fleet, management_proxy, launch):
     rows = "Serial,Row\nSa,a\nSb,a\n"
     for name in "ab":
         add_metal(fleet, name, f"S{name}", {RACK: "r1"})
-    api.apply(an_inventory(rows))
+    api.apply(an_inventory(rows + "S2,\n"))  # An empty cell would give the default.
     racks = {"labelPrefixes": [RACK], "from": ["Host"]}
     fleet.apply_policy("p", labelsFrom=[BY_SERIAL], propagate=racks)
     once = [BY_SERIAL | {"key": "first"}]
@@ -51,7 +51,7 @@ def test_what_only_a_cache_lacks_is_read_live(fleet, management_proxy, launch):
         with proxy.stall_watches("baremetalhosts"):
             api.apply(an_inventory(rows + "S3,a\n"))
             set_serial("host-b", "S3")
-            read_live("baremetalhosts", lambda: api.apply(an_inventory("Serial,Row\nS3,a\n")))
+            read_live("baremetalhosts", lambda: api.apply(an_inventory("Serial,Row\nS2,\nS3,a\n")))
     for _, node in watch.events:
         assert {ROW: "a", RACK: "r1"}.items() <= node["metadata"]["labels"].items()
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from capi_sync.api.syntax import label_value_error
 from capi_sync.planning.values.tables import Table, TableError
-from capi_sync.planning.values.transforms import transformed
+from capi_sync.planning.values.transforms import TransformError, transformed
 
 CLEAN = "Serial,Row,Note\n007,r1,x\nS2,r2,y\n"
 AS_EXPORTED = {
@@ -34,9 +34,15 @@ AS_EXPORTED = {
     "leading zeros kept by a formula": CLEAN.replace("007", '="007"'),
     "invisible marks": CLEAN.replace("007", "\ufeff007\u200b"),
     "a separator at each row's end": "Serial,Row\n007,r1,\nS2,r2,\n",
+    "a separator at the header's end": CLEAN.replace("Note", "Note,"),
     "a row twice": CLEAN + "s2,r2,z\n",
     "the header again, and a total": CLEAN + "Serial,Row,Note\nTotal: 2\n",
-    "a short row": CLEAN.replace(",y", ""),
+    "bars": CLEAN.replace(",", "|"),
+    "as psql prints it": " Serial | Row\n--------+-----\n 007    | r1\n S2     | r2\n(2 rows)\n",
+    "a comment of two lines, with commas": CLEAN.replace("x", '"one, two,\nthree, four, five"'),
+    "a comment that looks like rows": CLEAN.replace("x", '"was:\nS2,r9,z\n8,r9,z"'),
+    "a separator at each row's end, and a total": "Serial,Row\n007,r1,\nS2,r2,\nTotal: 2\n",
+    "a short row that is another's": CLEAN + "S3,r3\n",
     "a mistake in another row": CLEAN + "S3,r1\nS3,r2\nS4,a,b,c,d\n",
 }
 
@@ -52,24 +58,29 @@ REFUSED = {
     "": "it is empty",
     "Hosts\n\nSerial;Rack\n12;r1\n": "no column 'Row'. Line 3 has 'Serial', 'Rack'",
     "Name,Rack\n12,r1\n": "no column 'Serial'. Line 1 has 'Name', 'Rack'",
-    "Serial|Row\n12|r1\n": "no column 'Serial'. Line 1 has 'Serial|Row'",
+    "Serial:Row\n12:r1\n": "no column 'Serial'. Line 1 has 'Serial:Row'",
     "Serial,Row,row\n12,a,b\n": "line 1 has the column 'Row' twice",
     "Serial,Row\n": "no row below the header on line 1",
     "Serial,Row\n12,r1\n\n13,r1\n12,r2\n": "lines 2, 5 give '12' different values of Row",
     "Serial,Row\n12,r1\n12,\n": "lines 2, 3 give",
     'Serial,Row\n11,r1\n"13,r1\n12,r2\n': "line 3 is not CSV",
-    'Serial,Row\n"11,r1\n12,r2\n13",r3\n': "line 2 has a cell of several lines",
-    'Serial,Note,Row\n11,"a,r1\n12,b,r2\n13,c",r3\n': "line 2 has a quoted cell that may hide rows",
-    "Note,Serial,Row\nhall 1, left,12,r1\n": "line 2 has more cells than the header",
-    "Serial,Row\n11,r1\n12;r2\n": "line 3 has another separator",
+    "Serial,Group,Row,Tenant\n12,r1,blue\n13,r2,red\n": "line 2 has 3 cells, and the header has 4",
+    "Serial,Group,Row,Tenant\n11,g,r1,red\n12,r1,blue\n": "line 3 has 3 cells",
+    "Serial,Group,Row,Tenant,\n12,r1,blue,\n13,r2,red,\n": "4 cells, and the header has 5",
+    "Group,Serial,Row\ng,11,r1\n12,r1\n": "line 3 has 2 cells",
+    "Serial,Row\n12,r1\n12\n": "line 3 has 1 cell",
+    "Serial,Hall,Row,\n11,a,r,\n12,Hall 1, east,r1\n": "line 3 has 4 cells, and the header has 3",
+    "Serial,Row\n(0 rows)\n": "line 2 has 1 cell, and the header has 2",
+    "Serial,Row,Hall\n11,r1,a\nSerial,Hall,Row\n12,a,r2\n": "line 3 is a second header, with other",
+    "Note,Serial,Row\nhall 1, left,12,r1\n": "line 2 has 4 cells, and the header has 3",
+    "Serial,Row\n11,r1\n12;r2\n": "line 3 has 1 cell, and the header has 2. Check its separators",
     "Serial,Row\n1.2E+01,r1\n": "line 2 has a number that a spreadsheet has rounded",
-    "Serial,Hall,Row,Note\n11,a,r,\n12,Hall 1, east,r1,\n": "line 3 has more cells",
-    "Serial,Hall,Row\n11,a,r\n12;Hall 1, east;r1\n": "line 3 has another separator",
+    "Serial,Hall,Row,Note\n11,a,r,\n12,Hall 1, east,r1,\n": "line 3 has 5 cells",
+    "Serial,Hall,Row\n11,a,r\n12;Hall 1, east;r1\n": "line 3 has 2 cells, and the header has 3",
     "Serial,Row\n0012,r1\n": "line 2 has '12' but for leading zeros",
     "Serial,Row\n'12,r1\n": "or an apostrophe",
     "Serial,Row\n11,r1\nRow,Serial\nr2,12\n": "line 3 is a second header",
-    "Serial,Row,Note\n11,r1,\n1": "stops in the middle of line 3",
-    "Serial,Row,Note\n11,r1,\n12,r": "stops in the middle of line 3. If",
+    "Serial,Row,Note\n11,r1,\n12,r": "line 3 has 2 cells, and",
     "Serial,Row\n12,#N/A\n": "line 2 has the spreadsheet's error #N/A",
     "Serial,Row\n" + "a," * 300: "line 2 has more than 256 columns",
 }
@@ -110,7 +121,11 @@ def test_any_text_gives_an_answer_or_a_table_error(text):
     [
         ("v1.33.4+rke2r1", ["Sanitize"], "v1.33.4-rke2r1"),
         ("PowerEdge R640 (SKU=0716)", ["Lowercase", "Sanitize"], "poweredge-r640-sku-0716"),
-        ("_/dc1/Zürich.", ["Sanitize"], "dc1-Z-rich"),
+        ("_/dc1/Zürich.", ["Sanitize"], "dc1-Zurich"),
+        ("Zu\N{COMBINING DIAERESIS}rich", ["Sanitize"], "Zurich"),
+        ("İzmir, São Paulo, Hà Nội", ["Lowercase", "Sanitize"], "izmir-sao-paulo-ha-noi"),
+        ("Xeon® Gold™ 6338", ["Sanitize"], "Xeon-Gold-6338"),
+        ("é" * 64, ["Sanitize"], transformed("e" * 64, ["Sanitize"])),
         ("A B", ["Lowercase"], "a b"),
         ("a" * 63, ["Sanitize"], "a" * 63),
         ("a" * 64, ["Sanitize"], "a" * 52 + "-ffe054fe7a"),
@@ -120,8 +135,22 @@ def test_transforms(text, steps, expected):
     assert transformed(text, steps) == expected
 
 
-@given(st.text(max_size=80), st.text(max_size=3))
+@pytest.mark.parametrize(
+    "text", ["東京 1", "大阪 1", "Москва-2", "Gießen", "Łódź", "hall ٣", "a" * 70 + "東"]
+)
+def test_sanitize_loses_no_letter(text):
+    with pytest.raises(TransformError, match="would lose a letter or a digit"):
+        transformed(text, ["Lowercase", "Sanitize"])
+
+
+def test_an_accent_matches_however_it_is_spelt():
+    columns = Table("Site,Row\nZu\N{COMBINING DIAERESIS}rich,r1\n").columns("Site", "Row")
+    assert columns.find("ZÜRICH").text == "r1"
+
+
+@given(st.text(max_size=80), st.text(st.characters(codec="ascii"), max_size=3))
 def test_sanitize_gives_a_label_value_and_keeps_long_values_apart(text, more):
-    assert label_value_error(transformed(text, ["Sanitize"])) is None
-    long = "a" * 64 + text
+    with suppress(TransformError):
+        assert label_value_error(transformed(text, ["Sanitize"])) is None
+    long = "a" * 64 + text.encode("ascii", "ignore").decode()
     assert (transformed(long, ["Sanitize"]) == transformed(long + more, ["Sanitize"])) == (not more)

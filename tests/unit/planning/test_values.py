@@ -10,6 +10,7 @@ from tests.support.planner import (
     GATE,
     LATER,
     P,
+    cluster,
     decide,
     deployment,
     given,
@@ -263,7 +264,7 @@ K = {"k": "host"}
     ),
     rule(
         "a label falls to its default only after live reads",
-        *(ON, *METAL, host(s="s9"), ROWS, read("status.s", **LOOKUP, **DEFAULT), OLD),
+        *(ON, *METAL, host(s="s2"), ROWS, read("status.s", **LOOKUP, **DEFAULT), OLD),
         after={"k": "none"},
         reads=[
             "BareMetalHost/fleet/h",
@@ -356,6 +357,172 @@ K = {"k": "host"}
     ),
 )
 def test_propagate_and_the_gate(objects, expected):
+    assert decide(objects, expected) == expected
+
+
+PAUSED = {"conditions": [{"type": "Paused", "status": "True"}]}
+UNREPORTED = {
+    "no status": None,
+    "only a pause": PAUSED,
+    "not ready": {"ready": False, "conditions": [{"type": "Ready", "status": "False"}]},
+    "not provisioned": {"initialization": {"provisioned": False}},
+    "being inspected": {"provisioning": {"state": "inspecting"}},
+    "an unset boolean": PAUSED | {"a": False},
+    "an unset number": PAUSED | {"a": 0},
+    "an unset text": PAUSED | {"a": ""},
+}
+REPORTED = {
+    "ready": {"ready": True},
+    "provisioned": {"initialization": {"provisioned": True}},
+    "a ready condition": {"conditions": [{"type": "Ready", "status": "True"}]},
+    "a provisioned host": {"provisioning": {"state": "provisioned"}},
+    "a host that another provisioned": {"provisioning": {"state": "externally provisioned"}},
+}
+
+
+def with_status(kind, status):
+    if kind == "Host":
+        return ON, *METAL, thing("BareMetalHost", "h", status=status)
+    return ON, on("AWSMachine"), thing("AWSMachine", "i", status=status)
+
+
+@pytest.mark.parametrize("kind", ["InfrastructureMachine", "Host"])
+@pytest.mark.parametrize(
+    ("status", "state", "value"),
+    [
+        *(pytest.param(each, "stale", "old", id=name) for name, each in UNREPORTED.items()),
+        *(pytest.param(each, "synced", "none", id=name) for name, each in REPORTED.items()),
+        pytest.param({"ready": True, "a": False}, "synced", "false", id="a reported boolean"),
+        pytest.param({"ready": False, "a": "stopped"}, "synced", "stopped", id="a filled field"),
+    ],
+)
+def test_a_status_counts_once_it_says_provisioned_or_ready(kind, status, state, value):
+    objects = [*with_status(kind, status), read("status.a", kind, **DEFAULT), OLD]
+    assert decide(objects, ["keys"])["keys"] == {"k": (state, "old", value, P)}
+
+
+ONCE = read("status.a", "InfrastructureMachine", once=True, **DEFAULT), node(born=LATER)
+TINK = ON, on("TinkerbellMachine"), thing("Hardware", "hw", K), copy("Host"), OLD
+
+
+@table(
+    rule("set once: waits", *with_status("", PAUSED), *ONCE, after={}, ledger={}),
+    gives("set once: ready", *with_status("", {"ready": True}), *ONCE, value="none"),
+    *(
+        gives(name, *TINK, thing("TinkerbellMachine", "i", **fields), value=value)
+        for name, status, value in (
+            ("the host's namespace is not reported yet", PAUSED, "old"),
+            ("it is the machine's own", {"ready": True}, "host"),
+        )
+        for fields in [{"spec": {"hardwareName": "hw"}, "status": status}]
+    ),
+)
+def test_what_waits_for_a_status(objects, expected):
+    assert decide(objects, expected) == expected
+
+
+BY_NAME = read("metadata.name", "Node", **LOOKUP, **DEFAULT, transform=["Sanitize"])
+INVALID, SYNCED = {P: ("InvalidValue", 1, 0, 0)}, {P: ("Synced", 1, 1, 0)}
+
+
+def having(value, key="k"):
+    return node({P: {key: value}}, owner="Machine")
+
+
+@table(
+    *(
+        gives(name, csv(text), BY_NAME, OLD, value="old", status=INVALID)
+        for name, text in {
+            "its row is gone": "Serial,Row\nother,a\n",
+            "every row is gone": "Serial,Row\n(0 rows)\n",
+            "the file is cut off": "Serial,Row\nother,a\not",
+            "stray quotes swallow its row": 'Serial,Row\na,"x\nn,old\nb,y"\n',
+            "its row is short": "Serial,Group,Row,Tenant\na,b,c,d\nn,r1,blue\n",
+            "a letter would be lost": "Serial,Row\nn,東京 1\n",
+        }.items()
+    ),
+    gives("its cell is emptied", csv("Serial,Row\nn,\n"), BY_NAME, OLD, value="none"),
+    gives("it never had a row", ROWS, BY_NAME, value="none"),
+    gives("and keeps the default", ROWS, BY_NAME, having("none"), value="none", status=SYNCED),
+    rule("no row at all is no default", csv("Serial,Row\n(0 rows)\n"), BY_NAME, after={}),
+    *(
+        gives(name, csv(f"Serial,Row\nn,{cell}"), BY_NAME, having(had), value=value, **more)
+        for name, cell, had, value, more in (
+            ("an upgrade keeps a lost accent", "Zürich", "Z-rich", "Z-rich", {"status": INVALID}),
+            ("and lost letters", "東京 1", "1", "1", {"status": INVALID}),
+            ("until it is set by hand", "Zürich", "Zurich", "Zurich", {"status": SYNCED}),
+            ("or the cell changes", "Genève", "Z-rich", "Geneve", {}),
+        )
+    ),
+)
+def test_a_label_outlives_its_row(objects, expected):
+    assert decide(objects, expected) == expected
+
+
+INSTANCE = "app.kubernetes.io/instance"
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        INSTANCE,
+        "app.kubernetes.io/managed-by",
+        "argocd.argoproj.io/instance",
+        "@argocd.argoproj.io/tracking-id",
+        "kustomize.toolkit.fluxcd.io/name",
+        "helm.toolkit.fluxcd.io/namespace",
+        "helm.sh/chart",
+        "@meta.helm.sh/release-name",
+        "applyset.kubernetes.io/part-of",
+        "@kubectl.kubernetes.io/last-applied-configuration",
+        "kapp.k14s.io/app",
+        "objectset.rio.cattle.io/hash",
+        "@configsync.gke.io/resource-id",
+        "@config.k8s.io/owning-inventory",
+    ],
+)
+def test_no_prefix_copies_a_tracking_key(key):
+    plain = {"app.kubernetes.io/name": "a", "overwhelm.sh/a": "b"}
+    prefixes = [key.lstrip("@"), "app.kubernetes.io/", "o"]
+    every = copy("Machine", "Cluster", labelPrefixes=prefixes, annotationPrefixes=prefixes)
+    objects = [machine({key: "x"} | plain), cluster({key: "x"}), every]
+    assert decide(objects, ["after", "problems"]) == {"after": plain, "problems": []}
+
+
+APPS, TRACKED = copy("Machine", labelPrefixes=["app."]), machine({INSTANCE: "new"})
+
+
+@table(
+    rule(
+        "nor from a host",
+        ON,
+        *METAL,
+        host({INSTANCE: "x"}),
+        copy("Host", labelPrefixes=["a"]),
+        after={},
+    ),
+    rule(
+        "one that was copied before stays",
+        *(TRACKED, APPS, having("x", INSTANCE)),
+        keys={INSTANCE: ("stale", "x", "x", P)},
+    ),
+    rule(
+        "until it is pruned", given(prune="stale"), TRACKED, APPS, having("x", INSTANCE), after={}
+    ),
+    rule(
+        "or removed by hand",
+        *(TRACKED, APPS, node({P: {INSTANCE: "x"}}, owner="Machine", lost=[INSTANCE])),
+        after={},
+        ledger={},
+    ),
+    rule(
+        "a policy may name it",
+        TRACKED,
+        read(f"metadata.labels['{INSTANCE}']", "Machine", key=INSTANCE),
+        after={INSTANCE: "new"},
+    ),
+)
+def test_tracking_keys(objects, expected):
     assert decide(objects, expected) == expected
 
 

@@ -10,12 +10,14 @@ from capi_sync.planning.intent import Keep, State, checked
 from capi_sync.planning.keys import Key
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.prepared import Policy
-from capi_sync.planning.values.fields import STATUS
+from capi_sync.planning.values.fields import STATUS, has_reported
 from capi_sync.planning.values.providers import table_name, table_problem
 from capi_sync.planning.values.tables import TableError
-from capi_sync.planning.values.transforms import transformed
+from capi_sync.planning.values.transforms import TransformError, transformed, unfolded
 
 _NO_NAME_YET = Keep(State.STALE, "the Node does not exist yet")
+_UNSET = (None, "", "false", "0")
+"""A provider in Go writes these for a field that it has not filled in."""
 
 
 class Field(NamedTuple):
@@ -24,7 +26,7 @@ class Field(NamedTuple):
     """The object's name."""
     text: str | None
     unreported: bool = False
-    """It is a field of the status, and the object has none yet."""
+    """It is a field of the status, which the provider may not have filled in yet."""
 
 
 class Value(NamedTuple):
@@ -59,7 +61,7 @@ def field_of(
         text = found.object.kept.get(canonical(path))
         if text is None and canonical(path) in found.object.kept:
             return Keep(State.REJECTED, f"{path} of {found} is a list or an object")
-        unreported = path.startswith(STATUS) and STATUS not in found.object.kept
+        unreported = path.startswith(STATUS) and text in _UNSET and not has_reported(found.object)
         return Field(found.kind, found.object.key, text, unreported)
     # The Node and the Machine of an autoscaler's hint have no name, and must not get the default.
     if not node.metadata.name and (kind == "Node" or (kind, path) == ("Machine", "metadata.name")):
@@ -75,11 +77,18 @@ def field_of(
 def value_of(policy: Policy, label: LabelFrom, context: NodeContext, ledger: Ledger) -> Value:
     if isinstance(field := field_of(policy, label, context, ledger), Keep):
         return Value(field)
+    key, had = Key("label", label.key), context.node.metadata.labels.get(label.key)
+    value = _from_field(policy, label, field, had, claimed=(claimed := key in ledger.claims))
+    if field.unreported and claimed and isinstance(value.value, str) and value.value != had:
+        why = f"the {field.kind} does not say yet that it is provisioned or ready"
+        return Value(Keep(State.STALE, why), field)
+    return value
+
+
+def _from_field(
+    policy: Policy, label: LabelFrom, field: Field, had: str | None, *, claimed: bool
+) -> Value:
     text, line, namespace = field.text, 0, policy.object.metadata.namespace
-    had = context.node.metadata.labels.get(label.key)
-    if field.unreported and Key("label", label.key) in ledger.claims and had != label.default:
-        # So it is after a restore or a move, until the provider has looked at it again.
-        return Value(Keep(State.STALE, f"the {field.kind} has no status yet"), field)
     missing = f"the {field.kind} has no {label.field_path}"
     if lookup := label.lookup:
         if isinstance(columns := policy.providers.columns(namespace, lookup), Keep):
@@ -91,6 +100,10 @@ def value_of(policy: Policy, label: LabelFrom, context: NodeContext, ledger: Led
                 return Value(table_problem(namespace, lookup, error), field)
             lacks = f"no {lookup.take} on line {cell.line}" if cell else f"no row {text[:63]!r}"
             missing, line = f"{table_name(namespace, lookup)} has {lacks}", cell.line if cell else 0
+            if cell is None and claimed and label.default not in (None, had):
+                # The label may have come from a row that an export has lost.
+                why = f"{missing}. Add the row, with an empty {lookup.take} for the default"
+                return Value(Keep(State.REJECTED, why), field)
             text = (cell.text or None) if cell else None
         else:
             text = None
@@ -98,9 +111,17 @@ def value_of(policy: Policy, label: LabelFrom, context: NodeContext, ledger: Led
         return Value(label.default, field, line, is_default=True)
     if text is None:
         return Value(Keep(State.REJECTED, missing), field, line)
-    result = transformed(text, label.transform)
-    if text and not result:
-        return Value(Keep(State.REJECTED, f"Sanitize leaves nothing of {text[:63]!r}"), field, line)
+    try:
+        result = transformed(text, label.transform)
+    except TransformError as error:
+        return Value(Keep(State.REJECTED, str(error)), field, line)
+    if claimed and result != had and had == unfolded(text, label.transform):
+        # Earlier releases wrote such values, and Pods may select on them.
+        why = (
+            f"Sanitize gives {result!r}, and the Node has {had!r} from an earlier release. Once "
+            "no Pod needs that, set the new value with kubectl label --overwrite"
+        )
+        return Value(Keep(State.REJECTED, why), field, line)
     return Value(checked(Key("label", label.key), result), field, line)
 
 

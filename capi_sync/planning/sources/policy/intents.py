@@ -20,6 +20,7 @@ from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.fields import gone
 from capi_sync.planning.sources.policy.prepared import EffectiveMode, Policy
 from capi_sync.planning.sources.policy.values import (
+    awaits_report,
     defaulted,
     lacks_object,
     still_listing,
@@ -99,7 +100,7 @@ def policy_intent(
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
-    if waits or lacking:  # There is one chance to set the keys.
+    if waits or lacking or awaits_report(policy, context):  # There is one chance to set the keys.
         return Intent(name, waits=waits, unsure=unsure)
     if owned_by_us(context.node, initialized_mark(name)):
         # `prune` took the entry. It is written again, and no key is.

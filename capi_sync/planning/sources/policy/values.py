@@ -9,13 +9,20 @@ from capi_sync.planning.context import NodeContext
 from capi_sync.planning.intent import Keep, State, checked
 from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import Ledger
-from capi_sync.planning.sources.policy.fields import gone, origin, value_of
+from capi_sync.planning.sources.policy.fields import Field, field_of, gone, origin, value_of
 from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.planning.sources.policy.tracking import is_tracking
 from capi_sync.planning.values.fields import ANNOTATIONS, LABELS
 from capi_sync.planning.values.paths import AllowedPaths
 from capi_sync.planning.values.providers import NO_HOSTS, TABLES, Found
 
 Wants = dict[Key, str | Keep]
+
+_TRACKING = Keep(
+    State.STALE,
+    "a deployment tool tracks its objects by this key, so no prefix copies it. "
+    "Remove it from the Node, or name it in labelsFrom",
+)
 
 
 def wanted_by(policy: Policy, context: NodeContext, ledger: Ledger) -> Mapping[Key, str | Keep]:
@@ -68,6 +75,16 @@ def lacks_object(policy: Policy, context: NodeContext) -> bool:
     """Whether the Node's Machine leads to a provider's object that is not there."""
     found = provider_objects(policy, context).values() if context.machine else ()
     return any(isinstance(e, Keep) and e.state == State.STALE and e is not NO_HOSTS for e in found)
+
+
+def awaits_report(policy: Policy, context: NodeContext) -> bool:
+    """Whether a field of the infrastructure machine's status may be still to come.
+
+    Hosts are left out, since no contract makes them ever say that they are ready.
+    """
+    labels = (each for each in policy.spec.labels_from if each.kind == "InfrastructureMachine")
+    fields = (field_of(policy, label, context, None) for label in labels)
+    return any(isinstance(each, Field) and each.unreported for each in fields)
 
 
 def defaulted(policy: Policy, context: NodeContext, ledger: Ledger) -> set[Key]:
@@ -133,6 +150,11 @@ def _propagated(
                 withheld = set()
         for key, value in given:
             if key in wants or key in withheld or not chosen(key):
+                continue
+            if is_tracking(key.name):
+                # An earlier release may have copied it, and Pods may select on it.
+                if key in claimed and value_on(context.node, key) is not None:
+                    wants[key] = _TRACKING
                 continue
             # The value on the Node may be that of an earlier object, which is vanished or paused.
             if keep and key in claimed and value_on(context.node, key) != value:
