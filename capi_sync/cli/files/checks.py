@@ -18,6 +18,7 @@ from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.policies import check_policy_document
 from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
 from capi_sync.cli.files.tables import check_inventory, is_inventory, table_findings
+from capi_sync.cli.files.variables import variable_findings
 from capi_sync.cli.files.verdict import Located, Verdict
 from capi_sync.cli.terminal import note
 from capi_sync.planning.apf.preview import Configuration, preview
@@ -162,6 +163,8 @@ def read_files(
 
 
 def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
+    if findings := list(variable_findings(document.data)):
+        return _Entry(document, findings)
     if resource is NodeLabelPolicy.resource:
         return _Entry(document, _check_policy(document, settings), is_policy=True)
     if resource is InventoryMap.resource:

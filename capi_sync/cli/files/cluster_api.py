@@ -7,12 +7,25 @@ from typing import Any
 from pydantic import ValidationError
 
 from capi_sync.api.authors import MAPS
-from capi_sync.api.cluster_api import CLUSTER_NAME_LABEL, GROUP, ClusterApiObject
+from capi_sync.api.cluster_api import (
+    CLUSTER_NAME_LABEL,
+    GROUP,
+    ClusterApiObject,
+    Machine,
+    MachineGroup,
+)
 from capi_sync.api.findings import Finding, Path, Reason
-from capi_sync.api.syntax import annotation_key_error, label_key_error, label_value_error
+from capi_sync.api.syntax import (
+    annotation_key_error,
+    label_key_error,
+    label_value_error,
+    namespace_error,
+    object_name_error,
+)
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
-from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
+from capi_sync.cli.files.variables import SUBSTITUTE, VARIABLE
 from capi_sync.planning.edits.apply import EDITABLE, Edit
 from capi_sync.validation.manifest import type_findings, without_noise
 
@@ -27,7 +40,12 @@ def read_edits(
     for document in documents:
         data = document.data
         model = models.get(data["kind"].lower())
-        if model is None or data["apiVersion"].partition("/")[0].lower() != GROUP:
+        group = data["apiVersion"].partition("/")[0]
+        ours = group.lower() == GROUP
+        # A variable may stand for our group or for one of our kinds.
+        if (model and (ours or VARIABLE.search(group))) or (ours and VARIABLE.search(data["kind"])):
+            refuse_variables(document)
+        if model is None or not ours:
             others.append(document)
             continue
         edit = _read(document, model, default_namespace)
@@ -54,11 +72,24 @@ def _read(document: Document, model: type[ClusterApiObject], default_namespace: 
         if isinstance(spec := whole.setdefault("spec", {}), dict):
             spec.setdefault("clusterName", metadata.get("labels", {}).get(CLUSTER_NAME_LABEL, ""))
     try:
-        return Edit(model.model_validate(whole), _as_patch(data, ""))
+        obj = model.model_validate(whole)
     except ValidationError as error:
         first = error.errors(include_url=False)[0]
         problem = first["msg"].replace("Input should", "should").replace("Field r", "r")
+        if VARIABLE.search(first["input"] if isinstance(first["input"], str) else ""):
+            problem = f"{problem}. {SUBSTITUTE}"
         raise _error(document, Finding(first["loc"], Reason.INVALID, problem)) from None
+    # No live object has such a name, so the file would pass for one that changes nothing.
+    cluster = obj.spec.cluster_name if isinstance(obj, Machine | MachineGroup) else ""
+    for path, why in (
+        (("metadata", "name"), object_name_error(obj.metadata.name)),
+        (("metadata", "namespace"), namespace_error(obj.metadata.namespace)),
+        (("spec", "clusterName"), cluster and object_name_error(cluster)),
+    ):
+        if why:
+            problem = f"{why}. If this is a template, substitute its variables first"
+            raise _error(document, Finding(path, Reason.INVALID, problem))
+    return Edit(obj, _as_patch(data, ""))
 
 
 def _key_findings(document: Document, value: object, path: Path) -> Iterator[Finding]:

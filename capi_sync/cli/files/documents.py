@@ -13,6 +13,7 @@ import yaml
 
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.scalars import key_survives, read_plain
+from capi_sync.cli.files.variables import SUBSTITUTE
 
 if TYPE_CHECKING:
     _SafeLoader = yaml.SafeLoader
@@ -29,6 +30,7 @@ _SYNTAX_FIXES = {
     "```": "Remove the Markdown fence",
     "\N{NO-BREAK SPACE}": "Replace the no-break spaces here with plain ones",
     "\t": "Indent with spaces, not tabs",
+    "${": f"Check the indentation and quotes. {SUBSTITUTE}",
 }
 _CORE = "tag:yaml.org,2002:"
 _PLAIN = "?"

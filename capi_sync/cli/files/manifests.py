@@ -20,10 +20,14 @@ def read_manifests(files: Sequence[str]) -> list[Document]:
     return documents
 
 
+def is_kustomization(file: str) -> bool:
+    return PurePath(file).stem.lower() == "kustomization"
+
+
 def read_items(file: str) -> list[Document]:
     """Return a file's documents, unchecked, with each list replaced by its items."""
     items = [item for document in read_documents(file) for item in _flatten(document)]
-    if PurePath(file).stem == "kustomization":  # kustomize lets this file leave out its kind.
+    if is_kustomization(file):  # kustomize lets this file leave out its kind.
         return [replace(e, data=_KUSTOMIZATION | e.data) for e in items if isinstance(e.data, dict)]
     return items
 

@@ -6,6 +6,7 @@ from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
+from capi_sync.cli.files.variables import variable_findings
 from capi_sync.validation.manifest import meant_kind
 from capi_sync.validation.own_kinds import OWN_KINDS
 
@@ -23,6 +24,7 @@ def read_valid(
         if meant_kind(document.data, OWN_KINDS) is not resource:
             others.append(document)
             continue
+        refuse_variables(document)
         obj, findings = check(document, default_namespace)
         if obj and obj.key in found:
             findings.append(given_twice(str(obj.key), found[obj.key][0]))
@@ -37,6 +39,11 @@ def read_valid(
         more = f" (and {len(errors) - 1} more: `capi-sync validate` lists all)"
         raise CommandError(errors[0] + (more if errors[1:] else ""))
     return list(found.values()), others
+
+
+def refuse_variables(document: Document) -> None:
+    for finding in variable_findings(document.data):
+        raise CommandError(f"{document.where(finding.path)}: {finding}")
 
 
 def misread_keys(document: Document) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from capi_sync.cli.errors import CommandError
+from capi_sync.cli.files.kustomize import kustomize_inputs
 from capi_sync.planning.words import some
 
 MAX_ENTRIES = 100_000
@@ -32,7 +33,10 @@ class Found:
 def find_files(
     names: Sequence[str], *, recursive: bool = False, may_be_empty: bool = False
 ) -> Found:
-    """Return each file itself, and each directory's YAML and JSON files in order."""
+    """Return each file itself, and each directory's YAML and JSON files in order.
+
+    What a kustomization among them lists as anything but objects is left out.
+    """
     found = Found()
     for name in names:
         try:
@@ -49,7 +53,8 @@ def find_files(
     once: dict[object, str] = {}
     for file in found.files:
         once.setdefault(file if file == "-" else Path(file).absolute(), file)
-    found.files = list(once.values())
+    inputs = set(kustomize_inputs(list(once.values())))
+    found.files = [file for file in once.values() if file not in inputs]
     named = {Path(name) for name in names}
     found.skipped = [each for each in found.skipped if Path(each) not in named]
     return found

@@ -6,7 +6,7 @@ from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.nfd import GROUP, NodeFeatureRule
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
-from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
 from capi_sync.planning.sources.nfd.filtering import KeyFilter
 from capi_sync.planning.sources.nfd.guardrails import name_warnings, rule_findings
 from capi_sync.settings import Settings
@@ -52,6 +52,7 @@ def read_rules(
         if _is_openshifts(document):
             warnings.append(f"{document.where()}: {_NOT_READ.message}")
             continue
+        refuse_variables(document)
         rule, findings = check_feature_rule(data, document.spelling)
         if rule is None:
             raise CommandError(f"{document.where(findings[0].path)}: {findings[0]}")

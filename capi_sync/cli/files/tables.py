@@ -1,6 +1,7 @@
 """ConfigMaps with tables, from files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import islice
 
 from pydantic import ValidationError
 
@@ -9,7 +10,7 @@ from capi_sync.api.infrastructure import INVENTORY_LABEL, InventoryMap
 from capi_sync.api.policy import Lookup
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
-from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
 from capi_sync.planning.values.providers import columns_in
 from capi_sync.planning.values.tables import Table, TableError
 
@@ -45,17 +46,18 @@ def check_inventory(
     return obj, []
 
 
-def table_findings(obj: InventoryMap, lookups: Sequence[Lookup]) -> Iterator[Finding]:
+def table_findings(obj: InventoryMap, lookups: Sequence[Lookup]) -> list[Finding]:
     parsed: dict[str, Table] = {}
-    found: dict[tuple[str, str], None] = {}
+    found: dict[Finding, None] = {}
     for lookup in lookups:
+        path = "data", lookup.key
         try:
-            flaws = list(columns_in(obj, lookup, parsed).flaws())
+            # Without a cluster there is no telling whether any Node has one of these rows.
+            for why in islice(columns_in(obj, lookup, parsed).flaws(), _MOST_FLAWS):
+                found[Finding(path, Reason.INVALID, why, "guardrail", "warning")] = None
         except TableError as error:
-            flaws = [str(error)]
-        found |= dict.fromkeys((lookup.key, why) for why in flaws[:_MOST_FLAWS])
-    for key, why in found:
-        yield Finding(("data", key), Reason.INVALID, why, "guardrail")
+            found[Finding(path, Reason.INVALID, str(error), "guardrail")] = None
+    return list(found)
 
 
 def read_tables(
@@ -64,6 +66,7 @@ def read_tables(
     """Return the inventories, and the other documents."""
     found: dict[str, tuple[Document, InventoryMap]] = {}
     for document in filter(is_inventory, documents):
+        refuse_variables(document)
         obj, findings = check_inventory(document, default_namespace)
         if obj and (name := f"ConfigMap {obj.key}") in found:
             findings = [given_twice(name, found[name][0])]
