@@ -277,19 +277,48 @@ def test_a_domain_of_metal3s_own_sync_is_warned_of(fleet, run, cli):
     assert "writes labels in dc.example.com" in fleet.wait_for_event("Metal3LabelSync")["note"]
 
 
-def test_the_how_to_from_hosts_and_a_spreadsheet(fleet, run, cli, tmp_path):
+def test_a_moved_machine_keeps_its_label_until_it_is_ready(fleet, run):
+    def moved(name, status):
+        fleet.delete("AWSMachine", name)
+        add_object(fleet, "AWSMachine", name, {"instanceType": "m5.xlarge"}, status)
+        fleet.wait_for_labels(name, {"type": "m5.xlarge"})
+
+    for name in "ab":
+        spot = {"interruptible": True, "ready": True}
+        add_object(fleet, "AWSMachine", name, {"instanceType": "m5.large"}, spot)
+        add_machine(fleet, name, "AWSMachine")
+    fields = [
+        read("spot", "InfrastructureMachine", "status.interruptible", default="false"),
+        read("type", "InfrastructureMachine", "spec.instanceType"),
+    ]
+    fleet.apply_policy("spot", labelsFrom=fields)
+    manager = run("--infrastructure")
+    fleet.wait_for_policy("spot")
+    paused = {"type": "Paused", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+    for name in "ab":
+        moved(name, {"conditions": [paused]})
+    fleet.edit("AWSMachine", "b", {"status": {"ready": True}}, subresource="status")
+    fleet.wait_for_labels("b", {"spot": "false"})
+    manager.wait_until_idle()
+    assert fleet.labels("a")["spot"] == "true"
+
+
+def test_the_how_to_from_hosts_and_a_large_spreadsheet(fleet, run, cli, tmp_path, monkeypatch):
     page = (ROOT / "docs/bare-metal.md").read_text()
     for kind, name in (("csv", "hosts.csv"), ("yaml", "topology.yaml")):
         (tmp_path / name).write_text(re.search(rf"(?s)```{kind}\n(.*?)```", page)[1])
+    with (tmp_path / "hosts.csv").open("a") as file:
+        file.writelines(f"SPARE{number:06};Hall 3;C\n" for number in range(15_000))
+        assert file.tell() > 256 * 1024
+    monkeypatch.chdir(tmp_path)
     add_metal(fleet, "worker-1", "7XK4Q2", {RACK: "r12"})
     run("--infrastructure")
-    kubectl, source = fleet.management.kubectl, f"--from-file={tmp_path / 'hosts.csv'}"
-    made = kubectl("create", "configmap", "cmdb", "-n=fleet", source, "--dry-run=client", "-o=yaml")
-    label = "label", "--local", "-f-", "capi-sync.io/inventory=true", "-o=yaml"
-    (tmp_path / "cmdb.yaml").write_text(kubectl(*label, input=made.stdout).stdout)
+    kubectl = fleet.management.kubectl
+    create, label, apply = map(str.split, re.findall(r"(?m)^ +kubectl ([^|>\n]*)", page))
+    (tmp_path / "cmdb.yaml").write_text(kubectl(*label, input=kubectl(*create).stdout).stdout)
     assert "2 objects checked, 0 errors" in capi_sync("validate", "-f", tmp_path).stdout
     assert len(cli.json("plan", "--infrastructure", "-f", tmp_path, code=1)["changes"]) == 4
-    kubectl("apply", "-f", tmp_path)
+    kubectl(*apply)
     fleet.wait_for_policy("topology")
     assert fleet.labels("worker-1") == {
         RACK: "r12",
@@ -297,6 +326,13 @@ def test_the_how_to_from_hosts_and_a_spreadsheet(fleet, run, cli, tmp_path):
         "topology.kubernetes.io/zone": "hall-1",
         "dc.example.com/model": "poweredge-r640",
     }
+
+    # The same command takes over a table that was applied on the client's side while it was small.
+    fleet.delete("ConfigMap", "cmdb")
+    kubectl("apply", "-f-", input=json.dumps(an_inventory("Serial,Hall,Row\n7XK4Q2,Hall 1,Z\n")))
+    kubectl(*apply)
+    stored = fleet.management.api.get("ConfigMap", "cmdb", "fleet")
+    assert stored["data"] == {"hosts.csv": (tmp_path / "hosts.csv").read_text()}
 
     broken = (tmp_path / "cmdb.yaml").read_text().replace("9ZP1M8", "7xk4q2")
     (tmp_path / "cmdb.yaml").write_text(broken)
