@@ -9,6 +9,7 @@ import re2
 from capi_sync.api.cluster_api import GROUP
 from capi_sync.api.core import Node
 from capi_sync.planning.keys import DOMAIN, Key, KeyType
+from capi_sync.planning.tracking import is_tracking
 
 _ROLE = "node-role.kubernetes.io"
 _RESTRICTION = "node-restriction.kubernetes.io"
@@ -72,7 +73,7 @@ class ManagedKeys:
     def _manages(self, key_type: KeyType, name: str) -> bool:
         domain = name.partition("/")[0]
         # However wide a pattern is, it may not copy anyone's bookkeeping.
-        if domain == DOMAIN or (key_type, name) in _BOOKKEEPING:
+        if domain == DOMAIN or (key_type, name) in _BOOKKEEPING or is_tracking(name):
             return False
         if in_domain(domain, _NODE):
             return True

@@ -12,7 +12,7 @@ from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.source import Answer, Kind, LiveRead, Question, Source
 from capi_sync.planning.stock import ManagedKeys, reserved_taint, synced_by_stock
 
-_NO_PATTERN = Keep(State.STALE, "no pattern of --additional-sync-machine-* matches it any more")
+_NO_PATTERN = Keep(State.STALE, "no pattern of --additional-sync-machine-* copies it any more")
 
 
 class MachineSource(Source):

@@ -174,6 +174,12 @@ def test_sources(objects, expected):
         after={},
     ),
     rule(
+        "no pattern copies a deployment tool's tracking keys",
+        machine({"app.kubernetes.io/instance": "a", "app.kubernetes.io/name": "a"}),
+        given(**{LABELS: "^app"}),
+        after={"app.kubernetes.io/name": "a"},
+    ),
+    rule(
         "the keys of a pattern that is gone are stale",
         machine({"team": "b", "@note": "a"}),
         node({M: {"team": "a", "@note": "a"}}),

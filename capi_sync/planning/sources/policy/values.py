@@ -11,7 +11,7 @@ from capi_sync.planning.keys import Key, value_on
 from capi_sync.planning.ledger import Ledger
 from capi_sync.planning.sources.policy.fields import Field, field_of, gone, origin, value_of
 from capi_sync.planning.sources.policy.prepared import Policy
-from capi_sync.planning.sources.policy.tracking import is_tracking
+from capi_sync.planning.tracking import is_tracking
 from capi_sync.planning.values.fields import ANNOTATIONS, LABELS
 from capi_sync.planning.values.paths import AllowedPaths
 from capi_sync.planning.values.providers import NO_HOSTS, TABLES, Found

@@ -1,7 +1,7 @@
 """The labels and annotations by which deployment tools recognise their own objects.
 
 A tool that finds its mark on a Node takes the Node for something that it has deployed. No file
-describes that Node, so the tool may delete it. A prefix in `propagate` therefore copies no mark.
+describes that Node, so the tool may delete it. So no prefix and no pattern copies a mark.
 """
 
 _KEYS = frozenset(
