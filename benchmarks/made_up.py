@@ -16,16 +16,16 @@ from capi_sync.api.core import ListedNode
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.pods import DaemonSet, PersistentVolume, PersistentVolumeClaim, Pod, ReplicaSet
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.store import Store
+from capi_sync.decision.context import Workload
+from capi_sync.decision.keys import MANAGER, Key
+from capi_sync.decision.ledger import APPLIED, render
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.fleet.reader import FleetReader, Unreached, Visit, Wanted, every_cluster
-from capi_sync.fleet.snapshot.writer import write_snapshot
-from capi_sync.planning.context import Workload
-from capi_sync.planning.impact.grouping import Grouping
-from capi_sync.planning.impact.pods import ClusterPods
-from capi_sync.planning.keys import MANAGER, Key
-from capi_sync.planning.ledger import APPLIED, render
+from capi_sync.impact.grouping import Grouping
+from capi_sync.impact.pods import ClusterPods
+from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted, every_cluster
+from capi_sync.operations.snapshot.writer import write_snapshot
 from capi_sync.settings import Settings
-from capi_sync.store import Store
 
 TEAM = "example.com/team"
 PODS_A_NODE = 10

@@ -10,8 +10,8 @@ from benchmarks import objects
 from benchmarks.metrics import total
 from benchmarks.objects import Json
 from benchmarks.session import METADATA_LIST, each, open_session, patch
-from capi_sync.planning.keys import Key
-from capi_sync.planning.ledger import APPLIED, render
+from capi_sync.decision.keys import Key
+from capi_sync.decision.ledger import APPLIED, render
 from envtest import Environment
 from envtest._binaries import find_binary
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from capi_sync.api.objects import condition as condition
     from capi_sync.api.objects import find_condition as find_condition
     from capi_sync.api.selector import LabelSelector as LabelSelector
+    from capi_sync.api.store import Index as Index
+    from capi_sync.api.store import Store as Store
     from capi_sync.kube.client import Client as Client
     from capi_sync.kube.errors import ApiError as ApiError
     from capi_sync.kube.errors import Conflict as Conflict
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
     from capi_sync.kube.errors import NotFound as NotFound
     from capi_sync.kube.errors import NotServed as NotServed
     from capi_sync.kube.transport import ClientOptions as ClientOptions
-    from capi_sync.program.main import main as main
     from capi_sync.runtime.admission.review import Review as Review
     from capi_sync.runtime.admission.webhooks import Webhooks as Webhooks
     from capi_sync.runtime.cache import ClusterCache as ClusterCache
@@ -45,10 +46,9 @@ if TYPE_CHECKING:
     from capi_sync.runtime.objects import Objects as Objects
     from capi_sync.runtime.options import Address as Address
     from capi_sync.runtime.options import LeaderElection as LeaderElection
+    from capi_sync.runtime.program.main import main as main
     from capi_sync.runtime.queue import BACKGROUND as BACKGROUND
     from capi_sync.runtime.queue import FRESH as FRESH
-    from capi_sync.store import Index as Index
-    from capi_sync.store import Store as Store
 
 # Loaded on first use, so that the command line starts quickly.
 _EXPORTS = {
@@ -69,8 +69,8 @@ _EXPORTS = {
         "NotFound",
         "NotServed",
     ],
-    "program.main": ["main"],
-    "store": ["Index", "Store"],
+    "runtime.program.main": ["main"],
+    "api.store": ["Index", "Store"],
     "kube.transport": ["ClientOptions"],
     "runtime.admission.review": ["Review"],
     "runtime.admission.webhooks": ["Webhooks"],

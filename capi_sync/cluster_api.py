@@ -22,7 +22,7 @@ from capi_sync.api.cluster_api import (
 )
 from capi_sync.api.meta import Model, Object, ObjectKey, OwnedObject
 from capi_sync.api.objects import Condition, condition
-from capi_sync.store import Index
+from capi_sync.api.store import Index
 
 if TYPE_CHECKING:
     from capi_sync.runtime.objects import Objects

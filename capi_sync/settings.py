@@ -7,12 +7,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from capi_sync import Address, LeaderElection
+from capi_sync.apf.settings import FlowControlSettings
+from capi_sync.api.lease import lease_name
 from capi_sync.api.setting_types import Number, Period
-from capi_sync.planning.apf.settings import FlowControlSettings
-from capi_sync.planning.collector import CollectorSettings
-from capi_sync.planning.settings import FleetSettings
-from capi_sync.planning.shards import lease_name
+from capi_sync.gc.settings import CollectorSettings
 from capi_sync.runtime.options import parse_address
+from capi_sync.sources.settings import FleetSettings
 
 ENV_PREFIX = "CAPI_SYNC_"
 
@@ -45,7 +45,6 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
     workers: Annotated[int, Number, AfterValidator(_workers)] = 16
     kube_api_qps: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] = 0
     kube_api_burst: Annotated[int, Field(ge=0), Number] = 0
-    dry_run: bool = False
     sync_period: Period = 600.0
     watch_timeout: Period = 290.0
     cluster_timeout: Period = 30.0

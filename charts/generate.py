@@ -11,7 +11,7 @@ from typer.core import TyperGroup, TyperOption
 from typer.main import get_command
 
 from capi_sync.cli.main import app
-from capi_sync.planning.values.links import LINK_PATTERN
+from capi_sync.sources.settings import LINK_PATTERN
 from charts.tools import ROOT, run_tool
 
 CHART = "charts/capi-sync"

@@ -15,7 +15,7 @@ from benchmarks.manager import Manager
 from benchmarks.objects import NAMESPACE, budget, policy
 from benchmarks.observer import observe
 from benchmarks.results import Run, Target
-from capi_sync.planning.evidence import DISRUPTED, parse_record
+from capi_sync.decision.evidence import DISRUPTED, parse_record
 
 TARGETS = [
     Target("CPU paced / CPU without a budget", "at most", 1.2),

@@ -1,11 +1,16 @@
-"""The Lease on which replicas elect a leader."""
+"""Which process serves a Cluster: its shard, and the Lease that the shard's leader holds."""
 
 from datetime import datetime
 from typing import ClassVar
 
 from pydantic import AwareDatetime
 
+from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import Model, Object, ObjectMeta, Resource
+
+SHARD_LABEL = "capi-sync.io/shard"
+MAIN = ""
+"""The name of the process that has no `--shard`."""
 
 
 class LeaseSpec(Model):
@@ -26,3 +31,11 @@ class Lease(Object):
 
     metadata: ObjectMeta
     spec: LeaseSpec = LeaseSpec()
+
+
+def shard_of(cluster: Cluster) -> str:
+    return cluster.metadata.labels.get(SHARD_LABEL, MAIN)
+
+
+def lease_name(shard: str) -> str:
+    return f"capi-sync-shard-{shard}" if shard else "capi-sync"

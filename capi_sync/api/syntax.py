@@ -2,6 +2,9 @@
 
 import re
 from functools import lru_cache
+from typing import Any
+
+import re2
 
 NAME_PATTERN = r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
 SUBDOMAIN_PATTERN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
@@ -59,3 +62,30 @@ def object_name_error(name: str) -> str | None:
             "with a letter or digit at each end"
         )
     return None
+
+
+MAX_UNICODE_CLASSES = 32
+
+
+def unicode_classes(pattern: str) -> int:
+    return pattern.count("\\p") + pattern.count("\\P")
+
+
+def compile_pattern(pattern: str, max_bytes: int = 8 * 2**20) -> Any:
+    """Compile in Go's dialect, which matches in linear time, or raise ValueError."""
+    # RE2 spells out each Unicode class while it parses, before its own limit on memory applies.
+    if unicode_classes(pattern) > MAX_UNICODE_CLASSES:
+        raise ValueError(
+            f"{pattern[:200]!r} is too large: it has more than {MAX_UNICODE_CLASSES} classes "
+            "such as \\pL"
+        )
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, max_bytes
+    try:
+        return re2.compile(pattern, options)
+    except (re2.error, UnicodeError) as error:
+        cause = error.args[0].decode() if isinstance(error.args[0], bytes) else str(error)
+        raise ValueError(
+            f"{pattern[:200]!r} is not a regular expression ({cause[:200]}). "
+            "Use Go's RE2 syntax, such as '^example\\.com/'"
+        ) from None

@@ -1,4 +1,6 @@
-"""Text from a cluster or a file, made safe to show."""
+"""Text for messages: counts, lists, and foreign text that is made safe to show."""
+
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -6,3 +8,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str], limit: int = 3, separator: str = ", ") -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more

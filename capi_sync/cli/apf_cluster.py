@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
+from capi_sync.apf.models import FlowSchema, PriorityLevelConfiguration
+from capi_sync.apf.preview import Configuration
 from capi_sync.api.meta import ObjectT
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.session import open_session
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import KubeError
-from capi_sync.planning.apf.preview import Configuration
 from capi_sync.settings import Settings
 
 

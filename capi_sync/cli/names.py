@@ -7,7 +7,7 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cli.errors import CommandError
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.fleet.reader import Wanted, every_cluster
+from capi_sync.operations.reader import Wanted, every_cluster
 
 
 def find_key(kind: str, argument: str, keys: Collection[ObjectKey]) -> ObjectKey:

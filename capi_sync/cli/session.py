@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.text import count
 from capi_sync.cli.configuration import cluster_and_settings, load_settings
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.terminal import console, note
-from capi_sync.fleet.lists import LiveReader
 from capi_sync.fleet.published import NAME, PUBLISHED, read_published
-from capi_sync.fleet.reader import FleetReader
-from capi_sync.fleet.snapshot.file import SnapshotFile
-from capi_sync.fleet.snapshot.format import SnapshotError
-from capi_sync.fleet.snapshot.reader import SnapshotReader
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Forbidden
 from capi_sync.kube.transport import ClientOptions
 from capi_sync.kube.warnings import WarningsOnce
-from capi_sync.planning.words import count
+from capi_sync.operations.lists import LiveReader
+from capi_sync.operations.reader import FleetReader
+from capi_sync.operations.snapshot.file import SnapshotFile
+from capi_sync.operations.snapshot.format import SnapshotError
+from capi_sync.operations.snapshot.reader import SnapshotReader
 from capi_sync.settings import Settings
 
 

@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from capi_sync.api.text import printable
-from capi_sync.cli.files.scalars import read_plain
 from capi_sync.cli.options import Format
+from capi_sync.cli.scalars import read_plain
 
 _NARROWEST = 16
 

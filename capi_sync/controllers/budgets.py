@@ -14,11 +14,11 @@ from capi_sync import Conflict, Forbidden, KubeError, Manager, NotFound, Requeue
 from capi_sync.api.budget import BudgetHold, BudgetStatus, NodeChangeBudget
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.limits import LimitsController
+from capi_sync.decision.intent import source_name
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.gate import EVERYTHING
+from capi_sync.disruption.verdict import budget_verdict, used_condition
 from capi_sync.fleet.budgets import unknown_budgets, why_unlisted
-from capi_sync.planning.intent import source_name
-from capi_sync.planning.limits.budget import Budget
-from capi_sync.planning.limits.gate import EVERYTHING
-from capi_sync.planning.limits.verdict import budget_verdict, used_condition
 from capi_sync.runtime.backoff import Backoff, wait_at_most
 
 TICK = 2.0

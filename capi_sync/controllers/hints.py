@@ -9,7 +9,7 @@ apply, or else by putting the same text back again and again.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import structlog
 
@@ -18,16 +18,17 @@ from capi_sync.api.cluster_api import MachineGroup
 from capi_sync.api.header import owners_of
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.state import now
+from capi_sync.decision.keys import Key
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.hints import (
+from capi_sync.sources.policy.hints import (
     ANNOTATIONS,
     Hints,
     advice,
     hint_changes,
+    hint_patch,
     predicted,
     startup_taints,
 )
-from capi_sync.planning.keys import Key
 
 MOST_OVERWRITES, MOST_REMOVALS = 2, 5
 """An annotation that is merely gone says less: `kubectl replace` removes it in passing."""
@@ -37,12 +38,6 @@ LOOK_AGAIN = 300.0
 """No watch event shows that a tool has only given up its ownership."""
 
 _Group = TypeVar("_Group", bound=MachineGroup)
-
-
-def hint_patch(group: MachineGroup, changes: Mapping[str, str | None]) -> dict[str, Any]:
-    # Others write to the same annotations, so the edit must be of the version that was read.
-    version = group.metadata.resource_version
-    return {"metadata": {"resourceVersion": version, "annotations": dict(changes)}}
 
 
 @dataclass

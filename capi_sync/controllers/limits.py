@@ -18,9 +18,9 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.watches import Watches
-from capi_sync.planning.intent import source_name
-from capi_sync.planning.limits.budget import Budget, Notice
-from capi_sync.planning.limits.limits import Limits, Listener
+from capi_sync.decision.intent import source_name
+from capi_sync.disruption.budget import Budget, Notice
+from capi_sync.disruption.limits import Limits, Listener
 
 TICK = 0.1
 """The least time between two runs of a cluster's gate."""

@@ -14,15 +14,15 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.controllers.state import BULK, ClusterState, now
+from capi_sync.decision.intent import Problem, source_name
+from capi_sync.decision.ledger import read_ledger
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.nfd import NO_RULE_CRD, rule_crd_problem, sign_of_master
 from capi_sync.kube.errors import TooLarge
-from capi_sync.planning.intent import Problem, source_name
-from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
-from capi_sync.planning.sources.nfd.names import is_feature
-from capi_sync.planning.sources.nfd.takeover import tracking_on
 from capi_sync.runtime.backoff import wait_at_most
+from capi_sync.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
+from capi_sync.sources.nfd.names import is_feature
+from capi_sync.sources.nfd.takeover import tracking_on
 
 PATIENCE = 3.0
 """Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
@@ -45,7 +45,7 @@ class FeatureMetrics(Collector):
         about = "NodeFeatures outside the trusted namespaces"
         ignored = GaugeMetricFamily("capi_sync_features_ignored", about, labels=["cluster"])
         for key, workload in self._workloads.items():
-            if features := workload.features:
+            if features := workload.kept(ClusterFeatures):
                 active.add_metric([str(key)], features.listed and features.obstacle is None)
                 ignored.add_metric([str(key)], len(features.ignored))
         yield from (active, ignored)
@@ -68,7 +68,7 @@ class FeatureWatcher:
         )
         self._informers = self.objects, self.rules
         self.features = ClusterFeatures(fleet.settings, cluster.workload, self.objects)
-        cluster.workload.features = self.features
+        cluster.workload.keep(self.features)
         self._wake = asyncio.Event()
         self._rules_served = True
         self._broken_rules: dict[str, str] = {}

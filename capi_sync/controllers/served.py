@@ -13,8 +13,8 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState, Queue
 from capi_sync.controllers.supervisor import Supervisor
+from capi_sync.decision.context import Workload
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
-from capi_sync.planning.context import Workload
 from capi_sync.runtime.connection import ConnectionOptions
 
 _RELISTING = ("relisting",)

@@ -5,11 +5,11 @@ from functools import partial
 
 from capi_sync import Manager
 from capi_sync.api.cluster_api import MachineGroup
+from capi_sync.api.lease import MAIN
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster, MachineDeployment, MachinePool
 from capi_sync.controllers.budgets import BudgetController
-from capi_sync.controllers.gc.collector import collect_in_fleet
 from capi_sync.controllers.hints import HintReconciler
 from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.nfd import FeatureMetrics, watch_features
@@ -20,16 +20,18 @@ from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.reconciler import PolicyReconciler
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
+from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.values import ValueWatcher
 from capi_sync.controllers.watches import Watches
+from capi_sync.decision.context import NodeKey
+from capi_sync.decision.intent import split_source_name
+from capi_sync.disruption.limits import Limits
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
-from capi_sync.planning.context import NodeKey
-from capi_sync.planning.hints import has_hints
-from capi_sync.planning.intent import split_source_name
-from capi_sync.planning.limits.limits import Limits
-from capi_sync.planning.shards import MAIN, Shards
+from capi_sync.gc.collector import ClusterCollector, Collector
 from capi_sync.settings import Settings
+from capi_sync.sources.policy.hints import has_hints
+from capi_sync.sources.policy.shards import Shards
 
 POLICY_WORKERS = 4
 
@@ -60,7 +62,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         served.on_connect.append(partial(watch_features, fleet, manager.cache))
         registry.register(FeatureMetrics(fleet))
     if settings.gc:
-        collect_in_fleet(manager, watches)
+        _collect_in_fleet(manager, watches)
     if not settings.dry_run:
         runner = LimitsController(manager, watches, limits)
         BudgetController(manager, runner)
@@ -124,3 +126,23 @@ def _add_hint_controller(
             controller.enqueue(key)
 
     policies.on_change.append(policy_changed)
+
+
+def _collect_in_fleet(manager: Manager, watches: Watches) -> None:
+    fleet, collector = watches.fleet, Collector(manager, watches.fleet.settings)
+
+    def connected(state: ClusterState) -> None:
+        def active() -> bool:
+            cluster = fleet.cluster(state.key)
+            return not state.closed and cluster is not None and not cluster.paused
+
+        def follow_pause() -> None:
+            state.start(("gc",), sweeps.run) if active() else state.stop(("gc",))
+
+        sweeps = ClusterCollector(collector, state.key, state.cache, state.nodes, active)
+        state.on_node_change.append(sweeps.node_changed)
+        state.on_cluster_change.append(follow_pause)
+        state.on_close.callback(sweeps.forget_counts)
+        follow_pause()
+
+    watches.served.on_connect.append(connected)

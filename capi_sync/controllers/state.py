@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 from capi_sync import BACKGROUND, Change, ClusterCache, Objects
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.controllers.nodes.contention import Contention, Refusals
-from capi_sync.controllers.policies.index import PolicyStatusIndex
+from capi_sync.controllers.contention import Contention, Refusals
+from capi_sync.controllers.status_index import PolicyStatusIndex
 from capi_sync.controllers.supervisor import Job, Supervisor
+from capi_sync.decision.context import NodeKey, Workload
+from capi_sync.decision.intent import Problem
+from capi_sync.decision.keys import Key, KeyValue
+from capi_sync.decision.outcome import Outcome
+from capi_sync.decision.requests import Apply, Patch
+from capi_sync.decision.source import LiveRead
 from capi_sync.fleet.assessment import NO_COUNTS, Assessment, Counts
 from capi_sync.fleet.writer import Search
-from capi_sync.planning.context import NodeKey, Workload
-from capi_sync.planning.intent import Problem
-from capi_sync.planning.keys import Key, KeyValue
-from capi_sync.planning.outcome import Outcome
-from capi_sync.planning.requests import Apply, Patch
-from capi_sync.planning.sources.source import LiveRead
 
 LogLine = Mapping[str, object]
 

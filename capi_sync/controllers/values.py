@@ -17,14 +17,14 @@ from capi_sync.cluster_api import Machine
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.state import BULK, ClusterState, now
 from capi_sync.controllers.watches import Watches
+from capi_sync.decision.intent import Keep, State
 from capi_sync.fleet.providers import PAGE_SIZE, TOO_MANY_KINDS, Located, failure_of, locate
 from capi_sync.kube.errors import ServerError, TooManyRequests, Unreachable
-from capi_sync.planning.intent import Keep, State
-from capi_sync.planning.sources.policy.wanted import Wanted
-from capi_sync.planning.values.fields import Fields
-from capi_sync.planning.values.providers import TABLES, Listing, ReadKind, machine_kind
 from capi_sync.runtime.backoff import wait_at_most
 from capi_sync.runtime.failures import root_cause
+from capi_sync.sources.policy.values.fields import Fields
+from capi_sync.sources.policy.values.providers import TABLES, Listing, ReadKind, machine_kind
+from capi_sync.sources.policy.wanted import Wanted
 
 TICK = 5.0
 """Seconds between looks at each kind's CRD, which may come, go or get another version."""

@@ -7,13 +7,13 @@ import structlog
 
 from capi_sync import BACKGROUND, Change, KubeError, Manager, Objects
 from capi_sync.api.core import Node
+from capi_sync.api.lease import shard_of
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.state import BULK, Arrival, ClusterState, Queue, moment
+from capi_sync.decision.intent import source_name
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.intent import source_name
-from capi_sync.planning.shards import shard_of
 
 
 class Watches:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
 from capi_sync.cluster_api import Cluster
-from capi_sync.planning.context import NodeContext, Workload
-from capi_sync.planning.decision import Decision
-from capi_sync.planning.evidence import DISRUPTED, damaged_evidence
-from capi_sync.planning.intent import Problem, State, source_name
-from capi_sync.planning.inventory import Inventory, Undecidable
-from capi_sync.planning.key_limit import refusals, too_large, without_keys
-from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.node_plan import NodePlan, missing_taints, plan_node
-from capi_sync.planning.policy_status import PolicyNodeStatus, Progress, policy_statuses
-from capi_sync.planning.sources.source import History, Sources
+from capi_sync.decision.context import NodeContext, Workload
+from capi_sync.decision.decision import Decision
+from capi_sync.decision.evidence import DISRUPTED, damaged_evidence
+from capi_sync.decision.intent import Problem, State, source_name
+from capi_sync.decision.inventory import Inventory, Undecidable
+from capi_sync.decision.key_limit import refusals, too_large, without_keys
+from capi_sync.decision.ledger import read_ledger
+from capi_sync.decision.node_plan import NodePlan, missing_taints, plan_node
+from capi_sync.decision.source import History, Sources
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress, policy_statuses
 
 _REASONS = {
     State.CONFLICT: "Conflict",

@@ -11,17 +11,17 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey, OwnedMeta
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
+from capi_sync.decision.context import NodeKey, Workload
+from capi_sync.decision.intent import Problem, State
+from capi_sync.decision.inventory import Inventory
+from capi_sync.decision.source import NO_HISTORY, History, Kind, Source, Sources
+from capi_sync.disruption.stored import Guard, read_entries
 from capi_sync.fleet.assessment import Assessment, assess
-from capi_sync.planning.context import NodeKey, Workload
-from capi_sync.planning.intent import Problem, State
-from capi_sync.planning.inventory import Inventory
-from capi_sync.planning.limits.stored import Guard, read_entries
-from capi_sync.planning.sources.order import SOURCES
-from capi_sync.planning.sources.policy.prepared import Policy
-from capi_sync.planning.sources.policy.source import PolicySource
-from capi_sync.planning.sources.policy.wanted import Wanted
-from capi_sync.planning.sources.source import NO_HISTORY, History, Kind, Source, Sources
 from capi_sync.settings import Settings
+from capi_sync.sources.order import SOURCES
+from capi_sync.sources.policy.prepared import Policy
+from capi_sync.sources.policy.source import PolicySource
+from capi_sync.sources.policy.wanted import Wanted
 
 KUBE_SYSTEM = ObjectKey("", "kube-system")
 """The UID of this Namespace identifies a cluster."""

@@ -10,10 +10,10 @@ from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
 from capi_sync.api.nfd_master import MasterDeployment
+from capi_sync.decision.context import Workload
 from capi_sync.kube.errors import TimedOut
-from capi_sync.planning.context import Workload
-from capi_sync.planning.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
 from capi_sync.settings import Settings
+from capi_sync.sources.nfd.cluster import ClusterFeatures, master_running, unreadable
 
 NO_RULE_CRD = "the NodeFeatureRule CRD is gone or going"
 

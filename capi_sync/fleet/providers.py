@@ -12,9 +12,9 @@ from capi_sync.api.infrastructure import INVENTORY_LABEL, InventoryMap
 from capi_sync.api.meta import Object, ObjectKey, Resource
 from capi_sync.api.syntax import object_name_error
 from capi_sync.cluster_api import Machine
-from capi_sync.planning.sources.policy.wanted import MAX_KINDS, Wanted
-from capi_sync.planning.values.fields import Fields, keeping
-from capi_sync.planning.values.providers import TABLES, Failure, Listing, Providers, ReadKind
+from capi_sync.sources.policy.values.fields import Fields, keeping
+from capi_sync.sources.policy.values.providers import TABLES, Failure, Listing, Providers, ReadKind
+from capi_sync.sources.policy.wanted import MAX_KINDS, Wanted
 
 PAGE_SIZE = 100
 """These objects are parsed whole before most of each is dropped."""

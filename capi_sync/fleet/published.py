@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 import structlog
 
 from capi_sync import Client, KubeError, NotFound
+from capi_sync.apf.settings import FlowControlSettings
 from capi_sync.api.core import ConfigMap
 from capi_sync.api.meta import ObjectKey
-from capi_sync.planning.apf.settings import FlowControlSettings
-from capi_sync.planning.keys import MANAGER
-from capi_sync.planning.sources.nfd.settings import FeatureSettings
+from capi_sync.decision.keys import MANAGER
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.settings import Settings
+from capi_sync.sources.settings import FeatureSettings
 
 NAME = "capi-sync-settings"
 FILE = "settings.json"

@@ -8,13 +8,13 @@ decision was all plain changes, and the Node is now exactly what they make of it
 from collections.abc import Sequence
 
 from capi_sync.api.core import Node
+from capi_sync.decision.intent import State
+from capi_sync.decision.keys import MANAGER, applied_keys
+from capi_sync.decision.requests import Apply, Patch
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.planning.intent import State
-from capi_sync.planning.keys import MANAGER, applied_keys
-from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
-from capi_sync.planning.requests import Apply, Patch
-from capi_sync.planning.sources.policy.prepared import EffectiveMode
-from capi_sync.planning.sources.policy.source import policies_of
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress
+from capi_sync.sources.policy.prepared import EffectiveMode
+from capi_sync.sources.policy.source import policies_of
 
 _PLAIN = State.SYNCED, State.REMOVED
 

@@ -12,11 +12,11 @@ from functools import partial
 from capi_sync import ApiError, Client, Conflict, Invalid, KubeError, NotFound
 from capi_sync.api.core import Node, NodeOwnership
 from capi_sync.api.meta import ObjectT
-from capi_sync.planning.bodies import Json, apply_body, patch_operations, status_patch
-from capi_sync.planning.intent import Keep, State
-from capi_sync.planning.keys import MANAGER, Key, KeyValue, has_value
-from capi_sync.planning.ledger import BOOKKEEPING
-from capi_sync.planning.requests import Apply, Patch, Values
+from capi_sync.decision.bodies import Json, apply_body, patch_operations, status_patch
+from capi_sync.decision.intent import Keep, State
+from capi_sync.decision.keys import MANAGER, Key, KeyValue, has_value
+from capi_sync.decision.ledger import BOOKKEEPING
+from capi_sync.decision.requests import Apply, Patch, Values
 
 _REREADS = 3
 _MOST_REGROUPED = 8

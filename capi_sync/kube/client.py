@@ -13,6 +13,7 @@ import aiohttp
 
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.meta import Identity, Object, ObjectKey, ObjectT, Resource
+from capi_sync.api.store import Store, Unparsable
 from capi_sync.kube.allowance import MAX_OBJECT_BYTES, Allowance
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.decoding import (
@@ -30,7 +31,6 @@ from capi_sync.kube.discovery import discover_resource, discover_version, not_se
 from capi_sync.kube.errors import NotFound, NotServed, TooLargeAnswer, Unreadable
 from capi_sync.kube.progress import Progress
 from capi_sync.kube.transport import ClientOptions, Request, Transport
-from capi_sync.store import Store, Unparsable
 
 PAGE_SIZE = 500
 LIST_TIMEOUT = 60.0

@@ -11,8 +11,8 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from capi_sync.api.meta import Model, Object, ObjectT
+from capi_sync.api.store import Unparsable
 from capi_sync.kube.errors import TooLarge, TooLargeAnswer, Unreadable, describe, status_error
-from capi_sync.store import Unparsable
 
 MAX_ANSWER_BYTES = 64 * 2**20
 MAX_WORKLOAD_ANSWER_BYTES = 16 * 2**20

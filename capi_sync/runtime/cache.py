@@ -6,13 +6,13 @@ from typing import Any, NoReturn
 from weakref import WeakSet
 
 from capi_sync.api.meta import Object, ObjectT
+from capi_sync.api.store import Unparsable
 from capi_sync.kube.client import PAGE_SIZE, Client, Selection
 from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.relisting import Relisting
-from capi_sync.store import Unparsable
 
 
 class ClusterCache:

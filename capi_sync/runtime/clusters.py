@@ -102,7 +102,10 @@ class WorkloadClusters:
         self, source: Objects[ObjectT], selector: Callable[[ObjectT], LabelSelector]
     ) -> "Selected[ObjectT]":
         """Pair each object of the management cluster with each Cluster that it selects."""
-        return Selected(self, self._informer, source, selector)
+        selected = Selected(self._informer, source, selector)
+        self.subscribe(selected._replay)
+        self.on_resume.append(selected._replay)
+        return selected
 
     def paused(self, cluster: ObjectKey) -> bool:
         return (found := self._clusters.get(cluster)) is not None and found.paused

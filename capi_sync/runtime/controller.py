@@ -13,11 +13,11 @@ import structlog
 
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.meta import Object, ObjectT, OwnedObject, refers_to
+from capi_sync.api.store import as_list
 from capi_sync.kube.errors import KubeError, retry_after
 from capi_sync.runtime.failures import being_cancelled, root_cause, traceback_of
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import FRESH, KeyT, WorkQueue
-from capi_sync.store import as_list
 
 RECONCILE_TIMEOUT = 60.0
 QUICK_TURN, LONG_TURN = 0.03, 0.1

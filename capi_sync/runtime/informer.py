@@ -21,6 +21,7 @@ from capi_sync.api.header import header_of
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
 from capi_sync.api.objects import generation_of
 from capi_sync.api.selector import parse_selector
+from capi_sync.api.store import Store, Unparsable
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
 from capi_sync.kube.decoding import WatchEvent
 from capi_sync.kube.errors import (
@@ -43,7 +44,6 @@ from capi_sync.runtime.backoff import Backoff, wait_at_most
 from capi_sync.runtime.failures import traceback_of
 from capi_sync.runtime.queue import BACKGROUND, FRESH
 from capi_sync.runtime.relisting import Relisting
-from capi_sync.store import Store, Unparsable
 
 RECONNECT_DELAY = 0.1
 TOO_LARGE_RETRY = 30.0

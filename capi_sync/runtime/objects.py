@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from capi_sync.api.built_in import as_kind, is_built_in
 from capi_sync.api.meta import Object, ObjectKey, ObjectT, OwnedObject, refers_to
 from capi_sync.api.objects import Condition, find_condition
+from capi_sync.api.store import Index
 from capi_sync.kube.client import Client
 from capi_sync.kube.documents import to_document
 from capi_sync.kube.errors import Conflict, KubeError, NotFound
@@ -17,7 +18,6 @@ from capi_sync.runtime.applier import Applier, Intent
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Change, Informer, Watch
 from capi_sync.runtime.owners import check_owner, controller_of, with_owner
-from capi_sync.store import Index
 
 Fields = Mapping[str, Any] | BaseModel
 

@@ -1,7 +1,7 @@
 """Keys that name a workload cluster, and objects that are reconciled once for each they select."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey, ObjectT
@@ -9,9 +9,6 @@ from capi_sync.api.selector import LabelSelector
 from capi_sync.runtime.informer import Change
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
-
-if TYPE_CHECKING:
-    from capi_sync.runtime.clusters import WorkloadClusters
 
 
 class ClusterKey(NamedTuple):
@@ -37,7 +34,6 @@ class Selected(Generic[ObjectT]):
 
     def __init__(
         self,
-        workload: "WorkloadClusters",
         clusters: Objects[Cluster],
         source: Objects[ObjectT],
         selector: Callable[[ObjectT], LabelSelector],
@@ -48,8 +44,6 @@ class Selected(Generic[ObjectT]):
         self._handlers: list[Callable[[ClusterKey, ObjectT, int], None]] = []
         source.subscribe(self._object_changed)
         clusters.subscribe(self._cluster_changed)
-        workload.subscribe(self._replay)
-        workload.on_resume.append(self._replay)
 
     def get(self, key: ClusterKey) -> ObjectT | None:
         """Return the object, or None if it is gone or no longer selects that Cluster."""
@@ -84,5 +78,6 @@ class Selected(Generic[ObjectT]):
         self._announce(list(self._source), change.versions, change.priority)
 
     def _replay(self, key: ObjectKey) -> None:
+        """Announce the objects that select a Cluster, which has connected or is resumed."""
         if cluster := self._clusters.get(key):
             self._announce(list(self._source), [cluster], BACKGROUND)

@@ -5,9 +5,9 @@ import json
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from capi_sync.api.flow_control import FlowSchema, PriorityLevelConfiguration
-from capi_sync.api.flow_control_stock import stock_levels, stock_schema_specs, stock_schemas
-from capi_sync.validation.flow_control_checks import check_flow_control
+from capi_sync.apf.checks import check_flow_control
+from capi_sync.apf.models import FlowSchema, PriorityLevelConfiguration
+from capi_sync.apf.stock import stock_levels, stock_schema_specs, stock_schemas
 from envtest import ApiError
 from tests.support.flow_control import V1, as_file, exempt_level, limited_level, subject
 from tests.support.validation import invoke

@@ -4,11 +4,11 @@ import pytest
 
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.decision.keys import Key
+from capi_sync.decision.requests import Apply, Patch
 from capi_sync.fleet.writer import Search, StaleNode, write
 from capi_sync.kube.client import Client
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
-from capi_sync.planning.keys import Key
-from capi_sync.planning.requests import Apply, Patch
 from tests.support.fleet import POOL, RACK, Fleet, wait_until_equal
 
 DUAL_STACK = {

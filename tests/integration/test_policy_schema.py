@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from capi_sync.api.budget import DEFAULT_COUNTS
+from capi_sync.api.validation.policy_checks import check_policy
 from capi_sync.cli.files.documents import read_documents
-from capi_sync.cli.files.scalars import key_survives
-from capi_sync.validation.policy_checks import check_policy
+from capi_sync.cli.scalars import key_survives
 from envtest import ApiError
 from tests.support.validation import HEAD, budget_text, findings_in, policy_text
 from tests.support.waiting import wait_for

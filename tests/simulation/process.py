@@ -3,13 +3,13 @@
 import math
 
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.planning.limits.budget import Notice
-from capi_sync.planning.limits.limits import Limits, Listener
-from capi_sync.planning.limits.queue import WriteResult
-from capi_sync.planning.limits.verdict import used_condition
-from capi_sync.planning.requests import requests_for
-from capi_sync.planning.shards import shard_of
-from capi_sync.planning.sources.source import History
+from capi_sync.api.lease import shard_of
+from capi_sync.decision.requests import requests_for
+from capi_sync.decision.source import History
+from capi_sync.disruption.budget import Notice
+from capi_sync.disruption.limits import Limits, Listener
+from capi_sync.disruption.queue import WriteResult
+from capi_sync.disruption.verdict import used_condition
 from tests.simulation.servers import SETTINGS
 
 TICK = 0.1

@@ -9,9 +9,9 @@ from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster, Machine
 from capi_sync.api.core import Node
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.decision.context import Workload
+from capi_sync.decision.requests import Apply
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.context import Workload
-from capi_sync.planning.requests import Apply
 from capi_sync.settings import Settings
 from tests.simulation.model import KEYS, LABELS, POOL, TAINTS, change_of
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from capi_sync.planning.limits import limits, queue, review, stored
-from capi_sync.planning.limits.budget import Budget
+from capi_sync.disruption import limits, queue, review, stored
+from capi_sync.disruption.budget import Budget
 from tests.simulation.world import World
 
 HISTORIES = int(os.environ.get("HISTORIES", "150"))

@@ -5,8 +5,8 @@ import math
 from itertools import count
 from random import Random
 
-from capi_sync.planning.limits.approval import change_id
-from capi_sync.planning.limits.disruption import Disruption
+from capi_sync.disruption.approval import change_id
+from capi_sync.disruption.changes import Disruption
 from tests.simulation.model import DRIFT, KEYS, POOL, Approval, Guard, Host, Model
 from tests.simulation.process import Crash, Process
 from tests.simulation.servers import Servers

@@ -13,9 +13,9 @@ from pydantic_core import from_json
 
 from capi_sync.__main__ import main
 from capi_sync.controllers.nodes import reconciler
+from capi_sync.decision import bodies, decision, intent
+from capi_sync.decision.requests import Patch
 from capi_sync.fleet import writer
-from capi_sync.planning import bodies, decision, intent
-from capi_sync.planning.requests import Patch
 
 
 def absence_removes():

@@ -21,25 +21,25 @@ from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import Resource
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold
+from capi_sync.decision.bodies import apply_body, patch_operations, status_patch
+from capi_sync.decision.confirmation import live_reads, to_confirm
+from capi_sync.decision.context import Workload
+from capi_sync.decision.intent import Keep, State
+from capi_sync.decision.keys import Key
+from capi_sync.decision.premises import premises
+from capi_sync.decision.pruning import prune_all, prune_stale
+from capi_sync.decision.requests import Apply, requests_for
+from capi_sync.decision.source import History
+from capi_sync.disruption.limits import Limits
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.kube.decoding import decode_page
-from capi_sync.planning.bodies import apply_body, patch_operations, status_patch
-from capi_sync.planning.confirmation import live_reads, to_confirm
-from capi_sync.planning.context import Workload
-from capi_sync.planning.hints import hint_changes, predicted
-from capi_sync.planning.intent import Keep, State
-from capi_sync.planning.keys import Key
-from capi_sync.planning.limits.limits import Limits
-from capi_sync.planning.premises import premises
-from capi_sync.planning.pruning import prune_all, prune_stale
-from capi_sync.planning.requests import Apply, requests_for
-from capi_sync.planning.sources.nfd.cluster import ClusterFeatures
-from capi_sync.planning.sources.source import History
-from capi_sync.planning.summary import ClusterReport, summarize
-from capi_sync.planning.values.fields import keeping
-from capi_sync.planning.values.providers import TABLES, Failure, Listing
 from capi_sync.settings import Settings
+from capi_sync.sources.nfd.cluster import ClusterFeatures
+from capi_sync.sources.policy.hints import hint_changes, predicted
+from capi_sync.sources.policy.summary import ClusterReport, summarize
+from capi_sync.sources.policy.values.fields import keeping
+from capi_sync.sources.policy.values.providers import TABLES, Failure, Listing
 
 SYSTEM = "capi-sync-system"
 GATE = "capi-sync.io/uninitialized:NoSchedule"
@@ -140,8 +140,8 @@ def _load(objects):
         elif kind.kind not in facts["listing"]:
             fleet.providers.listings[kind] = Listing(store(model), fields, model=model)
     if fleet.settings.features:
-        workload.features = ClusterFeatures(fleet.settings, workload)
-        workload.features.listed = True
+        workload.keep(ClusterFeatures(fleet.settings, workload))
+        workload.kept(ClusterFeatures).listed = True
     return facts, fleet, fleet.local or next(fleet.clusters()), workload
 
 

@@ -4,16 +4,17 @@ import os
 
 from capi_sync.__main__ import main
 from capi_sync.api.core import ConfigMap
-from capi_sync.planning.intent import Intent, checked, source_name
-from capi_sync.planning.keys import Key
-from capi_sync.planning.sources.order import SOURCES
-from capi_sync.planning.sources.source import Answer, Kind, Source
+from capi_sync.decision.intent import Intent, checked, source_name
+from capi_sync.decision.keys import Key
+from capi_sync.decision.source import Answer, Kind
+from capi_sync.sources.order import SOURCES
+from capi_sync.sources.settings import ConfiguredSource
 
 CONTACT = Key("label", "example.com/contact")
 IN_WORKLOAD = os.environ.get("CONTACTS_IN") == "workload"
 
 
-class ContactSource(Source):
+class ContactSource(ConfiguredSource):
     def kinds(self):
         return [Kind(ConfigMap, in_workload=IN_WORKLOAD, selector="example.com/contacts")]
 

@@ -14,12 +14,12 @@ from capi_sync.api.core import Node
 from capi_sync.api.duration import parse_duration
 from capi_sync.api.policy import LabelFrom
 from capi_sync.api.selector import LabelSelector
+from capi_sync.decision.context import NodeContext, Workload
+from capi_sync.decision.intent import Keep
+from capi_sync.decision.ledger import ANNOTATIONS, read_ledger
 from capi_sync.kube.decoding import decode_event, decode_page
 from capi_sync.kube.errors import KubeError
-from capi_sync.planning.context import NodeContext, Workload
-from capi_sync.planning.intent import Keep
-from capi_sync.planning.ledger import ANNOTATIONS, read_ledger
-from capi_sync.planning.sources.policy.fields import Field, field_of
+from capi_sync.sources.policy.fields import Field, field_of
 
 fuzz = settings(max_examples=200)
 

@@ -1,8 +1,8 @@
 import pytest
 
 from capi_sync.api.core import Node
+from capi_sync.api.store import Index, Store
 from capi_sync.kube.decoding import Unparsable
-from capi_sync.store import Index, Store
 
 BY_VALUE = Index(lambda node: node.metadata.labels.values())
 

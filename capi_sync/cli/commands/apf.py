@@ -24,13 +24,13 @@ async def apf(
     Exits with 1 if one of them is invalid or would be denied.
     """
 
+    from capi_sync.apf.guardrails import audit
+    from capi_sync.apf.preview import Configuration
+    from capi_sync.apf.seats import divide
     from capi_sync.cli.apf_cluster import read_cluster
     from capi_sync.cli.configuration import load_settings
     from capi_sync.cli.files.checks import FLOW_CONTROL_KINDS, read_files
     from capi_sync.cli.views.apf import Outlook, print_outlook
-    from capi_sync.planning.apf.guardrails import audit
-    from capi_sync.planning.apf.preview import Configuration
-    from capi_sync.planning.apf.seats import divide
 
     settings = load_settings(invocation.params)
     given = read_files(files or (), FLOW_CONTROL_KINDS, settings, recursive=recursive)

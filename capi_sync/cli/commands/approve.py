@@ -31,13 +31,13 @@ async def approve(
     """Show a held change, and let it through."""
     from capi_sync.api.budget import NodeChangeBudget
     from capi_sync.api.policy import NodeLabelPolicy
+    from capi_sync.api.text import count
     from capi_sync.cli.names import find_key
     from capi_sync.cli.session import open_session
     from capi_sync.cli.terminal import confirm, console, print_data, text
     from capi_sync.cli.views import changes as view
     from capi_sync.cli.views.impact import impact_data, print_impact
-    from capi_sync.commands.approve import held_change, record_approval
-    from capi_sync.planning.words import count
+    from capi_sync.operations.approve import held_change, record_approval
 
     out = console(stderr=output is not Format.TABLE)
     model, noun = (NodeChangeBudget, "Budget") if budget else (NodeLabelPolicy, "Policy")

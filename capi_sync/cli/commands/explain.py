@@ -24,9 +24,9 @@ async def explain(
     from capi_sync.cli.session import read_fleet
     from capi_sync.cli.terminal import console, print_data
     from capi_sync.cli.views.explain import print_explanation
-    from capi_sync.commands.explain import Explanation
-    from capi_sync.commands.explain import explain as explain_node
-    from capi_sync.fleet.reader import Visit
+    from capi_sync.operations.explain import Explanation
+    from capi_sync.operations.explain import explain as explain_node
+    from capi_sync.operations.reader import Visit
 
     found: list[Explanation] = []
 

@@ -28,8 +28,8 @@ def gc(
     # isort: split
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.managers import new_manager, run_manager
-    from capi_sync.controllers.gc.collector import collect_alone
-    from capi_sync.controllers.gc.once import Swept, sweep_once
+    from capi_sync.gc.collector import collect_alone
+    from capi_sync.gc.once import Swept, sweep_once
 
     async def sweep() -> list[Swept]:
         async with manager.cache.client as client:

@@ -69,7 +69,7 @@ async def plan(
     from capi_sync.cli.views.markdown import plan_markdown
     from capi_sync.cli.views.plan import plan_data, print_plan
     from capi_sync.cli.views.summary import Summary
-    from capi_sync.commands.plan import preview
+    from capi_sync.operations.plan import preview
 
     findings = parse_findings(fail_on or ())
     pruned = _pruned(selector, prune=prune, has_files=bool(files))

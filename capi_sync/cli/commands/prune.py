@@ -32,7 +32,7 @@ async def prune(
     from capi_sync.cli.signals import Stopped, ask_until_signal, until_signal
     from capi_sync.cli.terminal import confirm, console, print_data
     from capi_sync.cli.views.prune import print_pruning, prune_data
-    from capi_sync.commands.prune import Pruner, Pruning
+    from capi_sync.operations.prune import Pruner, Pruning
 
     async def run(session: Session, pruner: Pruner, doing: str) -> Pruning:
         async with session.read(doing) as reader:

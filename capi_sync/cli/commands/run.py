@@ -31,7 +31,7 @@ def run(invocation: typer.Context) -> None:
     manager = build_manager(cluster, settings)
     if settings.webhook_bind_address is not None:
         # Only now, since cryptography costs a manager without webhooks time and memory.
-        from capi_sync.webhooks.setup import add_webhooks
+        from capi_sync.controllers.webhooks.setup import add_webhooks
 
         add_webhooks(manager, settings, settings.webhook_bind_address)
     run_manager(manager)

@@ -29,12 +29,12 @@ async def snapshot(
     The file holds no Secret and no Pod's environment. It is written even if a cluster is
     unreachable: it then says so, and the exit code is 2.
     """
+    from capi_sync.api.text import count
     from capi_sync.cli.session import open_session
     from capi_sync.cli.terminal import console, text
     from capi_sync.cli.views.changes import print_warnings
-    from capi_sync.fleet.snapshot.format import SnapshotError
-    from capi_sync.fleet.snapshot.writer import write_snapshot
-    from capi_sync.planning.words import count
+    from capi_sync.operations.snapshot.format import SnapshotError
+    from capi_sync.operations.snapshot.writer import write_snapshot
     from capi_sync.runtime.failures import root_cause
 
     if output in list(Format):

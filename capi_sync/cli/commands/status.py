@@ -29,7 +29,7 @@ async def status(
     from capi_sync.cli.session import read_fleet
     from capi_sync.cli.terminal import console, print_data, text
     from capi_sync.cli.views.status import print_status, status_data
-    from capi_sync.commands.status import overview
+    from capi_sync.operations.status import overview
 
     async with read_fleet(invocation.params) as (reader, *_):
         result = await overview(reader, wanted_clusters(clusters, reader.fleet))

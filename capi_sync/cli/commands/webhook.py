@@ -23,8 +23,8 @@ def webhook(invocation: typer.Context) -> None:
     # isort: split
     from capi_sync.cli.configuration import cluster_and_settings
     from capi_sync.cli.managers import new_manager, run_manager
+    from capi_sync.controllers.webhooks.setup import add_webhooks
     from capi_sync.runtime.options import Address
-    from capi_sync.webhooks.setup import add_webhooks
 
     cluster, settings = cluster_and_settings(invocation.params)
     given = "webhook_bind_address" in settings.model_fields_set

@@ -18,8 +18,8 @@ from capi_sync.cli.demo.story import STEPS, Step
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
 from capi_sync.cli.managers import build_manager
 from capi_sync.cli.terminal import console, table, text
+from capi_sync.decision.keys import Key, owners_of
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
-from capi_sync.planning.keys import Key, owners_of
 from capi_sync.runtime.logs import configure_logs
 from capi_sync.settings import Settings
 from envtest import EnvtestError, NotAvailable, wait_for

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding
+from capi_sync.api.validation.budget_checks import check_budget
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.own_kinds import misread_keys, read_valid
-from capi_sync.validation.budget_checks import check_budget
 
 
 def read_budgets(

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from capi_sync.apf.checks import check_flow_control
+from capi_sync.apf.models import FlowControlObject, FlowSchema, PriorityLevelConfiguration
+from capi_sync.apf.preview import Configuration, preview
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding, Reason
-from capi_sync.api.flow_control import FlowControlObject, FlowSchema, PriorityLevelConfiguration
 from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import ObjectKey, Resource
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.validation.budget_checks import budget_flaws
+from capi_sync.api.validation.manifest import meant_kind, shape_findings
+from capi_sync.api.validation.own_kinds import OWN_KINDS
 from capi_sync.cli.files.budgets import check_budget_document
 from capi_sync.cli.files.documents import BadFile, Document, label_of
 from capi_sync.cli.files.manifests import describe, read_items
@@ -21,15 +26,10 @@ from capi_sync.cli.files.tables import check_inventory, is_inventory, table_find
 from capi_sync.cli.files.variables import variable_findings
 from capi_sync.cli.files.verdict import Located, Verdict
 from capi_sync.cli.terminal import note
-from capi_sync.planning.apf.preview import Configuration, preview
-from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.planning.sources.policy.prepared import effective_mode, flaws, prepare
-from capi_sync.planning.values.providers import Providers
+from capi_sync.decision.protected import ProtectedKeys
 from capi_sync.settings import Settings
-from capi_sync.validation.budget_checks import budget_flaws
-from capi_sync.validation.flow_control_checks import check_flow_control
-from capi_sync.validation.manifest import meant_kind, shape_findings
-from capi_sync.validation.own_kinds import OWN_KINDS
+from capi_sync.sources.policy.prepared import effective_mode, flaws, prepare
+from capi_sync.sources.policy.values.providers import Providers
 
 FLOW_CONTROL_KINDS = (PriorityLevelConfiguration.resource, FlowSchema.resource)
 KINDS = (*OWN_KINDS, *FLOW_CONTROL_KINDS, NodeFeatureRule.resource)

@@ -22,12 +22,12 @@ from capi_sync.api.syntax import (
     namespace_error,
     object_name_error,
 )
+from capi_sync.api.validation.manifest import type_findings, without_noise
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
 from capi_sync.cli.files.variables import SUBSTITUTE, VARIABLE
-from capi_sync.planning.edits.apply import EDITABLE, Edit
-from capi_sync.validation.manifest import type_findings, without_noise
+from capi_sync.operations.edits.apply import EDITABLE, Edit
 
 
 def read_edits(

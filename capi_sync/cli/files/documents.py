@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from capi_sync.cli.errors import CommandError
-from capi_sync.cli.files.scalars import key_survives, read_plain
 from capi_sync.cli.files.variables import SUBSTITUTE
+from capi_sync.cli.scalars import key_survives, read_plain
 
 if TYPE_CHECKING:
     _SafeLoader = yaml.SafeLoader

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from capi_sync.api.validation.manifest import shape_findings
 from capi_sync.cli.files.documents import BadFile, read_documents
 from capi_sync.cli.files.manifests import is_kustomization, read_items
-from capi_sync.validation.manifest import shape_findings
 
 _DATA = (
     *("configurations", "crds", "openapi.path", "replacements.path", "patchesJson6902.path"),

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from capi_sync.api.flow_control import GROUP as FLOW_CONTROL_GROUP
+from capi_sync.apf.models import GROUP as FLOW_CONTROL_GROUP
+from capi_sync.api.validation.manifest import shape_findings
 from capi_sync.cli.files.documents import BadFile, Document, read_documents
-from capi_sync.validation.manifest import shape_findings
 
 _KUSTOMIZATION = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization"}
 

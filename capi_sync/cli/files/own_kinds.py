@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.api.validation.manifest import meant_kind
+from capi_sync.api.validation.own_kinds import OWN_KINDS
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.variables import variable_findings
-from capi_sync.validation.manifest import meant_kind
-from capi_sync.validation.own_kinds import OWN_KINDS
 
 
 def read_valid(

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from capi_sync.api.text import some
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.kustomize import kustomize_inputs
-from capi_sync.planning.words import some
 
 MAX_ENTRIES = 100_000
 MAX_TREE_BYTES = 64 * 2**20

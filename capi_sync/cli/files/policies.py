@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from capi_sync.api.findings import Finding
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.validation.policy_checks import check_policy
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.own_kinds import misread_keys, read_valid
-from capi_sync.validation.policy_checks import check_policy
 
 
 def read_policies(

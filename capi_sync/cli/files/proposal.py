@@ -8,6 +8,7 @@ from typing import Self
 
 from capi_sync.api.infrastructure import INVENTORY_LABEL
 from capi_sync.api.selector import LabelSelector
+from capi_sync.api.text import count, some
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.budgets import read_budgets
 from capi_sync.cli.files.cluster_api import read_edits
@@ -17,8 +18,7 @@ from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.policies import read_policies
 from capi_sync.cli.files.rules import read_rules
 from capi_sync.cli.files.tables import read_tables
-from capi_sync.commands.proposal import Proposal
-from capi_sync.planning.words import count, some
+from capi_sync.operations.proposal import Proposal
 
 _MOST_SKIPPED = 5
 _PASS_KEYS_ON = ("KubeadmControlPlane", "MachineSet", "ClusterClass")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.nfd import GROUP, NodeFeatureRule
+from capi_sync.api.validation.manifest import resembles
+from capi_sync.api.validation.nfd_checks import check_feature_rule
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
-from capi_sync.planning.sources.nfd.filtering import KeyFilter
-from capi_sync.planning.sources.nfd.guardrails import name_warnings, rule_findings
 from capi_sync.settings import Settings
-from capi_sync.validation.manifest import resembles
-from capi_sync.validation.nfd_checks import check_feature_rule
+from capi_sync.sources.nfd.filtering import KeyFilter
+from capi_sync.sources.nfd.guardrails import name_warnings, rule_findings
 
 OTHER_NFD_KINDS = ("NodeFeature", "NodeFeatureGroup")
 """Close to NodeFeatureRule in name and group, but no misspelling of it."""

@@ -11,8 +11,8 @@ from capi_sync.api.policy import Lookup
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
-from capi_sync.planning.values.providers import columns_in
-from capi_sync.planning.values.tables import Table, TableError
+from capi_sync.sources.policy.values.providers import columns_in
+from capi_sync.sources.policy.values.tables import Table, TableError
 
 MAX_CONFIG_MAP_BYTES = 2**20
 _MOST_FLAWS = 20

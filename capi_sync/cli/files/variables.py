@@ -10,8 +10,8 @@ from typing import Any
 
 from capi_sync.api.cluster_api import GROUP
 from capi_sync.api.findings import Finding, Path, Reason
-from capi_sync.planning.values.tables import SEPARATORS
-from capi_sync.validation.manifest import without_noise
+from capi_sync.api.validation.manifest import without_noise
+from capi_sync.sources.policy.values.tables import SEPARATORS
 
 VARIABLE = re.compile(r"\$\{ *[A-Za-z_][^{}\n]{0,200}\}")
 SUBSTITUTE = (

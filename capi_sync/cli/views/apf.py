@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from capi_sync.apf.guardrails import Violation
+from capi_sync.apf.seats import Division, Seats
 from capi_sync.cli import terminal
 from capi_sync.cli.files.verdict import STYLES, Verdict, counted, findings_data, skipped_lines
 from capi_sync.cli.options import Format
 from capi_sync.cli.terminal import text
-from capi_sync.planning.apf.guardrails import Violation
-from capi_sync.planning.apf.seats import Division, Seats
 
 _HEADINGS = ("LEVEL", "SHARES", "GUARANTEED", "LENDABLE", "BORROWABLE")
 _PARTS = (("guaranteed", "green"), ("lendable", "cyan"), ("borrowable", "dim"))

@@ -7,11 +7,11 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from capi_sync.api.text import count, some
 from capi_sync.cli.terminal import note, text
 from capi_sync.cli.views.layout import print_rows, print_wrapped
-from capi_sync.commands.records import KeyChange
-from capi_sync.fleet.reader import Unreached
-from capi_sync.planning.words import count, some
+from capi_sync.operations.reader import Unreached
+from capi_sync.operations.records import KeyChange
 
 ROWS_PER_KEY = 8
 VALUE_WIDTH = 63

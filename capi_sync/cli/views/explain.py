@@ -7,7 +7,7 @@ from rich.text import Text
 
 from capi_sync.cli.terminal import table, text
 from capi_sync.cli.views.changes import value
-from capi_sync.commands.explain import ExplainedKey, Explanation
+from capi_sync.operations.explain import ExplainedKey, Explanation
 
 _STYLES = {"synced": "green", "once": "green", "shared": "green", "unmanaged": "dim"}
 

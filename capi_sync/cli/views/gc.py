@@ -6,8 +6,8 @@ from typing import Any
 from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL
 from capi_sync.cli.options import Format
 from capi_sync.cli.terminal import console, note, print_data, table, text
-from capi_sync.controllers.gc.once import Swept
-from capi_sync.controllers.gc.orphans import OrphanResult
+from capi_sync.gc.once import Swept
+from capi_sync.gc.orphans import OrphanResult
 
 _GOING = OrphanResult.DELETED, OrphanResult.WOULD_DELETE, OrphanResult.ALREADY_GONE
 _WORDS = {

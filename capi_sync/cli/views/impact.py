@@ -8,7 +8,7 @@ from capi_sync.cli.terminal import text
 from capi_sync.cli.views.changes import unreachable_data
 from capi_sync.cli.views.layout import print_rows, print_wrapped
 from capi_sync.cli.views.summary import impact_headline, impact_rows
-from capi_sync.commands.impact import FleetImpact
+from capi_sync.operations.impact import FleetImpact
 
 ROWS_PER_EFFECT = 15
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
+from capi_sync.api.text import some
 from capi_sync.cli.terminal import text
 from capi_sync.cli.views.changes import (
     STYLES,
@@ -17,8 +18,7 @@ from capi_sync.cli.views.changes import (
 from capi_sync.cli.views.impact import impact_data, print_impact
 from capi_sync.cli.views.layout import print_rows, print_wrapped
 from capi_sync.cli.views.summary import Summary
-from capi_sync.commands.records import KeyConflict
-from capi_sync.planning.words import some
+from capi_sync.operations.records import KeyConflict
 
 
 def plan_data(summary: Summary) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 
 from capi_sync.api.cluster_api import MachineDeployment, MachineGroup, MachinePool
+from capi_sync.api.text import count, some
 from capi_sync.cli.terminal import text
 from capi_sync.cli.views.changes import print_changes, print_warnings, unreachable_data
-from capi_sync.commands.prune import Pruning
-from capi_sync.planning.words import count, some
+from capi_sync.operations.prune import Pruning
 
 
 def prune_data(pruning: Pruning, *, done: bool) -> dict[str, Any]:

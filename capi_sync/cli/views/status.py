@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from capi_sync.api.text import count
 from capi_sync.cli.terminal import table, text
 from capi_sync.cli.views.changes import node_names, print_unguarded, without_own_name
-from capi_sync.commands.status import NodeProblem, Overview
-from capi_sync.planning.words import count
+from capi_sync.operations.status import NodeProblem, Overview
 
 PROBLEM_ROWS = 30
 

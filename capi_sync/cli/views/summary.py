@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from capi_sync.api.text import count, some
 from capi_sync.cli.views.changes import ROWS_PER_KEY, sign_of, summary, value, without_own_name
-from capi_sync.commands.holds import Held
-from capi_sync.commands.plan import Preview
-from capi_sync.commands.records import KeyChange
-from capi_sync.planning.impact.effects import Impact
-from capi_sync.planning.words import count, some
+from capi_sync.impact.effects import Impact
+from capi_sync.operations.holds import Held
+from capi_sync.operations.plan import Preview
+from capi_sync.operations.records import KeyChange
 
 
 class ChangeRow(NamedTuple):

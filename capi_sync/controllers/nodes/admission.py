@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from capi_sync import KubeError
 from capi_sync.api.core import Node
-from capi_sync.controllers.nodes.contention import Refusals
+from capi_sync.controllers.contention import Refusals
 from capi_sync.controllers.state import ClusterState, NodeState, now
+from capi_sync.decision.decision import Decision
+from capi_sync.decision.intent import Keep, Problem, State
+from capi_sync.decision.keys import Key, KeyValue
+from capi_sync.decision.ledger import BOOKKEEPING
+from capi_sync.decision.requests import Apply, Patch
 from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, refused, rehearse, write
-from capi_sync.planning.decision import Decision
-from capi_sync.planning.intent import Keep, Problem, State
-from capi_sync.planning.keys import Key, KeyValue
-from capi_sync.planning.ledger import BOOKKEEPING
-from capi_sync.planning.requests import Apply, Patch
 
 _ALTERED = Keep(State.CONTESTED, "admission changes it in every write")
 

@@ -15,10 +15,10 @@ from typing import Any
 from capi_sync import ApiError, KubeError, Objects
 from capi_sync.api.meta import Object
 from capi_sync.controllers.state import ClusterState, Confirmation, now
-from capi_sync.planning.confirmation import live_reads, to_confirm
-from capi_sync.planning.keys import KeyValue
-from capi_sync.planning.node_plan import NodePlan
-from capi_sync.planning.sources.source import LiveRead
+from capi_sync.decision.confirmation import live_reads, to_confirm
+from capi_sync.decision.keys import KeyValue
+from capi_sync.decision.node_plan import NodePlan
+from capi_sync.decision.source import LiveRead
 
 PATIENCE = 1.0
 """An answer is late once no live read for the cluster has succeeded for so many seconds."""

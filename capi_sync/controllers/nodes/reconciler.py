@@ -16,22 +16,22 @@ from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.state import ClusterState, now
+from capi_sync.decision.confirmation import to_confirm
+from capi_sync.decision.context import NodeKey
+from capi_sync.decision.decision import Decision
+from capi_sync.decision.intent import Keep, Problem, State
+from capi_sync.decision.keys import GATE, Key, KeyValue, has_value, value_on
+from capi_sync.decision.node_plan import NodePlan
+from capi_sync.decision.premises import premises
+from capi_sync.decision.requests import Apply, Patch, requests_for
+from capi_sync.decision.source import History
+from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.queue import WriteResult
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.fleet.writer import KeysRefused, StaleNode
-from capi_sync.planning.confirmation import to_confirm
-from capi_sync.planning.context import NodeKey
-from capi_sync.planning.decision import Decision
-from capi_sync.planning.intent import Keep, Problem, State
-from capi_sync.planning.keys import GATE, Key, KeyValue, has_value, value_on
-from capi_sync.planning.limits.limits import Limits
-from capi_sync.planning.limits.queue import WriteResult
-from capi_sync.planning.node_plan import NodePlan
-from capi_sync.planning.policy_status import PolicyNodeStatus, Progress
-from capi_sync.planning.premises import premises
-from capi_sync.planning.requests import Apply, Patch, requests_for
-from capi_sync.planning.sources.source import History
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress
 
 _UNCONFIRMED = Keep(State.HELD, "waits for a live read of its sources")
 _MOST_PARKED_KEYS, _MOST_PARKED_NODES = 32, 5000

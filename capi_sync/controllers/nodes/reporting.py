@@ -9,11 +9,11 @@ from capi_sync.api.core import Node
 from capi_sync.api.meta import Object
 from capi_sync.api.objects import generation_of
 from capi_sync.controllers.state import ClusterState, LogLine
+from capi_sync.decision.evidence import repairs_drift
+from capi_sync.decision.intent import Problem, source_name
+from capi_sync.decision.keys import Key
+from capi_sync.decision.outcome import Outcome
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.planning.evidence import repairs_drift
-from capi_sync.planning.intent import Problem, source_name
-from capi_sync.planning.keys import Key
-from capi_sync.planning.outcome import Outcome
 
 _ROUTINE = frozenset({"Stale", "Overridden", "Unparsable", "AwaitingMachine"})
 """Logged without an Event: these happen in every rollout, or have an Event already."""

@@ -15,9 +15,9 @@ from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.uninstall import is_uninstalling
-from capi_sync.planning.shards import Shards
-from capi_sync.planning.sources.policy.prepared import Policy, policy_name
-from capi_sync.planning.summary import ClusterReport, summarize
+from capi_sync.sources.policy.prepared import Policy, policy_name
+from capi_sync.sources.policy.shards import Shards
+from capi_sync.sources.policy.summary import ClusterReport, summarize
 
 
 @dataclass(frozen=True)

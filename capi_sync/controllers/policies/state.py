@@ -9,7 +9,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.state import NodeState, moment
 from capi_sync.controllers.watches import Watches
-from capi_sync.planning.sources.policy.prepared import Policy, policy_name
+from capi_sync.sources.policy.prepared import Policy, policy_name
 
 
 @dataclass

@@ -6,22 +6,17 @@ from collections.abc import Sized
 import structlog
 
 from capi_sync import ClusterCache
+from capi_sync.api.lease import MAIN, lease_name
 from capi_sync.api.objects import Condition, condition
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.controllers.policies.state import PolicyState
-from capi_sync.planning.keys import MANAGER
-from capi_sync.planning.limits.budget import Budget
-from capi_sync.planning.limits.stored import USED_CONDITION
-from capi_sync.planning.limits.verdict import used_condition
-from capi_sync.planning.shards import (
-    MAIN,
-    OtherShards,
-    lease_name,
-    merge_summaries,
-    summary_of,
-)
-from capi_sync.planning.sources.policy.prepared import Policy
+from capi_sync.decision.keys import MANAGER
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.stored import USED_CONDITION
+from capi_sync.disruption.verdict import used_condition
+from capi_sync.sources.policy.prepared import Policy
+from capi_sync.sources.policy.shards import OtherShards, merge_summaries, summary_of
 
 INTERVAL = 1.0
 """The least time between two writes of one policy's status."""

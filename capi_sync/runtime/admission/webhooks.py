@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from capi_sync.api.admission import (
     Caller,
@@ -14,13 +14,15 @@ from capi_sync.api.admission import (
     WebhookConfiguration,
 )
 from capi_sync.api.meta import ObjectKey
+from capi_sync.kube.client import Client
 from capi_sync.runtime.admission.certificate_secret import CertificateSecret
 from capi_sync.runtime.admission.server import AdmissionServer
 from capi_sync.runtime.admission.serving_certificate import CertificateFiles, ServingCertificate
-from capi_sync.runtime.endpoints import serving
+from capi_sync.runtime.cache import ClusterCache
+from capi_sync.runtime.endpoints import Check, serving
 from capi_sync.runtime.failures import StartupError
 from capi_sync.runtime.informer import Watch
-from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.options import Address
 
 YEAR = 365 * 24 * 3600.0
@@ -29,6 +31,20 @@ KINDS: dict[str, type[WebhookConfiguration]] = {
     "validate": ValidatingWebhookConfiguration,
     "mutate": MutatingWebhookConfiguration,
 }
+
+
+class Host(Protocol):
+    """What the webhooks need of a Manager."""
+
+    name: str
+    metrics: Metrics
+    client: Client
+    replica_client: Client
+    cache: ClusterCache
+    readiness: dict[str, Check]
+    admission: list["Webhooks"]
+
+    def add_server(self, server: Any) -> None: ...
 
 
 class Webhooks(AdmissionServer):
@@ -40,7 +56,7 @@ class Webhooks(AdmissionServer):
 
     def __init__(
         self,
-        manager: Manager,
+        manager: Host,
         address: Address,
         *,
         cert_dir: Path | None = None,

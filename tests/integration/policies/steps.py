@@ -1,7 +1,7 @@
 """What the policy tests do again and again."""
 
 from capi_sync.api.policy import APPROVED_ANNOTATION
-from capi_sync.planning.limits.approval import approval_text
+from capi_sync.disruption.approval import approval_text
 from tests.support.fleet import wait_until_equal
 from tests.support.waiting import wait_for
 

@@ -10,17 +10,17 @@ from capi_sync.api.cluster_api import Cluster, Machine
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.decision.context import NodeContext, Workload
+from capi_sync.decision.keys import Key, value_on
+from capi_sync.decision.ledger import read_ledger
+from capi_sync.decision.node_plan import plan_node
+from capi_sync.decision.protected import ProtectedKeys
+from capi_sync.decision.requests import requests_for
 from capi_sync.fleet import fleet as product
 from capi_sync.fleet.writer import Search, write
-from capi_sync.planning.context import NodeContext, Workload
-from capi_sync.planning.keys import Key, value_on
-from capi_sync.planning.ledger import read_ledger
-from capi_sync.planning.node_plan import plan_node
-from capi_sync.planning.protected import ProtectedKeys
-from capi_sync.planning.requests import requests_for
-from capi_sync.planning.sources.policy.prepared import EffectiveMode, prepare
-from capi_sync.planning.values.providers import Providers
 from capi_sync.settings import Settings
+from capi_sync.sources.policy.prepared import EffectiveMode, prepare
+from capi_sync.sources.policy.values.providers import Providers
 from tests.support.clients import connect
 from tests.support.fleet import POOL, RACK, Fleet, a_policy
 

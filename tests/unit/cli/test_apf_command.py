@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from capi_sync.api.flow_control import PriorityLevelConfiguration
+from capi_sync.apf.models import PriorityLevelConfiguration
 from tests.support.flow_control import as_file, exempt_level, flow_schema, limited_level, subject
 from tests.support.process import capi_sync
 from tests.support.validation import findings_in, invoke

@@ -12,13 +12,13 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.cli.views.markdown import plan_markdown
 from capi_sync.cli.views.plan import print_plan
 from capi_sync.cli.views.summary import Summary
-from capi_sync.commands.holds import Held
-from capi_sync.commands.impact import FleetImpact
-from capi_sync.commands.plan import Preview
-from capi_sync.commands.proposal import Deleted
-from capi_sync.commands.records import KeyChange, KeyConflict
-from capi_sync.fleet.reader import Unreached
-from capi_sync.planning.impact.effects import Impact
+from capi_sync.impact.effects import Impact
+from capi_sync.operations.holds import Held
+from capi_sync.operations.impact import FleetImpact
+from capi_sync.operations.plan import Preview
+from capi_sync.operations.proposal import Deleted
+from capi_sync.operations.reader import Unreached
+from capi_sync.operations.records import KeyChange, KeyConflict
 
 KEY = "node-restriction.kubernetes.io/accelerator-generation"
 POLICY = "NodeLabelPolicy/machine-learning-platform/gpu-pool-labels"

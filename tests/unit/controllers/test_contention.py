@@ -1,5 +1,5 @@
-from capi_sync.controllers.nodes.contention import Contention
-from capi_sync.planning.keys import Key
+from capi_sync.controllers.contention import Contention
+from capi_sync.decision.keys import Key
 
 KEY = Key("label", "pool")
 

@@ -8,8 +8,8 @@ import pytest
 
 from capi_sync import ApiError
 from capi_sync.api.core import Node
+from capi_sync.decision.keys import Key
 from capi_sync.fleet.writer import Search, SearchPaused, refused
-from capi_sync.planning.keys import Key
 
 NODE = {"metadata": {"name": "n", "resourceVersion": "1"}}
 

@@ -1,0 +1,111 @@
+"""What a Node itself says about our past writes, beside its ledger.
+
+`capi-sync.io/disrupted` says when it was last disrupted, and against which budgets.
+`capi-sync.io/values` has a digest of each value that we last wrote. Both only ever join a request
+that is sent anyway. They are stored formats: see docs/limits.md before changing them.
+"""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from capi_sync.api.core import Node
+from capi_sync.decision.keys import DOMAIN, Key, value_on
+from capi_sync.decision.outcome import Outcome
+
+DISRUPTED = Key("annotation", f"{DOMAIN}/disrupted")
+VALUES = Key("annotation", f"{DOMAIN}/values")
+EVIDENCE = (DISRUPTED, VALUES)
+
+
+class Mark(NamedTuple):
+    at: float
+    approval: str = ""
+    """The approval under which the Node was disrupted."""
+
+
+class _StoredMark(BaseModel):
+    at: AwareDatetime
+    approval: str = ""
+
+
+class _Disrupted(BaseModel):
+    version: Literal[1]
+    budgets: dict[str, _StoredMark]
+
+
+class _Values(BaseModel):
+    version: Literal[1]
+    keys: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{8}$")]]
+
+
+def parse_record(text: str) -> dict[str, Mark] | None:
+    """Return the marks by budget, or None if the text is damaged."""
+    try:
+        budgets = _Disrupted.model_validate_json(text).budgets
+    except ValidationError:
+        return None
+    return {name: Mark(each.at.timestamp(), each.approval) for name, each in budgets.items()}
+
+
+def render_record(marks: Mapping[str, Mark]) -> str:
+    budgets = {
+        name: {"at": timestamp(mark.at)} | ({"approval": mark.approval} if mark.approval else {})
+        for name, mark in sorted(marks.items())
+    }
+    return json.dumps({"version": 1, "budgets": budgets}, separators=(",", ":"))
+
+
+def timestamp(seconds: float) -> str:
+    # Rounded up, so that whatever is counted from it never ends early.
+    moment = datetime.fromtimestamp(math.ceil(seconds * 1000) / 1000, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@lru_cache(maxsize=4096)
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:8]
+
+
+@lru_cache(maxsize=64)
+def parse_values(text: str) -> Mapping[str, str] | None:
+    """Return each value's digest by its key's, or None if the text is damaged."""
+    try:
+        return _Values.model_validate_json(text).keys
+    except ValidationError:
+        return None
+
+
+def render_values(digests: Mapping[str, str]) -> str | None:
+    pairs = ",".join(f'"{key}":"{value}"' for key, value in sorted(digests.items()))
+    return f'{{"version":1,"keys":{{{pairs}}}}}' if pairs else None
+
+
+def last_wrote(node: Node, key: Key, value: str) -> bool | None:
+    """Whether this is the value that we last wrote. None if the Node does not say."""
+    if (text := value_on(node, VALUES)) is None:
+        return None
+    if (digests := parse_values(text)) is None:
+        return False
+    known = digests.get(digest(*key))
+    return None if known is None else known == digest(*key, value)
+
+
+def repairs_drift(node: Node, outcome: Outcome) -> bool:
+    """Whether a change only puts back what another writer has changed or removed."""
+    if outcome.new is None or outcome.old_claim is None:
+        return False
+    ours = last_wrote(node, outcome.key, outcome.new)
+    return outcome.repair if ours is None else ours
+
+
+def damaged_evidence(node: Node) -> list[Key]:
+    parsers = (DISRUPTED, parse_record), (VALUES, parse_values)
+    texts = ((key, parse, value_on(node, key)) for key, parse in parsers)
+    return [key for key, parse, text in texts if text is not None and parse(text) is None]

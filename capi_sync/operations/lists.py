@@ -1,0 +1,205 @@
+"""Feeds a Fleet from lists, for the commands: the management cluster once, then each cluster."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Self
+
+from capi_sync import Client, Forbidden, KubeError, NotFound, NotServed, Store
+from capi_sync.api.authors import Authors, Written, written
+from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.core import ListedNode, Namespace
+from capi_sync.api.lease import MAIN, Lease, lease_name, shard_of
+from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.cluster_api import Cluster
+from capi_sync.decision.context import Workload
+from capi_sync.decision.source import Kind
+from capi_sync.fleet.budgets import why_unlisted
+from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
+from capi_sync.fleet.nfd import read_features
+from capi_sync.fleet.providers import list_wanted
+from capi_sync.fleet.uninstall import is_uninstalling
+from capi_sync.kube.client import Selection
+from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
+from capi_sync.kube.errors import TimedOut
+from capi_sync.operations.pods import read_pods
+from capi_sync.operations.reader import (
+    FleetReader,
+    Progress,
+    Unreached,
+    Visit,
+    Wanted,
+    every_cluster,
+)
+from capi_sync.runtime.failures import root_cause
+from capi_sync.settings import Settings
+
+CLUSTERS_AT_ONCE = 8
+"""Each holds all its Nodes in memory during its visit."""
+PROBE_TIMEOUT = 5.0
+LONGEST_WAIT = 3.0
+"""A little over the default time between a Lease's renewals."""
+
+
+@dataclass(frozen=True)
+class LiveVisit(Visit):
+    client: Client
+
+
+class LiveReader(FleetReader):
+    def __init__(self, fleet: Fleet, progress: Progress, unlisted: str, client: Client) -> None:
+        super().__init__(fleet, progress, unlisted)
+        self.client = client
+
+    @classmethod
+    async def read(cls, client: Client, settings: Settings, progress: Progress) -> Self:
+        fleet = Fleet(settings)
+        for model, kind in fleet.kinds.items():
+            if not kind.in_workload:
+                fleet.inventory.stores[model] = await _list(client, kind, settings.namespace)
+        for policy in fleet.inventory.of(NodeLabelPolicy):
+            # A reader who may not see the CRD is shown the worse case: that the keys go.
+            with suppress(Forbidden):
+                if policy.metadata.deletion_timestamp and await is_uninstalling(client, policy.key):
+                    fleet.policy_source.uninstalling[policy.metadata.uid] = True
+        unlisted = ""
+        try:
+            budgets = Kind(NodeChangeBudget, selector=settings.selector)
+            fleet.inventory.stores[NodeChangeBudget] = await _list(
+                client, budgets, settings.namespace
+            )
+        except KubeError as error:
+            unlisted = await why_unlisted(client, error)
+        reader = cls(fleet, progress, unlisted, client)
+        await reader.read_values()
+        return reader
+
+    async def read_values(self, *, everything: bool = False) -> None:
+        wanted = self.fleet.wanted(everything=everything)
+        await list_wanted(self.client, self.fleet.providers, wanted)
+
+    def now(self) -> float:
+        return time.time()
+
+    async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
+        if not self.fleet.inventory.of(model):
+            return {}
+        selection = Selection(self.fleet.settings.namespace, metadata_only=True)
+        return {
+            item.key: item.authors()
+            async for page in self.client.pages(written(model.resource), selection)
+            for item in page.items
+            if isinstance(item, Written)
+        }
+
+    async def running_shards(self) -> Mapping[str, bool | None]:
+        shards = sorted({shard_of(cluster) for cluster in self.fleet.clusters()})
+        return dict(zip(shards, await asyncio.gather(*map(self._runs, shards)), strict=True))
+
+    async def _runs(self, shard: str) -> bool | None:
+        key = ObjectKey(self.fleet.settings.system_namespace, lease_name(shard))
+        try:
+            spec = (await self.client.get(Lease, key)).spec
+            if spec.held_at(datetime.now(UTC)) or not spec.holder_identity:
+                return bool(spec.holder_identity)
+            # This machine's clock may be ahead. A renewal proves more than a timestamp.
+            await asyncio.sleep(min(spec.lease_duration_seconds, LONGEST_WAIT))
+            return (await self.client.get(Lease, key)).spec.renew_time != spec.renew_time
+        except NotFound:
+            # A manager takes no Lease while the system namespace is missing.
+            return None if shard == MAIN else False
+        except Forbidden:
+            return None
+
+    async def visit(
+        self, action: Callable[[LiveVisit], Awaitable[None]], wanted: Wanted = every_cluster
+    ) -> list[Unreached]:
+        fleet, local = self.fleet, self.fleet.local
+        with_local = local is not None and wanted(local)
+        home = await _identity(self.client) if with_local else None
+        # Any Cluster may turn out to be the local one, which is then served only as that Cluster.
+        remote = [c for c in fleet.clusters() if c is not local and (with_local or wanted(c))]
+        unreached = self._unparsable_clusters(wanted)
+        slots, done, total = asyncio.Semaphore(CLUSTERS_AT_ONCE), 0, len(remote) + with_local
+
+        async def act(cluster: Cluster, client: Client) -> None:
+            workload = await self._read_workload(client)
+            now, pods = self.now(), partial(read_pods, client)
+            self.limits.connected(cluster.key, workload.nodes, lambda _: (), now)
+            await action(LiveVisit(fleet, self.limits, cluster, workload, now, pods, client))
+
+        async def connect(cluster: Cluster) -> None:
+            config = await read_cluster_kubeconfig(
+                self.client, cluster.key, allow_exec=fleet.settings.allow_kubeconfig_exec
+            )
+            limit = fleet.settings.cluster_memory_limit << 20
+            async with Client(config, replace(self.client.options, memory_limit=limit)) as client:
+                await client.probe(PROBE_TIMEOUT)
+                if with_local:
+                    fleet.identify(cluster.key, await _identity(client), home)
+                if wanted(cluster):
+                    await act(cluster, client)
+
+        async def attempt(cluster: Cluster) -> None:
+            nonlocal done
+            try:
+                async with slots:
+                    await (act(cluster, self.client) if cluster is local else connect(cluster))
+            except Exception as error:
+                if not isinstance(cause := root_cause(error), KubeError):
+                    raise
+                # A command cannot know whether a Cluster has ever connected. One with a Secret
+                # and no status at all was registered by hand, and may well have.
+                new = cluster.status is not None or isinstance(cause, NoKubeconfig)
+                if wanted(cluster) and new and fleet.never_started(cluster):
+                    self.pending[cluster.key] = (
+                        f"pending, since it has no control plane yet: {cause}"
+                    )
+                elif wanted(cluster):
+                    unreached.append(Unreached(cluster.key, str(cause)))
+            done += 1
+            self.progress(done, total)
+
+        self.progress(done, total)
+        async with asyncio.TaskGroup() as tasks:
+            for cluster in remote:
+                tasks.create_task(attempt(cluster))
+        if with_local and fleet.local:
+            await attempt(fleet.local)
+        return sorted(unreached)
+
+    async def _read_workload(self, client: Client) -> Workload:
+        workload, settings = Workload(), self.fleet.settings
+        for model, kind in self.fleet.kinds.items():
+            try:
+                if kind.in_workload:
+                    workload.stores[model] = await _list(client, kind._replace(optional=False))
+            except TimedOut:
+                raise  # Each further list would take as long.
+            except KubeError as error:
+                if not (kind.optional and isinstance(error, NotServed)):
+                    workload.unread[model] = str(error)
+        if settings.features:
+            workload.keep(await read_features(client, settings, workload))
+        # With features off too, or `prune` would leave extended resources behind.
+        workload.nodes = await client.list(ListedNode)
+        return workload
+
+
+async def _list(client: Client, kind: Kind, namespace: str = "") -> Store[Any]:
+    return await client.list(
+        kind.model,
+        namespace=namespace,
+        selector=kind.selector,
+        optional=kind.optional,
+        page_size=kind.page_size,
+    )
+
+
+async def _identity(client: Client) -> str:
+    return (await client.get(Namespace, KUBE_SYSTEM, metadata_only=True)).metadata.uid

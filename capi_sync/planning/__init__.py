@@ -1,1 +1,0 @@
-"""Pure decisions about what goes on a Node. No I/O, no clock."""

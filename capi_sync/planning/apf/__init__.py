@@ -1,1 +1,0 @@
-"""API Priority and Fairness: seat arithmetic, and guardrails against harmful changes."""

@@ -1,0 +1,1 @@
+"""The sources of keys: Machines, policies and feature rules. Pure."""

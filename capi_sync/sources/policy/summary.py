@@ -1,0 +1,130 @@
+"""A policy's status in all clusters, summed into its counts and its Ready condition."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy_status import Hold
+from capi_sync.api.text import count
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress
+from capi_sync.sources.policy.prepared import EffectiveMode, Policy, flaws
+
+_MAX_MESSAGE = 1000
+
+
+@dataclass(frozen=True)
+class ClusterReport:
+    cluster: ObjectKey
+    statuses: dict[str, PolicyNodeStatus] = field(default_factory=dict)
+    """By Node."""
+    decided: bool = True
+    unreachable: bool = False
+    failure: str = ""
+
+
+Reports = defaultdict[str, dict[ObjectKey, ClusterReport]]
+"""By policy, then by cluster."""
+
+
+def add_reports(
+    reports: Reports, cluster: ObjectKey, node: str, statuses: Mapping[str, PolicyNodeStatus]
+) -> None:
+    for policy, status in statuses.items():
+        reports[policy].setdefault(cluster, ClusterReport(cluster)).statuses[node] = status
+
+
+class Summary(NamedTuple):
+    matched: int
+    synced: int
+    conflicted: int
+    unreachable: int
+    reason: str
+    message: str
+
+    @property
+    def ready(self) -> bool:
+        return self.reason == "Synced"
+
+
+def summarize(
+    policy: Policy,
+    reports: Sequence[ClusterReport],
+    hold: Hold | None,
+    waits_for: Sequence[str] = (),
+    cause: str = "",
+) -> Summary:
+    """Messages hold no times and pick their example by name, so they change only with the facts."""
+    matched = synced = conflicted = pending = 0
+    explained: dict[Progress, list[tuple[str, PolicyNodeStatus]]] = {}
+    own = policy.object.metadata.namespace
+    for report in reports:
+        # This runs several times a second in a rollout, and most Nodes stand alike.
+        for status, nodes in Counter(report.statuses.values()).items():
+            pending += nodes if status.progress == Progress.PENDING else 0
+            if status.matched:
+                matched += nodes
+                synced += nodes if status.progress <= Progress.SHARED else 0
+                conflicted += nodes if status.progress == Progress.CONFLICT else 0
+        cluster = report.cluster.name if report.cluster.namespace == own else str(report.cluster)
+        for node, status in report.statuses.items():
+            if status.message:
+                explained.setdefault(status.progress, []).append((f"{cluster}/{node}", status))
+    unreachable = sorted(str(report.cluster) for report in reports if report.unreachable)
+    flaw = next((message for _, message in flaws(policy)), None)
+
+    if hold is not None:
+        reason, message = "ApprovalRequired", held_message(policy, hold, cause)
+    elif Progress.CONFLICT in explained:
+        reason, message = "Conflict", _example(explained[Progress.CONFLICT])
+    elif flaw or Progress.INVALID in explained:
+        reason, message = "InvalidValue", flaw or _example(explained[Progress.INVALID])
+    elif unreachable:
+        why = next(each.failure for each in reports if str(each.cluster) == unreachable[0])
+        reason = "Unreachable"
+        message = f"cannot reach {_first(unreachable)}" + (f": {why}" if why else "")
+    elif policy.mode is EffectiveMode.PAUSED and policy.object.metadata.deletion_timestamp:
+        reason = "Progressing"
+        message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
+    elif pending:
+        reason, message = "Progressing", _pending(policy, pending, explained.get(Progress.PENDING))
+        message += f"; waiting for {' and '.join(waits_for)}" if waits_for else ""
+    elif not all(report.decided for report in reports) or policy.mode is EffectiveMode.STARTING:
+        reason, message = "Progressing", "deciding which Nodes change"
+    else:
+        reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
+        if Progress.SHARED in explained:
+            message += f"; {_example(explained[Progress.SHARED])}, with the same value"
+    return Summary(matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE])
+
+
+def held_message(policy: Policy, hold: Hold, cause: str) -> str:
+    """`cause` describes the held change, if it is another source's."""
+    where = _first(hold.clusters) + (f": {cause}" if cause else "")
+    return (
+        f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in {where}. "
+        f"Revert the change, or run: capi-sync approve {policy.object.key}"
+    )
+
+
+def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, PolicyNodeStatus]] | None) -> str:
+    amount = count(nodes, "Node")
+    if policy.mode is EffectiveMode.DRY_RUN:
+        return f"DryRun: enforcing it would change {amount}"
+    if policy.mode is EffectiveMode.PAUSED:
+        return f"Paused: resuming it would change {amount}"
+    return f"{amount} to go; {_example(stuck)}" if stuck else f"{amount} to go"
+
+
+def _example(nodes: list[tuple[str, PolicyNodeStatus]]) -> str:
+    name, status = min(nodes)
+    return f"{status.message} on {name}{_more(len(nodes))}"
+
+
+def _first(names: Sequence[str]) -> str:
+    return f"{min(names, default='a cluster')}{_more(len(names))}"
+
+
+def _more(total: int) -> str:
+    return f" and {total - 1} more" if total > 1 else ""

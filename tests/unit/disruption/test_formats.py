@@ -1,0 +1,164 @@
+"""What the limits store, spelled out. Users have these texts, so they must stay readable."""
+
+import pytest
+
+from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.core import Node
+from capi_sync.decision.evidence import Mark, last_wrote, parse_record, render_record
+from capi_sync.decision.keys import Key
+from capi_sync.disruption.approval import change_id, parse_approved, parse_change
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.changes import Disruption
+
+CHANGE = "LabelRemoved example.com/gpu"
+ENTRY = "limits.capi-sync.io/fa5fecebc4ef62f1"
+RECORD = '{"version":1,"budgets":{"B":{"at":"2027-01-15T08:00:00.000Z","approval":"94062ac7"}}}'
+
+
+def test_a_nodes_record():
+    assert parse_record(RECORD) == {"B": Mark(1_800_000_000, "94062ac7")}
+    assert render_record(parse_record(RECORD)) == RECORD
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "{}", RECORD[:-1], RECORD.replace(":1,", ":2,"), RECORD.replace("Z", ""), "[" * 5000],
+)
+def test_a_damaged_record(text):
+    assert parse_record(text) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "proven"),
+    [
+        ('{"version":1,"keys":{"cc8d5b9d":"12f9d877"}}', "1", True),
+        ('{"version":1,"keys":{"cc8d5b9d":"12f9d877"}}', "2", False),
+        ('{"version":1,"keys":{}}', "1", None),
+        (None, "1", None),
+        ('{"version":2,"keys":{"cc8d5b9d":"12f9d877"}}', "1", False),
+        ("nonsense", "1", False),
+    ],
+)
+def test_a_digest_proves_only_the_value_that_was_written(text, value, proven):
+    annotations = {"capi-sync.io/values": text} if text else {}
+    node = Node.model_validate({"metadata": {"name": "n", "annotations": annotations}})
+    assert last_wrote(node, Key("label", "a"), value) is proven
+
+
+def budget(annotations=None, status=None, **spec):
+    metadata = {
+        "name": "b",
+        "namespace": "fleet",
+        "generation": 2,
+        "annotations": annotations or {},
+    }
+    spec = {"clusterSelector": {}, "maxDisruptedNodes": 1} | spec
+    obj = NodeChangeBudget.model_validate({"metadata": metadata, "spec": spec, "status": status})
+    found = Budget(obj, "capi-sync-system", [])
+    found.update(obj, lambda _: True, ["fleet/eu"], 0)
+    return found
+
+
+def change(value=None):
+    kind = "LabelRemoved" if value is None else "LabelChanged"
+    key = Key("label", "example.com/gpu")
+    return Disruption(f"{kind} {key.name}", kind, key, "s", "s", value)
+
+
+def test_a_change_id_that_is_in_git_keeps_its_meaning():
+    assert change_id(budget().spec, [change()], 140) == "ea542b46-140"
+    assert change_id(budget().spec, [change("a100")], 140) == "762ca0fc-140"
+    assert not parse_change("ea542b46-140").covers(budget(maxDisruptedNodes=2).spec, change())
+
+
+@pytest.mark.parametrize(
+    ("approved", "value", "covered"),
+    [
+        ([None], None, True),
+        ([None], "1", False),
+        (["1"], None, False),
+        (["1", "2"], "2", True),
+        (["1", "2"], "typo", False),
+        ([str(each) for each in range(16)], "typo", False),
+        ([str(each) for each in range(17)], "typo", True),
+        ([str(each) for each in range(17)], None, False),
+    ],
+)
+def test_an_id_covers_the_values_that_were_shown_unless_they_are_many(approved, value, covered):
+    spec = budget().spec
+    approval = parse_change(change_id(spec, map(change, approved), 140))
+    assert approval.covers(spec, change(value)) is covered
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "yes", "3fa9c2d1", "3fa9c2d1-0", "3fa9c2d1--1", "3FA9C2D1-1", "3fa9c2d-1", "3fa9c2d1-1\n"],
+)
+def test_a_malformed_change_id(text):
+    with pytest.raises(ValueError, match="approved-change is malformed"):
+        parse_change(text)
+
+
+@pytest.mark.parametrize("text", ["true", '{"nodes":4}', '{"generation":2,"nodes":4,"change":"x"}'])
+def test_a_malformed_approval(text):
+    with pytest.raises(ValueError, match="approved is malformed"):
+        parse_approved(text, 0)
+
+
+HELD = f'{{"cluster":"fleet/eu","held":["{CHANGE}"],"nodes":4}}'
+IN_STATUS = {"hold": {"nodes": 4, "clusters": ["fleet/eu"], "changes": [CHANGE]}}
+
+
+@pytest.mark.parametrize(
+    ("annotations", "status", "held"),
+    [
+        ({}, None, set()),
+        ({ENTRY: HELD}, None, {CHANGE}),
+        ({}, IN_STATUS, {CHANGE}),
+        ({ENTRY: '{"cluster":"fleet/eu"}'}, IN_STATUS, set()),
+        ({ENTRY: HELD[:-1]}, None, {"*"}),
+        ({ENTRY: HELD.replace("/eu", "/us")}, None, {"*"}),
+    ],
+    ids=["none", "annotation", "status", "ended", "cut short", "another cluster's"],
+)
+def test_a_hold_is_read_from_either_place(annotations, status, held):
+    assert budget(annotations, status).held == held
+
+
+BY_HAND, FROM_GIT = "capi-sync.io/approved", "capi-sync.io/approved-change"
+USED = {"type": "ApprovalUsed", "status": "True", "reason": "Used", "message": "ed86f971"}
+BEGUN = {"conditions": [USED | {"message": "begun:ed86f971"}]}
+CLAIMED = '{"cluster":"fleet/eu","approval":"ed86f971","claimed":2}'
+
+
+@pytest.mark.parametrize(
+    ("annotations", "status", "valid"),
+    [
+        ({BY_HAND: '{"generation":2,"nodes":4}'}, None, True),
+        ({BY_HAND: '{"generation":1,"nodes":4}'}, None, False),
+        ({FROM_GIT: "3fa9c2d1-4"}, None, True),
+        (
+            {FROM_GIT: "3fa9c2d1-4", "capi-sync.io/approvals-ended": '{"changes":["ed86f971"]}'},
+            None,
+            False,
+        ),
+        ({FROM_GIT: "3fa9c2d1-4", "capi-sync.io/approvals-ended": "?"}, None, False),
+        ({FROM_GIT: "3fa9c2d1-4"}, {"conditions": [USED]}, False),
+        (
+            {
+                FROM_GIT: "3fa9c2d1-4",
+                ENTRY: '{"cluster":"fleet/eu","approval":"ed86f971","claimed":5}',
+            },
+            None,
+            False,
+        ),
+        ({FROM_GIT: "3fa9c2d1-4", ENTRY: CLAIMED}, BEGUN, True),
+        ({FROM_GIT: "3fa9c2d1-4"}, BEGUN, False),
+    ],
+    ids=[
+        *("by hand", "old generation", "from Git", "used", "damaged", "used in status"),
+        *("too many", "begun", "begun, and its claims are lost"),
+    ],
+)
+def test_whether_an_approval_stands(annotations, status, valid):
+    assert (budget(annotations, status).approval is not None) is valid

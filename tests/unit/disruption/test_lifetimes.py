@@ -1,0 +1,76 @@
+"""How long a relabelled Cluster stays guarded, and an approval waits, in virtual time."""
+
+import math
+
+import pytest
+
+from capi_sync import Store
+from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.decision.keys import Key
+from capi_sync.disruption.budget import Notice
+from capi_sync.disruption.changes import Disruption
+from capi_sync.disruption.limits import Limits
+
+CHANGE = Disruption("LabelRemoved a", "LabelRemoved", Key("label", "a"), "s", "s")
+
+
+def cluster(env, **spec):
+    metadata = {"name": "eu", "namespace": "fleet", "labels": {"env": env}}
+    return Cluster.model_validate({"metadata": metadata, "spec": spec})
+
+
+def start(annotations=None):
+    clusters = Store([cluster("prod")])
+    limits = Limits("capi-sync-system", clusters, "")
+    metadata = {"name": "b", "namespace": "fleet", "generation": 1}
+    spec = {"clusterSelector": {"matchLabels": {"env": "prod"}}, "maxDisruptedNodes": 0}
+    obj = {"metadata": metadata | {"annotations": annotations or {}}, "spec": spec}
+    return clusters, limits, limits.update(NodeChangeBudget.model_validate(obj), 0)
+
+
+@pytest.mark.parametrize(
+    ("state", "now", "guarded"),
+    [
+        ("calm", 599, True),
+        ("calm", 600, False),
+        ("a change waits", 9000, True),
+        ("paused", 9000, True),
+        ("unreachable", 9000, True),
+    ],
+)
+def test_a_relabelled_cluster_is_let_go_after_ten_calm_minutes(state, now, guarded):
+    clusters, limits, budget = start()
+    clusters.put(relabelled := cluster("prd", paused=state == "paused"))
+    queue = limits.connected(relabelled.key, [], lambda _: (), 0)
+    limits.cluster_changed(relabelled.key, 0, served=True)
+    limits.review(relabelled, 0)
+    if state == "a change waits":
+        queue.wait("a", frozenset([CHANGE]), False, 0)
+    if state == "unreachable":
+        limits.disconnected(relabelled.key)
+    limits.forget_absent(budget, now)
+    assert limits.selecting(relabelled) == [budget] * guarded
+
+
+@pytest.mark.parametrize(("held", "waits"), [("[]", False), ('["LabelRemoved a"]', True)])
+def test_an_approval_outlasts_an_unseen_cluster_that_holds_something(held, waits):
+    entry = f'{{"cluster":"fleet/eu","held":{held}}}'
+    _, limits, budget = start(
+        {
+            "limits.capi-sync.io/fa5fecebc4ef62f1": entry,
+            "capi-sync.io/approved": '{"generation":1,"nodes":4}',
+        }
+    )
+    ending = limits.ending(budget, 9000, connecting=False)
+    assert ending == math.inf if waits else isinstance(ending, Notice)
+
+
+def test_a_damaged_time_is_named_and_the_spec_counts_from_now():
+    _, limits, _ = start()
+    metadata = {"name": "p", "namespace": "fleet", "annotations": {"capi-sync.io/spec-seen": "{"}}
+    obj = NodeLabelPolicy.model_validate({"metadata": metadata, "spec": {"clusterSelector": {}}})
+    policy = limits.update(obj, 700)
+    assert policy.spec_seen == 700
+    assert ["spec-seen is malformed" in each.message for each in policy.flaws] == [True]
