@@ -140,7 +140,7 @@ class _MadeUp(FleetReader):
 
         workload = Workload(Store(ListedNode.model_validate(_node(n)) for n in range(self._nodes)))
         [cluster] = self.fleet.clusters()
-        await action(Visit(self.fleet, self.limits, cluster, workload, self.now(), pods))
+        await action(Visit(self.fleet, self.budgets, cluster, workload, self.now(), pods))
         return []
 
 

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, StrictBool, model_validator
 from capi_sync.api.meta import Model, Resource
 from capi_sync.api.objects import ApiObject, Condition, Conditions
 from capi_sync.api.policy import GROUP
-from capi_sync.api.policy_status import WithoutDefault
+from capi_sync.api.policy_status import UsedApprovals, WithoutDefault
 from capi_sync.api.schema import Duration, Spec, count_or_percentage, rules
 from capi_sync.api.selector import LabelSelector
 
@@ -72,6 +72,8 @@ class BudgetStatus(_Status):
     """The generation that the manager enforces. It is -1 until there is one."""
     hold: BudgetHold | None = None
     """Set while a change waits for `capi-sync approve --budget`."""
+    used_approvals: UsedApprovals | None = None
+    """Keeps an approval from Git from working twice, even if the annotations are replaced."""
     conditions: Conditions = ()
     """Ready is True while the budget is enforced and holds nothing."""
 

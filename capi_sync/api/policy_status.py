@@ -44,6 +44,13 @@ class Approval(_Status):
         return (self.generation, self.nodes) == (other.generation, other.nodes)
 
 
+class UsedApprovals(_Status):
+    ended: tuple[str, ...] = ()
+    """A digest of each of the latest approvals from Git that are used up."""
+    begun: str | None = None
+    """The digest of the one that is being carried out."""
+
+
 class ShardStatus(_Status):
     """One process's part of the status. The fields that the status also has mean the same."""
 
@@ -91,6 +98,8 @@ class PolicyStatus(_Status):
     """Set while a change waits for `capi-sync approve`."""
     approval: Approval | None = None
     """Set while an approved change is being carried out."""
+    used_approvals: UsedApprovals | None = None
+    """Keeps an approval from Git from working twice, even if the annotations are replaced."""
     shards: Annotated[tuple[ShardStatus, ...], list_map("name")] = ()
     """Each shard's part, if any Cluster within the policy's reach belongs to a shard."""
     conditions: Conditions = ()

@@ -17,7 +17,6 @@ from capi_sync.controllers.limits import LimitsController
 from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.gate import EVERYTHING
-from capi_sync.disruption.verdict import budget_verdict, used_condition
 from capi_sync.fleet.budgets import unknown_budgets, why_unlisted
 from capi_sync.runtime.backoff import Backoff, wait_at_most
 
@@ -90,7 +89,7 @@ class BudgetController:
             self._unknown,
             unknown_budgets(self._settings, self._informer.store, self._unlisted),
         )
-        self._limits.close(self._unknown)
+        self._runner.do(self._limits.close(self._unknown))
         for why in set(self._unknown.values()).difference(known.values(), [NOT_LISTED]):
             structlog.get_logger().warning(
                 f"nothing disruptive is written, because {why}", reason="BudgetsUnknown"
@@ -98,8 +97,10 @@ class BudgetController:
 
     def _say_which_clusters_have_none(self) -> None:
         for key, state in self._runner.served.states.items():
-            if (cluster := self._runner.fleet.cluster(key)) and not self._limits.closed(key):
-                before, state.guarded = state.guarded, bool(self._limits.selecting(cluster))
+            if (cluster := self._runner.fleet.cluster(key)) and not self._limits.budgets.closed(
+                key
+            ):
+                before, state.guarded = state.guarded, bool(self._limits.budgets.guarding(cluster))
                 if not state.guarded and before is not False:
                     structlog.get_logger().warning(
                         "no NodeChangeBudget guards this cluster", cluster=str(key)
@@ -124,16 +125,17 @@ class BudgetController:
         if budget.held:
             changes = () if EVERYTHING in budget.held else tuple(sorted(budget.held))
             hold = BudgetHold(
-                nodes=budget.held_nodes + budget.held_elsewhere,
+                nodes=budget.held_nodes + budget.held_by_other_shards,
                 clusters=budget.held_in,
                 changes=changes,
             )
-        reason, message = budget_verdict(budget)
+        (reason, message), (used, shown) = budget.verdict(), budget.used_status()
         ready = condition(obj, "Ready", reason == "Enforced", reason, message)
         status = BudgetStatus(
             observed_generation=obj.metadata.generation,
             hold=hold,
-            conditions=(ready, *used_condition(budget)),
+            used_approvals=used,
+            conditions=(ready, *shown),
         )
         if status != obj.status:
             await self._informer.apply_status(obj, status)

@@ -1,4 +1,9 @@
-"""Feeds the manager's limits, runs each cluster's gate, and stores their state."""
+"""Runs the limits in the manager: feeds them from the watches, and does what they return.
+
+Each cluster is reviewed by the controller `limits`, but only once the Nodes that were queued at
+that moment have been decided, so that a change is counted whole. The controllers of policies and of
+NodeChangeBudgets call `store`, which writes their objects' annotations.
+"""
 
 import math
 import time
@@ -11,7 +16,6 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from capi_sync import Change, Manager, Objects, Requeue
-from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
@@ -19,8 +23,11 @@ from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.intent import source_name
-from capi_sync.disruption.budget import Budget, Notice
-from capi_sync.disruption.limits import Limits, Listener
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.limits import Effects, Limits
+from capi_sync.disruption.rule import Rule
+from capi_sync.disruption.stored import Notice
 
 TICK = 0.1
 """The least time between two runs of a cluster's gate."""
@@ -30,13 +37,14 @@ _GATE = "the gate"
 
 
 class LimitsController(Collector):
-    def __init__(self, manager: Manager, watches: Watches, limits: Limits) -> None:
-        self.limits, self.fleet, self.served = limits, watches.fleet, watches.served
+    def __init__(self, manager: Manager, watches: Watches) -> None:
+        self.fleet, self.served, settings = watches.fleet, watches.served, watches.fleet.settings
+        clusters = watches.informers[Cluster].store
+        self.limits = Limits(Budgets(settings.system_namespace, clusters, settings.shard))
         self.wake: dict[type[Any], Callable[[ObjectKey], None]] = {}
         """By kind, what to call when an object's annotations or status may be out of date."""
         self._management = manager.cache
         self._gates = manager.controller("limits", self._review)
-        limits.listener = Listener(self._wake_gate, self._wake_object, self.announce)
         self.served.on_connect.append(self._connected)
         manager.add_task(partial(self._start, watches))
         manager.metrics.registry.register(self)
@@ -48,9 +56,9 @@ class LimitsController(Collector):
     def follow(self, informer: Objects[Any]) -> None:
         def changed(change: Change[Any]) -> None:
             if change.new is None:
-                self.limits.remove(source_name(change.versions[0]))
+                self.do(self.limits.remove(source_name(change.versions[0])))
             else:
-                self.limits.update(change.new, time.time())
+                self.do(self.limits.update(change.new, time.time()))
 
         informer.subscribe(changed)
         for obj in informer:
@@ -59,41 +67,46 @@ class LimitsController(Collector):
     def _cluster_changed(self, change: Change[Cluster]) -> None:
         cluster = self.fleet.cluster(change.key)
         served = cluster is not None and cluster.metadata.deletion_timestamp is None
-        self.limits.cluster_changed(
-            change.key, time.time(), served=served or change.key in self.served.states
-        )
+        served = served or change.key in self.served.states
+        self.do(self.limits.cluster_changed(change.key, time.time(), served=served))
 
     def _connected(self, state: ClusterState) -> None:
-        def population(budget: str) -> Collection[str]:
-            if self.limits.budgets[budget].is_policy:
-                return state.policies.statuses(budget).keys()
-            return state.node_states.keys()
+        def population(rule: Rule) -> Collection[str]:
+            return (
+                state.policies.statuses(rule.source) if rule.source else state.node_states
+            ).keys()
 
         def node_changed(change: Change[Node]) -> None:
             if change.new is None:
                 queue.deleted(change.versions[0])
-                self._wake_gate(state.key)
+                self.review_soon(state.key)
             else:
                 queue.saw(change.new, time.time(), joining=change.old is None)
 
         def closed() -> None:
-            self.limits.disconnected(state.key)
+            queue.disconnected()
             cluster = self.fleet.cluster(state.key)
             if cluster is None or cluster.metadata.deletion_timestamp is not None:
-                self.limits.cluster_changed(state.key, time.time(), served=False)
+                self.do(self.limits.cluster_changed(state.key, time.time(), served=False))
 
         queue = self.limits.connected(state.key, state.nodes.store, population, time.time())
         state.on_node_change.append(node_changed)
         state.on_close.callback(closed)
+        self.review_soon(state.key)
 
-    def _wake_gate(self, key: ObjectKey) -> None:
+    def do(self, effects: Effects) -> None:
+        for key in effects.reviews:
+            self.review_soon(key)
+        for budget in effects.stores:
+            self.wake[type(budget.object)](budget.object.key)
+        for budget, notice in effects.notices:
+            self._announce(budget, notice)
+
+    def review_soon(self, key: ObjectKey) -> None:
         if state := self.served.states.get(key):
             # The same event may disrupt more Nodes, and the gate must see them all.
             state.policies.wait_for_queued(_GATE)
             self._gates.enqueue(key, after=TICK)
-
-    def _wake_object(self, budget: Budget) -> None:
-        self.wake[type(budget.object)](budget.object.key)
 
     async def _review(self, key: ObjectKey) -> Requeue | None:
         state, cluster = self.served.states.get(key), self.fleet.cluster(key)
@@ -102,9 +115,10 @@ class LimitsController(Collector):
         if state.starting or not state.policies.decided(_GATE):
             return Requeue(TICK)
         complete, now = self.fleet.sees_all_changes(cluster, state.workload), time.time()
-        granted, again_at = self.limits.review(cluster, now, complete=complete)
-        for node in granted:
-            state.resume(node)
+        placed, again_at, effects = self.limits.review(cluster, now, complete=complete)
+        self.do(effects)
+        for node in placed:
+            state.enqueue(node)
         wait = min(max(again_at - now, TICK), math.inf if complete else RECHECK)
         return None if wait == math.inf else Requeue(wait)
 
@@ -113,20 +127,11 @@ class LimitsController(Collector):
 
         Return None if that took a write, and else the seconds until something may change by itself.
         """
-        limits, obj, now = self.limits, budget.object, time.time()
-        again_at = limits.forget_absent(budget, now)
-        ending = (
-            limits.ending(budget, now, connecting=self._connecting(budget))
-            if limits.main
-            else math.inf
-        )
-        changes = budget.annotation_changes(
-            main=limits.main,
-            ending=isinstance(ending, Notice),
-            with_spec_seen=bool(budget.counts) or bool(self.fleet.inventory.of(NodeChangeBudget)),
-        )
+        obj, now, connecting = budget.object, time.time(), self._connecting(budget)
+        changes, ending, again_at, effects = self.limits.upkeep(budget, now, connecting=connecting)
+        self.do(effects)
         if not changes:
-            return max(min(again_at, math.inf if isinstance(ending, Notice) else ending) - now, 0)
+            return max(again_at - now, 0)
         # Other shards and people write these too, so the edit must be of the version that was read.
         # A write that changes nothing we read, such as clusterctl's of managedFields, is announced
         # to nobody, so only the cache has the version that it left.
@@ -134,18 +139,18 @@ class LimitsController(Collector):
             obj = cached
         metadata = {"resourceVersion": obj.metadata.resource_version, "annotations": changes}
         await informer.patch(obj.key, {"metadata": metadata})
-        if isinstance(ending, Notice):
-            self.announce(budget, ending)
+        if ending:
+            self._announce(budget, ending)
         return None
 
     def _connecting(self, budget: Budget) -> bool:
-        return budget.approved is not None and any(
+        return budget.stored.approved is not None and any(
             each.key not in self.served.states and self.served.failure(each.key) is None
             for each in self.fleet.clusters()
-            if budget.reaches_all or each.metadata.namespace == budget.object.metadata.namespace
+            if budget.rule.reaches(each.key)
         )
 
-    def announce(self, budget: Budget, notice: Notice) -> None:
+    def _announce(self, budget: Budget, notice: Notice) -> None:
         log = structlog.get_logger()
         (log.warning if notice.warning else log.info)(
             notice.message, reason=notice.reason, budget=budget.name
@@ -157,8 +162,8 @@ class LimitsController(Collector):
         policies = GaugeMetricFamily("capi_sync_held_nodes", about, labels=["policy"])
         about = "Nodes whose change waits for `capi-sync approve --budget`"
         budgets = GaugeMetricFamily("capi_sync_budget_held_nodes", about, labels=["budget"])
-        for each in self.limits.budgets.values():
-            (policies if each.is_policy else budgets).add_metric(
+        for each in self.limits.budgets:
+            (policies if each.rule.source else budgets).add_metric(
                 [str(each.object.key)], each.held_nodes
             )
         about = "Nodes that wait for a batch or for approval"
@@ -168,5 +173,5 @@ class LimitsController(Collector):
         for key in self.served.states:
             if cluster := self.fleet.cluster(key):
                 waiting.add_metric([str(key)], len(self.limits.queues[key].waiting))
-                guards.add_metric([str(key)], len(self.limits.selecting(cluster)))
+                guards.add_metric([str(key)], len(self.limits.budgets.guarding(cluster)))
         yield from (policies, budgets, waiting, guards)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from capi_sync import Manager
+from capi_sync import Index, Manager
 from capi_sync.api.cluster_api import MachineGroup
 from capi_sync.api.lease import MAIN
 from capi_sync.api.meta import ObjectKey
@@ -25,7 +25,6 @@ from capi_sync.controllers.values import ValueWatcher
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.context import NodeKey
 from capi_sync.decision.intent import split_source_name
-from capi_sync.disruption.limits import Limits
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
 from capi_sync.gc.collector import ClusterCollector, Collector
@@ -34,6 +33,7 @@ from capi_sync.sources.policy.hints import has_hints
 from capi_sync.sources.policy.shards import Shards
 
 POLICY_WORKERS = 4
+_BY_CLUSTER = Index[MachineGroup](lambda group: [group.cluster])
 
 
 def add_controllers(manager: Manager, settings: Settings) -> None:
@@ -46,7 +46,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     served, policies = watches.served, PolicyStates(watches)
     manager.add_task(policies.start)
     ValueWatcher(manager, watches, policies)
-    limits = Limits(settings.system_namespace, watches.informers[Cluster].store, settings.shard)
+    limits = None if settings.dry_run else LimitsController(manager, watches)
     reconciler = NodeReconciler(
         fleet,
         served,
@@ -63,10 +63,9 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         registry.register(FeatureMetrics(fleet))
     if settings.gc:
         _collect_in_fleet(manager, watches)
-    if not settings.dry_run:
-        runner = LimitsController(manager, watches, limits)
-        BudgetController(manager, runner)
-        _add_policy_controller(manager, watches, policies, runner)
+    if limits:
+        BudgetController(manager, limits)
+        _add_policy_controller(manager, watches, policies, limits)
         _add_hint_controller(manager, watches, policies, MachineDeployment, "autoscaler-hints")
         _add_hint_controller(manager, watches, policies, MachinePool, "autoscaler-pool-hints")
         if settings.shard == MAIN:
@@ -119,7 +118,7 @@ def _add_hint_controller(
 
     controller = manager.controller(name, reconciler.reconcile)
     controller.watches(groups, lambda group: hinted([group]))
-    controller.watches(watches.clusters, lambda _: hinted(groups))
+    controller.watches(watches.clusters, lambda each: hinted(groups.find(_BY_CLUSTER, each.key)))
 
     def policy_changed() -> None:
         for key in hinted(groups):

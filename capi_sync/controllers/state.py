@@ -24,7 +24,7 @@ from capi_sync.decision.keys import Key, KeyValue
 from capi_sync.decision.outcome import Outcome
 from capi_sync.decision.requests import Apply, Patch
 from capi_sync.decision.source import LiveRead
-from capi_sync.fleet.assessment import NO_COUNTS, Assessment, Counts
+from capi_sync.fleet.assessment import NO_COUNTS, Counts
 from capi_sync.fleet.writer import Search
 
 LogLine = Mapping[str, object]
@@ -83,8 +83,6 @@ class NodeState:
     """The HTTP status of the last write, if it was refused whole."""
     unanswered: Sequence[tuple[Apply | Patch, list[LogLine]]] = ()
     """Requests without a good reply, each with its changes. They may have taken effect."""
-    parked: Assessment | None = None
-    """The decision of a Node that waits for a place or a live read, while it is sure to hold."""
     writing: bool = False
     changed_while_writing: int | None = None
     """That change's priority. It is most likely our own, so it waits for the reply."""
@@ -150,11 +148,6 @@ class ClusterState:
 
     def enqueue(self, name: str, priority: int = BULK) -> None:
         """Queue a Node because something that its decision reads may have changed."""
-        self.node(name).parked = None
-        self.resume(name, priority)
-
-    def resume(self, name: str, priority: int = BULK) -> None:
-        """Queue a Node because what it waited for has come."""
         if self.closed:
             return
         node = self.node(name)
@@ -179,7 +172,7 @@ class ClusterState:
     def enqueue_changing(self) -> None:
         """Queue the Nodes whose labels are about to change, and may then match a new selector."""
         for name, node in self.node_states.items():
-            if node.writing or node.parked:
+            if node.writing or node.counts.changes:
                 self.enqueue(name)
 
     def start(self, name: Hashable, job: Job) -> None:

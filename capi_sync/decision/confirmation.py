@@ -10,11 +10,14 @@ from collections.abc import Iterable
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.decision.decision import Decision
+from capi_sync.decision.intent import Keep, State
 from capi_sync.decision.keys import GATE, KeyValue, owned_by_us
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.decision.source import LiveRead
 from capi_sync.decision.stock import served_by_stock, synced_by_stock
+
+UNCONFIRMED = Keep(State.HELD, "waits for a live read of its sources")
 
 
 def to_confirm(decision: Decision) -> frozenset[KeyValue]:

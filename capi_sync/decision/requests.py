@@ -199,43 +199,64 @@ def _taints(decision: Decision) -> tuple[Values, Values]:
 
 
 def _metadata(decision: Decision) -> tuple[Apply | None, Patch]:
+    """Return the apply of the labels and annotations, and the patch that must follow it.
+
+    An apply has one way to give a key up, which is to leave it out. The server then deletes the key
+    if nobody else owns it, and keeps it otherwise. That is usually what we want, and then one apply
+    does everything. If it is not, the keys that go are given up by a patch instead.
+    """
     node = decision.node
     outcomes = [each for each in decision.outcomes if each.key.type in ("label", "annotation")]
-    claims = {each.key: each.new_claim for each in outcomes if each.new_claim}
-    ledger = decision.rendered(claims, APPLIED)
-    applied, adopted = applied_keys(node), decision.ledger.adopted
+    staying = {each.key: each.new_claim for each in outcomes if each.new_claim}
     leaving = [each for each in outcomes if each.old_claim and not each.new_claim]
-    removed: dict[Key, str | None] = {
-        each.key: None for each in leaving if each.changed and each.new is None
-    }
+    removed = dict.fromkeys(each.key for each in leaving if each.changed and each.new is None)
+    ledger, applied = decision.rendered(staying, APPLIED), applied_keys(node)
 
-    last = Patch({})
-    going = [APPLIED] if ledger is None else []
-    if leaving and not any(each.new_claim for each in filter(_has_digest, decision.outcomes)):
-        going += EVIDENCE if decision.erases_evidence else [VALUES]
-    stuck = any(
-        value_on(node, key) is not None and not _deleted_if_omitted(node, key) for key in going
-    )
-    if stuck or not all(_omission_suffices(node, each, applied) for each in leaving):
-        # These keys go by patch. Until then the apply must keep and list them.
-        disown = frozenset(each.key for each in leaving if each.key in applied) - removed.keys()
-        last = Patch({**removed, APPLIED: ledger}, disown=frozenset(disown))
-        if not any(each.changed for each in outcomes if each.new_claim):
-            return None, last
-        claims |= {each.key: each.source for each in leaving}
-        ledger, removed, leaving = decision.rendered(claims, APPLIED), {}, []
+    if _apply_can_give_up(decision, leaving, applied, keeps_ledger=ledger is not None):
+        owned = _owned(decision, outcomes, staying, ledger, applied)
+        values = _differing(node, {APPLIED: None, **removed, **owned})
+        return Apply(owned, values) if values or leaving else None, Patch({})
 
-    owned = {}
+    released = frozenset(each.key for each in leaving if each.key in applied).difference(removed)
+    patch = Patch({**removed, APPLIED: ledger}, disown=released)
+    if not any(each.changed for each in outcomes if each.new_claim):
+        return None, patch
+    # The apply comes first, so it must still own and list the keys that the patch will give up.
+    listed = staying | {each.key: each.source for each in leaving}
+    owned = _owned(decision, outcomes, listed, decision.rendered(listed, APPLIED), applied)
+    values = _differing(node, {APPLIED: None, **owned})
+    return Apply(owned, values) if values else None, patch
+
+
+def _owned(
+    decision: Decision,
+    outcomes: list[Outcome],
+    listed: Mapping[Key, str],
+    ledger: str | None,
+    applied: set[Key],
+) -> dict[Key, str]:
+    """Return the body of an apply: the keys that its ledger lists, and that ledger."""
+    owned, adopted = {}, decision.ledger.adopted
     for each in outcomes:
         value = each.old if each.new is None else each.new
         # A key that merely stays is sent again only because leaving it out would delete it.
         sent = each.state == State.SYNCED or each.key in applied or each.key in adopted
-        if sent and each.key in claims and value is not None:
+        if sent and each.key in listed and value is not None:
             owned[each.key] = value
-    if ledger is not None:
-        owned[APPLIED] = ledger
-    values = _differing(node, {APPLIED: None, **removed, **owned})
-    return (Apply(owned, values) if values or leaving else None), last
+    return owned if ledger is None else owned | {APPLIED: ledger}
+
+
+def _apply_can_give_up(
+    decision: Decision, leaving: list[Outcome], applied: set[Key], *, keeps_ledger: bool
+) -> bool:
+    """Whether leaving out does the right thing to each key, and to the bookkeeping that goes."""
+    node, going = decision.node, [] if keeps_ledger else [APPLIED]
+    if leaving and not any(each.new_claim for each in filter(_has_digest, decision.outcomes)):
+        going += EVIDENCE if decision.erases_evidence else [VALUES]
+    present = (key for key in going if value_on(node, key) is not None)
+    return all(_deleted_if_omitted(node, key) for key in present) and all(
+        _omission_suffices(node, each, applied) for each in leaving
+    )
 
 
 def _omission_suffices(node: Node, outcome: Outcome, applied: set[Key]) -> bool:

@@ -68,6 +68,10 @@ class Approved(NamedTuple):
     """None if it comes from Git, which knows no generations."""
     now: bool = False
 
+    @property
+    def from_git(self) -> bool:
+        return self.generation is None
+
     def covers(self, spec: str, each: Disruption) -> bool:
         return self.digests is None or any(
             _digest(spec, each.change, value) in self.digests for value in (each.value, None)

@@ -1,240 +1,192 @@
-"""One budget, which is a policy's `rollout` or a NodeChangeBudget, with its holds and approval.
+"""One budget as a process knows it: its rule, what its object stores, and its clusters' entries.
 
-Each cluster has its own entry, and only the process that serves the cluster changes it. That
-process reads the stored entry once, and from then on its memory is right and the object follows.
-The entries of other shards' clusters are read from the object.
+Each cluster has an entry, which says what is held there and how much of the approval it has
+claimed. Only the process that serves a cluster changes that entry. It reads the stored one once,
+and from then on its memory is right and the object follows. The entries of other shards' clusters
+are always read from the object.
+
+A hold in one entry holds the change everywhere, and the claims of all entries together must fit the
+approval. `Entries` keeps those sums, so that changing one entry costs the same in any fleet.
 """
 
-import hashlib
-import json
 import math
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from capi_sync.api.budget import APPROVED_CHANGE, DEFAULT_COUNTS, NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.duration import parse_duration
-from capi_sync.api.policy import APPROVED_ANNOTATION, NodeLabelPolicy, Rollout
+from capi_sync.api.objects import Condition
+from capi_sync.api.policy_status import UsedApprovals
 from capi_sync.api.text import count
-from capi_sync.decision.intent import source_name
 from capi_sync.disruption import stored
-from capi_sync.disruption.approval import Approved, parse_approved, parse_change
+from capi_sync.disruption.approval import Approved
 from capi_sync.disruption.changes import Disruption
 from capi_sync.disruption.gate import EVERYTHING
-from capi_sync.disruption.stored import Ended, Entry, Guard, SpecSeen
-
-DEFAULT_INTERVAL = "1m"
-REMEMBERED_APPROVALS = 16
-CARRIED = "-"
-"""Stands for the clusters in which an earlier release used part of an approval."""
-_POLICY_COUNTS = frozenset(DEFAULT_COUNTS) - {"NoScheduleAdded"}
+from capi_sync.disruption.rule import Guard, Rule
+from capi_sync.disruption.stored import Entry, Notice
 
 
-class Notice(NamedTuple):
-    """One log line and one Event."""
+class Entries:
+    """This process's entries, laid over the stored ones."""
 
-    reason: str
-    message: str
-    warning: bool = True
+    def __init__(self, kept: Mapping[str, Entry]) -> None:
+        self.own: dict[str, Entry] = {}
+        self.held = Counter[str]()
+        """By change, the clusters that hold it."""
+        self.claimed = Counter[str]()
+        """By approval, the Nodes that the clusters have claimed."""
+        self._kept = kept
+        for entry in kept.values():
+            self._add(entry, 1)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter({**self._kept, **self.own}.values())
+
+    def of(self, cluster: str) -> Entry:
+        return self.own.get(cluster) or self._kept.get(cluster) or Entry(cluster=cluster)
+
+    def put(self, entry: Entry) -> None:
+        self._add(self.of(entry.cluster), -1)
+        self.own[entry.cluster] = entry
+        self._add(entry, 1)
+
+    def hand_over(self, cluster: str) -> None:
+        if entry := self.own.pop(cluster, None):
+            self._add(entry, -1)
+            self._add(self.of(cluster), 1)
+
+    def _add(self, entry: Entry, sign: int) -> None:
+        for change in entry.held:
+            self.held[change] += sign
+            if not self.held[change]:
+                del self.held[change]
+        self.claimed[entry.approval] += sign * entry.claimed
+
+
+class Standing(NamedTuple):
+    """All that the gate reads of a budget. Places that were given on another standing are void."""
+
+    spec: str
+    held: frozenset[str]
+    approval: Approved | None
 
 
 class Budget:
-    def __init__(self, obj: Guard, system_namespace: str, served: Iterable[str]) -> None:
-        self.object, self.name = obj, source_name(obj)
-        self.is_policy = isinstance(obj, NodeLabelPolicy)
-        self.reaches_all = obj.metadata.namespace == system_namespace
-        annotations = obj.metadata.annotations
-        new = obj.status is None and not any(
-            each.startswith(stored.ENTRY_PREFIX) for each in annotations
-        )
-        self.new_in = frozenset(served if new and stored.SPEC_SEEN not in annotations else ())
-        """The clusters in which no other process can have had a batch of this budget under way."""
-        self.spec = ""
-        """A digest."""
-        self.spec_seen = math.inf
-        self.approved: Approved | None = None
-        self.approved_seen = self.last_progress = -math.inf
-        self.begun = ""
-        """The approval from Git of which some has been claimed."""
-        self.flaws: list[Notice] = []
-        self.own: dict[str, Entry] = {}
-        self.waiting: dict[str, int] = {}
-        """By cluster, the Nodes that it holds."""
-        self.left_at: dict[str, float] = {}
-        """For each Cluster that it guards but no longer selects, when a change last waited."""
-        self._selector = ""
-        self._stored: dict[str, Entry] = {}
-        self._ended = Ended()
+    def __init__(self, obj: Guard, rule: Rule, served: Iterable[str], now: float) -> None:
+        """Call `update` next."""
+        self.object, self.rule = obj, rule
+        self.stored = stored.read(obj, rule, ())
+        self.entries = Entries({})
+        self.spec_seen = now
+        """When a manager first saw this spec. A Node that joined later is new to it."""
+        self.approved_at = self.progressed_at = -math.inf
+        """When this process first saw the approval, and when it last had a Node to let through."""
+        self._new_in = set(served if stored.is_untouched(obj) else ())
+        self._waiting: dict[str, int] = {}
+        """By cluster, the Nodes that are held."""
+
+    # What changes it.
 
     def update(
-        self, obj: Guard, owns: Callable[[str], bool], clusters: Iterable[str], now: float
+        self,
+        obj: Guard,
+        rule: Rule,
+        owns: Callable[[str], bool],
+        clusters: Iterable[str],
+        now: float,
     ) -> None:
-        if not self.spec or obj.spec != self.object.spec:
-            self._read_spec(obj, now)
-        self.object = obj
-        self.spec_seen = min(self.spec_seen, stored.read_spec_seen(obj, self.spec) or math.inf)
-        self._stored, self._damaged = stored.read_entries(obj, clusters)
-        self.flaws = [
-            Notice("RecordDamaged", f"the annotation {name} is malformed, and counts as a hold")
-            for name in self._damaged
-        ]
-        if stored.spec_seen_is_damaged(obj):
-            message = f"the annotation {stored.SPEC_SEEN} is malformed, so the spec counts as new"
-            self.flaws.append(Notice("RecordDamaged", message))
-        self._read_approval(now)
+        """Take a new version of the object. `owns` says whether this process serves a cluster."""
+        first = self.approved_at == -math.inf
+        old, own = self.stored, self.entries.own
+        new = stored.read(obj, rule, clusters, None if first else old.ended, self._begun)
+        since = self.spec_seen if rule.spec == self.rule.spec else now
+        self.spec_seen = min(since, new.spec_seen or math.inf)
+        if first or new.approved != old.approved:
+            self.approved_at = self.progressed_at = now
+            own = own | {new.carried.cluster: new.carried} if new.carried else own
+        self.object, self.rule, self.stored, self.entries = obj, rule, new, Entries(new.entries)
+        for cluster, entry in {**new.entries, **own}.items():
+            if owns(cluster):
+                self.entries.put(self._still_true(entry))
+        self._waiting = {name: nodes for name, nodes in self._waiting.items() if owns(name)}
 
-        self.own = {name: each for name, each in (self._stored | self.own).items() if owns(name)}
-        self.waiting = {name: nodes for name, nodes in self.waiting.items() if owns(name)}
-        self.left_at = {name: at for name, at in self.left_at.items() if name in self.own}
-        for name, entry in self.own.items():
-            if entry.approval and not (self.approved and self.approved.id == entry.approval):
-                self.own[name] = entry = entry.model_copy(
-                    update={"approval": "", "claimed": 0, "finished": False}
-                )
-            if entry.held and self.limit is None:
-                self.own[name] = entry.model_copy(update={"held": (), "nodes": 0, "why": ""})
-        self.recount()
+    def take_over(self, cluster: str) -> None:
+        if cluster in self.stored.entries and cluster not in self.entries.own:
+            self.entries.put(self._still_true(self.stored.entries[cluster]))
 
-    def _read_spec(self, obj: Guard, now: float) -> None:
-        # Without defaults, so that a file and the stored object agree, in later releases too.
-        text = json.dumps(obj.spec.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-        self.spec, self.spec_seen = hashlib.sha256(text.encode()).hexdigest()[:16], now
-        self._selector = stored.selector_digest(obj)
-        terms = obj.spec if isinstance(obj, NodeChangeBudget) else obj.spec.rollout or Rollout()
-        self.limit, self.batch = terms.max_disrupted_nodes, terms.batch_size
-        self.interval = parse_duration(terms.interval or DEFAULT_INTERVAL) if self.batch else 0
-        self.counts = (
-            frozenset(obj.spec.counts) if isinstance(obj, NodeChangeBudget) else _POLICY_COUNTS
-        )
-        if self.limit is None and self.batch is None:
-            self.counts = frozenset()
+    def hand_over(self, cluster: str) -> None:
+        self.entries.hand_over(cluster)
+        self.stop_serving(cluster)
 
-    def _read_approval(self, now: float) -> None:
-        obj, approved = self.object, None
-        by_hand = obj.metadata.annotations.get(APPROVED_ANNOTATION)
-        from_git = obj.metadata.annotations.get(APPROVED_CHANGE)
-        ended = stored.read_ended(obj)
-        self._malformed = ""
-        try:
-            committed = None if from_git is None else parse_change(from_git)
-        except ValueError as error:
-            committed = None
-            self.flaws.append(Notice("ApprovalMalformed", str(error)))
-        if ended is None:
-            message = f"the annotation {stored.ENDED} is malformed, so an approval from Git is void"
-            self.flaws.append(Notice("RecordDamaged", message))
-            ended = Ended(count=self._ended.count, changes=(committed.id,) if committed else ())
-        changes = tuple(dict.fromkeys((*self._ended.changes, *ended.changes)))
-        if begun := self.begun or stored.begun_in_status(obj):
-            # Without its claims, nothing says how much of it is left.
-            counted = self.begun or any(each.approval == begun for each in self._stored.values())
-            if not (counted and by_hand is None and committed and committed.id == begun):
-                changes = tuple(dict.fromkeys((*changes, begun)))
-        self._ended = Ended(count=ended.count, changes=changes[-REMEMBERED_APPROVALS:])
-        if by_hand is not None:
-            try:
-                approved = parse_approved(by_hand, ended.count)
-            except ValueError as error:
-                self._malformed = str(error)
-        elif committed and committed.id not in changes:
-            approved = committed
-        if approved != self.approved:
-            self.approved, self.approved_seen, self.last_progress = approved, now, now
-            self._carry_over()
+    def stop_serving(self, cluster: str) -> None:
+        self._new_in.discard(cluster)
+        self._waiting.pop(cluster, None)
 
-    def _carry_over(self) -> None:
-        """An earlier release counted what it had used of an approval in status alone."""
-        obj, approved = self.object, self.approved
-        known = obj.status.approval if isinstance(obj, NodeLabelPolicy) and obj.status else None
-        if not (known and approved and known.disrupted_nodes and approved.digests is None):
-            return
-        same = (known.generation, known.nodes) == (approved.generation, approved.nodes)
-        counted = any(each.approval == approved.id for each in self._stored.values())
-        if same and not counted and stored.ENDED not in obj.metadata.annotations:
-            self.own[CARRIED] = Entry(
-                cluster=CARRIED, approval=approved.id, claimed=known.disrupted_nodes, finished=True
-            )
+    def put(self, entry: Entry) -> None:
+        if entry != self.entries.of(entry.cluster):
+            self.entries.put(entry)
+
+    def claim(self, entry: Entry, progressed_at: float | None) -> Notice | None:
+        """Take a cluster's share of the approval. The first share announces the approval."""
+        first = not self.claimed
+        self.put(entry)
+        self.progressed_at = self.progressed_at if progressed_at is None else progressed_at
+        if not (first and (approval := self.approval)):
+            return None
+        speed = ", without waiting for batches" if approval.now else ""
+        message = f"a change to at most {count(approval.nodes, 'Node')} is approved{speed}"
+        return Notice("Approved", message, warning=False)
+
+    def hold(self, entry: Entry, waiting: int | None) -> None:
+        """`waiting` is the Nodes that are held in the entry's cluster, if that is known."""
+        self.put(entry)
+        self._waiting.pop(entry.cluster, None)
+        if waiting is not None:
+            self._waiting[entry.cluster] = waiting
+
+    def _still_true(self, entry: Entry) -> Entry:
+        approved = self.stored.approved
+        if entry.approval and not (approved and approved.id == entry.approval):
+            entry = entry.but(approval="", claimed=0, finished=False)
+        if entry.held and self.rule.limit is None:
+            entry = entry.but(held=(), nodes=0, why="")
+        return entry
+
+    # What it holds.
 
     @property
-    def entries(self) -> list[Entry]:
-        return list((self._stored | self.own).values())
-
-    def recount(self) -> None:
-        """Call this after a change to `own`."""
-        entries, approved = self.entries, self.approved
-        self.held = frozenset(
-            change for each in entries for change in each.held if self.limit is not None
-        )
-        self.claims = [each for each in entries if approved and each.approval == approved.id]
-        self.begun = approved.id if approved and approved.generation is None and self.claims else ""
-        current = approved and approved.generation in (None, self.object.metadata.generation)
-        within = approved and sum(each.claimed for each in self.claims) <= approved.nodes
-        self.approval = approved if current and within else None
-        """The approval, while it is valid."""
+    def name(self) -> str:
+        return self.rule.name
 
     @property
-    def standing(self) -> object:
-        """All that the gate reads of it."""
-        return self.spec, self.held, self.approval, frozenset(self.left_at)
+    def standing(self) -> Standing:
+        return Standing(self.rule.spec, self.held, self.approval)
+
+    @property
+    def held(self) -> frozenset[str]:
+        return frozenset(() if self.rule.limit is None else self.entries.held)
 
     def holds(self, change: str) -> bool:
-        return change in self.held or EVERYTHING in self.held
+        held = self.entries.held
+        return self.rule.limit is not None and (change in held or EVERYTHING in held)
 
-    def approves(self, change: Disruption, cluster: str) -> bool:
-        entry = self.own.get(cluster)
-        finished = entry is not None and entry.finished
-        return (
-            self.approval is not None and not finished and self.approval.covers(self.spec, change)
-        )
-
-    def claim_is_stored(self, cluster: str) -> bool:
-        own, kept = self.own.get(cluster), self._stored.get(cluster)
-        return bool(own and kept and own.approval == kept.approval and own.claimed <= kept.claimed)
-
-    def selects(self, cluster: Cluster) -> bool:
-        """For a NodeChangeBudget. A policy guards its keys wherever they are."""
-        spec = self.object.spec
-        near = cluster.metadata.namespace == self.object.metadata.namespace
-        reaches = near or (spec.all_namespaces and self.reaches_all)
-        return reaches and spec.cluster_selector.unmet(cluster.metadata.labels) is None
-
-    def guards(self, cluster: Cluster) -> bool:
-        """A Cluster that is relabelled stays guarded for a while.
-
-        The same mistake may take a policy's keys from it, and whoever can label a Cluster need
-        have no rights on the budget. An edit of the budget's own selector takes effect at once.
-        """
-        name = str(cluster.key)
-        entry = self.own.get(name) or self._stored.get(name)
-        return self.selects(cluster) or (entry is not None and entry.guarded == self._selector)
-
-    def follow(self, cluster: Cluster, now: float) -> None:
-        """Record whether it guards one of this process's Clusters."""
-        name, guarded = str(cluster.key), self._selector if self.guards(cluster) else ""
-        if guarded and not self.selects(cluster):
-            self.left_at.setdefault(name, now)
-        else:
-            self.left_at.pop(name, None)
-        entry = self.own.get(name) or Entry(cluster=name)
-        if entry.guarded != guarded:
-            self.own[name] = entry.model_copy(update={"guarded": guarded})
-
-    def let_go(self, cluster: str) -> None:
-        self.own[cluster] = self.own[cluster].model_copy(update={"guarded": ""})
-        del self.left_at[cluster]
-
-    def node_count(
-        self, amount: int | str | None, population: int, *, batch: bool = False
-    ) -> int | None:
-        if not isinstance(amount, str):
-            return amount
-        hundredths = int(amount.removesuffix("%")) * population
-        return hundredths // 100 if self.is_policy and not batch else -(-hundredths // 100)
+    def held_outside(self, cluster: str) -> set[str]:
+        here = self.entries.of(cluster).held
+        return {change for change, n in self.entries.held.items() if n > (change in here)}
 
     @property
     def held_in(self) -> tuple[str, ...]:
-        return tuple(sorted(each.cluster for each in self.entries if each.held and self.held))
+        return tuple(sorted(e.cluster for e in self.entries if e.held)) if self.held else ()
+
+    @property
+    def held_nodes(self) -> int:
+        """In this process's clusters. One that has not been decided counts as it was stored."""
+        as_stored = {name: each.nodes for name, each in self.entries.own.items() if each.held}
+        return sum((as_stored | self._waiting).values()) if self.held else 0
+
+    @property
+    def held_by_other_shards(self) -> int:
+        return sum(each.nodes for each in self.entries if each.cluster not in self.entries.own)
 
     @property
     def foreign_cause(self) -> str:
@@ -242,68 +194,99 @@ class Budget:
         reasons = (each.why for each in self.entries if each.held and each.why)
         return min((why for why in reasons if not why.startswith(f"{self.name} ")), default="")
 
-    @property
-    def held_nodes(self) -> int:
-        """In this process's clusters. One that has not been decided counts as it was stored."""
-        stored_counts = {name: each.nodes for name, each in self.own.items() if each.held}
-        return sum((stored_counts | self.waiting).values()) if self.held else 0
+    # Its approval.
 
     @property
-    def held_elsewhere(self) -> int:
-        """The Nodes in other shards' clusters that passed the limit."""
-        return sum(each.nodes for name, each in self._stored.items() if name not in self.own)
+    def claimed(self) -> int:
+        return self.entries.claimed[self.stored.approved.id] if self.stored.approved else 0
 
     @property
-    def used_approvals(self) -> tuple[str, ...]:
-        return self._ended.changes
+    def claims(self) -> list[Entry]:
+        approved = self.stored.approved
+        return [each for each in self.entries if each.approval == approved.id] if approved else []
 
-    def has_used(self, approved: Approved) -> bool:
-        return approved.id in self._ended.changes
+    @property
+    def approval(self) -> Approved | None:
+        """The approval, while it is for this generation and has Nodes enough for all claims."""
+        approved = self.stored.approved
+        current = approved and approved.generation in (None, self.object.metadata.generation)
+        return approved if approved and current and self.claimed <= approved.nodes else None
+
+    def approves(self, change: Disruption, cluster: str) -> bool:
+        approval, entry = self.approval, self.entries.own.get(cluster)
+        finished = entry is not None and entry.finished
+        return approval is not None and not finished and approval.covers(self.rule.spec, change)
+
+    def claim_is_stored(self, cluster: str) -> bool:
+        own, kept = self.entries.own.get(cluster), self.stored.entries.get(cluster)
+        return bool(own and kept and own.approval == kept.approval and own.claimed <= kept.claimed)
 
     def lapse(self) -> Notice | None:
         """Return why the approval that is on the object can never apply."""
-        approved = self.approved
-        if self._malformed:
-            return Notice("ApprovalMalformed", self._malformed)
-        if approved is None or self.approval is not None:
+        if self.stored.malformed:
+            return Notice("ApprovalMalformed", self.stored.malformed)
+        if (approved := self.stored.approved) is None or self.approval is not None:
             return None
-        claimed = sum(each.claimed for each in self.claims)
-        why = f"it is for {count(approved.nodes, 'Node')}, and the change needs {claimed}"
-        if claimed <= approved.nodes:
+        why = f"it is for {count(approved.nodes, 'Node')}, and the change needs {self.claimed}"
+        if self.claimed <= approved.nodes:
             why = f"it is for generation {approved.generation}, and the object has changed since"
         return Notice("ApprovalLapsed", f"the approval has lapsed: {why}")
+
+    @property
+    def _begun(self) -> str:
+        """The approval from Git of which some has been claimed."""
+        approved = self.stored.approved
+        return approved.id if approved and approved.from_git and self.claimed else ""
+
+    # Its clusters.
+
+    def guards(self, cluster: Cluster) -> bool:
+        """Whether its scope selects the Cluster, or did so before the Cluster was relabelled.
+
+        The same mistake may take a policy's keys from it, and whoever can label a Cluster need
+        have no rights on the budget. An edit of the budget's own selector takes effect at once.
+        """
+        if (scope := self.rule.scope) is None:
+            return False
+        return scope.selects(cluster) or self.entries.of(str(cluster.key)).guarded == scope.digest
+
+    def concerns(self, cluster: str) -> bool:
+        return cluster in self.entries.own or cluster in self._waiting
+
+    def is_new_in(self, cluster: str) -> bool:
+        """Whether no other process can have had a batch of this budget under way there."""
+        return cluster in self._new_in
+
+    # What its object is to say.
 
     def annotation_changes(
         self, *, main: bool, ending: bool, with_spec_seen: bool
     ) -> dict[str, str | None]:
         """Return what this process must write. `ending` also ends the approval."""
-        obj, wanted = self.object, dict[str, str | None]()
-        in_status = stored.held_in_status(obj)
+        obj, kept, rule = self.object, self.stored, self.rule
+        changes = stored.entry_changes(obj, kept, self.entries.own, main=main)
         if main:
-            wanted |= dict.fromkeys(self._damaged)
-        for name, entry in ((self._stored if main else {}) | self.own).items():
-            # The main process keeps another shard's hold in status until an entry says otherwise.
-            says_ended = name in in_status and not (main and name in self.own)
-            wanted[stored.entry_name(name)] = (
-                entry.text() if says_ended or not entry.empty else None
+            changes |= stored.approval_changes(obj, kept, ending=ending)
+        if main and rule.source:
+            changes |= stored.spec_seen_changes(
+                obj, kept, rule, self.spec_seen, needed=with_spec_seen
             )
-        if main:
-            ended = self._ended
-            if ending and APPROVED_ANNOTATION in obj.metadata.annotations:
-                wanted[APPROVED_ANNOTATION] = None
-                ended = Ended(count=ended.count + 1, changes=ended.changes)
-            elif ending and self.approved:
-                ended = Ended(
-                    count=ended.count,
-                    changes=(*ended.changes, self.approved.id)[-REMEMBERED_APPROVALS:],
-                )
-            wanted[stored.ENDED] = None if ended == Ended() else ended.text()
-            kept = with_spec_seen or stored.SPEC_SEEN in obj.metadata.annotations
-            if self.is_policy and kept and stored.read_spec_seen(obj, self.spec) is None:
-                at = datetime.fromtimestamp(self.spec_seen, UTC)
-                wanted[stored.SPEC_SEEN] = SpecSeen(spec=self.spec, at=at).text()
-        return {
-            name: text
-            for name, text in wanted.items()
-            if obj.metadata.annotations.get(name) != text
-        }
+        return changes
+
+    def used_status(self) -> tuple[UsedApprovals | None, tuple[Condition, ...]]:
+        return stored.used_status(self.object, self.stored, self._begun)
+
+    def verdict(self) -> tuple[str, str]:
+        """Return the reason and the message of a NodeChangeBudget's Ready condition."""
+        if self.held:
+            first = self.entries.of(self.held_in[0])
+            return "ApprovalRequired", (
+                f"{first.why or 'a change is held'} in {first.cluster}, past the limit. "
+                f"Revert the change, or run: {self.rule.approve_command}"
+            )
+        if self.object.spec.all_namespaces and not self.rule.reaches_all:
+            return "InvalidValue", (
+                "allNamespaces is honoured only in capi-sync's system namespace, so this budget "
+                "guards only its own. Move the budget, or remove the field"
+            )
+        return "Enforced", "no change is held"

@@ -70,7 +70,7 @@ def disruptions(
             # Whoever last changed any taint seems to have written them all.
             exempt = outcome.repair and key.type == "label" and not is_held(each)
         else:
-            # An earlier release may have written the key since, and left the digest as it was.
+            # A label that we still own has had no other writer, whatever its digest says.
             exempt = ours and not (key.type == "label" and owned_by_us(decision.node, key))
         if not exempt:
             found.append(each)

@@ -1,27 +1,27 @@
-"""One cluster's side of the limits: who waits, who has a place, and who has been disrupted.
+"""One cluster's Nodes that wait to be disrupted, and those that may be now.
 
-What counts is read from the Nodes. Memory only adds what they cannot say: a write whose outcome is
-not known yet, and the record of a Node that has been deleted since.
+A Node with changes that count *waits*. A review gives it a *place*, which lasts for one batch. Its
+write is then announced with `send`, and its result is told with `settle`. A Node whose write has
+failed, or that did not use its place in time, goes to the back.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from capi_sync.api.core import Node
-from capi_sync.decision.evidence import DISRUPTED, Mark, parse_record
-from capi_sync.decision.keys import Key, value_on
+from capi_sync.decision.evidence import Mark
+from capi_sync.decision.keys import Key
+from capi_sync.disruption.budgets import YOUTH, Counted, Sighting
 from capi_sync.disruption.changes import Disruption
-from capi_sync.disruption.gate import Usage
+from capi_sync.disruption.marks import Marks
+from capi_sync.disruption.review import NO_REVIEW, Asking, ClusterReview, Population
 
 QUIET = 0.5
 """Seconds without a new waiting Node before any may go, so that a burst is counted whole."""
 LONGEST_BURST = 5.0
-YOUTH = 600.0
 FIRST_RETRY, LONGEST_RETRY = 0.1, 60.0
-ANY_BUDGET = "*"
-"""A damaged record counts against every budget."""
 
 
 class WriteResult(Enum):
@@ -36,11 +36,11 @@ class WriteResult(Enum):
 
 @dataclass(slots=True)
 class Place:
-    changes: Mapping[Disruption, Sequence[str]]
+    changes: Counted
     until: float
     sending: bool = False
-    before: dict[str, Mark | None] | None = None
-    """The marks that the request in flight replaced, while it is sure that none took effect."""
+    replaced: dict[str, Mark | None] | None = None
+    """The marks from before the request in flight, while it is sure that none took effect."""
 
 
 @dataclass(slots=True)
@@ -54,61 +54,41 @@ class WaitingNode:
 @dataclass(eq=False)
 class ClusterQueue:
     taken_over_at: float
-    population: Callable[[str], Collection[str]] = lambda _: ()
-    """The Nodes of which a budget's percentages are taken."""
-    connected: bool = True
+    population: Population | None = None
+    """None while the cluster is not connected."""
     waiting: dict[str, WaitingNode] = field(default_factory=dict)
     """Oldest first."""
     places: dict[str, Place] = field(default_factory=dict)
-    marks: dict[str, dict[str, Mark]] = field(default_factory=dict)
-    """By Node, then by budget."""
+    marks: Marks = field(default_factory=Marks)
     undone: dict[str, set[Key]] = field(default_factory=dict)
-    first_seen: dict[str, tuple[float, bool]] = field(default_factory=dict)
-    """For each young Node: when, and whether it was seen to join."""
-    batch_bases: dict[str, int] = field(default_factory=dict)
-    """By budget, its largest population during this change, so that batches do not shrink."""
-    stopped_by: Mapping[str, Collection[str]] = field(default_factory=dict)
-    pending: Mapping[str, int] = field(default_factory=dict)
-    """By budget, the Nodes that waited at the last review."""
-    reviewed_at: float = -math.inf
-    _tried: dict[str, dict[str, float]] = field(default_factory=dict)
-    _texts: dict[str, str] = field(default_factory=dict)
-    _uncertain: set[str] = field(default_factory=set)
+    """By Node, the keys that admission took back out of a disruptive write."""
+    young: dict[str, Sighting] = field(default_factory=dict)
+    last_review: ClusterReview = NO_REVIEW
     _burst: tuple[float, float] | None = None
     """When Nodes began to join the queue, and when the last one did."""
 
-    def saw(self, node: Node, now: float, *, joining: bool = False) -> bool:
-        """Take note of a version of a Node. Return whether it has a new record."""
+    # What the watch shows.
+
+    def saw(self, node: Node, now: float, *, joining: bool = False) -> None:
         name, born = node.metadata.name, node.metadata.creation_timestamp
         if born and now - born.timestamp() < YOUTH:
-            self.first_seen.setdefault(name, (now, joining))
-        text = value_on(node, DISRUPTED)
-        if text is None or text == self._texts.get(name):
-            return False
-        self._texts[name] = text
-        record = parse_record(text)
-        # A write that we gave up on may take effect long after the time that it names.
-        late = name in self._uncertain
-        self._uncertain.discard(name)
-        marks = self.marks.setdefault(name, {})
-        for budget, mark in ({ANY_BUDGET: Mark(now)} if record is None else record).items():
-            known = marks.get(budget, Mark(-math.inf))
-            landed = late and all(mark.at >= each.at for each in (record or {}).values())
-            at = now if landed else min(mark.at, now)
-            marks[budget] = Mark(max(at, known.at), known.approval or mark.approval)
-        if place := self.places.get(name):
-            place.before = None
-        return True
+            self.young.setdefault(name, Sighting(now, joining))
+        if self.marks.saw(node, now) and (place := self.places.get(name)):
+            place.replaced = None
 
     def deleted(self, node: Node) -> None:
-        name = node.metadata.name
-        self.withdraw(name)
-        if marks := self.marks.pop(name, None):
-            # Another Node may come under the same name, and is another Node.
-            self.marks[f"{name}/{node.metadata.uid}"] = marks
-        for memory in (self._texts, self.undone, self.first_seen):
-            memory.pop(name, None)
-        self._uncertain.discard(name)
+        self.withdraw(name := node.metadata.name)
+        self.marks.deleted(node)
+        self.undone.pop(name, None)
+        self.young.pop(name, None)
+
+    def disconnected(self) -> None:
+        """The marks stay, since they may be all that knows of a write or of a deleted Node."""
+        self.population, self.last_review = None, self.last_review._replace(stopped_by={})
+        self.waiting.clear()
+        self.places.clear()
+
+    # Waiting.
 
     def wait(self, node: str, changes: frozenset[Disruption], paused: bool, now: float) -> bool:
         """Return whether this is news to the gate."""
@@ -126,39 +106,39 @@ class ClusterQueue:
         self.places.pop(node, None)
         return self.waiting.pop(node, None) is not None
 
-    def settles_at(self) -> float:
-        return (
-            min(self._burst[0] + LONGEST_BURST, self._burst[1] + QUIET)
-            if self._burst
-            else -math.inf
-        )
+    def to_the_back(self, node: str, now: float) -> None:
+        self.places.pop(node, None)
+        if known := self.waiting.pop(node, None):
+            known.not_before = now + min(FIRST_RETRY * 2 ** min(known.failures, 30), LONGEST_RETRY)
+            known.failures += 1
+            self.waiting[node] = known
 
-    def begin_review(self, now: float, counts: Callable[[str, Mark], bool]) -> None:
-        """Forget what no longer counts, and take back the places that were not used in time."""
-        self._burst, self.reviewed_at = None, now
+    # Reviews.
+
+    def settles_at(self) -> float:
+        if self._burst is None:
+            return -math.inf
+        return min(self._burst[0] + LONGEST_BURST, self._burst[1] + QUIET)
+
+    def begin_review(self, now: float, counts: Callable[[str, Mark], bool]) -> dict[str, Asking]:
+        """Forget what no longer counts, take back unused places, and return who waits."""
+        self._burst = None
         for node, place in list(self.places.items()):
             if now >= place.until and not place.sending:
                 self.to_the_back(node, now)
-        for node, marks in list(self.marks.items()):
-            if not any(counts(budget, mark) for budget, mark in marks.items()):
-                del self.marks[node]
-        for budget, tried in self._tried.items():
-            self._tried[budget] = {n: at for n, at in tried.items() if counts(budget, Mark(at))}
-        self.first_seen = {n: seen for n, seen in self.first_seen.items() if now - seen[0] < YOUTH}
+        self.marks.forget_unless(counts)
+        self.young = {node: seen for node, seen in self.young.items() if now - seen.at < YOUTH}
+        return {
+            node: Asking(
+                each.changes, each.paused, now >= each.not_before and node not in self.places
+            )
+            for node, each in self.waiting.items()
+        }
 
-    def usage(self, budgets: Iterable[str], now: float) -> dict[str, Usage]:
-        disrupted: dict[str, dict[str, float]] = {name: {} for name in budgets}
-        for node, marks in self.marks.items():
-            for name, times in disrupted.items():
-                if found := [marks[each].at for each in (name, ANY_BUDGET) if each in marks]:
-                    times[node] = min(max(found), now)
-        # A Node with a place may be written at any moment.
-        for node, place in self.places.items():
-            for name in {
-                name for names in place.changes.values() for name in names
-            } & disrupted.keys():
-                disrupted[name][node] = now
-        return {name: Usage(times, self._tried.get(name, {})) for name, times in disrupted.items()}
+    def next_expiry(self, now: float) -> float:
+        times = [each.not_before for each in self.waiting.values()]
+        times += [place.until for place in self.places.values()]
+        return min((at for at in times if at > now), default=math.inf)
 
     def revoke(self, budget: str) -> None:
         for node, place in list(self.places.items()):
@@ -168,27 +148,25 @@ class ClusterQueue:
                 else:
                     del self.places[node]
 
+    def revoke_unused(self) -> None:
+        self.places = {node: place for node, place in self.places.items() if place.sending}
+
+    # Writes.
+
     def send(self, node: str, marks: Mapping[str, Mark]) -> None:
         """From here on the Node counts, unless the server is known to have refused."""
-        place, known = self.places[node], self.marks.setdefault(node, {})
-        place.sending, place.before = True, {budget: known.get(budget) for budget in marks}
-        known.update(marks)
+        place = self.places[node]
+        place.sending, place.replaced = True, self.marks.sending(node, marks)
 
-    def settle(
-        self, node: str, sent: Mapping[Disruption, Sequence[str]], result: WriteResult, now: float
-    ) -> None:
-        budgets = {name for names in sent.values() for name in names}
-        place, marks = self.places.get(node), self.marks.get(node, {})
-        if result is WriteResult.REFUSED and place and place.before is not None:
-            for budget, mark in place.before.items():
-                self._tried.setdefault(budget, {})[node] = now
-                marks.pop(budget, None)
-                marks.update({budget: mark} if mark else {})
+    def settle(self, node: str, sent: Counted, result: WriteResult, now: float) -> None:
+        place = self.places.get(node)
+        if result is WriteResult.REFUSED and place and place.replaced is not None:
+            self.marks.refused(node, place.replaced, now)
         elif result is not WriteResult.NOT_SENT:
-            # It took effect at some time until now. So may an earlier attempt of a stale write.
-            marks.update({name: marks[name]._replace(at=now) for name in budgets if name in marks})
-        if result is WriteResult.UNKNOWN:
-            self._uncertain.add(node)
+            # A stale write counts too, since an earlier attempt of it may have taken effect.
+            budgets = {name for names in sent.values() for name in names}
+            self.marks.sent(node, budgets, now, answered=result is not WriteResult.UNKNOWN)
+
         if place and result is WriteResult.STALE:
             place.sending = False
         elif result is WriteResult.WRITTEN:
@@ -200,9 +178,7 @@ class ClusterQueue:
         else:
             self.to_the_back(node, now)
 
-    def to_the_back(self, node: str, now: float) -> None:
-        self.places.pop(node, None)
-        if known := self.waiting.pop(node, None):
-            known.not_before = now + min(FIRST_RETRY * 2 ** min(known.failures, 30), LONGEST_RETRY)
-            known.failures += 1
-            self.waiting[node] = known
+    def note_undone(self, node: str, undone: Collection[Key], written: Collection[Key]) -> None:
+        """The Node's digests name the undone values, and must not pass them off as repairs."""
+        if keys := self.undone.pop(node, set()).difference(written).union(undone):
+            self.undone[node] = keys

@@ -1,24 +1,26 @@
-"""One run of a cluster's gate, with what comes before and after it.
+"""The review of one cluster: two pure functions, which change nothing and return what is to be.
 
-Before it, the cluster claims its share of each approval. After it, the holds that the cluster
-causes begin or end, and the Nodes that may go get their places.
+First `claims` says how much of each approval the cluster needs. The caller records that, since an
+approval lapses if all clusters together need too much. Then `review` runs the gate, and says which
+changes the cluster holds and which Nodes get a place. The manager and `plan` both do it this way.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.text import count
-from capi_sync.disruption.budget import Budget, Notice
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budgets import CLOSED, Budgets, Counted
 from capi_sync.disruption.changes import Disruption
 from capi_sync.disruption.gate import EVERYTHING, WINDOW, Terms, Usage, Waiting, gate
-from capi_sync.disruption.queue import Place
-from capi_sync.disruption.stored import Entry
+from capi_sync.disruption.marks import Marks
+from capi_sync.disruption.rule import Rule
+from capi_sync.disruption.stored import Entry, Notice
 
-CLOSED = "budgets that cannot be read"
-"""Stands in for them, and lets nothing through."""
 SHORTEST_PLACE = 5.0
 """Seconds that a place lasts even if batches are shorter, since a write may need live reads."""
 GIT_PATIENCE = WINDOW
@@ -33,209 +35,251 @@ _VERBS = {
     "ResourceReduced": "reduce {} on",
 }
 
+Population = Callable[[Rule], Collection[str]]
+"""Gives the cluster's Nodes of which a rule's percentages are taken."""
 
-class Review:
-    def __init__(self, limits: Any, cluster: Cluster, now: float, complete: bool) -> None:
-        self._limits, self._now = limits, now
-        self._complete = complete and not cluster.paused and not limits.closed(cluster.key)
-        self._cluster, self._queue = str(cluster.key), limits.queues[cluster.key]
-        self._queue.begin_review(now, lambda name, mark: limits.counts(name, mark, now))
-        self._waiting: list[Waiting] = []
-        self.pending: dict[str, dict[str, dict[str, Disruption]]] = {}
-        """By budget, change and Node. Paused Nodes are not here."""
-        self.limits: dict[str, int | None] = {}
-        """By budget, in Nodes. It is filled by `run`."""
-        self._paused: dict[str, set[Disruption]] = {}
-        """By budget, the changes that wait on paused Nodes."""
+
+class Asking(NamedTuple):
+    """One Node with changes that count."""
+
+    changes: frozenset[Disruption]
+    paused: bool = False
+    ready: bool = True
+    """False while it has a place, or waits after a failure."""
+
+
+class Pending:
+    """What a cluster's Nodes ask for, sorted by budget."""
+
+    def __init__(self, budgets: Budgets, cluster: Cluster, nodes: Mapping[str, Asking]) -> None:
+        self.queue: list[Waiting] = []
+        """Oldest first. Paused Nodes are not here."""
+        self.active: dict[str, list[tuple[str, Disruption]]] = {}
+        """By budget, each change with its Node."""
+        self.paused: dict[str, set[Disruption]] = {}
         touched: dict[Disruption, list[str]] = {}
-        for node, known in self._queue.waiting.items():
+        for node, asking in nodes.items():
             changes = {}
-            for each in sorted(known.changes, key=attrgetter("change")):
+            for each in sorted(asking.changes, key=attrgetter("change")):
                 if each not in touched:
-                    touched[each] = limits.touched(cluster, each)
+                    touched[each] = budgets.touched(cluster, each)
                 changes[each] = touched[each]
                 for name in touched[each]:
-                    if known.paused:
-                        self._paused.setdefault(name, set()).add(each)
+                    if asking.paused:
+                        self.paused.setdefault(name, set()).add(each)
                     else:
-                        self.pending.setdefault(name, {}).setdefault(each.change, {})[node] = each
-            if not known.paused:
-                ready = now >= known.not_before and node not in self._queue.places
-                self._waiting.append(Waiting(node, changes, ready))
-        self._budgets = [
-            budget
-            for name, budget in limits.budgets.items()
-            if name in self.pending
-            or self._cluster in budget.own
-            or self._cluster in budget.waiting
-        ]
+                        self.active.setdefault(name, []).append((node, each))
+            if not asking.paused:
+                self.queue.append(Waiting(node, changes, asking.ready))
+        where = str(cluster.key)
+        self.budgets = [b for b in budgets if b.name in self.active or b.concerns(where)]
+        """Those that something waits for, or that may have a hold or a claim to end."""
 
-    def run(self) -> tuple[list[str], float]:
-        queue, now = self._queue, self._now
-        self.claim()
-        usage = queue.usage([CLOSED, *(each.name for each in self._budgets)], now)
-        terms = {each.name: self.terms(each, usage[each.name]) for each in self._budgets}
-        terms[CLOSED] = Terms(batch=0, not_before=math.inf)
-        queue.batch_bases = {
-            name: n for name, n in queue.batch_bases.items() if name in self.pending
-        }
-        admission = gate(self._waiting, terms, usage, now)
-        for source in queue.stopped_by.keys() | admission.stopped_by.keys():
-            policy = self._limits.budgets.get(source)
-            if policy and queue.stopped_by.get(source) != admission.stopped_by.get(source):
-                self._limits.listener.store(policy)
-        queue.stopped_by = admission.stopped_by
-        queue.pending = {
-            name: len(set[str]().union(*by.values())) for name, by in self.pending.items()
-        }
-        self.limits = {name: each.limit for name, each in terms.items()}
-        for budget in self._budgets:
-            self._hold(budget, terms[budget.name], admission.overruns.get(budget.name, ()))
+    def of(self, budget: Budget) -> list[tuple[str, Disruption]]:
+        return self.active.get(budget.name, [])
 
-        for node, changes in admission.going.items():
-            paced = [
-                terms[name].interval
-                for names in changes.values()
-                for name in names
-                if terms[name].batch
-            ]
-            queue.places[node] = Place(
-                changes, now + max(min(paced, default=math.inf), SHORTEST_PLACE)
-            )
-        times = [each.not_before for each in queue.waiting.values()]
-        times += [place.until for place in queue.places.values()]
-        times += [each.last_progress + GIT_PATIENCE for each in self._budgets if each.approval]
-        return list(admission.going), min([admission.again_at, *(at for at in times if at > now)])
 
-    def claim(self) -> None:
-        """Take this cluster's share of each approval: the Nodes that it has covered or will."""
-        for budget in self._budgets:
-            entry = self._entry(budget)
-            if (approval := budget.approval) is None or entry.finished:
-                continue
-            marks = self._queue.marks.items()
-            nodes = {
-                node
-                for node, each in marks
-                if budget.name in each and each[budget.name].approval == approval.id
-            }
-            covered = self._covered(budget)
-            nodes.update(node for node, _ in covered)
-            if not (claimed := max(entry.claimed, len(nodes))):
-                continue
-            paused = any(
-                budget.approves(each, self._cluster) for each in self._paused.get(budget.name, ())
-            )
-            if covered:
-                budget.last_progress = self._now
-            elsewhere = sum(each.claimed for each in budget.claims) - entry.claimed
-            more_may_come = (
-                approval.generation is None
-                and claimed + elsewhere < approval.nodes
-                and self._now < budget.last_progress + GIT_PATIENCE
-            )
-            finished = self._complete and not (covered or paused or more_may_come)
-            first = not budget.claims
-            self._put(budget, entry, approval=approval.id, claimed=claimed, finished=finished)
-            if first and budget.approval:
-                speed = ", without waiting for batches" if approval.now else ""
-                message = f"a change to at most {count(approval.nodes, 'Node')} is approved{speed}"
-                self._limits.listener.notice(budget, Notice("Approved", message, warning=False))
+@dataclass(frozen=True)
+class Situation:
+    """All that a review reads of one cluster."""
 
-    def _covered(self, budget: Budget) -> list[tuple[str, Disruption]]:
-        """Return the pending changes that the budget's approval covers, each with its Node."""
-        pending = self.pending.get(budget.name, {}) if budget.approval else {}
-        return [
-            (node, each)
-            for nodes in pending.values()
-            for node, each in nodes.items()
-            if budget.approves(each, self._cluster)
-        ]
+    cluster: str
+    pending: Pending
+    marks: Marks
+    population: Population
+    complete: bool
+    """No change can be pending that a Node has not asked for. Only then may anything end."""
+    placed: Mapping[str, Counted] = field(default_factory=dict)
+    """The Nodes that have a place already."""
+    batch_bases: Mapping[str, int] = field(default_factory=dict)
+    taken_over_at: float | None = None
+    """When this process began to serve the cluster. None for a command, which writes nothing."""
 
-    def terms(self, budget: Budget, usage: Usage) -> Terms:
-        queue = self._queue
-        population = queue.population(budget.name)
-        size = len(population)
-        if budget.is_policy:
-            # A Node that has lost a policy's last key is still one of its Nodes.
-            size += sum(
-                self._now - at < WINDOW and n not in population for n, at in usage.disrupted.items()
-            )
-        base = queue.batch_bases[budget.name] = max(size, queue.batch_bases.get(budget.name, 0))
-        # Whoever served the cluster before may have sent writes that have not landed yet.
-        alone = self._limits.preview or self._cluster in budget.new_in
-        return Terms(
-            limit=budget.node_count(budget.limit, size),
-            batch=budget.node_count(budget.batch, base, batch=True),
-            interval=budget.interval,
-            per_change=not budget.is_policy,
-            held=budget.held,
-            approved={each for _, each in self._covered(budget)},
-            approval_stored=self._limits.preview or budget.claim_is_stored(self._cluster),
-            skips_batches=budget.approval is not None and budget.approval.now,
-            not_before=-math.inf if alone else queue.taken_over_at + budget.interval,
+
+class Claim(NamedTuple):
+    budget: Budget
+    entry: Entry
+    progressed_at: float | None
+
+
+class ClusterHold(NamedTuple):
+    budget: Budget
+    entry: Entry
+    waiting: int | None
+    """The Nodes that wait here for an approval, whichever cluster caused the hold."""
+    notice: Notice | None
+
+
+class ClusterReview(NamedTuple):
+    at: float
+    holds: list[ClusterHold]
+    going: Mapping[str, tuple[Counted, float]]
+    """The Nodes that get a place, each with its changes and the time at which the place ends."""
+    again_at: float
+    limits: Mapping[str, int | None]
+    """By budget, in Nodes."""
+    pending: Mapping[str, int]
+    """By budget, the Nodes that asked."""
+    stopped_by: Mapping[str, Collection[str]]
+    """By source, the budgets for which some of its changes wait."""
+    batch_bases: Mapping[str, int]
+    """By budget, its largest population during this change, so that batches do not shrink."""
+
+
+NO_REVIEW = ClusterReview(-math.inf, [], {}, math.inf, {}, {}, {}, {})
+
+
+def claims(situation: Situation, now: float) -> Iterator[Claim]:
+    """Yield the cluster's share of each approval: the Nodes that it has covered, or will."""
+    for budget in situation.pending.budgets:
+        entry = budget.entries.of(situation.cluster)
+        if (approval := budget.approval) is None or entry.finished:
+            continue
+        to_do = {node for node, _ in _covered(situation, budget)}
+        done = situation.marks.under(budget.name, approval.id)
+        if not (claimed := max(entry.claimed, len(done | to_do))):
+            continue
+        paused = situation.pending.paused.get(budget.name, ())
+        more_may_come = (
+            approval.from_git
+            and budget.claimed - entry.claimed + claimed < approval.nodes
+            and now < budget.progressed_at + GIT_PATIENCE
         )
-
-    def _hold(self, budget: Budget, terms: Terms, overrun: Collection[str]) -> None:
-        entry, pending = self._entry(budget), self.pending.get(budget.name, {})
-        let_go = terms.approved if terms.approval_stored else frozenset()
-        asked = [each for nodes in pending.values() for each in nodes.values()]
-        # A paused Node is no part of an approval, but does not keep up a hold that was approved.
-        approved = {each.change for each in let_go}
-        still = {each.change for each in asked if each not in let_go}
-        still |= {each.change for each in self._paused.get(budget.name, ())} - approved
-        held = {each for each in entry.held if each in still or (each == EVERYTHING and still)}
-        if not self._complete and not let_go:
-            held = set(entry.held)
-        held.update(overrun)
-
-        begins = not all(map(budget.holds, overrun))
-        everywhere = budget.held.difference(entry.held).union(
-            held, *(each.held for each in budget.entries if each.cluster != self._cluster)
+        goes_on = (
+            to_do or more_may_come or any(budget.approves(e, situation.cluster) for e in paused)
         )
-        waits = {
-            change: left
-            for change, nodes in pending.items()
-            if (change in everywhere or EVERYTHING in everywhere)
-            and (left := {n: each for n, each in nodes.items() if each not in terms.approved})
-        }
-        nodes = len({node for each in waits.values() for node in each})
-        budget.waiting.pop(self._cluster, None)
-        if nodes or (held and self._complete):
-            budget.waiting[self._cluster] = nodes
-        why = _describe(max(waits.values(), key=len).values()) if waits else entry.why
-        counted = budget.waiting.get(self._cluster, entry.nodes)
-        self._put(
-            budget,
-            entry,
-            held=tuple(sorted(held)),
-            nodes=counted if held else 0,
-            why=why if held else "",
+        finished = situation.complete and not goes_on
+        entry = entry.but(approval=approval.id, claimed=claimed, finished=finished)
+        yield Claim(budget, entry, now if to_do else None)
+
+
+def review(situation: Situation, now: float) -> ClusterReview:
+    pending = situation.pending
+    usage = {CLOSED: Usage({}, {})} | {b.name: _usage(situation, b, now) for b in pending.budgets}
+    terms, bases = {CLOSED: Terms(batch=0, not_before=math.inf)}, {}
+    for budget in pending.budgets:
+        size = _population(situation, budget.rule, usage[budget.name], now)
+        bases[budget.name] = max(size, situation.batch_bases.get(budget.name, 0))
+        terms[budget.name] = _terms(situation, budget, size, bases[budget.name])
+
+    admission = gate(pending.queue, terms, usage, now)
+    patience = [each.progressed_at + GIT_PATIENCE for each in pending.budgets if each.approval]
+    return ClusterReview(
+        at=now,
+        holds=[
+            _hold(situation, each, terms[each.name], admission.overruns.get(each.name, set()))
+            for each in pending.budgets
+        ],
+        going={
+            node: (changes, now + _lifetime_of_place(changes, terms))
+            for node, changes in admission.going.items()
+        },
+        again_at=min([admission.again_at, *(at for at in patience if at > now)]),
+        limits={name: each.limit for name, each in terms.items()},
+        pending={name: len({node for node, _ in asked}) for name, asked in pending.active.items()},
+        stopped_by=admission.stopped_by,
+        batch_bases={name: base for name, base in bases.items() if name in pending.active},
+    )
+
+
+def _covered(situation: Situation, budget: Budget) -> list[tuple[str, Disruption]]:
+    """Return the pending changes that the budget's approval covers, each with its Node."""
+    asked = situation.pending.of(budget) if budget.approval else ()
+    return [(node, each) for node, each in asked if budget.approves(each, situation.cluster)]
+
+
+def _usage(situation: Situation, budget: Budget, now: float) -> Usage:
+    usage = situation.marks.usage(budget.name, now)
+    # A Node with a place may be written at any moment.
+    placed = {
+        node: now
+        for node, changes in situation.placed.items()
+        if any(budget.name in names for names in changes.values())
+    }
+    return usage._replace(disrupted={**usage.disrupted, **placed})
+
+
+def _population(situation: Situation, rule: Rule, usage: Usage, now: float) -> int:
+    nodes = situation.population(rule)
+    if not rule.source:
+        return len(nodes)
+    # A Node that has just lost the source's last key is still one of its Nodes.
+    lately = (node for node, at in usage.disrupted.items() if now - at < WINDOW)
+    return len(nodes) + sum(node not in nodes for node in lately)
+
+
+def _terms(situation: Situation, budget: Budget, size: int, batch_base: int) -> Terms:
+    rule, since = budget.rule, situation.taken_over_at
+    # Whoever served the cluster before may have sent writes that have not landed yet.
+    follows_another = since is not None and not budget.is_new_in(situation.cluster)
+    return Terms(
+        limit=rule.limit.of(size) if rule.limit else None,
+        batch=rule.batch.of(batch_base) if rule.batch else None,
+        interval=rule.interval,
+        per_change=not rule.holds_everything,
+        held=budget.held,
+        approved={each for _, each in _covered(situation, budget)},
+        approval_stored=since is None or budget.claim_is_stored(situation.cluster),
+        skips_batches=budget.approval is not None and budget.approval.now,
+        not_before=since + rule.interval if since is not None and follows_another else -math.inf,
+    )
+
+
+def _lifetime_of_place(changes: Counted, terms: Mapping[str, Terms]) -> float:
+    paced = (terms[n].interval for names in changes.values() for n in names if terms[n].batch)
+    return max(min(paced, default=math.inf), SHORTEST_PLACE)
+
+
+def _hold(situation: Situation, budget: Budget, terms: Terms, overrun: set[str]) -> ClusterHold:
+    """Return the cluster's entry with the holds that go on, and those that begin with `overrun`."""
+    entry = budget.entries.of(situation.cluster)
+    held = _still_held(situation, budget, terms, entry.held) | overrun
+
+    # A change that another cluster holds waits here too, and is counted for status.
+    everywhere = held | budget.held_outside(situation.cluster)
+    waiting = [
+        (node, each)
+        for node, each in situation.pending.of(budget)
+        if not everywhere.isdisjoint((each.change, EVERYTHING)) and each not in terms.approved
+    ]
+    nodes = len({node for node, _ in waiting})
+    known = bool(nodes or (held and situation.complete))
+    why = _describe(each for _, each in waiting) if waiting else entry.why
+
+    notice = None
+    if not all(map(budget.holds, overrun)):
+        notice = Notice(
+            "ApprovalRequired",
+            f"{why} in {situation.cluster}, past the limit of {terms.limit}. "
+            f"Revert the change, or run: {budget.rule.approve_command}",
         )
-        if begins:
-            message = (
-                f"{why} in {self._cluster}, past the limit of {terms.limit}. "
-                f"Revert the change, or run: {approve_command(budget)}"
-            )
-            self._limits.listener.notice(budget, Notice("ApprovalRequired", message))
-
-    def _entry(self, budget: Budget) -> Entry:
-        return budget.own.get(self._cluster) or Entry(cluster=self._cluster)
-
-    def _put(self, budget: Budget, entry: Entry, **fields: object) -> None:
-        before, new = budget.standing, entry.model_copy(update=fields)
-        if new != entry:
-            budget.own[self._cluster] = new
-            budget.recount()
-        self._limits.changed(budget, before)
-        self._limits.listener.store(budget)
+    if held:
+        entry = entry.but(held=tuple(sorted(held)), nodes=nodes if known else entry.nodes, why=why)
+    else:
+        entry = entry.but(held=(), nodes=0, why="")
+    return ClusterHold(budget, entry, nodes if known else None, notice)
 
 
-def approve_command(budget: Budget) -> str:
-    return f"capi-sync approve {'' if budget.is_policy else '--budget '}{budget.object.key}"
+def _still_held(
+    situation: Situation, budget: Budget, terms: Terms, held: Iterable[str]
+) -> set[str]:
+    """A hold ends once its change is no longer asked for, or is approved wherever it is."""
+    released = terms.approved if terms.approval_stored else frozenset()
+    if not (situation.complete or released):
+        return set(held)  # What looks like a revert may be a source that is not listed yet.
+    asked = {each.change for _, each in situation.pending.of(budget) if each not in released}
+    # A paused Node keeps a hold up. But it is no part of an approval, and must not block one.
+    paused = {each.change for each in situation.pending.paused.get(budget.name, ())}
+    asked |= paused - {each.change for each in released}
+    return {each for each in held if each in asked or (each == EVERYTHING and asked)}
 
 
-def _describe(changes: Collection[Disruption]) -> str:
-    sources, first = sorted({each.source for each in changes}), next(iter(changes))
+def _describe(changes: Iterable[Disruption]) -> str:
+    """Describe the change that has the most Nodes."""
+    by_change: dict[str, list[Disruption]] = {}
+    for each in changes:
+        by_change.setdefault(each.change, []).append(each)
+    largest = max(by_change.values(), key=len)
+    sources, first = sorted({each.source for each in largest}), largest[0]
     who = sources[0] + (f" and {len(sources) - 1} more" if sources[1:] else "")
-    return f"{who} would {_VERBS[first.kind].format(first.key.name)} {count(len(changes), 'Node')}"
+    return f"{who} would {_VERBS[first.kind].format(first.key.name)} {count(len(largest), 'Node')}"

@@ -1,40 +1,58 @@
-"""What the limits keep on a policy or a budget. These are stored formats: see docs/limits.md.
+"""The one reader and the one writer of what the limits keep on a policy or a budget.
 
-`clusterctl move` and backup tools drop status, and `kubectl replace` drops annotations. So holds
-and used approvals are in both, and either restores the other.
+These are stored formats, which the docs describe. `clusterctl move` and backup tools drop status,
+and `kubectl replace` drops annotations. So holds and used approvals are in both, and `read` takes
+them from either.
 """
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
-from capi_sync.api.budget import APPROVED_CHANGE, NodeChangeBudget
-from capi_sync.api.objects import find_condition
-from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.budget import APPROVED_CHANGE
+from capi_sync.api.objects import Condition, condition, find_condition
+from capi_sync.api.policy import APPROVED_ANNOTATION
+from capi_sync.api.policy_status import UsedApprovals
 from capi_sync.decision.evidence import digest
 from capi_sync.decision.keys import DOMAIN
+from capi_sync.disruption.approval import Approved, parse_approved, parse_change
 from capi_sync.disruption.gate import EVERYTHING
+from capi_sync.disruption.rule import Guard, Rule
 
-ENTRY_PREFIX = f"limits.{DOMAIN}/"
-ENDED = f"{DOMAIN}/approvals-ended"
-SPEC_SEEN = f"{DOMAIN}/spec-seen"
 USED_CONDITION = "ApprovalUsed"
-BEGUN = "begun:"
-"""In that condition, it marks the approval from Git that is being used now."""
+CARRIED = "-"
+"""Stands for the clusters in which the first release used part of an approval."""
 
-Guard = NodeLabelPolicy | NodeChangeBudget
+_ENTRY_PREFIX = f"limits.{DOMAIN}/"
+_ENDED = f"{DOMAIN}/approvals-ended"
+_SPEC_SEEN = f"{DOMAIN}/spec-seen"
+_BEGUN = "begun:"
+_REMEMBERED_APPROVALS = 16
 
 
-class _Stored(BaseModel):
+class Notice(NamedTuple):
+    """One log line and one Event."""
+
+    reason: str
+    message: str
+    warning: bool = True
+
+
+class _Json(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def text(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
 
-class Entry(_Stored):
+_JsonT = TypeVar("_JsonT", bound=_Json)
+
+
+class Entry(_Json):
     """One cluster's part. One with nothing in it says that a hold in status has ended."""
 
     cluster: str
@@ -47,98 +65,205 @@ class Entry(_Stored):
     """How many of the approval's Nodes the cluster has taken. It is stored before they go."""
     finished: bool = False
     guarded: str = ""
-    """The digest of a NodeChangeBudget's selector, if that has selected the cluster."""
+    """The digest of the rule's scope, if that has selected the cluster."""
 
     @property
     def empty(self) -> bool:
         return not (self.held or self.approval or self.guarded)
 
+    def but(self, **fields: object) -> "Entry":
+        return self.model_copy(update=fields)
 
-class Ended(_Stored):
+
+class Ended(_Json):
+    """The approvals that are over."""
+
     count: int = 0
+    """Of those by hand. It tells a new one from an earlier one in the same words."""
     changes: tuple[str, ...] = ()
-    """The latest approvals from Git that are used up."""
+    """The latest of those from Git, which stay on the object and must not work again."""
+
+    def adding(self, *ids: str) -> "Ended":
+        changes = tuple(dict.fromkeys((*self.changes, *ids)))
+        return Ended(count=self.count, changes=changes[-_REMEMBERED_APPROVALS:])
 
 
-class SpecSeen(_Stored):
+class _SpecSeen(_Json):
     spec: str
     at: AwareDatetime
 
 
-def entry_name(cluster: str) -> str:
-    return ENTRY_PREFIX + digest(cluster) + digest(cluster, "")
+@dataclass(frozen=True, slots=True)
+class Stored:
+    entries: Mapping[str, Entry]
+    """By cluster."""
+    approved: Approved | None
+    """The approval that is on the object and has not ended. It may no longer be valid."""
+    ended: Ended
+    spec_seen: float | None
+    """When a manager first saw the current spec."""
+    carried: Entry | None
+    damaged: tuple[str, ...]
+    """The annotations that were meant to be entries."""
+    flaws: tuple[Notice, ...]
+    malformed: str
+    """What is wrong with the approval by hand, which is then removed."""
 
 
-def selector_digest(obj: Guard) -> str:
-    fields = {"cluster_selector", "all_namespaces"}
-    terms = obj.spec.model_dump(mode="json", include=fields, exclude_defaults=True)
-    return digest(json.dumps(terms, sort_keys=True))
+def read(
+    obj: Guard, rule: Rule, clusters: Iterable[str], ended: Ended | None = None, begun: str = ""
+) -> Stored:
+    """`ended` and `begun` are what the caller remembers of approvals, which may not be stored yet.
+
+    `clusters` is used only to find out whose a damaged entry is.
+    """
+    annotations = obj.metadata.annotations
+    entries, damaged = _entries(obj, rule, clusters)
+    flaws = [_damage(name, "and counts as a hold") for name in damaged]
+    seen = _parsed(_SpecSeen, annotations.get(_SPEC_SEEN, ""))
+    if seen is None and _SPEC_SEEN in annotations:
+        flaws.append(_damage(_SPEC_SEEN, "so the spec counts as new"))
+
+    from_git = None
+    try:
+        if APPROVED_CHANGE in annotations:
+            from_git = parse_change(annotations[APPROVED_CHANGE])
+    except ValueError as error:
+        flaws.append(Notice("ApprovalMalformed", str(error)))
+
+    used, remembered = _used_in_status(obj), ended or Ended()
+    if (ended := _parsed(Ended, annotations.get(_ENDED, "{}"))) is None:
+        flaws.append(_damage(_ENDED, "so an approval from Git is void"))
+        ended = Ended(count=remembered.count, changes=(from_git.id,) if from_git else ())
+    over = [*remembered.changes, *(e for e in used.ended if e not in ended.changes), *ended.changes]
+    if under_way := begun or used.begun:
+        # An approval from Git that has begun goes on only while it is the one in force, and its
+        # claims still say how much of it is left.
+        counted = begun or any(each.approval == under_way for each in entries.values())
+        in_force = from_git and from_git.id == under_way and APPROVED_ANNOTATION not in annotations
+        over += [] if counted and in_force else [under_way]
+
+    approved, malformed = from_git if from_git and from_git.id not in over else None, ""
+    try:
+        if APPROVED_ANNOTATION in annotations:
+            approved = parse_approved(annotations[APPROVED_ANNOTATION], ended.count)
+    except ValueError as error:
+        approved, malformed = None, str(error)
+    return Stored(
+        entries=entries,
+        approved=approved,
+        ended=Ended(count=ended.count).adding(*over),
+        spec_seen=seen.at.timestamp() if seen and seen.spec == rule.spec else None,
+        carried=_carried(obj, approved, entries),
+        damaged=tuple(damaged),
+        flaws=tuple(flaws),
+        malformed=malformed,
+    )
 
 
-def held_in_status(obj: Guard) -> tuple[str, ...]:
-    return obj.status.hold.clusters if obj.status and obj.status.hold else ()
+def is_untouched(obj: Guard) -> bool:
+    """Whether no manager has ever stored anything on the object."""
+    names = obj.metadata.annotations
+    return obj.status is None and not any(n.startswith((_ENTRY_PREFIX, _SPEC_SEEN)) for n in names)
 
 
-def read_entries(obj: Guard, clusters: Iterable[str]) -> tuple[dict[str, Entry], list[str]]:
-    """Return the entries by cluster, and the annotations that are damaged."""
+def mentions(obj: Guard, cluster: str) -> bool:
+    """Whether the object holds, approves or guards anything in the cluster."""
+    entry = _parsed(Entry, obj.metadata.annotations.get(_entry_name(cluster), ""))
+    return cluster in _held_in_status(obj) if entry is None else not entry.empty
+
+
+def _entries(obj: Guard, rule: Rule, clusters: Iterable[str]) -> tuple[dict[str, Entry], list[str]]:
     entries, damaged = {}, []
     for name, text in obj.metadata.annotations.items():
-        if name.startswith(ENTRY_PREFIX):
-            with suppress(ValidationError):
-                if entry_name((entry := Entry.model_validate_json(text)).cluster) == name:
-                    entries[entry.cluster] = entry
-                    continue
-            damaged.append(name)
+        if name.startswith(_ENTRY_PREFIX):
+            if (entry := _parsed(Entry, text)) and _entry_name(entry.cluster) == name:
+                entries[entry.cluster] = entry
+            else:
+                damaged.append(name)
     # A damaged entry may have been a hold.
-    known = {entry_name(cluster): cluster for cluster in clusters} if damaged else {}
+    known = {_entry_name(cluster): cluster for cluster in clusters} if damaged else {}
     for cluster in filter(None, map(known.get, damaged)):
         entries[cluster] = Entry(cluster=cluster, held=(EVERYTHING,))
     if obj.status and (hold := obj.status.hold):
         held = getattr(hold, "changes", ()) or (EVERYTHING,)
         share = -(-hold.nodes // max(len(hold.clusters), 1))
         current = obj.status.observed_generation == obj.metadata.generation
-        guarded = selector_digest(obj) if current and isinstance(obj, NodeChangeBudget) else ""
-        for cluster in hold.clusters:
-            entries.setdefault(
-                cluster, Entry(cluster=cluster, held=held, nodes=share, guarded=guarded)
-            )
+        guarded = rule.scope.digest if current and rule.scope else ""
+        for cluster in set(hold.clusters) - entries.keys():
+            entries[cluster] = Entry(cluster=cluster, held=held, nodes=share, guarded=guarded)
     return entries, damaged
 
 
-def read_ended(obj: Guard) -> Ended | None:
-    """Return None if the annotation is damaged."""
-    try:
-        ended = Ended.model_validate_json(obj.metadata.annotations.get(ENDED, "{}"))
-    except ValidationError:
+def _used_in_status(obj: Guard) -> UsedApprovals:
+    if obj.status and obj.status.used_approvals:
+        return obj.status.used_approvals
+    # Release 507a6e2 had no such field, and kept the same words in the condition alone.
+    words = used.message.split() if (used := find_condition(obj, USED_CONDITION)) else []
+    begun = [each.removeprefix(_BEGUN) for each in words if each.startswith(_BEGUN)]
+    ended = tuple(each for each in words if not each.startswith(_BEGUN))
+    return UsedApprovals(ended=ended, begun=begun[0] if begun else None)
+
+
+def _carried(obj: Guard, approved: Approved | None, entries: Mapping[str, Entry]) -> Entry | None:
+    """Release b908a7d had no entries, and counted what it had used of an approval in status."""
+    known = getattr(obj.status, "approval", None)
+    if not (known and approved and known.disrupted_nodes and approved.digests is None):
         return None
-    used = [each for each in _used_in_status(obj) if not each.startswith(BEGUN)]
-    lost = [each for each in used if each not in ended.changes]
-    return Ended(count=ended.count, changes=(*lost, *ended.changes)) if lost else ended
+    same = (known.generation, known.nodes) == (approved.generation, approved.nodes)
+    counted = any(each.approval == approved.id for each in entries.values())
+    if not same or counted or _ENDED in obj.metadata.annotations:
+        return None
+    claimed = known.disrupted_nodes
+    return Entry(cluster=CARRIED, approval=approved.id, claimed=claimed, finished=True)
 
 
-def begun_in_status(obj: Guard) -> str:
-    words = _used_in_status(obj)
-    return next((each.removeprefix(BEGUN) for each in words if each.startswith(BEGUN)), "")
+def entry_changes(
+    obj: Guard, stored: Stored, own: Mapping[str, Entry], *, main: bool
+) -> dict[str, str | None]:
+    """Return the annotations that store a process's own entries. None removes one.
+
+    The main process also clears away damage, and puts back the entries that only status still has.
+    """
+    wanted: dict[str, str | None] = dict.fromkeys(stored.damaged if main else ())
+    in_status = set(_held_in_status(obj))
+    for cluster, entry in ({**stored.entries, **own} if main else own).items():
+        # The main process keeps another shard's hold in status until an entry says otherwise.
+        says_ended = cluster in in_status and not (main and cluster in own)
+        wanted[_entry_name(cluster)] = entry.text() if says_ended or not entry.empty else None
+    return _differing(obj, wanted)
 
 
-def _used_in_status(obj: Guard) -> list[str]:
-    return used.message.split() if (used := find_condition(obj, USED_CONDITION)) else []
+def approval_changes(obj: Guard, stored: Stored, *, ending: bool) -> dict[str, str | None]:
+    """Return the annotations that store the ended approvals. `ending` adds the current one."""
+    ended, wanted = stored.ended, dict[str, str | None]()
+    if ending and APPROVED_ANNOTATION in obj.metadata.annotations:
+        wanted[APPROVED_ANNOTATION] = None
+        ended = Ended(count=ended.count + 1, changes=ended.changes)
+    elif ending and stored.approved:
+        ended = ended.adding(stored.approved.id)
+    return _differing(obj, wanted | {_ENDED: None if ended == Ended() else ended.text()})
 
 
-def read_spec_seen(obj: Guard, spec: str) -> float | None:
-    with suppress(ValidationError):
-        seen = SpecSeen.model_validate_json(obj.metadata.annotations.get(SPEC_SEEN, ""))
-        return seen.at.timestamp() if seen.spec == spec else None
-    return None
+def spec_seen_changes(
+    obj: Guard, stored: Stored, rule: Rule, at: float, *, needed: bool
+) -> dict[str, str | None]:
+    """Unless it is `needed`, the annotation is only kept true, and not added."""
+    if stored.spec_seen is not None or not (needed or _SPEC_SEEN in obj.metadata.annotations):
+        return {}
+    seen = _SpecSeen(spec=rule.spec, at=datetime.fromtimestamp(at, UTC))
+    return _differing(obj, {_SPEC_SEEN: seen.text()})
 
 
-def spec_seen_is_damaged(obj: Guard) -> bool:
-    try:
-        if (text := obj.metadata.annotations.get(SPEC_SEEN)) is not None:
-            SpecSeen.model_validate_json(text)
-    except ValidationError:
-        return True
-    return False
+def used_status(
+    obj: Guard, stored: Stored, begun: str
+) -> tuple[UsedApprovals | None, tuple[Condition, ...]]:
+    """Return `status.usedApprovals`, and the condition that shows it to people."""
+    if not (stored.ended.changes or begun):
+        return None, ()
+    words = " ".join([*stored.ended.changes, *([_BEGUN + begun] if begun else ())])
+    used = UsedApprovals(ended=stored.ended.changes, begun=begun or None)
+    return used, (condition(obj, USED_CONDITION, True, "Used", words),)
 
 
 def as_applied(obj: Guard, live: Guard) -> Guard:
@@ -157,3 +282,26 @@ def as_applied(obj: Guard, live: Guard) -> Guard:
     return obj.model_copy(
         update={"metadata": obj.metadata.model_copy(update=metadata), "status": live.status}
     )
+
+
+def _entry_name(cluster: str) -> str:
+    return _ENTRY_PREFIX + digest(cluster) + digest(cluster, "")
+
+
+def _held_in_status(obj: Guard) -> tuple[str, ...]:
+    return obj.status.hold.clusters if obj.status and obj.status.hold else ()
+
+
+def _parsed(model: type[_JsonT], text: str) -> _JsonT | None:
+    with suppress(ValidationError):
+        return model.model_validate_json(text)
+    return None
+
+
+def _damage(annotation: str, effect: str) -> Notice:
+    return Notice("RecordDamaged", f"the annotation {annotation} is malformed, {effect}")
+
+
+def _differing(obj: Guard, wanted: Mapping[str, str | None]) -> dict[str, str | None]:
+    annotations = obj.metadata.annotations
+    return {name: text for name, text in wanted.items() if annotations.get(name) != text}

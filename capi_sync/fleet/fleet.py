@@ -15,7 +15,8 @@ from capi_sync.decision.context import NodeKey, Workload
 from capi_sync.decision.intent import Problem, State
 from capi_sync.decision.inventory import Inventory
 from capi_sync.decision.source import NO_HISTORY, History, Kind, Source, Sources
-from capi_sync.disruption.stored import Guard, read_entries
+from capi_sync.disruption.rule import Guard
+from capi_sync.disruption.stored import mentions
 from capi_sync.fleet.assessment import Assessment, assess
 from capi_sync.settings import Settings
 from capi_sync.sources.order import SOURCES
@@ -84,8 +85,7 @@ class Fleet:
             *self.inventory.of(NodeLabelPolicy),
             *self.inventory.of(NodeChangeBudget),
         ]
-        entries = (read_entries(each, ())[0].get(str(cluster.key)) for each in guards)
-        held_there = any(entry and not entry.empty for entry in entries)
+        held_there = any(mentions(each, str(cluster.key)) for each in guards)
         return not held_there and not self.inventory.has_had_nodes(cluster.key)
 
     def identify(self, cluster: ObjectKey, uid: str | None, local_uid: str | None) -> None:

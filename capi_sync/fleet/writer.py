@@ -44,6 +44,10 @@ class SearchPaused(StaleNode):
     """The search for refused keys has used up its time, and goes on after the next decision."""
 
 
+class PremiseUndone(Exception):
+    """A dry run shows that admission undoes a change that others rest on. Nothing was written."""
+
+
 class KeysRefused(Exception):
     """Admission refuses some of a request's changes, and would accept the others."""
 

@@ -10,7 +10,7 @@ from capi_sync.decision.evidence import timestamp
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.keys import MANAGER
 from capi_sync.disruption.approval import approval_text
-from capi_sync.disruption.stored import Guard
+from capi_sync.disruption.rule import Guard
 from capi_sync.operations.holds import PendingChange
 from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.plan import preview
@@ -32,12 +32,11 @@ class HeldChange:
 
 async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldChange:
     """With `paced`, a change that only waits for its batches counts too."""
-    budget = reader.limits.budgets[source_name(obj)]
-    namespace = obj.metadata.namespace
+    budget = reader.budgets[source_name(obj)]
     result = await preview(
         reader,
-        {obj.key} if budget.is_policy else (),
-        lambda cluster: budget.reaches_all or cluster.metadata.namespace == namespace,
+        {obj.key} if budget.rule.source else (),
+        lambda cluster: budget.rule.reaches(cluster.key),
         with_impact=False,
     )
     change = result.forecast.change(budget, paced=paced) or PendingChange("", 0, [])
@@ -49,7 +48,7 @@ async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldCh
         result.unreachable,
         unseen,
         warnings + result.warnings,
-        reader.limits.waits_for(budget.name),
+        result.forecast.waits_for(budget.name),
         impact,
     )
 

@@ -85,21 +85,15 @@ class Explanation:
 def explain(visit: Visit, node: Node) -> Explanation:
     assessment, fleet = visit.assess(node), visit.fleet
     stored = fleet.inventory.of(NodeLabelPolicy)
-    limits, where = visit.limits, str(visit.cluster.key)
-    counted = limits.disruptions(assessment.plan, visit.now)
-    guards = {
-        each: [*filter(None, map(limits.budgets.get, names))] for each, names in counted.items()
-    }
-    held = {
-        each: names
-        for each, budgets in guards.items()
-        if (
-            names := [
-                b.name for b in budgets if b.holds(each.change) and not b.approves(each, where)
-            ]
-        )
-    }
-    plan = limits.without(assessment.plan, {**held}, ())
+    budgets, where = visit.budgets, str(visit.cluster.key)
+    counted, held = budgets.counted(assessment.plan, visit.now), {}
+    for each, names in counted.items():
+        guards = filter(None, map(budgets.get, names))
+        if holding := [
+            b.name for b in guards if b.holds(each.change) and not b.approves(each, where)
+        ]:
+            held[each] = holding
+    plan = budgets.without(assessment.plan, held, ())
     against = {each.key: tuple(names) for each, names in counted.items()}
     decided = {outcome.key: outcome for outcome in plan.decision.outcomes}
     keys = {
@@ -136,7 +130,7 @@ def explain(visit: Visit, node: Node) -> Explanation:
         ],
         sorted(policies, key=lambda policy: not policy.matches),
         rules,
-        [str(each.object.key) for each in limits.selecting(visit.cluster)],
+        [str(each.object.key) for each in budgets.guarding(visit.cluster)],
     )
 
 

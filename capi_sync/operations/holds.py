@@ -1,17 +1,25 @@
-"""What the manager's gate would do with the changes that a command has found."""
+"""What the manager would hold of the changes that a command has found.
+
+It runs the manager's own review, once for each cluster. The claims and holds that this gives go
+into the command's copy of the budgets, which is never stored.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.decision.stock import synced_by_stock
 from capi_sync.disruption.approval import change_id, parse_change
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import Disruption
-from capi_sync.disruption.review import Review
+from capi_sync.disruption.marks import Marks
+from capi_sync.disruption.review import Asking, ClusterReview, Pending, Situation, claims, review
+from capi_sync.disruption.rule import Rule
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.operations.reader import FleetReader, Visit
 from capi_sync.operations.records import KeyChange
@@ -41,95 +49,108 @@ class PendingChange:
     changes: list[KeyChange]
 
 
+@dataclass
+class _Found:
+    """What is kept of one cluster after its visit."""
+
+    cluster: Cluster
+    complete: bool
+    nodes: list[str]
+    marks: Marks
+    asking: dict[str, Asking] = field(default_factory=dict)
+    changes: dict[str, list[tuple[KeyChange, str | None]]] = field(default_factory=dict)
+    """By Node, each with the source that the ledger names."""
+
+
 class Forecast:
     def __init__(self, reader: FleetReader, reports: Reports) -> None:
-        self._reader, self._limits, self._reports = reader, reader.limits, reports
+        self._reader, self._budgets, self._reports = reader, reader.budgets, reports
         self.by_stock: set[str] = set()
         """The keys whose change counts, but which stock Cluster API writes whatever we hold."""
-        self._complete: dict[ObjectKey, bool] = {}
-        self._changes: defaultdict[tuple[ObjectKey, str], list[tuple[KeyChange, str | None]]]
-        self._changes = defaultdict(list)
-        """By cluster and Node, each with the source that the ledger names."""
-        self._reviews: dict[ObjectKey, Review] = {}
+        self._found: dict[ObjectKey, _Found] = {}
+        self._pending: dict[ObjectKey, Pending] = {}
+        self._reviews: dict[ObjectKey, ClusterReview] = {}
 
     def add_cluster(self, visit: Visit) -> None:
-        key, names = visit.cluster.key, [node.metadata.name for node in visit.workload.nodes]
-
-        def population(budget: str) -> Collection[str]:
-            report = (
-                self._reports[budget].get(key) if self._limits.budgets[budget].is_policy else None
-            )
-            return report.statuses.keys() if report else names
-
-        self._limits.queues[key].population = population
-        self._complete[key] = visit.fleet.sees_all_changes(visit.cluster, visit.workload)
+        cluster, marks = visit.cluster, Marks()
+        for node in visit.workload.nodes:
+            marks.saw(node, visit.now)
+        complete = visit.fleet.sees_all_changes(cluster, visit.workload)
+        complete &= not cluster.paused and not self._budgets.closed(cluster.key)
+        names = [node.metadata.name for node in visit.workload.nodes]
+        self._found[cluster.key] = _Found(cluster, complete, names, marks)
 
     def add_node(self, assessment: Assessment) -> None:
-        plan, now = assessment.plan, self._reader.now()
-        key, node = plan.context.cluster.key, plan.context.node
-        if counted := self._limits.disruptions(plan, now):
-            self._limits.queues[key].wait(
-                node.metadata.name, frozenset(counted), bool(assessment.blocked), now
-            )
-            self.by_stock.update(
-                str(each.key) for each in counted if synced_by_stock(node, each.key)
-            )
-            for each in plan.decision.changes:
-                change = KeyChange.of(key, node.metadata.name, each)
-                self._changes[key, node.metadata.name].append((change, each.old_claim))
+        plan = assessment.plan
+        if counted := self._budgets.counted(plan, self._reader.now()):
+            key, node = plan.context.cluster.key, plan.context.node
+            found, name = self._found[key], node.metadata.name
+            found.asking[name] = Asking(frozenset(counted), bool(assessment.blocked))
+            changes = plan.decision.changes
+            found.changes[name] = [(KeyChange.of(key, name, e), e.old_claim) for e in changes]
+            self.by_stock.update(str(e.key) for e in counted if synced_by_stock(node, e.key))
 
     def run(self) -> None:
         now = self._reader.now()
-        for key, complete in sorted(self._complete.items()):
-            if cluster := self._reader.fleet.cluster(key):
-                self._reviews[key] = Review(self._limits, cluster, now, complete)
+        situations = {key: self._situation(self._found[key], now) for key in sorted(self._found)}
         # An approval is for so many Nodes in all clusters, so each must have claimed its share.
-        for review in self._reviews.values():
-            review.claim()
-        for review in self._reviews.values():
-            review.run()
+        for situation in situations.values():
+            for budget, entry, progressed_at in claims(situation, now):
+                budget.claim(entry, progressed_at)
+        for key, situation in situations.items():
+            self._pending[key], self._reviews[key] = situation.pending, review(situation, now)
+            for budget, entry, waiting, _ in self._reviews[key].holds:
+                budget.hold(entry, waiting)
+
+    def _situation(self, found: _Found, now: float) -> Situation:
+        def population(rule: Rule) -> Collection[str]:
+            report = self._reports[rule.source].get(found.cluster.key) if rule.source else None
+            return report.statuses.keys() if report else found.nodes
+
+        found.marks.forget_unless(partial(self._budgets.still_counts, now=now))
+        pending = Pending(self._budgets, found.cluster, found.asking)
+        return Situation(str(found.cluster.key), pending, found.marks, population, found.complete)
 
     def held(self) -> Iterator[Held]:
-        for budget in self._limits.budgets.values():
+        for budget in self._budgets:
             if not budget.held or (change := self.change(budget)) is None:
                 continue
-            name = str(budget.object.key)
-            policy, other = (name, "") if budget.is_policy else ("", name)
-            for key, review in self._reviews.items():
-                pending = review.pending.get(budget.name, {})
-                if nodes := {
-                    node
-                    for by_node in pending.values()
-                    for node, each in by_node.items()
-                    if self._waits(budget, key, each)
-                }:
-                    limit = review.limits[budget.name] or 0
+            name = str(budget.rule.key)
+            policy, other = (name, "") if budget.rule.source else ("", name)
+            for key, pending in self._pending.items():
+                if nodes := {node for node, e in pending.of(budget) if _waits(budget, key, e)}:
+                    limit = self._reviews[key].limits[budget.name] or 0
                     yield Held(policy, str(key), len(nodes), limit, change.id, other)
 
     def change(self, budget: Budget, *, paced: bool = False) -> PendingChange | None:
         """Return what the budget holds, or with `paced` all that waits for it."""
         covered, found, waits = set(), defaultdict[tuple[ObjectKey, str], set[str]](set), False
-        for key, review in self._reviews.items():
-            for nodes in review.pending.get(budget.name, {}).values():
-                for node, each in nodes.items():
-                    waits |= paced or self._waits(budget, key, each)
-                    # A new approval replaces the last, so it must cover what that one did.
-                    if paced or budget.holds(each.change) or budget.approves(each, str(key)):
-                        covered.add(each)
-                        found[key, node].add(each.key.name)
+        for key, pending in self._pending.items():
+            for node, each in pending.of(budget):
+                waits |= paced or _waits(budget, key, each)
+                # A new approval replaces the last, so it must cover what that one did.
+                if paced or budget.holds(each.change) or budget.approves(each, str(key)):
+                    covered.add(each)
+                    found[key, node].add(each.key.name)
+        if not waits:
+            return None
         changes = [
             change
-            for where, keys in found.items()
-            for change, holder in self._changes[where]
+            for (key, node), keys in found.items()
+            for change, holder in self._found[key].changes[node]
             if change.key in keys or budget.name in (change.source, holder)
         ]
         changes.sort(key=lambda change: change[:4])
-        if not waits:
-            return None
         # An ID works once, so the same change, made again, gets the next ceiling.
-        ids = (change_id(budget.spec, covered, nodes) for nodes in count(len(found)))
-        unused = next(each for each in ids if not budget.has_used(parse_change(each)))
+        ids = (change_id(budget.rule.spec, covered, nodes) for nodes in count(len(found)))
+        used = budget.stored.ended.changes
+        unused = next(each for each in ids if parse_change(each).id not in used)
         return PendingChange(unused, len(found), changes)
 
-    def _waits(self, budget: Budget, cluster: ObjectKey, change: Disruption) -> bool:
-        return budget.holds(change.change) and not budget.approves(change, str(cluster))
+    def waits_for(self, source: str) -> list[str]:
+        stopped_by = {key: each.stopped_by for key, each in self._reviews.items()}
+        return self._budgets.waits_for(source, stopped_by)
+
+
+def _waits(budget: Budget, cluster: ObjectKey, change: Disruption) -> bool:
+    return budget.holds(change.change) and not budget.approves(change, str(cluster))

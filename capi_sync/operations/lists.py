@@ -130,8 +130,7 @@ class LiveReader(FleetReader):
         async def act(cluster: Cluster, client: Client) -> None:
             workload = await self._read_workload(client)
             now, pods = self.now(), partial(read_pods, client)
-            self.limits.connected(cluster.key, workload.nodes, lambda _: (), now)
-            await action(LiveVisit(fleet, self.limits, cluster, workload, now, pods, client))
+            await action(LiveVisit(fleet, self.budgets, cluster, workload, now, pods, client))
 
         async def connect(cluster: Cluster) -> None:
             config = await read_cluster_kubeconfig(

@@ -71,7 +71,7 @@ async def preview(
             proposal.apply_in(visit)
         reached.append(cluster)
         result.forecast.add_cluster(visit)
-        if not (reader.limits.selecting(visit.cluster) or reader.limits.closed(cluster)):
+        if not (reader.budgets.guarding(visit.cluster) or reader.budgets.closed(cluster)):
             result.unguarded.append(str(cluster))
         for node, assessment in visit:
             result.forecast.add_node(assessment)
@@ -88,7 +88,7 @@ async def preview(
                     notes[problem.message].append(where)
             changes += (KeyChange.of(cluster, node, each) for each in plan.decision.changes)
         result.changes += changes
-        result.holds_unknown |= bool(changes and reader.limits.closed(cluster))
+        result.holds_unknown |= bool(changes and reader.budgets.closed(cluster))
         if with_impact:
             result.warnings.extend(await result.impact.add(visit, changes))
         for problem in fleet.cluster_problems(visit.workload):
@@ -159,11 +159,14 @@ def _unparsable(stores: Mapping[type[Object], Store[Any]]) -> Iterator[str]:
 def _about_limits(
     reader: FleetReader, forecast: Forecast, clusters: list[ObjectKey]
 ) -> Iterator[str]:
-    for why in sorted(set(filter(None, map(reader.limits.closed, clusters)))):
+    for why in sorted(set(filter(None, map(reader.budgets.closed, clusters)))):
         yield f"a manager that sees what this user sees writes nothing disruptive, because {why}"
-    for budget in reader.limits.budgets.values():
-        lapse = budget.lapse() if budget.approved and budget.approved.generation is None else None
-        yield from (f"{budget.name}: {each.message}" for each in (*budget.flaws, lapse) if each)
+    for budget in reader.budgets:
+        approved = budget.stored.approved
+        lapse = budget.lapse() if approved and approved.from_git else None
+        yield from (
+            f"{budget.name}: {each.message}" for each in (*budget.stored.flaws, lapse) if each
+        )
     if keys := sorted(forecast.by_stock):
         yield f"no budget covers what stock Cluster API writes itself: {some(keys)}"
 

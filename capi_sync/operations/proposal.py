@@ -14,7 +14,8 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.selector import LabelSelector
-from capi_sync.disruption.stored import Guard, as_applied
+from capi_sync.disruption.rule import Guard
+from capi_sync.disruption.stored import as_applied
 from capi_sync.operations.edits.apply import Edit, apply_edits
 from capi_sync.operations.edits.own_kinds import with_others_fields
 from capi_sync.operations.reader import FleetReader, Visit

@@ -12,8 +12,8 @@ from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
 from capi_sync.decision.context import Workload
-from capi_sync.disruption.limits import Limits
-from capi_sync.disruption.stored import Guard
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.rule import Guard
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.budgets import unknown_budgets
 from capi_sync.fleet.fleet import Fleet
@@ -38,7 +38,7 @@ class Visit:
     """One cluster, for as long as a command has its objects."""
 
     fleet: Fleet
-    limits: Limits
+    budgets: Budgets
     cluster: Cluster
     workload: Workload
     now: float
@@ -56,7 +56,6 @@ class FleetReader(ABC):
     def __init__(self, fleet: Fleet, progress: Progress, budgets_unlisted: str) -> None:
         """The fleet's inventory must have the management cluster's objects."""
         self.fleet, self.progress, self.budgets_unlisted = fleet, progress, budgets_unlisted
-        self.limits = Limits(fleet.settings.system_namespace, fleet.inventory.of(Cluster), None)
         self.pending: dict[ObjectKey, str] = {}
         """The Clusters that are still being created, each with why it could not be visited."""
         self.load()
@@ -88,12 +87,11 @@ class FleetReader(ABC):
         for policy in fleet.policies:  # The store may have lost it.
             fleet.changed([policy.object])
         fleet.load()
-        for name in list(self.limits.budgets):
-            self.limits.remove(name)
+        self.budgets = Budgets(fleet.settings.system_namespace, fleet.inventory.of(Cluster), None)
         guards: list[Guard] = [*fleet.inventory.of(NodeLabelPolicy), *budgets]
         for obj in guards:
-            self.limits.update(obj, self.now())
-        self.limits.close(unknown_budgets(fleet.settings, budgets, self.budgets_unlisted))
+            self.budgets.update(obj, self.now())
+        self.budgets.close(unknown_budgets(fleet.settings, budgets, self.budgets_unlisted))
 
     @property
     def pending_warnings(self) -> list[str]:

@@ -13,7 +13,6 @@ from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.api.text import count
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.source import UNREADABLE
-from capi_sync.disruption.verdict import budget_verdict
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.operations.reader import FleetReader, Visit, Wanted, every_cluster
 from capi_sync.operations.records import drift
@@ -136,8 +135,8 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
     running = await reader.running_shards()
     for state in result.clusters:
         if cluster := fleet.cluster(ObjectKey(*state.cluster.split("/"))):
-            state.budgets = [str(each.object.key) for each in reader.limits.selecting(cluster)]
-            if why := reader.limits.closed(cluster.key):
+            state.budgets = [str(each.object.key) for each in reader.budgets.guarding(cluster)]
+            if why := reader.budgets.closed(cluster.key):
                 result.problems.append(NodeProblem(state.cluster, "", "BudgetsUnknown", why, ""))
             elif not state.budgets:
                 result.unguarded.append(state.cluster)
@@ -149,9 +148,7 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
                     filter(None, [f"no running {who} serves it", state.message])
                 )
     result.policies = [
-        _policy(
-            each, [*reports[each.name].values()], reader.limits.budgets[each.name].foreign_cause
-        )
+        _policy(each, [*reports[each.name].values()], reader.budgets[each.name].foreign_cause)
         for each in fleet.policies
         if clusters is every_cluster
         or reports[each.name]
@@ -176,8 +173,8 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
 def _budgets(reader: FleetReader, clusters: list[ClusterSummary]) -> Iterator[BudgetSummary]:
     store = reader.fleet.inventory.of(NodeChangeBudget)
     for obj in store:
-        budget, name = reader.limits.budgets[source_name(obj)], str(obj.key)
-        reason, message = budget_verdict(budget)
+        budget, name = reader.budgets[source_name(obj)], str(obj.key)
+        reason, message = budget.verdict()
         if obj.status is None or obj.status.observed_generation != obj.metadata.generation:
             message += _NOT_REPORTED
         guarded = sum(name in each.budgets for each in clusters)

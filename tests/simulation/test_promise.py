@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from capi_sync.disruption import limits, queue, review, stored
+from capi_sync.disruption import budgets, limits, marks, queue, review, stored
 from capi_sync.disruption.budget import Budget
 from tests.simulation.world import World
 
@@ -37,7 +37,7 @@ def test_an_approval_may_be_given_again_in_the_same_words_after_a_replace():
 
 
 def the_record_on_the_node_is_not_read(patch):
-    patch(queue, "parse_record", lambda text: {})
+    patch(marks, "parse_record", lambda text: {})
 
 
 def each_budget_gives_places_by_itself(patch):
@@ -55,60 +55,50 @@ def each_budget_gives_places_by_itself(patch):
 
 
 def a_refused_node_keeps_its_place(patch):
-    sound, counted = queue.ClusterQueue.settle, queue.ClusterQueue.usage
+    sound = queue.ClusterQueue.settle
 
     def settle(self, node, sent, result, now):
         place = self.places.get(node)
         sound(self, node, sent, result, now)
         if place and result is queue.WriteResult.REFUSED:
             self.places[node] = queue.Place(place.changes, now + 600)
-            for tried in self._tried.values():
+            for tried in self.marks._refused.values():
                 tried[node] = self.__dict__.setdefault("first", {}).setdefault(node, now)
 
-    def usage(self, budgets, now):
-        places, self.places = self.places, {}
-        found, self.places = counted(self, budgets, now), places
-        return found
-
     patch(queue.ClusterQueue, "settle", settle)
-    patch(queue.ClusterQueue, "usage", usage)
+    patch(review, "_usage", lambda situation, budget, now: situation.marks.usage(budget.name, now))
 
 
 def only_the_taker_is_charged(patch):
-    sound = limits.Limits.touched
-    patch(limits.Limits, "touched", lambda *args: sound(*args[:2], args[2]._replace(holder="")))
+    sound = budgets.Budgets.touched
+    patch(budgets.Budgets, "touched", lambda *args: sound(*args[:2], args[2]._replace(holder="")))
 
 
 def a_young_node_is_new_to_every_spec(patch):
-    patch(stored, "read_spec_seen", lambda obj, spec: 1.0)
+    sound = stored.read
+    patch(stored, "read", lambda *args: replace(sound(*args), spec_seen=1.0))
 
 
 def a_hold_is_only_in_status(patch):
     sound = Budget.update
 
     def update(self, obj, *args):
-        first = not self.spec
+        first = self.approved_at < 0
         sound(self, obj, *args)
         if first and obj.status is None:
-            self.own = {name: stored.Entry(cluster=name) for name in self.own}
-            self.recount()
+            for name in list(self.entries.own):
+                self.entries.put(stored.Entry(cluster=name))
 
     patch(Budget, "update", update)
 
 
 def a_hold_never_ends_by_itself(patch):
-    sound = review.Review.__init__
-    patch(review.Review, "__init__", lambda *args: sound(*args[:-1], False))
+    sound = limits.Limits.review
+    patch(limits.Limits, "review", lambda *args: sound(*args, complete=False))
 
 
 def an_approval_has_no_ceiling(patch):
-    sound = Budget.recount
-
-    def recount(self):
-        sound(self)
-        self.approval = self.approved
-
-    patch(Budget, "recount", recount)
+    patch(Budget, "approval", property(lambda self: self.stored.approved))
 
 
 PASSED = "past its|a held change went through"

@@ -115,7 +115,7 @@ class World:
         changes = sorted(set().union(*hurt.values()), key=str)
         if not changes or "" not in self.processes:
             return None
-        spec, some = self.processes[""].limits.budgets[guard.name].spec, None
+        spec, some = self.processes[""].limits.budgets[guard.name].rule.spec, None
         way = "all" if nodes else self.random.choice(["all", "some", "now", "git"])
         if way in ("some", "git"):
             some = set(self.random.sample(changes, self.random.randint(1, len(changes))))

@@ -12,10 +12,9 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from capi_sync.__main__ import main
-from capi_sync.controllers.nodes import reconciler
 from capi_sync.decision import bodies, decision, intent
 from capi_sync.decision.requests import Patch
-from capi_sync.fleet import writer
+from capi_sync.fleet import carry_out, writer
 
 
 def absence_removes():
@@ -34,8 +33,8 @@ def taints_are_overwritten():
 
 
 def always_writes():
-    sound = reconciler.requests_for
-    reconciler.requests_for = lambda decided: sound(decided) or [Patch({})]
+    sound = carry_out.requests_for
+    carry_out.requests_for = lambda decided: sound(decided) or [Patch({})]
 
 
 def bad_value_is_sent():

@@ -30,7 +30,7 @@ from capi_sync.decision.premises import premises
 from capi_sync.decision.pruning import prune_all, prune_stale
 from capi_sync.decision.requests import Apply, requests_for
 from capi_sync.decision.source import History
-from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.budgets import Budgets
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.kube.decoding import decode_page
@@ -216,11 +216,10 @@ def _limited(fleet, assessment, facts):
     context = assessment.plan.context
     born = context.node.metadata.creation_timestamp.timestamp()
     now = born + (60 if facts["new"] else 3600)
-    limits = Limits(SYSTEM, fleet.inventory.of(Cluster), None)
+    limits = Budgets(SYSTEM, fleet.inventory.of(Cluster), None)
     for each in fleet.inventory.of(NodeLabelPolicy):
         limits.update(each, born - 60)
-    limits.connected(context.cluster.key, [context.node], lambda _: (), now)
-    counted = {} if assessment.blocked else limits.disruptions(assessment.plan, now)
+    counted = {} if assessment.blocked else limits.counted(assessment.plan, now)
     free = limits.without(assessment.plan, counted, ()).decision.changes
     return {
         "limited": sorted({name for names in counted.values() for name in names}),

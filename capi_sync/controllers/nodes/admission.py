@@ -12,13 +12,17 @@ from capi_sync.decision.intent import Keep, Problem, State
 from capi_sync.decision.keys import Key, KeyValue
 from capi_sync.decision.ledger import BOOKKEEPING
 from capi_sync.decision.requests import Apply, Patch
-from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, refused, rehearse, write
+from capi_sync.fleet.writer import (
+    KeysRefused,
+    PremiseUndone,
+    Search,
+    StaleNode,
+    refused,
+    rehearse,
+    write,
+)
 
 _ALTERED = Keep(State.CONTESTED, "admission changes it in every write")
-
-
-class PremiseUndone(Exception):
-    """A dry run shows that admission undoes a change that others rest on. Nothing was written."""
 
 
 def not_admitted(state: NodeState) -> dict[KeyValue, Keep]:

@@ -102,7 +102,7 @@ class Confirmer:
                 # Now, not when a worker is free: by then the caches may be behind again.
                 asked.changes &= to_confirm(plan.decision) if (plan := decide()) else frozenset()
         asked.done, asked.trouble = True, trouble
-        cluster.resume(node, state.priority)
+        cluster.enqueue(node, state.priority)
 
     async def _read(self, cluster: ClusterState, read: LiveRead) -> str:
         """Return what went wrong, in words that stay the same from one attempt to the next."""

@@ -90,7 +90,7 @@ class PolicyReconciler:
         if (wait := await self.runner.store(self.policies.informer, budget)) is None:
             return None
         approval = None
-        if budget.approval and budget.claims and not summary.ready:
+        if budget.approval and budget.claimed and not summary.ready:
             approval = Approval(
                 generation=obj.metadata.generation,
                 nodes=budget.approval.nodes,

@@ -14,7 +14,6 @@ from capi_sync.controllers.policies.state import PolicyState
 from capi_sync.decision.keys import MANAGER
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.stored import USED_CONDITION
-from capi_sync.disruption.verdict import used_condition
 from capi_sync.sources.policy.prepared import Policy
 from capi_sync.sources.policy.shards import OtherShards, merge_summaries, summary_of
 
@@ -111,7 +110,9 @@ def _sum(
     old = obj.status or PolicyStatus()
     if hold := own.hold:
         reported = sum(each.hold.nodes for each in others.entries if each.hold)
-        hold = Hold(nodes=hold.nodes + max(reported, budget.held_elsewhere), clusters=hold.clusters)
+        hold = Hold(
+            nodes=hold.nodes + max(reported, budget.held_by_other_shards), clusters=hold.clusters
+        )
     summary = merge_summaries(policy, summary_of(own), others, hold, budget.foreign_cause)
     approval = own.approval
     if approval is not None:
@@ -121,6 +122,7 @@ def _sum(
 
     ready = condition(obj, "Ready", summary.ready, summary.reason, summary.message)
     decided = own.observed_generation is not None and not others.behind
+    used_approvals, shown = budget.used_status()
     return PolicyStatus(
         observed_generation=obj.metadata.generation if decided else old.observed_generation,
         matched_nodes=summary.matched,
@@ -130,5 +132,6 @@ def _sum(
         hold=hold,
         approval=approval,
         shards=(own,) if others.entries or others.behind else (),
-        conditions=(ready, *used_condition(budget)),
+        used_approvals=used_approvals,
+        conditions=(ready, *shown),
     )

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from capi_sync.api.authors import Authors
 from capi_sync.api.text import some
-from capi_sync.disruption.stored import Guard
+from capi_sync.disruption.rule import Guard
 from capi_sync.operations.edits.merge import Merge
 
 _MERGED_LISTS = {"taints": ("key", "effect"), "labelsFrom": ("key",)}

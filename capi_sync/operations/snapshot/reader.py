@@ -100,8 +100,7 @@ class SnapshotReader(FleetReader):
                 self.pending[key] = facts.pending
             else:
                 workload, pods = self._workload(name, facts), partial(self._pods, name, facts)
-                self.limits.connected(key, workload.nodes, lambda _: (), now)
-                await action(Visit(self.fleet, self.limits, cluster, workload, now, pods))
+                await action(Visit(self.fleet, self.budgets, cluster, workload, now, pods))
         return sorted(unreached)
 
     def _workload(self, cluster: str, facts: ClusterFacts) -> Workload:

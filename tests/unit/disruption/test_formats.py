@@ -2,12 +2,13 @@
 
 import pytest
 
+from capi_sync import Cluster, Store
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.core import Node
 from capi_sync.decision.evidence import Mark, last_wrote, parse_record, render_record
 from capi_sync.decision.keys import Key
 from capi_sync.disruption.approval import change_id, parse_approved, parse_change
-from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Disruption
 
 CHANGE = "LabelRemoved example.com/gpu"
@@ -54,9 +55,8 @@ def budget(annotations=None, status=None, **spec):
     }
     spec = {"clusterSelector": {}, "maxDisruptedNodes": 1} | spec
     obj = NodeChangeBudget.model_validate({"metadata": metadata, "spec": spec, "status": status})
-    found = Budget(obj, "capi-sync-system", [])
-    found.update(obj, lambda _: True, ["fleet/eu"], 0)
-    return found
+    cluster = Cluster.model_validate({"metadata": {"name": "eu", "namespace": "fleet"}})
+    return Budgets("capi-sync-system", Store([cluster]), "").update(obj, 0)
 
 
 def change(value=None):
@@ -66,9 +66,9 @@ def change(value=None):
 
 
 def test_a_change_id_that_is_in_git_keeps_its_meaning():
-    assert change_id(budget().spec, [change()], 140) == "ea542b46-140"
-    assert change_id(budget().spec, [change("a100")], 140) == "762ca0fc-140"
-    assert not parse_change("ea542b46-140").covers(budget(maxDisruptedNodes=2).spec, change())
+    assert change_id(budget().rule.spec, [change()], 140) == "ea542b46-140"
+    assert change_id(budget().rule.spec, [change("a100")], 140) == "762ca0fc-140"
+    assert not parse_change("ea542b46-140").covers(budget(maxDisruptedNodes=2).rule.spec, change())
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_change_id_that_is_in_git_keeps_its_meaning():
     ],
 )
 def test_an_id_covers_the_values_that_were_shown_unless_they_are_many(approved, value, covered):
-    spec = budget().spec
+    spec = budget().rule.spec
     approval = parse_change(change_id(spec, map(change, approved), 140))
     assert approval.covers(spec, change(value)) is covered
 
@@ -154,10 +154,14 @@ CLAIMED = '{"cluster":"fleet/eu","approval":"ed86f971","claimed":2}'
         ),
         ({FROM_GIT: "3fa9c2d1-4", ENTRY: CLAIMED}, BEGUN, True),
         ({FROM_GIT: "3fa9c2d1-4"}, BEGUN, False),
+        ({FROM_GIT: "3fa9c2d1-4"}, {"usedApprovals": {"ended": ["ed86f971"]}}, False),
+        ({FROM_GIT: "3fa9c2d1-4"}, {"usedApprovals": {"begun": "ed86f971"}}, False),
+        ({FROM_GIT: "3fa9c2d1-4"}, {"usedApprovals": {"ended": ["0"]}, "conditions": [USED]}, True),
     ],
     ids=[
         *("by hand", "old generation", "from Git", "used", "damaged", "used in status"),
         *("too many", "begun", "begun, and its claims are lost"),
+        *("used in the field", "begun in the field", "the condition is only for people"),
     ],
 )
 def test_whether_an_approval_stands(annotations, status, valid):

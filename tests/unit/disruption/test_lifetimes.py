@@ -1,7 +1,5 @@
 """How long a relabelled Cluster stays guarded, and an approval waits, in virtual time."""
 
-import math
-
 import pytest
 
 from capi_sync import Store
@@ -9,7 +7,7 @@ from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.decision.keys import Key
-from capi_sync.disruption.budget import Notice
+from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Disruption
 from capi_sync.disruption.limits import Limits
 
@@ -23,11 +21,12 @@ def cluster(env, **spec):
 
 def start(annotations=None):
     clusters = Store([cluster("prod")])
-    limits = Limits("capi-sync-system", clusters, "")
+    limits = Limits(Budgets("capi-sync-system", clusters, ""))
     metadata = {"name": "b", "namespace": "fleet", "generation": 1}
     spec = {"clusterSelector": {"matchLabels": {"env": "prod"}}, "maxDisruptedNodes": 0}
     obj = {"metadata": metadata | {"annotations": annotations or {}}, "spec": spec}
-    return clusters, limits, limits.update(NodeChangeBudget.model_validate(obj), 0)
+    limits.update(NodeChangeBudget.model_validate(obj), 0)
+    return clusters, limits, limits.budgets["NodeChangeBudget/fleet/b"]
 
 
 @pytest.mark.parametrize(
@@ -49,9 +48,9 @@ def test_a_relabelled_cluster_is_let_go_after_ten_calm_minutes(state, now, guard
     if state == "a change waits":
         queue.wait("a", frozenset([CHANGE]), False, 0)
     if state == "unreachable":
-        limits.disconnected(relabelled.key)
-    limits.forget_absent(budget, now)
-    assert limits.selecting(relabelled) == [budget] * guarded
+        queue.disconnected()
+    limits.upkeep(budget, now, connecting=False)
+    assert limits.budgets.guarding(relabelled) == [budget] * guarded
 
 
 @pytest.mark.parametrize(("held", "waits"), [("[]", False), ('["LabelRemoved a"]', True)])
@@ -63,14 +62,13 @@ def test_an_approval_outlasts_an_unseen_cluster_that_holds_something(held, waits
             "capi-sync.io/approved": '{"generation":1,"nodes":4}',
         }
     )
-    ending = limits.ending(budget, 9000, connecting=False)
-    assert ending == math.inf if waits else isinstance(ending, Notice)
+    assert (limits.upkeep(budget, 9000, connecting=False).ending is None) == waits
 
 
 def test_a_damaged_time_is_named_and_the_spec_counts_from_now():
     _, limits, _ = start()
     metadata = {"name": "p", "namespace": "fleet", "annotations": {"capi-sync.io/spec-seen": "{"}}
     obj = NodeLabelPolicy.model_validate({"metadata": metadata, "spec": {"clusterSelector": {}}})
-    policy = limits.update(obj, 700)
+    policy = limits.budgets.update(obj, 700)
     assert policy.spec_seen == 700
-    assert ["spec-seen is malformed" in each.message for each in policy.flaws] == [True]
+    assert ["spec-seen is malformed" in each.message for each in policy.stored.flaws] == [True]

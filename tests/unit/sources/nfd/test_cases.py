@@ -11,7 +11,7 @@ from capi_sync.sources.nfd.filtering import KeyFilter
 from capi_sync.sources.nfd.rule_set import RuleSet
 from capi_sync.sources.settings import FeatureSettings
 
-CASES = json.loads((Path(__file__).parents[4] / "cases/nfd-cases.json").read_text())
+CASES = json.loads((Path(__file__).parents[3] / "cases/nfd-cases.json").read_text())
 SWITCHES = {
     "disableAutoPrefix": "auto-prefix",
     "denyNodeFeatureLabels": "third-party-labels",
