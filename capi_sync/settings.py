@@ -9,7 +9,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from capi_sync import Address, LeaderElection
 from capi_sync.apf.settings import FlowControlSettings
 from capi_sync.api.lease import lease_name
-from capi_sync.api.setting_types import Number, Period
+from capi_sync.api.setting_types import Flag, Number, Period
 from capi_sync.gc.settings import CollectorSettings
 from capi_sync.runtime.options import parse_address
 from capi_sync.sources.settings import FleetSettings
@@ -30,6 +30,7 @@ def _workers(count: int) -> int:
     return count
 
 
+_Rate = Annotated[float, Field(ge=0, allow_inf_nan=False), Number]
 BindAddress = Annotated[Address | None, NoDecode, BeforeValidator(parse_address)]
 
 
@@ -42,26 +43,59 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
         validate_default=False,
     )
 
-    workers: Annotated[int, Number, AfterValidator(_workers)] = 16
-    kube_api_qps: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] = 0
-    kube_api_burst: Annotated[int, Field(ge=0), Number] = 0
-    sync_period: Period = 600.0
-    watch_timeout: Period = 290.0
-    cluster_timeout: Period = 30.0
-    cluster_memory_limit: Annotated[int, Field(ge=1), Number] = 350
-    """In MiB."""
-    leader_elect: bool | None = None
-    leader_elect_lease_duration: Period = 15.0
-    leader_elect_renew_deadline: Period = 10.0
-    leader_elect_retry_period: Period = 2.0
-    metrics_bind_address: BindAddress = Address("127.0.0.1", 8080)
-    health_probe_bind_address: BindAddress = Address("127.0.0.1", 9440)
-    webhook_bind_address: BindAddress = None
-    webhook_cert_dir: Path | None = None
-    webhook_cert_lifetime: Annotated[Period, AfterValidator(_lifetime)] = 365 * 24 * 3600.0
-    allow_kubeconfig_exec: bool = False
-    log_format: Literal["text", "json"] | None = None
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    workers: Annotated[
+        int, Number, AfterValidator(_workers), Flag("Node writes in flight per cluster.", "N")
+    ] = 16
+    kube_api_qps: Annotated[
+        _Rate, Flag("Limit the requests a second to each cluster.", "N", "no limit")
+    ] = 0
+    kube_api_burst: Annotated[
+        int, Field(ge=0), Number, Flag("Requests allowed at once above that limit.", "N")
+    ] = 0
+    sync_period: Annotated[Period, Flag("How often every Node is checked again.", "DURATION")] = 600
+    watch_timeout: Annotated[Period, Flag("Renew each watch after this long.", "DURATION")] = 290
+    cluster_timeout: Annotated[
+        Period, Flag("A cluster that stalls so long is unreachable.", "DURATION")
+    ] = 30
+    cluster_memory_limit: Annotated[
+        int, Field(ge=1), Number, Flag("Refuse a cluster whose objects take more MiB.", "N")
+    ] = 350
+    leader_elect: Annotated[
+        bool | None, Flag("Work only while holding a Lease.", default="off; on with --shard")
+    ] = None
+    leader_elect_lease_duration: Annotated[
+        Period, Flag("How long a standby waits.", "DURATION")
+    ] = 15
+    leader_elect_renew_deadline: Annotated[
+        Period, Flag("How long the leader writes without a renewal.", "DURATION")
+    ] = 10
+    leader_elect_retry_period: Annotated[Period, Flag("The time between renewals.", "DURATION")] = 2
+    metrics_bind_address: Annotated[
+        BindAddress, Flag("Where to serve /metrics; 0 is off.", "ADDRESS")
+    ] = Address("127.0.0.1", 8080)
+    health_probe_bind_address: Annotated[
+        BindAddress, Flag("Where to serve /healthz and /readyz; 0 is off.", "ADDRESS")
+    ] = Address("127.0.0.1", 9440)
+    webhook_bind_address: Annotated[
+        BindAddress,
+        Flag("Where to serve the webhooks; 0 is off.", "ADDRESS", "0; 127.0.0.1:9443 for webhook"),
+    ] = None
+    webhook_cert_dir: Annotated[
+        Path | None, Flag("Serve and reload tls.crt and tls.key from here.", "DIR", "issue our own")
+    ] = None
+    webhook_cert_lifetime: Annotated[
+        Period, AfterValidator(_lifetime), Flag("Of our own certificates.", "DURATION")
+    ] = 365 * 24 * 3600
+    allow_kubeconfig_exec: Annotated[
+        bool, Flag("Let a kubeconfig Secret run a plugin or name a file.")
+    ] = False
+    log_format: Annotated[
+        Literal["text", "json"] | None, Flag("text or json.", "FORMAT", "text only on a terminal")
+    ] = None
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        Flag("debug, info, warning or error.", "LEVEL"),
+    ] = "info"
 
     @model_validator(mode="after")
     def _timings_agree(self) -> Self:

@@ -10,7 +10,7 @@ import yaml
 from typer.core import TyperGroup, TyperOption
 from typer.main import get_command
 
-from capi_sync.cli.main import app
+from capi_sync.cli.app import build_app
 from capi_sync.sources.settings import LINK_PATTERN
 from charts.tools import ROOT, run_tool
 
@@ -71,7 +71,7 @@ def render(*values: str, check: bool = True) -> subprocess.CompletedProcess[str]
 
 
 def chart_files() -> dict[str, str]:
-    group = get_command(app)
+    group = get_command(build_app())
     assert isinstance(group, TyperGroup)
 
     def options(command: str) -> dict[str, TyperOption]:

@@ -2,11 +2,22 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer
 
 from capi_sync.api.duration import parse_duration
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How `--help` shows a setting. Every setting has one among its annotations."""
+
+    about: str
+    metavar: str | None = None
+    default: str = ""
+    """Only where the field's own default would not tell the reader."""
 
 
 def not_boolean(value: object) -> object:

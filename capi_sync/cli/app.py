@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+# Before any command, since it loads structlog without Rich.
+import capi_sync.runtime.logs  # noqa: F401
+
 COMMANDS = (
     *("demo", "run", "webhook", "gc", "plan", "explain", "status", "approve", "prune"),
     *("snapshot", "validate", "apf", "crds"),
@@ -12,7 +15,7 @@ COMMANDS = (
 
 
 def build_app(only: str | None = None) -> typer.Typer:
-    """Typer prepares every option that it is given, so `only` names the command to run."""
+    """With `only`, no other command is loaded, which saves a manager time and memory."""
     app = typer.Typer(
         name="capi-sync",
         no_args_is_help=True,

@@ -4,19 +4,14 @@ import io
 import json
 import os
 import sys
-from typing import cast
 
 import yaml
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from capi_sync.api.text import printable
 from capi_sync.cli.options import Format
 from capi_sync.cli.scalars import read_plain
-
-_NARROWEST = 16
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -39,42 +34,6 @@ def console(*, stderr: bool = False) -> Console:
 
 def text(value: object, style: str = "") -> Text:
     return Text(printable(str(value)), style)
-
-
-class _Table(Table):
-    """Wraps only its last column. Where that is not enough, it stacks each row's cells."""
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        columns = [[each.header, *each.cells] for each in self.columns]
-        *widths, last = (max(len(str(cell)) for cell in cells) + 2 for cells in columns)
-        if sum(widths) + min(last, _NARROWEST) <= options.max_width:
-            for column in self.columns[:-1]:
-                column.no_wrap = True
-            yield from super().__rich_console__(console, options)
-            return
-        headings, *rows = zip(*columns, strict=True)
-        lead = 1 if headings[0] else 2
-        for row in rows:
-            yield Text(" ").join(Text.assemble(cast(Text, cell)) for cell in row[:lead])
-            details = [
-                Text.assemble((f"{heading}: " if heading else "", "dim"), cast(Text, cell))
-                for heading, cell in zip(headings[lead:], row[lead:], strict=True)
-                if str(cell)
-            ]
-            lines = details[:1]
-            for detail in details[1:]:
-                if len(lines[-1]) + len(detail) + 6 <= options.max_width:
-                    lines[-1] = Text("  ").join([lines[-1], detail])
-                else:
-                    lines.append(detail)
-            yield from (Padding(line, (0, 0, 0, 4), expand=False) for line in lines)
-
-
-def table(*headings: str) -> Table:
-    grid = _Table(box=None, pad_edge=False)
-    for heading in headings:
-        grid.add_column(heading, overflow="fold")
-    return grid
 
 
 def print_data(data: object, output: Format) -> None:

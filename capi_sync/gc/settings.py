@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 from pydantic_settings import NoDecode
 
-from capi_sync.api.setting_types import Grace, Period, items
+from capi_sync.api.setting_types import Flag, Grace, Period, items
 from capi_sync.api.syntax import label_key_error, namespace_error, object_name_error
 
 _NAME = ("metadata", "name")
@@ -126,13 +126,21 @@ def _mappings(value: object) -> tuple[NodeMapping, ...]:
     return with_nfd(map(parse_mapping, items(value, wanted)))
 
 
+_RESOURCE = Flag(
+    "Collect this besides NFD's two kinds. RESOURCE is [NAMESPACE/]PLURAL[.GROUP], and NODE is "
+    "where an object names its Node: name, label:KEY or field:PATH.",
+    "RESOURCE=NODE",
+    "none",
+)
+
+
 class CollectorSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    dry_run: bool = False
-    gc: bool = False
-    gc_interval: Period = 3600.0
-    gc_grace: Grace = 60.0
-    gc_resource: Annotated[tuple[NodeMapping, ...], NoDecode, BeforeValidator(_mappings)] = (
-        NFD_MAPPINGS
-    )
+    dry_run: Annotated[bool, Flag("Say what would change, and write nothing anywhere.")] = False
+    gc: Annotated[bool, Flag("Delete per-node objects whose Node is gone, everywhere.")] = False
+    gc_interval: Annotated[Period, Flag("Between lists of each collected kind.", "DURATION")] = 3600
+    gc_grace: Annotated[Grace, Flag("Objects younger than this stay.", "DURATION")] = 60
+    gc_resource: Annotated[
+        tuple[NodeMapping, ...], NoDecode, BeforeValidator(_mappings), _RESOURCE
+    ] = NFD_MAPPINGS

@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,7 @@ from capi_sync.api.cluster_api import WATCH_FILTER_LABEL
 from capi_sync.api.field_path import canonical
 from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.schema import LabelValue, refusing
-from capi_sync.api.setting_types import Grace, items
+from capi_sync.api.setting_types import Flag, Grace, items
 from capi_sync.api.syntax import (
     SUBDOMAIN_PATTERN,
     compile_pattern,
@@ -75,7 +75,10 @@ def _denial_error(name: str) -> str | None:
     return object_name_error(sample) and f"{name!r} is not like example.com or *.example.com"
 
 
-_Listed = BeforeValidator(lambda value: items(value, "a name or a list of names"))
+_T = TypeVar("_T")
+_Listed = Annotated[
+    tuple[_T, ...], NoDecode, BeforeValidator(lambda text: items(text, "a name or a list of names"))
+]
 _Namespace = Annotated[str, refusing(namespace_error)]
 _Domain = Annotated[str, refusing(_domain_error)]
 _Denied = Annotated[str, refusing(_denial_error)]
@@ -83,17 +86,33 @@ _Part = Literal["labels", "annotations", "extended-resources", "auto-prefix", "t
 
 
 class FeatureSettings(BaseModel):
-    features: bool = False
-    feature_namespace: Annotated[tuple[_Namespace, ...], Field(min_length=1), NoDecode, _Listed] = (
-        "node-feature-discovery",
-    )
-    feature_taints: bool = False
-    feature_overwrite: bool = False
-    feature_grace: Grace = 300.0
-    feature_deny_label_ns: Annotated[tuple[_Denied, ...], NoDecode, _Listed] = ()
-    feature_extra_label_ns: Annotated[tuple[_Domain, ...], NoDecode, _Listed] = ()
-    feature_label_whitelist: Annotated[str, AfterValidator(_pattern)] = ""
-    feature_disable: Annotated[tuple[_Part, ...], NoDecode, _Listed] = ()
+    features: Annotated[bool, Flag("Take keys from NodeFeatures and NodeFeatureRules.")] = False
+    feature_namespace: Annotated[
+        _Listed[_Namespace],
+        Field(min_length=1),
+        Flag("Trust NodeFeatures here; the first is NFD's own.", "NAME"),
+    ] = ("node-feature-discovery",)
+    feature_taints: Annotated[bool, Flag("Let feature rules set taints.")] = False
+    feature_overwrite: Annotated[
+        bool, Flag("Let feature rules overwrite other writers' keys, as NFD does.")
+    ] = False
+    feature_grace: Annotated[
+        Grace, Flag("How long a vanished NodeFeature keeps its keys.", "DURATION")
+    ] = 300.0
+    feature_deny_label_ns: Annotated[
+        _Listed[_Denied], Flag("Refuse feature labels in this domain.", "[*.]DOMAIN")
+    ] = ()
+    feature_extra_label_ns: Annotated[
+        _Listed[_Domain], Flag("Allow feature labels in this domain anyway.", "DOMAIN")
+    ] = ()
+    feature_label_whitelist: Annotated[
+        str,
+        AfterValidator(_pattern),
+        Flag("Write only the feature labels whose name after the slash matches.", "REGEX"),
+    ] = ""
+    feature_disable: Annotated[
+        _Listed[_Part], Flag(f"Turn off one of {', '.join(get_args(_Part))}.", "PART")
+    ] = ()
 
 
 # Commas separate patterns, as in Cluster API, but not inside {1,3}, [a,b] or after a backslash.
@@ -126,18 +145,49 @@ Patterns = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_patterns)]
 Namespace = Annotated[str, refusing(lambda name: namespace_error(name) if name else None)]
 
 
+_LINK = Flag(
+    "Link a kind of machine to its host. LINK is "
+    "MACHINEKIND=KIND.GROUP[:NAMEPATH[:NAMESPACEPATH]].",
+    "LINK",
+)
+
+
 class FleetSettings(FeatureSettings):
-    namespace: Namespace = ""
-    watch_filter: LabelValue = ""
-    system_namespace: Annotated[Namespace, Field(min_length=1)] = "capi-sync-system"
-    shard: Annotated[str, refusing(_shard_error)] = ""
-    local_cluster: bool = False
-    allow_keys: Patterns = ()
-    infrastructure: bool = False
-    infrastructure_host: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_links)] = ()
-    allow_field_paths: Patterns = ()
-    additional_sync_machine_labels: Patterns = ()
-    additional_sync_machine_annotations: Patterns = ()
+    namespace: Annotated[
+        Namespace, Flag("Serve only the Clusters in this namespace.", "NAME", "all")
+    ] = ""
+    watch_filter: Annotated[
+        LabelValue, Flag(f"Serve only Clusters labelled {WATCH_FILTER_LABEL}=VALUE.", "VALUE")
+    ] = ""
+    system_namespace: Annotated[
+        Namespace,
+        Field(min_length=1),
+        Flag("Home of fleet-wide policies and settings. In a Pod, it is the Pod's.", "NAME"),
+    ] = "capi-sync-system"
+    shard: Annotated[
+        str,
+        refusing(_shard_error),
+        Flag("Serve Clusters labelled capi-sync.io/shard=NAME.", "NAME"),
+    ] = ""
+    local_cluster: Annotated[
+        bool, Flag("Also serve the cluster pointed at, as Cluster 'local'. Needs no Cluster API.")
+    ] = False
+    allow_keys: Annotated[
+        Patterns, Flag("Let policies write protected keys that match.", "REGEX")
+    ] = ()
+    infrastructure: Annotated[
+        bool, Flag("Let policies read providers' machines, and the hosts behind them.")
+    ] = False
+    infrastructure_host: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_links), _LINK] = ()
+    allow_field_paths: Annotated[
+        Patterns, Flag("Let policies read the paths of providers' objects that match.", "REGEX")
+    ] = ()
+    additional_sync_machine_labels: Annotated[
+        Patterns, Flag("Also sync Machine labels whose key matches. Commas separate.", "REGEX")
+    ] = ()
+    additional_sync_machine_annotations: Annotated[
+        Patterns, Flag("The same for annotations.", "REGEX")
+    ] = ()
 
     @field_validator("local_cluster")
     @classmethod

@@ -20,7 +20,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from typer.main import get_command
 
-from capi_sync.cli.main import app
+from capi_sync.cli.app import build_app
 from charts.tools import run_tool
 from tests.support.fleet import SYSTEM
 from tests.support.process import ROOT, capi_sync, environment, http_get, http_status
@@ -70,7 +70,7 @@ def exports():
 
 
 def commands():
-    group = get_command(app)
+    group = get_command(build_app())
     helps = group.context_settings.get("help_option_names", ["--help"])
     found = {f"capi-sync: {flag} is a switch" for flag in helps}
     for name, command in {"capi-sync": group, **group.commands}.items():
@@ -113,7 +113,7 @@ def settings_read(names, folder):
     policies, file = folder / "none.yaml", folder / "bad.yaml"
     policies.write_text("")
     # Hundreds of processes would take minutes, and so would building the command each time.
-    command = get_command(app)
+    command = get_command(build_app())
 
     def refusal(*flags, **variables):
         with (

@@ -76,8 +76,9 @@ def test_settings_come_from_a_file_and_variables(fleet, run, tmp_path):
     assert manager.stop() == 0
 
 
-@pytest.mark.parametrize("module", ["kubernetes", "capi_sync.gotemplate.template"])
+@pytest.mark.parametrize("module", ["kubernetes", "rich", "capi_sync.gotemplate.template"])
 def test_the_manager_starts_without_what_it_may_never_need(module):
     """The official client alone costs half a second and 15 MB at each start."""
-    code = f"import sys, capi_sync.cli.managers; print({module!r} in sys.modules)"
+    code = "import sys, capi_sync.cli.app, capi_sync.cli.commands.run"
+    code += f"; print({module!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

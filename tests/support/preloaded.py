@@ -19,7 +19,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-PRELOADED = ["cli.main", "cli.managers", "runtime.logs", "cli.session", "controllers.setup"]
+PRELOADED = ["cli.app", "cli.commands.run", "cli.commands.plan", "cli.commands.status"]
 _STARTING = threading.Lock()
 
 

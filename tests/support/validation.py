@@ -5,9 +5,11 @@ import os
 
 from typer.testing import CliRunner
 
-from capi_sync.cli.main import app
+from capi_sync.cli.app import build_app
 
 HEAD = "apiVersion: capi-sync.io/v1alpha1\nkind: NodeLabelPolicy\n"
+
+APP = build_app()
 
 
 def policy_text(spec="labels: {a: b}", metadata="{name: p}", selector="clusterSelector: {}"):
@@ -27,7 +29,7 @@ def invoke(*args, input=None, **variables):
         | {"KUBECONFIG": "/nonexistent/kubeconfig", "COLUMNS": "200"}
         | variables
     )
-    return CliRunner().invoke(app, list(map(str, args)), input, env, catch_exceptions=False)
+    return CliRunner().invoke(APP, list(map(str, args)), input, env, catch_exceptions=False)
 
 
 def findings_in(content, *flags, **variables):

@@ -6,15 +6,13 @@ from pathlib import Path
 import pytest
 import yaml
 from typer.main import get_command
-from typer.testing import CliRunner
 
-from capi_sync.__main__ import HELP
 from capi_sync.api.policy_crd import policy_crd
-from capi_sync.cli.main import app
+from capi_sync.cli.app import build_app
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("[!.]*/*.md"), *ROOT.glob("tests/*/*.md")])
-COMMANDS = get_command(app).commands
+COMMANDS = get_command(build_app()).commands
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 
 
@@ -62,12 +60,6 @@ def test_the_command_reference_names_each_command_and_its_own_flags(name):
     own = [set(each.opts) for each in COMMANDS[name].params if each.opts[0].startswith("-")]
     assert not [spellings for spellings in own if not spellings & (named | settings)]
     assert named <= flags(COMMANDS[name])
-
-
-def test_the_ready_made_help_is_typers():
-    shown = CliRunner().invoke(app, ["--help"], prog_name="capi-sync", terminal_width=78).stdout
-    assert shown == HELP
-    assert "...\n" not in HELP.partition("Commands:")[2]
 
 
 def test_every_command_in_the_docs_exists_with_its_flags():

@@ -6,8 +6,8 @@ import yaml
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import MAX_BYTES, MAX_DEPTH
 from capi_sync.cli.files.manifests import read_manifests
+from capi_sync.cli.files.own_kinds import read_policies
 from capi_sync.cli.files.paths import find_files
-from capi_sync.cli.files.policies import read_policies
 from tests.support.validation import HEAD, findings_in, policy_text
 
 CLEAN = policy_text('labels: {a: "1.30", b: ""}\n  annotations: {a: "1.30", b: "", c: é🙂}')

@@ -1,1 +1,1 @@
-"""One module for each command. Each imports what it needs late, so that `--help` is quick."""
+"""One module for each command, with the way in which it prints its result."""

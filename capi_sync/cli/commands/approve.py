@@ -4,12 +4,21 @@ from typing import Annotated
 
 import typer
 
+from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.text import count
 from capi_sync.cli import options
 from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError
+from capi_sync.cli.names import find_key
 from capi_sync.cli.options import Format
+from capi_sync.cli.session import open_session
+from capi_sync.cli.terminal import confirm, console, print_data, text
+from capi_sync.cli.views import changes as view
+from capi_sync.cli.views.impact import impact_data, print_impact
+from capi_sync.operations.approve import held_change, record_approval
 
 
-@options.with_options(options.FLEET, options.FEATURES)
+@options.with_options(options.FLEET)
 async def approve(
     invocation: typer.Context,
     policy: Annotated[
@@ -29,16 +38,6 @@ async def approve(
     every_node: options.EveryNode = False,
 ) -> None:
     """Show a held change, and let it through."""
-    from capi_sync.api.budget import NodeChangeBudget
-    from capi_sync.api.policy import NodeLabelPolicy
-    from capi_sync.api.text import count
-    from capi_sync.cli.names import find_key
-    from capi_sync.cli.session import open_session
-    from capi_sync.cli.terminal import confirm, console, print_data, text
-    from capi_sync.cli.views import changes as view
-    from capi_sync.cli.views.impact import impact_data, print_impact
-    from capi_sync.operations.approve import held_change, record_approval
-
     out = console(stderr=output is not Format.TABLE)
     model, noun = (NodeChangeBudget, "Budget") if budget else (NodeLabelPolicy, "Policy")
     async with open_session(invocation.params, writes=True) as session:

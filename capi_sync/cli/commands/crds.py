@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from capi_sync.cli import options
+from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.cli import options, terminal
 from capi_sync.cli.options import Format
+from capi_sync.cli.views.layout import print_rows
 
 
 class Which(StrEnum):
@@ -25,9 +27,6 @@ def crds(
     context: options.Context = None,
 ) -> None:
     """Print capi-sync's CRDs, to pipe into `kubectl apply -f -`. Needs no cluster."""
-    from capi_sync.api.policy_crd import budget_crd, policy_crd
-    from capi_sync.cli import terminal
-
     if which is None and output is Format.JSON:
         # Programs read this output as one CRD, and neither a List nor a second object is one.
         which = Which.POLICY
@@ -44,14 +43,14 @@ def crds(
                 print("---")
             terminal.print_data(crd, output)
         return
-    grid = terminal.table("NAME", "KIND", "SHORT NAMES", "VERSIONS", "SCOPE")
-    for crd in chosen:
-        spec = crd["spec"]
-        grid.add_row(
+    rows = [
+        (
             crd["metadata"]["name"],
-            spec["names"]["kind"],
+            (spec := crd["spec"])["names"]["kind"],
             ",".join(spec["names"]["shortNames"]),
             ",".join(version["name"] for version in spec["versions"]),
             spec["scope"],
         )
-    terminal.console().print(grid)
+        for crd in chosen
+    ]
+    print_rows(terminal.console(), ("NAME", "KIND", "SHORT NAMES", "VERSIONS", "SCOPE"), rows, 1)

@@ -1,15 +1,35 @@
 """`capi-sync plan`."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
+from capi_sync.api.selector import LabelSelector, parse_selector
+from capi_sync.api.text import some
 from capi_sync.cli import options
-from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
-
-if TYPE_CHECKING:
-    from capi_sync.api.selector import LabelSelector
+from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, FAILED_ON, CommandError
+from capi_sync.cli.files.proposal import GivenFiles
+from capi_sync.cli.names import wanted_clusters
+from capi_sync.cli.session import read_fleet
+from capi_sync.cli.terminal import console, note, print_data, text
+from capi_sync.cli.views.changes import (
+    STYLES,
+    print_changes,
+    print_unguarded,
+    print_warnings,
+    unreachable_data,
+    value,
+)
+from capi_sync.cli.views.impact import impact_data, print_impact
+from capi_sync.cli.views.layout import print_rows, print_wrapped
+from capi_sync.cli.views.markdown import plan_markdown
+from capi_sync.cli.views.summary import Summary
+from capi_sync.operations.plan import preview
+from capi_sync.operations.records import KeyConflict
 
 
 class PlanFormat(StrEnum):
@@ -19,7 +39,10 @@ class PlanFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
-@options.with_options(options.FLEET, options.FEATURES)
+FINDINGS = "conflicts", "held", "evicted", "unschedulable", "warnings"
+
+
+@options.with_options(options.FLEET)
 async def plan(
     invocation: typer.Context,
     files: options.Files = None,
@@ -61,16 +84,6 @@ async def plan(
     Nothing is written. Exits with 0 for no changes, 1 for changes, 2 if it could not tell, and 3
     for what --fail-on names.
     """
-    from capi_sync.cli.fail_on import check_findings, parse_findings
-    from capi_sync.cli.files.proposal import GivenFiles
-    from capi_sync.cli.names import wanted_clusters
-    from capi_sync.cli.session import read_fleet
-    from capi_sync.cli.terminal import console, note, print_data
-    from capi_sync.cli.views.markdown import plan_markdown
-    from capi_sync.cli.views.plan import plan_data, print_plan
-    from capi_sync.cli.views.summary import Summary
-    from capi_sync.operations.plan import preview
-
     findings = parse_findings(fail_on or ())
     pruned = _pruned(selector, prune=prune, has_files=bool(files))
     given = GivenFiles.read(files, recursive=recursive, prune=pruned) if files else None
@@ -97,9 +110,7 @@ async def plan(
         raise typer.Exit(CHANGES_OR_INVALID)
 
 
-def _pruned(selector: str | None, *, prune: bool, has_files: bool) -> "LabelSelector | None":
-    from capi_sync.api.selector import parse_selector
-
+def _pruned(selector: str | None, *, prune: bool, has_files: bool) -> LabelSelector | None:
     if selector is not None and not prune:
         raise CommandError("-l narrows what --prune deletes. Add --prune, or use --cluster")
     if prune and not has_files:
@@ -108,3 +119,95 @@ def _pruned(selector: str | None, *, prune: bool, has_files: bool) -> "LabelSele
         return parse_selector(selector or "") if prune else None
     except ValueError as error:
         raise CommandError(f"-l: {error}. Write it as in -l 'team=ml,env in (a,b)'") from None
+
+
+def plan_data(summary: Summary) -> dict[str, Any]:
+    preview = summary.preview
+    return {
+        "changes": [change._asdict() for change in preview.changes],
+        "conflicts": [conflict._asdict() for conflict in preview.conflicts],
+        "unreachable": unreachable_data(preview.unreachable),
+        "held": [held._asdict() for held in preview.held],
+        "warnings": summary.warnings,
+        "unguarded": preview.unguarded,
+        **impact_data(preview.impact),
+        "deleted": [each._asdict() for each in preview.deleted],
+        "unread": preview.unread,
+    }
+
+
+def print_plan(out: Console, summary: Summary, *, every_node: bool) -> None:
+    preview = summary.preview
+    if summary.alarm:
+        print_wrapped(out, text("warning: ", "bold yellow") + text(summary.alarm))
+        out.print()
+    print_wrapped(out, text(summary.headline, "bold"), rest="")
+    if preview.unread:
+        names = some(preview.unread, len(preview.unread) if every_node else 3)
+        print_wrapped(out, text(f"Not read: {names}.", "red"))
+    if summary.deleted:
+        out.print()
+    for name in summary.deleted:
+        print_wrapped(out, text(f"Deleted: {name}", "red"))
+    changes = [
+        [text(sign, STYLES[sign]), text(key, STYLES[sign]), *map(text, rest), text(source, "dim")]
+        for sign, key, *rest, source in summary.changes
+    ]
+    print_rows(out, ("", "Key", "Value", "Nodes", "Clusters", "Source"), changes)
+    conflicts = [
+        [text("!", "magenta"), text(key, "magenta"), *map(text, rest)]
+        for key, *rest in summary.conflicts
+    ]
+    headings = "", "Conflict", "Stays", "Wanted", "Nodes", "Clusters", "Source", "Why"
+    print_rows(out, headings, conflicts)
+    if preview.changes:
+        print_impact(out, preview.impact, every_row=every_node)
+    if every_node:
+        print_changes(out, preview.changes, every_node=True)
+        _print_conflicts(out, preview.conflicts)
+    print_warnings(out, summary.later_warnings, preview.unreachable)
+    print_unguarded(preview.unguarded)
+
+
+def _print_conflicts(out: Console, conflicts: list[KeyConflict]) -> None:
+    groups: defaultdict[KeyConflict, list[str]] = defaultdict(list)
+    for conflict in conflicts:
+        groups[conflict._replace(node="")].append(conflict.node)
+    rows = [
+        [
+            text("!", "magenta"),
+            text(f"{conflict.type} {conflict.key}", "magenta"),
+            text("" if conflict.value is None else value(conflict.value)),
+            text(value(conflict.wanted)),
+            text(conflict.cluster),
+            text(", ".join(nodes)),
+            text(conflict.source, "dim"),
+            text(conflict.reason),
+        ]
+        for conflict, nodes in groups.items()
+    ]
+    print_rows(out, ("", "Conflict", "Stays", "Wanted", "Cluster", "Nodes", "Source", "Why"), rows)
+
+
+def parse_findings(values: Iterable[str]) -> set[str]:
+    names = {name.strip().lower() for value in values for name in value.split(",")}
+    for name in sorted(names.difference(FINDINGS)):
+        raise CommandError(f"--fail-on: {name[:100]!r} is not one of {', '.join(FINDINGS)}")
+    return names
+
+
+def check_findings(summary: Summary, named: Collection[str]) -> None:
+    """Someone may accept what code 3 reports. So a plan that has not seen it all exits with 2."""
+    result = summary.preview
+    effects = {each.effect.lower() for each in result.impact.items}
+    found = {"conflicts": result.conflicts, "held": result.held, "warnings": summary.warnings}
+    pods_unknown = bool(result.impact.unknown)
+    unknown = {"evicted": pods_unknown, "unschedulable": pods_unknown, "held": result.holds_unknown}
+    if failed := [e for e in FINDINGS if e in named and (e in effects or found.get(e))]:
+        note(f"--fail-on found: {', '.join(failed)}")
+    if unsure := [each for each in FINDINGS if each in named and unknown.get(each)]:
+        note(f"--fail-on could not tell: {', '.join(unsure)}")
+    if unsure or result.unreachable or result.blind:
+        raise typer.Exit(COULD_NOT_TELL)
+    if failed:
+        raise typer.Exit(FAILED_ON)

@@ -9,12 +9,19 @@ from typing import IO, Annotated
 
 import typer
 
+from capi_sync.api.text import count
 from capi_sync.cli import options
 from capi_sync.cli.errors import COULD_NOT_TELL, CommandError
 from capi_sync.cli.options import Format
+from capi_sync.cli.session import open_session
+from capi_sync.cli.terminal import console, text
+from capi_sync.cli.views.changes import print_warnings
+from capi_sync.operations.snapshot.format import SnapshotError
+from capi_sync.operations.snapshot.writer import write_snapshot
+from capi_sync.runtime.failures import root_cause
 
 
-@options.with_options(options.FLEET, options.FEATURES)
+@options.with_options(options.FLEET)
 async def snapshot(
     invocation: typer.Context,
     output: Annotated[
@@ -29,14 +36,6 @@ async def snapshot(
     The file holds no Secret and no Pod's environment. It is written even if a cluster is
     unreachable: it then says so, and the exit code is 2.
     """
-    from capi_sync.api.text import count
-    from capi_sync.cli.session import open_session
-    from capi_sync.cli.terminal import console, text
-    from capi_sync.cli.views.changes import print_warnings
-    from capi_sync.operations.snapshot.format import SnapshotError
-    from capi_sync.operations.snapshot.writer import write_snapshot
-    from capi_sync.runtime.failures import root_cause
-
     if output in list(Format):
         raise CommandError("here -o names the file to write, as in -o fleet.snapshot")
     try:

@@ -1,17 +1,39 @@
 """`capi-sync status`."""
 
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Annotated, Any
 
 import typer
+from pydantic.alias_generators import to_camel
+from rich.console import Console
+from rich.text import Text
 
+from capi_sync.api.text import count
 from capi_sync.cli import options
 from capi_sync.cli.errors import CHANGES_OR_INVALID
+from capi_sync.cli.names import wanted_clusters
 from capi_sync.cli.options import Format
+from capi_sync.cli.session import read_fleet
+from capi_sync.cli.terminal import console, print_data, text
+from capi_sync.cli.views.changes import node_names, print_unguarded, without_own_name
+from capi_sync.cli.views.layout import print_rows
+from capi_sync.operations.status import (
+    ClusterSummary,
+    NodeProblem,
+    Overview,
+    PolicySummary,
+    overview,
+)
 
 _MOST_FAILURES = 20
 
 
-@options.with_options(options.FLEET, options.FEATURES)
+PROBLEM_ROWS = 30
+
+
+@options.with_options(options.FLEET)
 async def status(
     invocation: typer.Context,
     output: options.Output = Format.TABLE,
@@ -25,12 +47,6 @@ async def status(
 ) -> None:
     """Show how each cluster and policy stands."""
 
-    from capi_sync.cli.names import wanted_clusters
-    from capi_sync.cli.session import read_fleet
-    from capi_sync.cli.terminal import console, print_data, text
-    from capi_sync.cli.views.status import print_status, status_data
-    from capi_sync.operations.status import overview
-
     async with read_fleet(invocation.params) as (reader, *_):
         result = await overview(reader, wanted_clusters(clusters, reader.fleet))
     if output is Format.TABLE:
@@ -43,3 +59,78 @@ async def status(
         for each in failed:
             console(stderr=True).print(text(f"check failed: {each}"), soft_wrap=True)
         raise typer.Exit(CHANGES_OR_INVALID)
+
+
+def status_data(overview: Overview) -> dict[str, Any]:
+    return {
+        "clusters": [_camel(asdict(cluster)) for cluster in overview.clusters],
+        "policies": [_camel(policy._asdict()) for policy in overview.policies],
+        "budgets": [_camel(budget._asdict()) for budget in overview.budgets],
+        "problems": [problem._asdict() for problem in overview.problems],
+    }
+
+
+def print_status(out: Console, overview: Overview, *, every_node: bool) -> None:
+    clusters, policies = overview.clusters, overview.policies
+    parts = [
+        f"{sum(each.connected for each in clusters)} of "
+        f"{count(len(clusters), 'cluster')} connected",
+        f"{sum(each.synced_nodes for each in clusters)} of "
+        f"{count(sum(each.nodes for each in clusters), 'Node')} in sync",
+        f"{sum(each.ready for each in policies)} of "
+        f"{count(len(policies), 'policy', 'policies')} ready",
+        count(sum(each.stale_keys for each in clusters), "stale key"),
+    ]
+    if unserved := sum(each.served is False for each in clusters):
+        parts.append(f"{count(unserved, 'cluster')} not served")
+    out.print(text(", ".join(parts) + ".", "bold"), soft_wrap=True)
+    troubles = "Pending", "Conflicts", "Paused", "Stale keys"
+    headings: Sequence[str] = "Cluster", "Connected", "Nodes", "In sync", *troubles, ""
+    print_rows(out, headings, map(_cluster, clusters), lead=1)
+    headings = "Policy", "Mode", "Ready", "Matched", "Synced", "Conflicts", "Reason"
+    print_rows(out, headings, map(_policy, policies), lead=1)
+    budgets = [
+        (e.budget, _yes_no(e.ready), e.clusters, _trouble(e.held_nodes), e.reason, e.message)
+        for e in overview.budgets
+    ]
+    print_rows(out, ("Budget", "Ready", "Clusters", "Held Nodes", "Reason", "Message"), budgets, 1)
+    headings = "Problem", "Cluster", "Nodes", "Source", ""
+    print_rows(out, headings, _problems(overview, every_node), lead=1)
+    print_unguarded(overview.unguarded)
+
+
+def _cluster(each: ClusterSummary) -> Sequence[object]:
+    troubles = each.pending_nodes, each.conflicted_nodes, each.paused_nodes, each.stale_keys
+    numbers = [each.nodes, each.synced_nodes, *map(_trouble, troubles)]
+    shown = numbers if each.connected else "-" * len(numbers)
+    return each.cluster, _yes_no(each.connected), *shown, each.message
+
+
+def _policy(each: PolicySummary) -> Sequence[object]:
+    counts = each.matched_nodes, each.synced_nodes, _trouble(each.conflicted_nodes)
+    return each.policy, each.mode, _yes_no(each.ready), *counts, f"{each.reason}: {each.message}"
+
+
+def _problems(overview: Overview, every_node: bool) -> Iterator[Sequence[object]]:
+    groups: defaultdict[NodeProblem, list[str]] = defaultdict(list)
+    for each in overview.problems:
+        groups[each._replace(node="", source=without_own_name(each.source))].append(each.node)
+    # An override is routine, and must not push a real problem off the list.
+    rows = sorted(groups.items(), key=lambda row: (row[0].reason == "Overridden", -len(row[1])))
+    for each, nodes in rows if every_node else rows[:PROBLEM_ROWS]:
+        where = each.cluster, node_names(nodes, every_node)
+        yield text(each.reason, "yellow"), *where, text(each.source, "dim"), each.message
+    if len(rows) > PROBLEM_ROWS and not every_node:
+        yield text(f"{len(rows) - PROBLEM_ROWS} more: see --all", "dim"), "", "", "", ""
+
+
+def _yes_no(good: bool) -> Text:
+    return text("yes", "green") if good else text("no", "red")
+
+
+def _trouble(number: int) -> Text:
+    return text(number, "yellow" if number else "dim")
+
+
+def _camel(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {to_camel(name): value for name, value in fields.items()}

@@ -3,19 +3,16 @@
 import typer
 
 from capi_sync.cli import options
+from capi_sync.cli.configuration import load_settings
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
+from capi_sync.cli.files.checks import check_files
+from capi_sync.cli.files.verdict import print_verdict
 from capi_sync.cli.options import Format
 
-_OWN = {
-    "system_namespace": options.text(
-        "The only namespace for allNamespaces.", "NAME", "capi-sync-system"
-    )
-}
+_FEATURE_KEYS = options.settings("feature_taints", "feature_*label*", "feature_disable")
 
 
-@options.with_options(
-    options.CLUSTER, _OWN, options.ALLOWED, options.GUARDRAILS, options.FEATURE_KEYS
-)
+@options.with_options(options.CLUSTER, options.ALLOWED, options.GUARDRAILS, _FEATURE_KEYS)
 def validate(
     invocation: typer.Context,
     files: options.Files = None,
@@ -26,10 +23,6 @@ def validate(
 
     Needs no cluster. Exits with 1 if one is invalid.
     """
-    from capi_sync.cli.configuration import load_settings
-    from capi_sync.cli.files.checks import check_files
-    from capi_sync.cli.files.verdict import print_verdict
-
     if not files:
         raise CommandError("nothing to check. Give -f FILE, -f DIR, or -f - for standard input")
     verdict = check_files(files, load_settings(invocation.params), recursive=recursive)

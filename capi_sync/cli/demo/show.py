@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from textwrap import indent
 
-from rich.table import Table
 from rich.text import Text
 
 from capi_sync.api.core import Node
@@ -17,7 +16,8 @@ from capi_sync.cli.demo.fleet import NAMESPACE, NODES, POOL, DemoFleet, running_
 from capi_sync.cli.demo.story import STEPS, Step
 from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
 from capi_sync.cli.managers import build_manager
-from capi_sync.cli.terminal import console, table, text
+from capi_sync.cli.terminal import console, text
+from capi_sync.cli.views.layout import print_rows
 from capi_sync.decision.keys import Key, owners_of
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from capi_sync.runtime.logs import configure_logs
@@ -25,6 +25,8 @@ from capi_sync.settings import Settings
 from envtest import EnvtestError, NotAvailable, wait_for
 
 _Expected = dict[str, dict[str, str]]
+
+_HEADINGS = "Cluster", "Node", "Label", "Written by", ""
 
 
 def show(*, keep: bool) -> None:
@@ -51,7 +53,7 @@ def show(*, keep: bool) -> None:
                     before, nodes = nodes, _check(fleet, step, expected, manager, log)
                     if step.writes_nothing:
                         _check_unwritten(step, before, nodes)
-                    out.print(_table(nodes, step))
+                    print_rows(out, _HEADINGS, _rows(nodes, step))
                     out.print()
                 passed = f"{len(STEPS) - skipped} of" if skipped else "All"
                 out.print(text(f"{passed} {len(STEPS)} steps passed.", "bold green"))
@@ -125,8 +127,7 @@ def _check_unwritten(step: Step, before: list[Node], after: list[Node]) -> None:
             )
 
 
-def _table(nodes: list[Node], step: Step) -> Table:
-    grid = table("Cluster", "Node", "Label", "Written by", "")
+def _rows(nodes: list[Node], step: Step) -> Iterator[tuple[object, ...]]:
     for node in nodes:
         name, labels = node.metadata.name, node.metadata.labels
         touched = step.expect.get(name, {})
@@ -136,9 +137,8 @@ def _table(nodes: list[Node], step: Step) -> Table:
             label = text(f"{key}={labels[key]}" if key in labels else key, style)
             managers = ", ".join(owner.manager for owner in owners_of(node, Key("label", key)))
             mark = "" if key not in touched else "<-" if key in labels else "gone"
-            grid.add_row(*where, label, managers, Text(mark, "bold"))
+            yield *where, label, managers, Text(mark, "bold")
             where = ["", ""]
-    return grid
 
 
 def _stay_up(fleet: DemoFleet, log: Path, manager: Future[None]) -> None:

@@ -15,12 +15,10 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.validation.budget_checks import budget_flaws
 from capi_sync.api.validation.manifest import meant_kind, shape_findings
 from capi_sync.api.validation.own_kinds import OWN_KINDS
-from capi_sync.cli.files.budgets import check_budget_document
 from capi_sync.cli.files.documents import BadFile, Document, label_of
 from capi_sync.cli.files.manifests import describe, read_items
-from capi_sync.cli.files.own_kinds import given_twice
+from capi_sync.cli.files.own_kinds import check_budget_document, check_policy_document, given_twice
 from capi_sync.cli.files.paths import find_files
-from capi_sync.cli.files.policies import check_policy_document
 from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
 from capi_sync.cli.files.tables import check_inventory, is_inventory, table_findings
 from capi_sync.cli.files.variables import variable_findings

@@ -2,13 +2,47 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.validation.budget_checks import check_budget
 from capi_sync.api.validation.manifest import meant_kind
 from capi_sync.api.validation.own_kinds import OWN_KINDS
+from capi_sync.api.validation.policy_checks import check_policy
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.variables import variable_findings
+
+
+def read_policies(
+    documents: Sequence[Document], default_namespace: str
+) -> tuple[list[tuple[Document, NodeLabelPolicy]], list[Document]]:
+    """Return the policies, and the documents of other kinds. An invalid policy is an error."""
+    return read_valid(documents, NodeLabelPolicy.resource, check_policy_document, default_namespace)
+
+
+def check_policy_document(
+    document: Document, default_namespace: str
+) -> tuple[NodeLabelPolicy | None, list[Finding]]:
+    policy, findings = check_policy(document.data, default_namespace, document.spelling)
+    return policy, [*findings, *misread_keys(document)]
+
+
+def read_budgets(
+    documents: Sequence[Document], default_namespace: str
+) -> tuple[list[NodeChangeBudget], list[Document]]:
+    """Return the budgets, and the documents of other kinds. An invalid budget is an error."""
+    resource = NodeChangeBudget.resource
+    found, others = read_valid(documents, resource, check_budget_document, default_namespace)
+    return [budget for _, budget in found], others
+
+
+def check_budget_document(
+    document: Document, default_namespace: str
+) -> tuple[NodeChangeBudget | None, list[Finding]]:
+    budget, findings = check_budget(document.data, default_namespace, document.spelling)
+    return budget, [*findings, *misread_keys(document)]
 
 
 def read_valid(

@@ -10,12 +10,11 @@ from capi_sync.api.infrastructure import INVENTORY_LABEL
 from capi_sync.api.selector import LabelSelector
 from capi_sync.api.text import count, some
 from capi_sync.cli.errors import CommandError
-from capi_sync.cli.files.budgets import read_budgets
 from capi_sync.cli.files.cluster_api import read_edits
 from capi_sync.cli.files.documents import Document, label_of
 from capi_sync.cli.files.manifests import describe, read_manifests
+from capi_sync.cli.files.own_kinds import read_budgets, read_policies
 from capi_sync.cli.files.paths import find_files
-from capi_sync.cli.files.policies import read_policies
 from capi_sync.cli.files.rules import read_rules
 from capi_sync.cli.files.tables import read_tables
 from capi_sync.operations.proposal import Proposal

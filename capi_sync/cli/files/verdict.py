@@ -6,6 +6,7 @@ from itertools import groupby
 from rich.text import Text
 
 from capi_sync.api.findings import Finding
+from capi_sync.api.text import count
 from capi_sync.cli import terminal
 from capi_sync.cli.options import Format
 from capi_sync.cli.terminal import text
@@ -68,9 +69,9 @@ def _as_data(located: Located) -> dict[str, str]:
 def _lines(verdict: Verdict) -> list[Text]:
     errors = verdict.count("error")
     counts = [
-        f"{counted(verdict.checked, 'object')} checked",
-        counted(errors, "error"),
-        counted(verdict.count("warning"), "warning"),
+        f"{count(verdict.checked, 'object')} checked",
+        count(errors, "error"),
+        count(verdict.count("warning"), "warning"),
         *([f"{len(verdict.skipped)} skipped"] if verdict.skipped else []),
     ]
     word = text("Invalid", "bold red") if errors else text("Valid", "bold green")
@@ -82,7 +83,3 @@ def _lines(verdict: Verdict) -> list[Text]:
             label = text(f"{finding.severity} ({finding.check})", STYLES[finding.severity])
             lines.append(text(f"  {each.where}: ") + label + text(f": {finding}"))
     return [*lines, Text()] if verdict.findings and verdict.skipped else lines
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

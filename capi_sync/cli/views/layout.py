@@ -1,7 +1,7 @@
 """Rows and sentences that fit the terminal, and that never break a key or a name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -12,33 +12,39 @@ _WORD = re.compile(r"capi-sync approve (?:--budget )?\S+|\S+")
 """A command counts as one word, so that it can be copied."""
 _INDENT = "    "
 
-Row = Sequence[Text]
+_NARROWEST = 30
+"""The last column is wrapped if it then still has this width."""
 
 
 def print_wrapped(out: Console, line: Text, first: str = "", rest: str = "  ") -> None:
     out.print(*_wrapped(line, out.width, first, rest), sep="\n", soft_wrap=True)
 
 
-def print_rows(out: Console, headings: Sequence[str], rows: Sequence[Row], lead: int = 2) -> None:
+def print_rows(
+    out: Console, headings: Sequence[str], rows: Iterable[Sequence[object]], lead: int = 2
+) -> None:
     """Print a table. If it is too wide, each row starts with a line of its `lead` cells."""
-    if not rows:
+    body = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
+    if not body:
         return
-    table = [[text(each, "bold") for each in headings], *rows]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*table, strict=True)]
-    lines = [Text()]
-    if sum(widths) + 2 * (len(widths) - 1) <= out.width:
-        for row in table:
-            cells = zip(row, widths, strict=True)
-            lines.append(Text("  ").join(c + " " * (width - c.cell_len) for c, width in cells))
-            lines[-1].rstrip()
+    table = [[text(each, "bold") for each in headings], *body]
+    *widths, last = (max(cell.cell_len for cell in column) for column in zip(*table, strict=True))
+    margin, lines = " " * (sum(widths) + 2 * len(widths)), [Text()]
+    if len(margin) + min(last, _NARROWEST) <= out.width:
+        for *cells, end in table:
+            padded = (c + " " * (w + 2 - c.cell_len) for c, w in zip(cells, widths, strict=True))
+            first, *more = _wrapped(end, out.width, margin, margin)
+            lines += [Text().join([*padded, first[len(margin) :]]), *more]
     else:
-        for row in rows:
+        for row in body:
             lines += _wrapped(Text(" ").join(filter(None, row[:lead])), out.width, "", _INDENT)
             lines += _details(headings[lead:], row[lead:], out.width)
+    for line in lines:
+        line.rstrip()
     out.print(*lines, sep="\n", soft_wrap=True)
 
 
-def _details(headings: Sequence[str], cells: Row, width: int) -> Iterator[Text]:
+def _details(headings: Sequence[str], cells: Sequence[Text], width: int) -> Iterator[Text]:
     lines: list[Text] = []
     for heading, cell in zip(headings, cells, strict=True):
         if not cell:

@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from capi_sync.cli.main import app
+from capi_sync.cli.app import build_app
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ from capi_sync.cli.main import app
     ],
 )
 def test_a_mistake_gets_one_message(flag, message, tmp_path):
-    result = CliRunner().invoke(app, ["gc", f"--kubeconfig={tmp_path / 'absent'}", flag])
+    result = CliRunner().invoke(build_app(), ["gc", f"--kubeconfig={tmp_path / 'absent'}", flag])
     assert result.exit_code == 2
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1

@@ -1,6 +1,7 @@
 """`capi-sync validate` and `capi-sync apf --offline` on priority levels and flow schemas."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -102,15 +103,16 @@ def test_exit_codes(flags, code):
     assert len(result.stderr.splitlines()) == (code == 2)
 
 
-def test_the_table_fits_a_narrow_ascii_terminal():
-    content = as_file(exempt_level(10_000), limited_level("long-" * 10 + "name", 5))
+@pytest.mark.parametrize("name", ["short", "long-" * 10 + "name"])
+def test_the_table_fits_a_narrow_ascii_terminal(name):
+    content = as_file(exempt_level(10_000), limited_level(name, 5))
     env = {"PYTHONIOENCODING": "ascii", "COLUMNS": "80", "NO_COLOR": "1", "FORCE_COLOR": "1"}
     result = capi_sync("apf", "--offline", "-f-", input=content, env=env)
     lines = result.stdout.splitlines()
     assert (result.returncode, result.stderr) == (1, "")
     assert lines[0].startswith("Denied: 2 objects, 2 errors")
     assert all(len(line) <= 80 and line.isprintable() and "\\" not in line for line in lines)
-    now = next(index for index, line in enumerate(lines) if line.startswith("leader-election"))
-    assert lines[now].split()[:5] == ["leader-election", "10", "25", "0", "600"]
-    assert lines[now + 1].split()[:6] == ["with", "-f", "10", "1", "0", "600"]
-    assert lines[now].split()[5].startswith("#")
+    # Rows that are too wide are stacked, and then each number has its heading beside it.
+    words = " ".join(word for word in result.stdout.split() if not word.isupper())
+    assert re.search(r"leader-election 10 25 0 600 #\S* with -f 10 1 0 600 ", words)
+    assert f"{name} (new)" in words

@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from capi_sync.api.meta import ObjectKey
+from capi_sync.cli.commands.plan import print_plan
 from capi_sync.cli.views.markdown import plan_markdown
-from capi_sync.cli.views.plan import print_plan
 from capi_sync.cli.views.summary import Summary
 from capi_sync.impact.effects import Impact
 from capi_sync.operations.holds import Held

@@ -1,9 +1,8 @@
 import pytest
 
 from capi_sync.cli.errors import CommandError
-from capi_sync.cli.files.budgets import read_budgets
 from capi_sync.cli.files.manifests import read_manifests
-from capi_sync.cli.files.policies import read_policies
+from capi_sync.cli.files.own_kinds import read_budgets, read_policies
 from tests.support.validation import budget_text, findings_in, policy_text
 
 GOOD = budget_text()
