@@ -205,6 +205,19 @@ spec:
                 - nodes
                 type: object
                 description: Set while a change waits for `capi-sync approve --budget`.
+              usedApprovals:
+                properties:
+                  ended:
+                    description: A digest of each of the latest approvals from Git that are used up.
+                    items:
+                      type: string
+                    type: array
+                  begun:
+                    type: string
+                    description: The digest of the one that is being carried out.
+                type: object
+                description: Keeps an approval from Git from working twice, even if the annotations are
+                  replaced.
               conditions:
                 description: Ready is True while the budget is enforced and holds nothing.
                 items:

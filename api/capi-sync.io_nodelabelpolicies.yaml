@@ -591,6 +591,19 @@ spec:
                 - nodes
                 type: object
                 description: Set while an approved change is being carried out.
+              usedApprovals:
+                properties:
+                  ended:
+                    description: A digest of each of the latest approvals from Git that are used up.
+                    items:
+                      type: string
+                    type: array
+                  begun:
+                    type: string
+                    description: The digest of the one that is being carried out.
+                type: object
+                description: Keeps an approval from Git from working twice, even if the annotations are
+                  replaced.
               shards:
                 description: Each shard's part, if any Cluster within the policy's reach belongs to a
                   shard.
