@@ -84,7 +84,7 @@ class Overview:
         for each in self.clusters:
             if each.served is False or not (each.connected or each.pending):
                 yield f"cluster {each.cluster} is not served: {each.message}"
-            elif behind := each.nodes - each.synced_nodes:
+            if behind := each.nodes - each.synced_nodes:
                 yield f"cluster {each.cluster} has {count(behind, 'Node')} out of sync"
         for problem in self.problems:
             if problem.reason == "NearMatch":

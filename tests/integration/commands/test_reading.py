@@ -41,8 +41,8 @@ def test_a_reader_decides_with_the_managers_settings(fleet, cli, commands, run):
     assert reader("plan").stderr == ""
     assert reader.json("explain", "fleet/orchard", "a")["keys"][0]["source"] == "Machine/fleet/a"
     # A flag comes first.
-    (change,) = reader.json("plan", "--additional-sync-machine-labels=^no$", code=1)["changes"]
-    assert (change["key"], change["new"]) == (TEAM, None)
+    flag = "--additional-sync-machine-labels=^no$"
+    assert reader.json("explain", "fleet/orchard", "a", flag)["keys"][0]["state"] == "stale"
 
 
 def test_explain_gives_the_winner_the_losers_and_the_mismatches(fleet, cli):

@@ -166,7 +166,8 @@ def test_a_webhook_refuses_keys_of_every_type_with_any_code(fleet, run, code):
         manager = run()
         fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v", f"{GATE['key']}:NoSchedule": ""})
         wait_for_message(fleet, "both", "not here", "InvalidValue")
-        assert (fleet.labels("a"), fleet.annotations("a")[TEAM]) == ({POOL: "db", TEAM: "db"}, "db")
+        assert wait_for(lambda: fleet.annotations("a")[TEAM]) == "db"
+        fleet.wait_for_labels("a", {POOL: "db", TEAM: "db", RESERVED: None, f"{RESERVED}-too": None})
         wait_for(lambda: manager.metric("capi_sync_rejected_keys") == 5)
 
 
