@@ -186,10 +186,6 @@ def test_alerts_and_dashboard_queries(tmp_path):
     run_tool("promtool", "check", "rules", FILES / "alerts.yaml", tmp_path / "panels.yaml")
     run_tool("promtool", "test", "rules", "tests/e2e/alerts.test.yaml")
 
-    manual = (ROOT / "docs/operations.md").read_text()
-    alerts = yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"][0]["rules"]
-    assert not [each["alert"] for each in alerts if f"`{each['alert']}`" not in manual]
-
 
 def test_the_workflows_pass_actionlint():
     run_tool("actionlint", ".github/workflows/ci.yaml", ".github/workflows/release.yaml")

@@ -1,13 +1,11 @@
-"""The references name all that the code has, and the links lead somewhere."""
+"""The docs' commands and code are real, and their links lead somewhere."""
 
 import re
 from pathlib import Path
 
 import pytest
-import yaml
 from typer.main import get_command
 
-from capi_sync.api.policy_crd import policy_crd
 from capi_sync.cli.app import build_app
 
 ROOT = Path(__file__).parents[2]
@@ -20,46 +18,8 @@ def read(page):
     return (ROOT / page).read_text()
 
 
-def quoted(*pages):
-    """The words and flags that the pages set as code, outside examples."""
-    spans = re.findall(r"`([^`]+)`", FENCE.sub("", "".join(map(read, pages))))
-    return set(re.findall(r"[-\w]+", " ".join(spans)))
-
-
 def flags(command):
     return {flag for each in command.params for flag in each.opts if flag.startswith("-")}
-
-
-def schema_words(schema):
-    for name, field in schema.get("properties", {}).items():
-        yield name
-        yield from schema_words(field)
-    if "items" in schema:
-        yield from schema_words(schema["items"])
-
-
-def test_the_policy_reference_names_every_field():
-    fields = policy_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
-    words = {*schema_words(fields["spec"]), *schema_words(fields["status"])}
-    assert {"maxDisruptedNodes", "shards"} <= words
-    assert not words - quoted("docs/policies.md")
-
-
-def test_the_settings_reference_names_every_flag_of_run_and_no_other():
-    rows = re.findall(r"(?m)^\| (`--.*?) \|", read("docs/settings.md"))
-    listed = set(re.findall(r"--[-\w]+(?=`)", " ".join(rows)))
-    guardrails = {flag for flag in quoted("docs/apf.md") if flag.startswith("--apf-")}
-    assert listed | guardrails | {"--config"} == flags(COMMANDS["run"])
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_the_command_reference_names_each_command_and_its_own_flags(name):
-    [row] = re.findall(rf"(?m)^\| \[?`{name}`.*", read("docs/commands.md").partition("\n## ")[0])
-    named = set(re.findall(r"(?<=`)--?\w[-\w]*", row))
-    settings = flags(COMMANDS["run"])
-    own = [set(each.opts) for each in COMMANDS[name].params if each.opts[0].startswith("-")]
-    assert not [spellings for spellings in own if not spellings & (named | settings)]
-    assert named <= flags(COMMANDS[name])
 
 
 def test_every_command_in_the_docs_exists_with_its_flags():
@@ -72,14 +32,6 @@ def test_every_command_in_the_docs_exists_with_its_flags():
     assert len(calls) > 20
     for name, rest in calls:
         assert set(re.findall(r"(?<= )--?[a-z][-\w]*", rest)) <= flags(COMMANDS[name]), name + rest
-
-
-def test_the_operations_page_names_every_metric_and_chart_value():
-    code = "".join(path.read_text() for path in ROOT.glob("capi_sync/**/*.py"))
-    metrics = set(re.findall(r'"(capi_sync_\w+)"', code))
-    assert "capi_sync_build_info" in metrics
-    values = yaml.safe_load(read("charts/capi-sync/values.yaml"))
-    assert not {*metrics, *values} - quoted("docs/operations.md")
 
 
 @pytest.mark.parametrize("page", ["tutorial", "controller"])

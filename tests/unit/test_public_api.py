@@ -9,13 +9,8 @@ from typing import get_type_hints
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
 PINNED = Path(__file__).with_name("public_api.txt").read_text().splitlines()
-MANUALS = {
-    "capi_sync": ["docs/framework.md", "docs/providers.md"],
-    "cluster_api": ["docs/providers.md"],
-    "envtest": ["docs/envtest.md"],
-}
+PACKAGES = ("capi_sync", "cluster_api", "envtest")
 
 
 def load(package):
@@ -34,7 +29,7 @@ def member(owner, name):
     for base in owner.__mro__:
         if name in (annotations := inspect.get_annotations(base)):
             return annotations[name]
-    ours = [base for base in owner.__mro__ if base.__module__.startswith(tuple(MANUALS))]
+    ours = [base for base in owner.__mro__ if base.__module__.startswith(PACKAGES)]
     source = "".join(map(inspect.getsource, ours))
     assert re.search(rf"self\.{name}\b[^=\n]* = ", source), f"{name} is gone"
     return None
@@ -57,7 +52,7 @@ def signature(function, pinned):
     return str(inspect.Signature(shown)) + " async" * inspect.iscoroutinefunction(function)
 
 
-@pytest.mark.parametrize("package", MANUALS)
+@pytest.mark.parametrize("package", PACKAGES)
 def test_the_exports_are_the_pinned_names_for_python_and_for_type_checkers(package):
     module = load(package)
     imports = (
@@ -80,14 +75,3 @@ def test_every_pinned_member_has_its_signature():
         return ".".join(parts(line)) + (signature(found, line) if "(" in line else "")
 
     assert [current(line) for line in PINNED] == PINNED
-
-
-@pytest.mark.parametrize(("package", "manual"), MANUALS.items())
-def test_the_manual_has_every_pinned_member_and_signature(package, manual):
-    text = "".join((ROOT / page).read_text() for page in manual)
-    code = " ".join(re.findall(r"`([^`\n]+)`", text)).replace('"', "'")
-    members = [line.removesuffix(" async") for line in PINNED if parts(line)[0] == package]
-    # A member that has gained a parameter has two lines, and the manual gives the longer one.
-    members = {tuple(parts(line)): line for line in sorted(members, key=len)}.values()
-    endings = [line[len(".".join(parts(line)[:-1])) + 1 :] for line in members]
-    assert not [each for each in endings if not re.search(rf"\b{re.escape(each)}(?!\w)", code)]

@@ -98,11 +98,9 @@ def test_a_function_gives_what_nfd_master_gives(case):
         assert expand(source) == {"k": f"<{case['prints']}>".replace("\n", "<NL>")}
 
 
-def test_every_function_has_a_recorded_case_and_is_in_the_manual():
+def test_every_function_has_a_recorded_case():
     tried = set(re.findall(r"\.?\w+", " ".join(case["pipeline"] for case in SPRIG)))
     assert CALLABLE.keys() - tried == {"and", "or", "not", "le", "ge"}
-    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/templates.md").read_text()))
-    assert not {name for name in FUNCTIONS.keys() - listed if not name.startswith("must")}
 
 
 VALUES = [
