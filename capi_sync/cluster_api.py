@@ -1,6 +1,6 @@
 """Cluster API's kinds, the parts of its provider contract, and helpers for controllers.
 
-The names in `__all__` are public, as far as docs/providers.md lists their members.
+The names in `__all__` are public, as far as docs/framework.md lists their members.
 """
 
 from collections.abc import Callable

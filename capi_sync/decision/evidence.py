@@ -2,7 +2,7 @@
 
 `capi-sync.io/disrupted` says when it was last disrupted, and against which budgets.
 `capi-sync.io/values` has a digest of each value that we last wrote. Both only ever join a request
-that is sent anyway. They are stored formats: see docs/limits.md before changing them.
+that is sent anyway. They are stored formats: see docs/stored-formats.md before changing them.
 """
 
 import hashlib

@@ -85,7 +85,7 @@ def release_mark(key: Key, value: str = "") -> Key:
 
     A label that we leave passes to that manager, which shows later that it was ours. Taints have
     no owner each, so the manager owns an annotation of this name instead. No such annotation
-    exists. This is a stored format: see docs/ownership.md.
+    exists. This is a stored format: see docs/stored-formats.md.
     """
     return Key("annotation", f"{DOMAIN}/released {key}={value}")
 

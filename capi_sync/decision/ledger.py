@@ -1,6 +1,6 @@
 """The record on each Node of which keys are ours, and for which source.
 
-This is a stored format: see docs/ownership.md before changing it.
+This is a stored format: see docs/stored-formats.md before changing it.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The snapshot's format, which is JSON Lines. It is a stored format: see docs/preview.md.
+"""The snapshot's format, which is JSON Lines. It is a stored format: see docs/stored-formats.md.
 
 The first line is a `Header`. Sections follow, each a `Section` line and then as many lines as that
 announces. The last line is an `End`, so a file that was cut short never passes for a smaller fleet.

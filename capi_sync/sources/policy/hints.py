@@ -29,7 +29,7 @@ from capi_sync.sources.policy.source import PolicySource
 
 OPT_IN = f"{DOMAIN}/autoscaler-hints"
 LEDGER = f"{DOMAIN}/autoscaler-hints-applied"
-"""Lists the entries that are ours. A stored format: see docs/ownership.md."""
+"""Lists the entries that are ours. A stored format: see docs/stored-formats.md."""
 
 ANNOTATIONS: dict[KeyType, str] = {
     "label": "capacity.cluster-autoscaler.kubernetes.io/labels",

@@ -1,4 +1,4 @@
-"""The how-tos of docs/how-to.md and docs/autoscaler.md, through the real commands."""
+"""The how-tos of docs/how-to.md, through the real commands."""
 
 from tests.support.fleet import Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.waiting import wait_for

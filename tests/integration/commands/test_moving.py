@@ -1,4 +1,4 @@
-"""The commands of docs/move.md. CLUSTERCTL may name the real program, in place of `move` below."""
+"""The steps of a move in docs/operations.md. CLUSTERCTL may name the real program, for `move`."""
 
 import os
 import re
@@ -7,15 +7,17 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from charts.tools import ROOT, tool
+from charts.tools import tool
 from envtest import ApiError
 from envtest._manifests import read_objects
+from tests.support.docs import section
 from tests.support.fleet import GATE, POOL, SYSTEM, Fleet
 from tests.support.planes import capi_crds
 from tests.support.process import environment
 from tests.support.waiting import wait_for
 
-BLOCKS = re.findall(r"(?ms)^```sh\n(.*?)^```$", (ROOT / "docs/move.md").read_text())
+STEPS = section("operations.md", "Move to another management cluster")
+BLOCKS = re.findall(r"(?ms)^```sh\n(.*?)^```$", STEPS)
 LOOKED_AT, MOVES = "clusterctl.cluster.x-k8s.io", "clusterctl.cluster.x-k8s.io/move"
 ROW, TEAM = "example.com/row", "example.com/team"
 

@@ -42,7 +42,7 @@ def wait_for_names(plane, kind, wanted):
 
 def documented_user(plane):
     """Return the kubeconfig of a user who has exactly the rules in the manual."""
-    manual = (Path(__file__).parents[3] / "docs/collector.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/features.md").read_text()
     role = yaml.safe_load(re.search(r"```yaml\n(rules:.*?)```", manual, re.DOTALL)[1])
     add(plane, f"{_RBAC}/v1", "ClusterRole", "gc", **role)
     binding = {

@@ -8,8 +8,9 @@ import yaml
 
 from capi_sync.api.stand_ins import provider_crd
 from charts.generate import render
+from tests.support.docs import section
 from tests.support.fleet import GATE, POOL, SYSTEM, a_policy, wait_until_equal
-from tests.support.process import ROOT, capi_sync
+from tests.support.process import capi_sync
 from tests.support.providers import INFRASTRUCTURE, add_machine, add_metal, add_object, an_inventory
 from tests.support.waiting import wait_for
 
@@ -304,7 +305,7 @@ def test_a_moved_machine_keeps_its_label_until_it_is_ready(fleet, run):
 
 
 def test_the_how_to_from_hosts_and_a_large_spreadsheet(fleet, run, cli, tmp_path, monkeypatch):
-    page = (ROOT / "docs/bare-metal.md").read_text()
+    page = section("values.md", "Bare metal")
     for kind, name in (("csv", "hosts.csv"), ("yaml", "topology.yaml")):
         (tmp_path / name).write_text(re.search(rf"(?s)```{kind}\n(.*?)```", page)[1])
     with (tmp_path / "hosts.csv").open("a") as file:

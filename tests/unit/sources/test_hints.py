@@ -1,4 +1,4 @@
-"""The rules of docs/autoscaler.md and docs/ownership.md on autoscaler hints."""
+"""The rules of docs/how-to.md and docs/stored-formats.md on autoscaler hints."""
 
 import pytest
 
