@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from capi_sync.runtime.controller import Controller as Controller
     from capi_sync.runtime.controller import Requeue as Requeue
     from capi_sync.runtime.controller import TerminalError as TerminalError
-    from capi_sync.runtime.informer import Change as Change
     from capi_sync.runtime.manager import Manager as Manager
     from capi_sync.runtime.manager import ManagerOptions as ManagerOptions
     from capi_sync.runtime.objects import Objects as Objects
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
     from capi_sync.runtime.program.main import main as main
     from capi_sync.runtime.queue import BACKGROUND as BACKGROUND
     from capi_sync.runtime.queue import FRESH as FRESH
+    from capi_sync.runtime.replica import Change as Change
 
 # Loaded on first use, so that the command line starts quickly.
 _EXPORTS = {
@@ -77,7 +77,7 @@ _EXPORTS = {
     "runtime.cache": ["ClusterCache"],
     "runtime.clusters": ["ClusterKey", "FleetObjects", "WorkloadClusters"],
     "runtime.controller": ["Controller", "Requeue", "TerminalError"],
-    "runtime.informer": ["Change"],
+    "runtime.replica": ["Change"],
     "runtime.manager": ["Manager", "ManagerOptions"],
     "runtime.objects": ["Objects"],
     "runtime.options": ["Address", "LeaderElection"],

@@ -5,6 +5,7 @@ Their watch is not among the manager's own. If it is refused, everything but dis
 
 import asyncio
 import math
+from contextlib import suppress
 from typing import NoReturn
 
 import structlog
@@ -14,14 +15,13 @@ from capi_sync import Conflict, Forbidden, KubeError, Manager, NotFound, Requeue
 from capi_sync.api.budget import BudgetHold, BudgetStatus, NodeChangeBudget
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.limits import LimitsController
+from capi_sync.controllers.state import ClusterState
 from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.gate import EVERYTHING
 from capi_sync.fleet.budgets import unknown_budgets, why_unlisted
-from capi_sync.runtime.backoff import Backoff, wait_at_most
+from capi_sync.runtime.backoff import Backoff
 
-TICK = 2.0
-"""An informer does not announce that it fails, or that an unparsable object has gone."""
 STATUS_DELAY = 0.2
 NOT_LISTED = "the NodeChangeBudgets are not listed yet"
 
@@ -49,40 +49,47 @@ class BudgetController:
         controller = manager.controller("budgets", self._reconcile).watches(self._informer)
         runner.wake[NodeChangeBudget] = lambda key: controller.enqueue(key, after=STATUS_DELAY)
         runner.follow(self._informer)
-        self._informer.subscribe(lambda _: self._publish())
-        self._informer.on_unparsable(lambda _: self._publish())
-        runner.served.on_connect.append(lambda _: self._wake.set())
+        self._informer.subscribe(lambda _: self._wake.set())
+        self._informer.on_health(self._health_changed)
+        runner.served.on_connect.append(self._connected)
         manager.add_task(self._run)
 
+    def _health_changed(self) -> None:
+        if self._informer.synced.is_set() and self._informer.failure is None:
+            self._unlisted = ""
+        self._publish()
+        self._wake.set()
+
+    def _lasting_failure(self) -> KubeError | None:
+        """A watch that is refused never catches up. Any other keeps its last complete list."""
+        failure, synced = self._informer.failure, self._informer.synced.is_set()
+        return failure if isinstance(failure, Forbidden) or not synced else None
+
+    def _connected(self, state: ClusterState) -> None:
+        state.on_cluster_change.append(self._wake.set)
+        self._wake.set()
+
     async def _run(self) -> NoReturn:
+        explained = None
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch())
-            tasks.create_task(self._wake_when_synced())
             while True:
+                await self._wake.wait()
                 self._wake.clear()
-                failure, synced = self._informer.failure, self._informer.synced.is_set()
-                # A watch that is refused never catches up. Any other keeps its last complete list.
-                if failure and (isinstance(failure, Forbidden) or not synced):
-                    self._unlisted = await why_unlisted(self._client, failure)
-                elif synced:
-                    self._unlisted = ""
-                self._publish()
+                if (failure := self._lasting_failure()) and failure is not explained:
+                    explained, why = failure, await why_unlisted(self._client, failure)
+                    if self._informer.failure:  # It may have ended meanwhile.
+                        self._unlisted = why
+                        self._publish()
                 self._say_which_clusters_have_none()
-                await wait_at_most(self._wake, TICK)
         raise AssertionError("unreachable")
 
     async def _watch(self) -> NoReturn:
         backoff = Backoff()
         while True:
-            try:
+            with suppress(KubeError):  # The informer has announced it.
                 await self._informer.run()
-            except KubeError:
-                self._wake.set()  # To report its `failure`.
             await asyncio.sleep(backoff.next())
-
-    async def _wake_when_synced(self) -> None:
-        await self._informer.synced.wait()
-        self._wake.set()
 
     def _publish(self) -> None:
         known, self._unknown = (

@@ -1,15 +1,20 @@
-"""Decides whether each connected cluster's features may be acted on, and tells its Nodes when."""
+"""Decides whether each connected cluster's features may be acted on, and tells its Nodes when.
+
+They may once both of NFD's kinds are listed, and live reads show no nfd-master at work. One loop
+for each cluster works that out, and sets or lifts the `obstacle` that the source reads. The watches
+wake it, and so does a timer for the live reads.
+"""
 
 import asyncio
 import math
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from capi_sync import Change, ClusterCache, Forbidden, KubeError, Objects
+from capi_sync import Change, ClusterCache, Forbidden, KubeError
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
@@ -26,8 +31,8 @@ from capi_sync.sources.nfd.takeover import tracking_on
 
 PATIENCE = 3.0
 """Seconds that a new connection's Nodes wait for the features, to be written once, not twice."""
-TICK = 2.0
-"""An informer does not announce that it fails, that its CRD came or went, or a broken object."""
+RECHECK = 2.0
+"""Seconds between looks at an obstacle or a CRD's problem, whose end no watch may show."""
 PERMISSION_CHECK = 30.0
 MASTER_CHECK = 60.0
 MASTER_RECHECK = 5.0
@@ -80,6 +85,15 @@ class FeatureWatcher:
         self._master_wrote = -math.inf, ""
         self.objects.subscribe(self._object_changed)
         self.rules.subscribe(lambda _: self._wake.set())
+        for informer in self._informers:
+            informer.on_health(self._health_changed)
+
+    def _health_changed(self) -> None:
+        was_down, self._down = self._down, self.objects.failure is not None
+        if was_down and not self._down and self.features.listed:
+            self._cluster.enqueue_all()  # No grace could end meanwhile.
+        self.features.served &= self.objects.served
+        self._wake.set()
 
     def node_changed(self, change: Change[Node]) -> None:
         old, new = change.old, change.new
@@ -102,18 +116,14 @@ class FeatureWatcher:
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers:
-                tasks.create_task(self._wake_when_synced(informer))
             tasks.create_task(self._lose_patience())
             while True:
                 self._wake.clear()
                 await self._refresh()
-                await wait_at_most(self._wake, TICK)
+                troubled = self.features.obstacle or self.features.crd_problem
+                wait = 0 if troubled else self._next_master_check - now()
+                await wait_at_most(self._wake, max(wait, RECHECK))
         raise AssertionError("unreachable")
-
-    async def _wake_when_synced(self, informer: Objects[Any]) -> None:
-        await informer.synced.wait()
-        self._wake.set()
 
     async def _lose_patience(self) -> None:
         await asyncio.sleep(PATIENCE)
@@ -126,10 +136,6 @@ class FeatureWatcher:
 
     async def _refresh(self) -> None:
         features = self.features
-        features.served &= self.objects.served
-        was_down, self._down = self._down, self.objects.failure is not None
-        if was_down and not self._down and features.listed:
-            self._cluster.enqueue_all()  # No grace could end meanwhile.
         for informer in self._informers:
             # A watch that is refused or too large never catches up. Any other keeps its last list.
             if isinstance(informer.failure, Forbidden | TooLarge) or not informer.synced.is_set():

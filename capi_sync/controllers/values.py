@@ -6,6 +6,7 @@ listed again into a new cache, and the old one answers until that is complete.
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -111,15 +112,16 @@ class ValueWatcher:
         self, kind: ReadKind, fields: Fields, located: Located, informer: Objects[Any], since: float
     ) -> None:
         """Return if the kind is to be read in another version, and raise if it cannot be read."""
-        model = located.model
-        while not informer.synced.is_set():
-            await wait_at_most(informer.synced, TICK)
-            if informer.failure and now() - since >= FAILING_FOR:
+        model, news = located.model, asyncio.Event()
+        informer.on_health(news.set)
+        await wait_at_most(informer.synced, since + FAILING_FOR - now())
+        # A user who may list, but not watch, is refused only after the list.
+        doubted = kind in self._providers.failures
+        while not informer.synced.is_set() or (doubted and not informer.watching):
+            if informer.failure:
                 raise informer.failure
-        if kind in self._providers.failures:
-            await asyncio.sleep(1)  # A user who may list, but not watch, is refused only now.
-            if isinstance(informer.failure, Forbidden):
-                raise informer.failure
+            news.clear()
+            await news.wait()
         informer.subscribe(partial(self._changed, kind))
         namespaced = model.resource.namespaced
         self._providers.listings[kind] = Listing(informer.store, fields, namespaced, model)
@@ -127,20 +129,20 @@ class ValueWatcher:
         self._watches.informers[model] = informer  # For live reads.
         try:
             self._listed(kind)
-            while True:
-                await asyncio.sleep(TICK)
-                # A watch that is refused never catches up. Any other keeps its last list.
-                if isinstance(informer.failure, Forbidden | NotServed):
-                    raise informer.failure
-                try:
-                    current = await locate(self._cache.client, self._providers, kind, fields)
-                except _PASSING:
-                    continue
-                if current.model.resource != model.resource:
-                    return
+            async with asyncio.TaskGroup() as tasks:
+                refusal = tasks.create_task(_raise_when_refused(informer, news))
+                await self._until_moved(kind, fields, located)
+                refusal.cancel()
         finally:
             if self._watches.informers.get(model) is informer:
                 del self._watches.informers[model]
+
+    async def _until_moved(self, kind: ReadKind, fields: Fields, located: Located) -> None:
+        current = located
+        while current.model.resource == located.model.resource:
+            await asyncio.sleep(TICK)
+            with suppress(*_PASSING):
+                current = await locate(self._cache.client, self._providers, kind, fields)
 
     def _failed(self, kind: ReadKind, error: KubeError) -> None:
         failure = failure_of(kind, error)
@@ -206,6 +208,14 @@ class ValueWatcher:
                     reason="Metal3LabelSync",
                     cluster=str(cluster.key),
                 )
+
+
+async def _raise_when_refused(informer: Objects[Any], news: asyncio.Event) -> NoReturn:
+    """A watch that is refused never catches up. Any other keeps its last list."""
+    while not isinstance(informer.failure, Forbidden | NotServed):
+        news.clear()
+        await news.wait()
+    raise informer.failure
 
 
 def _release(state: ClusterState) -> None:

@@ -20,10 +20,11 @@ from capi_sync.kube.errors import KubeError
 from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.failures import traceback_of
-from capi_sync.runtime.informer import Change, Watch
+from capi_sync.runtime.informer import Watch
 from capi_sync.runtime.manager import Manager, WatchOptions
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
+from capi_sync.runtime.replica import Change
 from capi_sync.runtime.selected import ClusterKey as ClusterKey
 from capi_sync.runtime.selected import Selected
 

@@ -1,9 +1,16 @@
-"""Keeps a store equal to the server's objects by list and watch, and announces each change.
+"""Keeps a replica equal to the server's objects: it lists them, and then watches from there.
+
+    LISTING -> OPENING -> WATCHING -> RESUMING -> OPENING -> ...
 
 A watch resumes from the last resourceVersion that it saw. That is safe only while the server has
 the same history: after etcd is restored from a backup, versions start again from an earlier
-number, and the server accepts a watch from the future and stays silent. So a watch resumes only if
-the server has not gone back, and has not been away, since it may by now have passed our version.
+number, and the server accepts a watch from the future and stays silent. So the informer goes back
+to LISTING if the server has gone back, and also if it has been away, since it may by now have
+passed our version. After any other failure it waits, and resumes.
+
+The store keeps its last complete list through every failure. Readers judge it by `synced`, `served`
+and `failure`, and `on_health` tells them when to look again. A failure ends only when a watch is
+open, and not with the list before it, because a user may be allowed to list and not to watch.
 """
 
 import asyncio
@@ -11,10 +18,8 @@ import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from enum import Enum, auto
 from typing import Generic, NoReturn, TypeVar
-
-import structlog
 
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.header import header_of
@@ -23,7 +28,6 @@ from capi_sync.api.objects import generation_of
 from capi_sync.api.selector import parse_selector
 from capi_sync.api.store import Store, Unparsable
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
-from capi_sync.kube.decoding import WatchEvent
 from capi_sync.kube.errors import (
     ApiError,
     Forbidden,
@@ -41,9 +45,9 @@ from capi_sync.kube.errors import (
     Untrusted,
 )
 from capi_sync.runtime.backoff import Backoff, wait_at_most
-from capi_sync.runtime.failures import traceback_of
-from capi_sync.runtime.queue import BACKGROUND, FRESH
+from capi_sync.runtime.queue import BACKGROUND
 from capi_sync.runtime.relisting import Relisting
+from capi_sync.runtime.replica import Change, Replica, as_number, same_uid, version_of
 
 RECONNECT_DELAY = 0.1
 TOO_LARGE_RETRY = 30.0
@@ -52,23 +56,6 @@ WATCH_PATIENCE = 5.0
 
 _T = TypeVar("_T", bound=Object)
 _NEEDS_A_PERSON = (Forbidden, KubeconfigError, NotServed, Unauthorized, Untrusted)
-
-
-@dataclass(frozen=True, slots=True)
-class Change(Generic[ObjectT]):
-    """`old` is None for an addition and `new` for a deletion. A resync passes one object twice."""
-
-    old: ObjectT | None
-    new: ObjectT | None
-    priority: int = FRESH
-
-    @property
-    def versions(self) -> list[ObjectT]:
-        return [obj for obj in (self.old, self.new) if obj is not None]
-
-    @property
-    def key(self) -> ObjectKey:
-        return self.versions[0].key
 
 
 @dataclass(frozen=True)
@@ -89,13 +76,25 @@ class Watch(Generic[ObjectT]):
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", as_kind(self.model))
 
+    def keeps(self, key: ObjectKey) -> bool:
+        return self.keep is None or self.keep(key)
 
-class Informer(Generic[ObjectT]):
-    """Subscribers hear only of changes to fields that the model reads."""
 
+class Phase(Enum):
+    LISTING = auto()
+    """There is no version to watch from, so everything must be listed."""
+    OPENING = auto()
+    """The version is good, and a watch from it is being asked for."""
+    WATCHING = auto()
+    """The server has accepted the watch."""
+    RESUMING = auto()
+    """The watch has ended. The next may go on from its version, if the server has not gone back."""
+
+
+class Informer(Replica[ObjectT]):
     def __init__(self, client: Client, watch: Watch[ObjectT], **log_context: str) -> None:
-        self.watch = watch
-        self.store: Store[ObjectT] = Store()
+        super().__init__(resource=str(watch.model.resource), **log_context)
+        self.watch, self._client = watch, client
         self.synced = asyncio.Event()
         """Until this is set, an empty store says nothing about the server."""
         self.served = True
@@ -103,54 +102,167 @@ class Informer(Generic[ObjectT]):
         """Why the store is not following the server now."""
         self.heard_at = time.monotonic()
         """Of the last list, event, bookmark or orderly end of a watch."""
-        self._client = client
-        self._log = structlog.get_logger().bind(resource=str(watch.model.resource), **log_context)
-        self.store.on_index_error = partial(self._skipped, "an index")
-        self._views: list[Informer[ObjectT]] = []
-        self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
-        self._unparsable_subscribers: list[Callable[[Unparsable], None]] = []
-        self._version = ""
-        self._resuming = False
-        """A watch has been tried since the last list."""
-        self._open = False
-        """The server accepted the latest watch."""
-        self._ahead: dict[ObjectKey, int] = {}
-        """The versions from replies that the watch has not delivered yet."""
-        self._deleted: dict[ObjectKey, str] = {}
-        """The UIDs of objects that our own write ended, until the watch says so too."""
+        self._phase, self._version = Phase.LISTING, ""
+        self._deadline: asyncio.Timeout | None = None
+        """Of the running watch. `list_again` ends the watch by moving it to now."""
         self._gone_since: dict[ObjectKey, float] = {}
         """When a live read first showed that a cached object no longer exists."""
-        self._watching: asyncio.Timeout | None = None
-        self._source: Informer[ObjectT] | None = None
         self._gives_up = False
         """It raises if the server passes a limit, or stalls before the first list is whole."""
         self._relisting, self._retry_now = Relisting(), asyncio.Event()
 
-    def subscribe(self, handler: Callable[[Change[ObjectT]], None]) -> None:
-        self._subscribers.append(handler)
+    @property
+    def watching(self) -> bool:
+        return self._phase is Phase.WATCHING
 
-    def on_change(self, handler: Callable[[ObjectKey, ObjectT, int], None]) -> None:
-        def forward(change: Change[ObjectT]) -> None:
-            for obj in change.versions:
-                handler(obj.key, obj, change.priority)
+    async def run(self, *, retry: bool = True) -> NoReturn:
+        """Follow the server until cancelled.
 
-        self.subscribe(forward)
+        Without `retry` any failure is raised, and with it only one that needs a person and comes
+        before the first sync.
+        """
+        try:
+            if not self.watch.resync:
+                await self._follow(retry)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._resync())
+                await self._follow(retry)
+        finally:
+            self._watch_ended()
+            self._relisting.stopped(self._retry_now)
 
-    def on_unparsable(self, handler: Callable[[Unparsable], None]) -> None:
-        self._unparsable_subscribers.append(handler)
-
-    def remember(self, obj: ObjectT) -> None:
-        """Take the reply to a write, so that no decision rests on what the write replaced."""
+    def list_again(self) -> None:
         if self._source is not None:
-            self._source.remember(obj)
-            return
-        cached = self.store.quarantined.get(obj.key) or self.store.get(obj.key)
-        if (
-            cached
-            and cached.metadata.uid == obj.metadata.uid
-            and _version_of(obj) > _version_of(cached)
-        ):
-            self._put_ahead(obj)
+            self._source.list_again()
+        self._phase, self._version = Phase.LISTING, ""
+        if self._deadline is not None and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    async def _follow(self, retry: bool) -> NoReturn:
+        failures, short_watches = Backoff(), Backoff()
+        now = asyncio.get_running_loop().time
+        while True:
+            started = now()
+            self._retry_now.clear()
+            try:
+                if self._phase is Phase.RESUMING:
+                    await self._check_version()
+                if self._phase is Phase.LISTING:
+                    await self.sync()
+                if self._phase is Phase.OPENING:
+                    await self._watch()
+            except KubeError as error:
+                self._failed(error)
+                if not retry:
+                    raise
+                self._raise_or_log(error)
+                delay = TOO_LARGE_RETRY if isinstance(error, TooLarge) else failures.next(error)
+            else:
+                # A server that ends every watch at once must not be hammered.
+                delay = RECONNECT_DELAY if now() - started > 1 else short_watches.next()
+            await wait_at_most(self._retry_now, delay)
+
+    async def _check_version(self) -> None:
+        watch = self.watch
+        current = await self._client.current_version(watch.model, watch.selection.namespace)
+        if as_number(current) < as_number(self._version):
+            self._log.warning("the server's version went back, as after a restore. Listing again")
+            self.list_again()
+            self._relisting.went_back(self._retry_now)
+        elif self._phase is Phase.RESUMING:
+            self._phase = Phase.OPENING
+
+    async def sync(self) -> None:
+        """List once. `run` goes on from there."""
+        self._ahead.clear()
+        self._deleted.clear()
+        listed: dict[ObjectKey, ObjectT | Unparsable] = {}
+        version, watch = "", self.watch
+        async for page in self._client.pages(watch.model, watch.selection, size=watch.page_size):
+            listed.update((item.key, item) for item in page.items if watch.keeps(item.key))
+            version = page.resource_version
+
+        # No await from here on: nothing may see a store that is half old and half new.
+        changes = self._take_list(listed, version)
+        if not self.synced.is_set():
+            changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
+        self._phase, self._version, self.heard_at = Phase.OPENING, version, time.monotonic()
+        self.synced.set()
+        self._retry_now.clear()
+        self._relisting.listed(self._retry_now)
+        self._set_health(self.failure, served=True)
+        self._announce(changes)
+
+    async def _watch(self) -> None:
+        watch = self.watch
+        events = self._client.watch(
+            watch.model, self._version, watch.selection, timeout=watch.timeout, on_open=self._opened
+        )
+        try:
+            async with asyncio.timeout(None) as self._deadline:
+                async for event in events:
+                    if self._phase is Phase.LISTING:
+                        break
+                    self._version, self.heard_at = event.resource_version, time.monotonic()
+                    if event.object is not None and watch.keeps(event.object.key):
+                        self._take_event(event.object, deleted=event.type == "DELETED")
+            self.heard_at = time.monotonic()
+        except TimeoutError:
+            self._version = ""
+        finally:
+            self._deadline = None
+            await events.aclose()
+        self._watch_ended()
+
+    def _opened(self) -> None:
+        if self._phase is Phase.OPENING:
+            self._phase = Phase.WATCHING
+            self._set_health(None, served=True)
+            self._announce([])
+
+    def _watch_ended(self) -> None:
+        self._phase = Phase.RESUMING if self._version else Phase.LISTING
+
+    def _failed(self, error: KubeError) -> None:
+        """Choose the phase to go on from, and tell the listeners."""
+        # An open watch is cut for many harmless reasons. Only its silence speaks of the server.
+        away = isinstance(error, TimedOut if self.watching else Unreachable | ServerError)
+        self._relisting.failed(self._retry_now, away=away)
+        if away or _needs_a_list(error):
+            self._version = ""
+        self._watch_ended()
+        if isinstance(error, NotServed) and self.watch.optional:
+            if self.served:
+                self._log.info("the resource is not served, and is picked up if it appears")
+            self.synced.set()
+            self._set_health(None, served=False)
+        else:
+            # The frames of a list that was too large hold all that it had read.
+            failure = error.with_traceback(None) if isinstance(error, TooLarge) else error
+            self._set_health(failure, served=self.served)
+        self._announce([])
+
+    def _raise_or_log(self, error: KubeError) -> None:
+        if self.failure is None:
+            return  # An optional resource is not served.
+        first = not self.synced.is_set()
+        stalled = first and isinstance(error, TimedOut)
+        if self._gives_up and (stalled or isinstance(error, TooLarge)):
+            raise error
+        if first and isinstance(error, _NEEDS_A_PERSON):
+            raise NotServed(f"{error}. Install its CRD") if isinstance(error, NotServed) else error
+        report = self._log.info if isinstance(error, Gone) else self._log.warning
+        report("list and watch failed, and will be retried", error=str(error))
+
+    def _set_health(self, failure: KubeError | None, *, served: bool) -> None:
+        self.failure, self.served, self._health_changed = failure, served, True
+
+    async def _resync(self) -> None:
+        while True:
+            await asyncio.sleep(self.watch.resync * random.uniform(0.9, 1.1))
+            self._announce([Change(obj, obj, BACKGROUND) for obj in self.store])
+
+    # The rest is for callers who cannot wait for the watch, and ask the server themselves.
 
     async def refresh(self, key: ObjectKey) -> bool:
         """Read a cached object live, when it may be stale. Return whether it is still there."""
@@ -163,15 +275,25 @@ class Informer(Generic[ObjectT]):
             live = None
         if cached is None:
             return False
-        if live is None or live.metadata.uid != cached.metadata.uid:
+        if live is None or not same_uid(live, cached):
             self._expect_deletion(cached)
             return False
-        if _version_of(live) < _version_of(cached):
+        if version_of(live) < version_of(cached):
             # Versions go back when etcd is restored, and a watch may never notice.
             self.list_again()
         else:
             self.remember(live)
         return True
+
+    def _expect_deletion(self, gone: ObjectT) -> None:
+        if same_uid(self.store.get(gone.key), gone):
+            now = asyncio.get_running_loop().time()
+            if now - self._gone_since.setdefault(gone.key, now) >= WATCH_PATIENCE:
+                self.list_again()
+
+    def _remove(self, key: ObjectKey) -> list[Change[ObjectT]]:
+        self._gone_since.pop(key, None)
+        return super()._remove(key)
 
     async def live_generations(self) -> dict[ObjectKey, tuple[str, int]]:
         """List each object's UID and generation. A store that is behind them lists again."""
@@ -193,23 +315,19 @@ class Informer(Generic[ObjectT]):
             return await self.refresh(ObjectKey(namespace, name)) and bool(self._version)
 
         def cached(key: ObjectKey) -> int:
-            item = self.store.quarantined.get(key) or self.store.get(key)
-            return _version_of(item) if item else 0
-
-        def is_news(item: Object | Unparsable) -> bool:
-            return _version_of(item) > max(cached(item.key), _number(self._version))
+            return version_of(self._latest(key))
 
         watch, before = self.watch, {key: cached(key) for key in self.store.keys()}  # noqa: SIM118
         live = await self._list_live(header_of(watch.model.resource), namespace, metadata_only=True)
-        if any(map(is_news, live)):
+        if any(map(self._is_news, live)):
             whole = await self._list_live(watch.model, namespace, watch.selection.metadata_only)
             for item in [*whole, *whole.quarantined.values()]:
-                if is_news(item):
+                if self._is_news(item):
                     self._put_ahead(item)
         for each in live:
             deleted_since = each.key in before and not cached(each.key)
             if not (
-                deleted_since or before.get(each.key, 0) <= _version_of(each) <= cached(each.key)
+                deleted_since or before.get(each.key, 0) <= version_of(each) <= cached(each.key)
             ):
                 self.list_again()  # Only a restored server has versions that we cannot explain.
                 return False
@@ -226,282 +344,30 @@ class Informer(Generic[ObjectT]):
             page_size=PAGE_SIZE if metadata_only else self.watch.page_size,
         )
 
-    async def run(self, *, retry: bool = True) -> NoReturn:
-        """Follow the server until cancelled.
-
-        Without `retry` any failure is raised, and with it only one that needs a person and comes
-        before the first sync.
-        """
-        follow = self._follow_and_retry if retry else self._follow
-        try:
-            if not self.watch.resync:
-                await follow()
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._resync())
-                await follow()
-        finally:
-            self._relisting.stopped(self._retry_now)
+    def _is_news(self, item: Object | Unparsable) -> bool:
+        # A watch that is past this version may have delivered the object's deletion too.
+        return version_of(item) > max(version_of(self._latest(item.key)), as_number(self._version))
 
     def _made(self, obj: ObjectT) -> None:
         """Take the reply to a write that may have created the object."""
-        cached, selection = self.store.get(obj.key), self.watch.selection
-        if cached is not None and cached.metadata.uid == obj.metadata.uid:
+        if same_uid(self.store.get(obj.key), obj):
             self.remember(obj)
-            return
-        try:
-            unmet = parse_selector(selection.label_selector).unmet(
-                getattr(obj.metadata, "labels", {})
-            )
-        except ValueError:
-            return
-        watched = selection.namespace in ("", obj.metadata.namespace) and self._kept(obj.key)
-        # A watch that is past this version may have delivered the object's deletion too.
-        newest = max(_number(self._version), _version_of(cached) if cached else 0)
-        if watched and not unmet and self._version and _version_of(obj) > newest:
+        elif self._version and self._is_news(obj) and _is_watched(self.watch, obj):
             self._put_ahead(obj)
 
-    def _forget(self, gone: ObjectT) -> None:
-        """Drop an object that is known to be deleted, ahead of the watch."""
-        cached = self.store.get(gone.key)
-        if self._source is not None:
-            self._source._forget(gone)
-        elif cached is not None and cached.metadata.uid == gone.metadata.uid:
-            self._deleted[gone.key] = gone.metadata.uid
-            self._announce(self._remove(gone.key))
 
-    def _skipped(self, what: str, obj: Object, error: Exception) -> None:
-        message = f"the function of {what} raised, so this object is skipped"
-        self._log.error(message, object=str(obj.key), exception=traceback_of(error))
-
-    def _expect_deletion(self, gone: ObjectT) -> None:
-        cached = self.store.get(gone.key)
-        if cached is not None and cached.metadata.uid == gone.metadata.uid:
-            now = asyncio.get_running_loop().time()
-            if now - self._gone_since.setdefault(gone.key, now) >= WATCH_PATIENCE:
-                self.list_again()
-
-    async def _follow(self) -> NoReturn:
-        backoff = Backoff()
-        loop = asyncio.get_running_loop()
-        while True:
-            started = loop.time()
-            if self._version and self._resuming:
-                await self._check_version()
-            if not self._version:
-                await self.sync()
-            await self._watch()
-            # A server that ends every watch at once must not be hammered.
-            await asyncio.sleep(RECONNECT_DELAY if loop.time() - started > 1 else backoff.next())
-
-    async def _check_version(self) -> None:
-        self._open = False
-        current = await self._client.current_version(
-            self.watch.model, self.watch.selection.namespace
-        )
-        if _number(current) < _number(self._version):
-            self._log.warning("the server's version went back, as after a restore. Listing again")
-            self._version = ""
-            self._relisting.went_back(self._retry_now)
-
-    async def _follow_and_retry(self) -> NoReturn:
-        backoff = Backoff()
-        while True:
-            self._retry_now.clear()
-            try:
-                await self._follow()
-            except KubeError as error:
-                self._failed(error)
-                delay = TOO_LARGE_RETRY if isinstance(error, TooLarge) else backoff.next(error)
-            await wait_at_most(self._retry_now, delay)
-
-    def _failed(self, error: KubeError) -> None:
-        away = isinstance(error, TimedOut if self._open else Unreachable | ServerError)
-        self._relisting.failed(self._retry_now, away=away)
-        if isinstance(error, NotServed) and self.watch.optional:
-            if self.served:
-                self._log.info("the resource is not served, and is picked up if it appears")
-            self._version, self.served, self.failure = "", False, None
-            self.synced.set()
-            return
-        # The frames of a list that was too large hold all that it had read.
-        self.failure = error.with_traceback(None) if isinstance(error, TooLarge) else error
-        stalled = isinstance(error, TimedOut) and not self.synced.is_set()
-        if self._gives_up and (stalled or isinstance(error, TooLarge)):
-            raise error
-        if isinstance(error, _NEEDS_A_PERSON) and not self.synced.is_set():
-            raise NotServed(f"{error}. Install its CRD") if isinstance(error, NotServed) else error
-        too_new = isinstance(error, ApiError) and any(
-            cause.get("reason") == "ResourceVersionTooLarge" for cause in error.causes
-        )
-        # A user who may list but not watch would otherwise keep the first list for ever.
-        if too_new or away or isinstance(error, Forbidden | Gone | NotFound | Unreadable):
-            self._version = ""
-        report = self._log.info if isinstance(error, Gone) else self._log.warning
-        report("list and watch failed, and will be retried", error=str(error))
-
-    async def sync(self) -> None:
-        """List once. `run` goes on from there."""
-        self._ahead.clear()
-        self._deleted.clear()
-        listed: dict[ObjectKey, ObjectT | Unparsable] = {}
-        version = ""
-        watch = self.watch
-        async for page in self._client.pages(watch.model, watch.selection, size=watch.page_size):
-            listed.update((item.key, item) for item in page.items if self._kept(item.key))
-            version = page.resource_version
-
-        # No await from here on: nothing may see a store that is half old and half new.
-        newer = {key for key, ahead in self._ahead.items() if ahead > _number(version)}
-        gone = self.store.keys() - listed.keys() - newer
-        changes = [change for key in gone for change in self._remove(key)]
-        for item in listed.values():
-            if not self._behind(item):
-                changes += self._put(item)
-        if not self.synced.is_set():
-            changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
-        self._version, self.served, self.failure = version, True, None
-        self._resuming = False
-        self.heard_at = time.monotonic()
-        self.synced.set()
-        self._retry_now.clear()
-        self._relisting.listed(self._retry_now)
-        self._announce(changes)
-
-    async def _watch(self) -> None:
-        def opened() -> None:
-            self._open, self.failure = True, None
-
-        watch = self.watch
-        self._open, self._resuming = False, True
-        events = self._client.watch(
-            watch.model,
-            self._version,
-            watch.selection,
-            timeout=watch.timeout,
-            on_open=opened,
-        )
-        try:
-            async with asyncio.timeout(None) as self._watching:
-                async for event in events:
-                    self._receive(event)
-            self.heard_at = time.monotonic()
-        except TimeoutError:
-            self._version = ""
-        finally:
-            self._watching = None
-            await events.aclose()
-
-    def list_again(self) -> None:
-        if self._source is not None:
-            self._source.list_again()
-        self._version = ""
-        if self._watching is not None and not self._watching.expired():
-            self._watching.reschedule(0)
-
-    def _receive(self, event: WatchEvent[ObjectT]) -> None:
-        self._version, self.heard_at = event.resource_version, time.monotonic()
-        item = event.object
-        if item is None or not self._kept(item.key):
-            return
-        if not self._behind(item):
-            self._announce(self._remove(item.key) if event.type == "DELETED" else self._put(item))
-        if event.type == "DELETED" and self._deleted.get(item.key) == item.metadata.uid:
-            del self._deleted[item.key]
-
-    def _kept(self, key: ObjectKey) -> bool:
-        return self.watch.keep is None or self.watch.keep(key)
-
-    def _behind(self, item: ObjectT | Unparsable) -> bool:
-        if _version_of(item) < self._ahead.get(item.key, 0):
-            return True
-        if self._deleted and self._deleted.get(item.key) == item.metadata.uid:
-            return True
-        self._ahead.pop(item.key, None)
+def _is_watched(watch: Watch[ObjectT], obj: ObjectT) -> bool:
+    try:
+        selector = parse_selector(watch.selection.label_selector)
+        unmet = selector.unmet(getattr(obj.metadata, "labels", {}))
+    except ValueError:
         return False
-
-    def _put_ahead(self, item: ObjectT | Unparsable) -> None:
-        self._ahead[item.key] = _version_of(item)
-        self._announce(self._put(item))
-
-    def _put(self, item: ObjectT | Unparsable) -> list[Change[ObjectT]]:
-        old = self.store.get(item.key)
-        flaw = self.store.quarantined.get(item.key)
-        changes = []
-        same = old and not flaw and not isinstance(item, Unparsable) and old.reads_same(item)
-        if old and same and old.metadata.resource_version == item.metadata.resource_version:
-            return []  # The watch delivers what the reply to a write has brought already.
-        if old is not None and old.metadata.uid != item.metadata.uid:
-            changes, old = self._remove(item.key), None
-        self.store.put(item)
-        if isinstance(item, Unparsable):
-            if flaw is None or flaw.reason != item.reason:
-                self._log.error("cannot parse an object", object=str(item.key), error=item.reason)
-                for handler in self._unparsable_subscribers:
-                    handler(item)
-                changes += [Change(old, old)] if old else []
-        elif old is None or not same or self._may_have_drifted(item):
-            changes.append(Change(old, item))
-        else:
-            self._renew_views(item)
-        return changes
-
-    def _renew_views(self, item: ObjectT) -> None:
-        """Views hear of no such version, but their readers need it to write without a conflict."""
-        for view in self._views:
-            if view.store.get(item.key) is not None:
-                view.store.put(item)
-                view._renew_views(item)
-
-    def _may_have_drifted(self, obj: ObjectT) -> bool:
-        """Whether to announce a version in which nothing that the model reads has changed."""
-        return False
-
-    def _remove(self, key: ObjectKey) -> list[Change[ObjectT]]:
-        old = self.store.get(key)
-        self.store.remove(key)
-        self._ahead.pop(key, None)
-        self._gone_since.pop(key, None)
-        return [] if old is None else [Change(old, None)]
-
-    def _mirror(self, source: "Informer[ObjectT]", wanted: Callable[[ObjectT], bool]) -> None:
-        """Hold the wanted objects of `source`, in place of following the server."""
-        self.synced, self._source = source.synced, source
-        source._views.append(self)
-
-        def forward(change: Change[ObjectT]) -> None:
-            old = self.store.get(change.key)
-            new = change.new
-            try:
-                new = new if new and wanted(new) else None
-            except Exception as error:
-                # To leave it out would tell the view's readers that it is deleted.
-                self._skipped("a view", change.versions[-1], error)
-                return
-            self.store.remove(change.key)
-            for item in filter(None, (new, new and source.store.quarantined.get(change.key))):
-                self.store.put(item)
-            if old or new:
-                self._announce([Change(old, new, change.priority)])
-
-        source.subscribe(forward)
-
-    def _announce(self, changes: list[Change[ObjectT]]) -> None:
-        for change in changes:
-            for handler in self._subscribers:
-                handler(change)
-
-    async def _resync(self) -> None:
-        while True:
-            await asyncio.sleep(self.watch.resync * random.uniform(0.9, 1.1))
-            self._announce([Change(obj, obj, BACKGROUND) for obj in self.store])
+    in_namespace = watch.selection.namespace in ("", obj.metadata.namespace)
+    return in_namespace and watch.keeps(obj.key) and not unmet
 
 
-def _version_of(item: Object | Unparsable) -> int:
-    return _number(item.metadata.resource_version)
-
-
-def _number(resource_version: str) -> int:
-    """Versions of one resource on one server are ordered as integers."""
-    return (
-        int(resource_version) if resource_version.isdecimal() and len(resource_version) < 64 else 0
-    )
+def _needs_a_list(error: KubeError) -> bool:
+    """Forbidden is here since a user who may not watch would keep the first list for ever."""
+    causes = error.causes if isinstance(error, ApiError) else []
+    too_new = any(cause.get("reason") == "ResourceVersionTooLarge" for cause in causes)
+    return too_new or isinstance(error, Forbidden | Gone | NotFound | NotServed | Unreadable)

@@ -16,8 +16,9 @@ from capi_sync.kube.documents import to_document
 from capi_sync.kube.errors import Conflict, KubeError, NotFound
 from capi_sync.runtime.applier import Applier, Intent
 from capi_sync.runtime.events import EventRecorder
-from capi_sync.runtime.informer import Change, Informer, Watch
+from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.owners import check_owner, controller_of, with_owner
+from capi_sync.runtime.replica import Change
 
 Fields = Mapping[str, Any] | BaseModel
 
@@ -72,7 +73,7 @@ class Objects(Informer[ObjectT]):
     def where(self, wanted: Callable[[ObjectT], bool]) -> "Objects[ObjectT]":
         """Return a view, from which an object that stops being wanted is deleted."""
         view = Objects(self._client, self.watch, self._field_manager, self._events)
-        view._applier = self._applier
+        view._applier, view.synced = self._applier, self.synced
         view._mirror(self, wanted)
         return view
 

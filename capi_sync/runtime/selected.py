@@ -6,9 +6,9 @@ from typing import Generic, NamedTuple
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey, ObjectT
 from capi_sync.api.selector import LabelSelector
-from capi_sync.runtime.informer import Change
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
+from capi_sync.runtime.replica import Change
 
 
 class ClusterKey(NamedTuple):

@@ -294,6 +294,29 @@ async def test_a_refusal_before_the_first_sync_is_raised(workload):
             await asyncio.wait_for(Informer(client, Watch(Node)).run(), 20)
 
 
+async def test_a_refused_watch_is_announced_and_no_list_hides_it(proxy, client):
+    informer, heard = Informer(client, Watch(Node)), []
+    async with running(informer.run()):
+        await until(lambda: informer.watching)
+        informer.on_health(lambda: heard.append(type(informer.failure)))
+        with proxy.answer(403, "watch"):
+            proxy.cut_watches()
+            await until(lambda: len(lists(proxy)) > 2)
+            assert set(heard[heard.index(Forbidden) :]) == {Forbidden}
+        await until(lambda: heard[-1] is type(None))
+
+
+async def test_an_unparsable_object_is_announced_when_it_comes_and_goes(workload, following):
+    async with following(FussyNode) as (informer, changes):
+        await until(lambda: informer.watching)
+        heard = []
+        informer.on_health(lambda: heard.append(len(informer.store.quarantined)))
+        workload.api.create(a_node("bad", labels={"x": "1", "y": "1"}))
+        workload.api.delete("Node", "bad")
+        await until(lambda: heard == [1, 0])
+    assert changes == []
+
+
 async def test_a_cache_shares_informers_and_says_why_it_did_not_sync(proxy, client):
     proxy.answer(500, "list")
     cache = ClusterCache(client, "test")
