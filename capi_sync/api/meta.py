@@ -1,15 +1,15 @@
 """What every Kubernetes object shares: metadata, and the resource that serves it."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from difflib import get_close_matches
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from capi_sync.api.field_names import JSON_NAMES, refuse_unknown, unpacks
+from capi_sync.api.field_names import JSON_NAMES
 
 
 class Model(BaseModel):
@@ -25,32 +25,15 @@ class Model(BaseModel):
         hide_input_in_errors=True,
     )
 
-    if not TYPE_CHECKING:
-
-        def __init__(self, /, **fields):
-            if not fields.keys() <= self.__pydantic_fields__.keys():
-                _check_keywords(type(self), fields, unpacked=unpacks(sys._getframe(1)))
-            super().__init__(**fields)
-
-        # Without this mark, Pydantic would also call it for every object that it parses.
-        __init__.__pydantic_base_init__ = True
-
-        def model_copy(self, *, update=None, deep=False):
-            if update and not update.keys() <= self.__pydantic_fields__.keys():
-                _check_keywords(type(self), update, unpacked=True)
-            return super().model_copy(update=update, deep=deep)
-
-
-def _check_keywords(model: type[Model], given: Mapping[str, object], *, unpacked: bool) -> None:
-    if model.model_config.get("extra") != "ignore":
-        return
-    known = set(model.model_fields)
-    for field in model.model_fields.values():
-        read = field.validation_alias
-        for alias in read.choices if isinstance(read, AliasChoices) else [read]:
-            known.add(str(getattr(alias, "path", [alias])[0]))
-    if not given.keys() <= known:
-        refuse_unknown(model.__name__, known, given, unpacked=unpacked)
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Raise for a misspelt name in `update`, where no type checker can find it."""
+        fields = self.__pydantic_fields__
+        if update and not update.keys() <= fields.keys():
+            for name in update.keys() - fields.keys():
+                if close := get_close_matches(name, fields.keys() - update.keys(), cutoff=0.85):
+                    model = type(self).__name__
+                    raise TypeError(f"{model} has no field {name!r}. Write {close[0]!r}")
+        return super().model_copy(update=update, deep=deep)
 
 
 def share_field_sets(model: Model) -> None:

@@ -66,7 +66,7 @@ def too_large(node: Node) -> str | None:
 
 def without_keys(node: Node) -> Node:
     empty: dict[str, object] = {"labels": {}, "annotations": {}, "managed_fields": ()}
-    spec = NodeSpec(providerID=node.spec.provider_id)
+    spec = NodeSpec(provider_id=node.spec.provider_id)
     return node.model_copy(
         update={"metadata": node.metadata.model_copy(update=empty), "spec": spec}
     )

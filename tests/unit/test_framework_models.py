@@ -55,11 +55,7 @@ def test_what_is_sent():
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
-        (lambda: Spec(replica=1), "no field 'replica'. Write 'replicas'"),
-        (lambda: Spec(providerID="a", replica=1), "Write 'replicas'"),
-        (lambda: Spec(size=1), "Declare it"),
         (lambda: Spec().model_copy(update={"replica": 1}), "Write 'replicas'"),
-        (lambda: Spec(**{"replica": 1}), "Write 'replicas'"),  # noqa: PIE804
         (lambda: condition("Ready", True, "A", "b"), "takes the object first"),
         (lambda: Requeue(after="30s"), "seconds as a number"),
         (lambda: capi.infrastructure_of("Toy"), "pass your own model"),
