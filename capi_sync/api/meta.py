@@ -36,6 +36,12 @@ class Model(BaseModel):
         return super().model_copy(update=update, deep=deep)
 
 
+class SharedTexts(dict[str, str]):
+    """A map that many objects have in common, so that its memory counts once. Never change one."""
+
+    __slots__ = ()
+
+
 def share_field_sets(model: Model) -> None:
     """Each model has a set of the fields that it was given. Those are a third of a cached Node."""
     shared = _field_set(frozenset(model.__pydantic_fields_set__))
@@ -120,6 +126,8 @@ class Object(Model):
     resource: ClassVar[Resource]
     _bookkeeping: ClassVar[dict[str, None]] = {"resource_version": None}
     """The metadata whose change is no news by itself."""
+    _memory_share: ClassVar[float] = 1
+    """Objects of this kind are refused once so much of a cluster's memory limit is used."""
 
     metadata: Identity
 

@@ -9,16 +9,18 @@ from weakref import WeakValueDictionary
 from pydantic import Field, PlainSerializer, ValidateAs
 from typing_extensions import TypedDict
 
-from capi_sync.api.meta import Identity, Model, Object, Resource
+from capi_sync.api.meta import Identity, Model, Object, Resource, SharedTexts
 
 GROUP = "nfd.k8s-sigs.io"
 DOMAIN = "nfd.node.kubernetes.io"
 NODE_NAME_LABEL = f"{DOMAIN}/node-name"
 
+_MEMORY_SHARE = 0.75
+"""Features that fill the memory must leave room for the Nodes to go on."""
 _serials = count(1)
 
 
-class Elements(dict[str, str]):
+class Elements(SharedTexts):
     """A feature's names and values, or one instance's. Shared between Nodes, so never changed."""
 
     __slots__ = ("__weakref__", "serial")
@@ -125,6 +127,7 @@ class NodeFeatureMeta(Identity):
 
 class NodeFeature(Object):
     resource: ClassVar = Resource(GROUP, ("v1alpha1",), "NodeFeature", "nodefeatures")
+    _memory_share: ClassVar = _MEMORY_SHARE
 
     metadata: NodeFeatureMeta
     spec: NodeFeatureSpec = NodeFeatureSpec()
@@ -182,6 +185,7 @@ class NodeFeatureRule(Object):
     resource: ClassVar = Resource(
         GROUP, ("v1alpha1",), "NodeFeatureRule", "nodefeaturerules", namespaced=False
     )
+    _memory_share: ClassVar = _MEMORY_SHARE
 
     metadata: NodeFeatureRuleMeta
     spec: NodeFeatureRuleSpec = NodeFeatureRuleSpec()

@@ -77,6 +77,8 @@ class FeatureWatcher:
         self._wake = asyncio.Event()
         self._rules_served = True
         self._broken_rules: dict[str, str] = {}
+        self._gone_rules = cluster.cache.client.allowance.loan()
+        """They stay in memory until their CRD has been read."""
         self._no_features = True
         self._down = False
         self._sign: str | None = None
@@ -84,9 +86,14 @@ class FeatureWatcher:
         self._next_crd_check = -math.inf
         self._master_wrote = -math.inf, ""
         self.objects.subscribe(self._object_changed)
-        self.rules.subscribe(lambda _: self._wake.set())
+        self.rules.subscribe(self._rule_changed)
         for informer in self._informers:
             informer.on_health(self._health_changed)
+
+    def _rule_changed(self, change: Change[NodeFeatureRule]) -> None:
+        if change.new is None:
+            self._gone_rules.hold(change.old)
+        self._wake.set()
 
     def _health_changed(self) -> None:
         was_down, self._down = self._down, self.objects.failure is not None
@@ -193,6 +200,9 @@ class FeatureWatcher:
         features.unchecked = {
             k: rule for k, rule in features.unchecked.items() if gone.get(k) is not rule
         }
+        self._gone_rules.release()
+        for rule in features.unchecked.values():
+            self._gone_rules.hold(rule)
         features.crd_problem, features.rules_changed = problem, True
         return True
 

@@ -4,7 +4,7 @@ import json
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -12,9 +12,9 @@ from urllib.parse import quote, urlencode
 import aiohttp
 
 from capi_sync.api.built_in import as_kind
-from capi_sync.api.meta import Identity, Object, ObjectKey, ObjectT, Resource
+from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
 from capi_sync.api.store import Store, Unparsable
-from capi_sync.kube.allowance import MAX_OBJECT_BYTES, Allowance
+from capi_sync.kube.allowance import Allowance, Loan
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.decoding import (
     MAX_EMPTY_EVENTS,
@@ -28,7 +28,7 @@ from capi_sync.kube.decoding import (
     split_lines,
 )
 from capi_sync.kube.discovery import discover_resource, discover_version, not_served
-from capi_sync.kube.errors import NotFound, NotServed, TooLargeAnswer, Unreadable
+from capi_sync.kube.errors import KubeError, NotFound, NotServed, TooLargeAnswer
 from capi_sync.kube.progress import Progress
 from capi_sync.kube.transport import ClientOptions, Request, Transport
 
@@ -62,8 +62,8 @@ class Client:
     def __init__(self, config: Kubeconfig, options: ClientOptions | None = None) -> None:
         self._transport = Transport(config, options or ClientOptions())
         self._versions: dict[Resource, str] = {}
-        limit = self.options.memory_limit
-        self._allowance = Allowance(limit) if limit else None
+        self.allowance = Allowance(self.options.memory_limit)
+        self._lists: dict[tuple[Resource, Selection], Loan] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -104,7 +104,7 @@ class Client:
         operation = f"get {model.resource.kind} {key}"
         path = await self._path(model.resource, key)
         request = Request(operation, "GET", path, accept=_METADATA if metadata_only else _JSON)
-        return self._decoded(model, await self._transport.send(request), operation)
+        return decode_object(model, await self._transport.send(request), operation)
 
     async def get_json(self, resource: Resource, key: ObjectKey) -> dict[str, Any]:
         request = Request(f"get {resource.kind} {key}", "GET", await self._path(resource, key))
@@ -137,7 +137,6 @@ class Client:
             page = decode_page(model, body, operation)
             del body
             progress.add(page)
-            page.items[:] = [self._charged(item, operation) for item in page.items]
             yield page
             if not (token := page.continue_token):
                 return
@@ -154,13 +153,32 @@ class Client:
     ) -> Store[ObjectT]:
         """With `optional`, a resource that is not served has no objects."""
         selection = Selection(namespace, selector, metadata_only)
-        pages = self.pages(as_kind(model), selection, size=page_size)
+        model = as_kind(model)
+        # A command keeps what it lists, so a list is charged until the same one is made again.
+        loan = self._lists.setdefault((model.resource, selection), self.allowance.loan())
+        loan.release()
         try:
-            return Store([item async for page in pages for item in page.items])
-        except NotServed:
-            if not optional:
+            return Store((await self.list_on_loan(model, selection, page_size, loan))[0])
+        except KubeError as error:
+            loan.release()
+            if not (optional and isinstance(error, NotServed)):
                 raise
             return Store()
+
+    async def list_on_loan(
+        self,
+        model: type[ObjectT],
+        selection: Selection,
+        page_size: int,
+        loan: Loan,
+        keep: Callable[[ObjectKey], bool] = lambda _: True,
+    ) -> tuple[Sequence[ObjectT | Unparsable], str]:
+        """Return a whole list, which `loan` then holds, and its resourceVersion."""
+        items, version = [], ""
+        async for page in self.pages(model, selection, size=page_size):
+            items += [loan.admit(item, model, "list") for item in page.items if keep(item.key)]
+            version = page.resource_version
+        return items, version
 
     async def current_version(self, model: type[ObjectT], namespace: str = "") -> str:
         """Return the server's resourceVersion, by a list that costs it a single lookup."""
@@ -200,16 +218,11 @@ class Client:
             on_open()
             chunks, bookmarks = response.content.iter_any(), 0
             async for line in split_lines(chunks, operation, self._transport.answer_limit):
-                if self._allowance:
+                if self.allowance.limit:
                     check_values(line, operation)
                 event = decode_event(model, line, operation)
                 if event.object is None and (bookmarks := bookmarks + 1) > MAX_EMPTY_EVENTS:
                     raise nothing_but_noise(operation)
-                if (
-                    event.object
-                    and (item := self._charged(event.object, operation)) is not event.object
-                ):
-                    event = replace(event, object=item)
                 yield event
 
     async def create(self, model: type[ObjectT], body: Mapping[str, Any]) -> ObjectT:
@@ -219,7 +232,7 @@ class Client:
         path = await self._path(resource, ObjectKey(key.namespace, ""))
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
         reply = await self._transport.send(Request(operation, "POST", path, document))
-        return self._decoded(model, reply, operation)
+        return decode_object(model, reply, operation)
 
     async def update(self, model: type[ObjectT], body: Mapping[str, Any]) -> ObjectT:
         """Replace the whole object, if it still has the `metadata.resourceVersion` of `body`."""
@@ -228,7 +241,7 @@ class Client:
         operation = f"update {resource.kind} {key}"
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
         request = Request(operation, "PUT", await self._path(resource, key), document)
-        return self._decoded(model, await self._transport.send(request), operation)
+        return decode_object(model, await self._transport.send(request), operation)
 
     async def apply(
         self,
@@ -257,7 +270,7 @@ class Client:
             "application/apply-patch+yaml",
             _METADATA if metadata_only else _JSON,
         )
-        return self._decoded(model, await self._transport.send(request), request.operation)
+        return decode_object(model, await self._transport.send(request), request.operation)
 
     async def patch(
         self,
@@ -281,7 +294,7 @@ class Client:
             "application/merge-patch+json" if merge else "application/json-patch+json",
             _METADATA if metadata_only else _JSON,
         )
-        return self._decoded(model, await self._transport.send(request), request.operation)
+        return decode_object(model, await self._transport.send(request), request.operation)
 
     async def delete(
         self, model: type[ObjectT], key: ObjectKey, *, uid: str = "", resource_version: str = ""
@@ -303,25 +316,6 @@ class Client:
         await self._transport.send(
             Request(f"delete {model.resource.kind} {key}", "DELETE", path, options)
         )
-
-    def _decoded(self, model: type[ObjectT], body: bytes, operation: str) -> ObjectT:
-        item = self._charged(decode_object(model, body, operation), operation)
-        if isinstance(item, Unparsable):
-            raise Unreadable(f"cannot {operation}: {item.reason}")
-        return item
-
-    def _charged(self, item: ObjectT | Unparsable, operation: str) -> ObjectT | Unparsable:
-        if self._allowance is None:
-            return item
-        if not isinstance(item, Unparsable):
-            if self._allowance.charge(item, operation):
-                return item
-            identity = Identity.model_validate(item.metadata.__dict__)
-            item = Unparsable(
-                identity, f"it takes more than {MAX_OBJECT_BYTES >> 20} MiB of memory"
-            )
-        self._allowance.charge(Object(metadata=item.metadata), operation)
-        return item
 
     async def _path(
         self,

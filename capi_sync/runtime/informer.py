@@ -17,6 +17,7 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, NoReturn, TypeVar
@@ -27,7 +28,9 @@ from capi_sync.api.meta import Object, ObjectKey, ObjectT
 from capi_sync.api.objects import generation_of
 from capi_sync.api.selector import parse_selector
 from capi_sync.api.store import Store, Unparsable
+from capi_sync.kube.allowance import Allowance
 from capi_sync.kube.client import EVERYTHING, PAGE_SIZE, Client, Selection
+from capi_sync.kube.decoding import WatchEvent
 from capi_sync.kube.errors import (
     ApiError,
     Forbidden,
@@ -121,6 +124,7 @@ class Informer(Replica[ObjectT]):
         Without `retry` any failure is raised, and with it only one that needs a person and comes
         before the first sync.
         """
+        self._charge_to(self._client.allowance)
         try:
             if not self.watch.resync:
                 await self._follow(retry)
@@ -128,6 +132,8 @@ class Informer(Replica[ObjectT]):
                 tasks.create_task(self._resync())
                 await self._follow(retry)
         finally:
+            # Nobody says when a stopped informer is dropped, and it can grow no further.
+            self._charge_to(Allowance(None))
             self._watch_ended()
             self._relisting.stopped(self._retry_now)
 
@@ -176,14 +182,13 @@ class Informer(Replica[ObjectT]):
         """List once. `run` goes on from there."""
         self._ahead.clear()
         self._deleted.clear()
-        listed: dict[ObjectKey, ObjectT | Unparsable] = {}
-        version, watch = "", self.watch
-        async for page in self._client.pages(watch.model, watch.selection, size=watch.page_size):
-            listed.update((item.key, item) for item in page.items if watch.keeps(item.key))
-            version = page.resource_version
-
-        # No await from here on: nothing may see a store that is half old and half new.
-        changes = self._take_list(listed, version)
+        watch, client = self.watch, self._client
+        with client.allowance.loan() as loan:
+            items, version = await client.list_on_loan(
+                watch.model, watch.selection, watch.page_size, loan, watch.keeps
+            )
+            # No await from here on: nothing may see a store that is half old and half new.
+            changes = self._take_list({item.key: item for item in items}, version)
         if not self.synced.is_set():
             changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
         self._phase, self._version, self.heard_at = Phase.OPENING, version, time.monotonic()
@@ -203,9 +208,7 @@ class Informer(Replica[ObjectT]):
                 async for event in events:
                     if self._phase is Phase.LISTING:
                         break
-                    self._version, self.heard_at = event.resource_version, time.monotonic()
-                    if event.object is not None and watch.keeps(event.object.key):
-                        self._take_event(event.object, deleted=event.type == "DELETED")
+                    self._receive(event)
             self.heard_at = time.monotonic()
         except TimeoutError:
             self._version = ""
@@ -213,6 +216,16 @@ class Informer(Replica[ObjectT]):
             self._deadline = None
             await events.aclose()
         self._watch_ended()
+
+    def _receive(self, event: WatchEvent[ObjectT]) -> None:
+        self._version, self.heard_at = event.resource_version, time.monotonic()
+        if (item := event.object) is None or not self.watch.keeps(item.key):
+            return
+        if event.type == "DELETED":
+            self._take_event(item, deleted=True)
+            return
+        with self._allowance.loan() as loan:
+            self._take_event(loan.admit(item, self.watch.model, "watch"), deleted=False)
 
     def _opened(self) -> None:
         if self._phase is Phase.OPENING:
@@ -334,15 +347,16 @@ class Informer(Replica[ObjectT]):
         return True
 
     async def _list_live(self, model: type[_T], namespace: str, metadata_only: bool) -> Store[_T]:
-        selection = self.watch.selection
-        return await self._client.list(
-            model,
-            namespace=namespace or selection.namespace,
-            selector=selection.label_selector,
-            optional=True,
-            metadata_only=metadata_only,
-            page_size=PAGE_SIZE if metadata_only else self.watch.page_size,
-        )
+        own = self.watch.selection
+        selection = Selection(namespace or own.namespace, own.label_selector, metadata_only)
+        size = PAGE_SIZE if metadata_only else self.watch.page_size
+        with self._client.allowance.loan() as loan, suppress(NotServed):
+            return Store((await self._client.list_on_loan(model, selection, size, loan))[0])
+        return Store()
+
+    def _put_ahead(self, item: ObjectT | Unparsable) -> None:
+        with self._allowance.loan() as loan:
+            super()._put_ahead(loan.admit(item, self.watch.model, "cache"))
 
     def _is_news(self, item: Object | Unparsable) -> bool:
         # A watch that is past this version may have delivered the object's deletion too.

@@ -17,6 +17,7 @@ import structlog
 
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
 from capi_sync.api.store import Store, Unparsable
+from capi_sync.kube.allowance import Allowance
 from capi_sync.runtime.failures import traceback_of
 from capi_sync.runtime.queue import FRESH
 
@@ -44,6 +45,8 @@ class Replica(Generic[ObjectT]):
     def __init__(self, **log_context: str) -> None:
         self.store: Store[ObjectT] = Store()
         self.store.on_index_error = partial(self._skipped, "an index")
+        self._allowance = Allowance(None)
+        """What the store's objects are charged to."""
         self._log = structlog.get_logger().bind(**log_context)
         self._subscribers: list[Callable[[Change[ObjectT]], None]] = []
         self._unparsable_subscribers: list[Callable[[Unparsable], None]] = []
@@ -132,22 +135,35 @@ class Replica(Generic[ObjectT]):
         if old is not None and not same_uid(old, item):
             changes, old = self._remove(key), None
         if isinstance(item, Unparsable):
-            self.store.put(item)
+            self._store(item)
             if flaw is None or flaw.reason != item.reason:
                 self._quarantined(item)
                 changes += [Change(old, old)] if old else []
         elif old is None or flaw or not old.reads_same(item):
-            self.store.put(item)
+            self._store(item)
             self._health_changed |= flaw is not None
             changes.append(Change(old, item))
         # With the same version, the watch delivers what a reply has brought already.
         elif old.metadata.resource_version != item.metadata.resource_version:
-            self.store.put(item)
+            self._store(item)
             if self._may_have_drifted(item):
                 changes.append(Change(old, item))
             else:
                 self._renew_views(item)
         return changes
+
+    def _store(self, item: ObjectT | Unparsable) -> None:
+        self._allowance.hold(item)
+        self._allowance.release(self.store.quarantined.get(item.key))
+        if not isinstance(item, Unparsable):
+            self._allowance.release(self.store.get(item.key))
+        self.store.put(item)
+
+    def _charge_to(self, allowance: Allowance) -> None:
+        for item in (*self.store, *self.store.quarantined.values()):
+            allowance.hold(item)
+            self._allowance.release(item)
+        self._allowance = allowance
 
     def _quarantined(self, item: Unparsable) -> None:
         self._health_changed = True
@@ -160,8 +176,10 @@ class Replica(Generic[ObjectT]):
         return False
 
     def _remove(self, key: ObjectKey) -> list[Change[ObjectT]]:
-        old = self.store.get(key)
-        self._health_changed |= key in self.store.quarantined
+        old, flaw = self.store.get(key), self.store.quarantined.get(key)
+        self._health_changed |= flaw is not None
+        self._allowance.release(old)
+        self._allowance.release(flaw)
         self.store.remove(key)
         self._ahead.pop(key, None)
         return [] if old is None else [Change(old, None)]

@@ -317,6 +317,31 @@ async def test_an_unparsable_object_is_announced_when_it_comes_and_goes(workload
     assert changes == []
 
 
+async def test_a_store_is_charged_for_what_it_holds_while_it_runs(workload, proxy, label):
+    async with connect(proxy.kubeconfig, memory_limit=2**20) as client:
+        informer, allowance = Informer(client, Watch(FussyNode)), client.allowance
+        async with running(informer.run()):
+            await until(lambda: informer.watching)
+            one_node = allowance.used
+            informer.remember(FussyNode.model_validate(label(x="1")))
+            informer.list_again()
+            await until(lambda: informer.watching)
+            assert 0 < one_node < allowance.used < 2 * one_node
+            good_version = allowance.used
+            label(y="1")
+            await until(lambda: informer.store.quarantined)
+            assert allowance.used > good_version
+            workload.api.delete("Node", "a")
+            await until(lambda: allowance.used == 0)
+            workload.api.create(a_node("b"))
+            await until(lambda: allowance.used)
+        assert allowance.used == 0
+        await client.list(Node)
+        listed = allowance.used
+        await client.list(Node)
+        assert allowance.used == listed > 0
+
+
 async def test_a_cache_shares_informers_and_says_why_it_did_not_sync(proxy, client):
     proxy.answer(500, "list")
     cache = ClusterCache(client, "test")

@@ -56,7 +56,8 @@ def test_objects_take_no_more_than_they_are_charged(model, shape):
         tracemalloc.start()
         try:
             kept = [decoded(model, shape(number), number) for number in numbers]
-            assert all(allowance.charge(each, "read") for each in kept)
+            loan = allowance.loan()
+            assert all(loan.admit(each, model, "list") is each for each in kept)
             gc.collect()
             return tracemalloc.get_traced_memory()[0] / allowance.used
         finally:
@@ -66,22 +67,32 @@ def test_objects_take_no_more_than_they_are_charged(model, shape):
     assert any(share(range(first, first + 20)) <= 1.1 for first in (0, 20, 40))
 
 
-def test_room_comes_back_when_an_object_is_dropped():
-    allowance, fields = Allowance(100_000), {"metadata": {"labels": texts(0)}}
-    for _ in range(10):
-        assert allowance.charge(decoded(Node, fields), "read")
-    kept = [decoded(Node, fields) for _ in range(10)]
-    with pytest.raises(TooLarge, match="raise --cluster-memory-limit"):
-        [allowance.charge(each, "read") for each in kept]
+@pytest.mark.parametrize(("model", "shape"), SHAPES.values(), ids=SHAPES)
+def test_all_room_comes_back_with_the_last_holder(model, shape):
+    allowance, obj = Allowance(2**40), decoded(model, shape(0))
+    with allowance.loan() as loan:
+        loan.admit(obj, model, "list")
+        used = allowance.used
+        allowance.hold(obj)
+    assert allowance.used == used
+    allowance.release(obj)
+    assert allowance.used == 0
+
+
+@pytest.mark.parametrize(("model", "mib"), [(Node, 4), (NodeFeature, 3), (NodeFeatureRule, 3)])
+def test_features_leave_a_quarter_of_the_room_to_nodes(model, mib):
+    loan = Allowance(4 * 2**20).loan()
+    with pytest.raises(TooLarge, match=f"more than {mib} MiB .* --cluster-memory-limit"):
+        [loan.admit(decoded(model, {}, number), model, "list") for number in range(5000)]
 
 
 def test_nodes_with_the_same_hardware_are_charged_for_it_once():
     allowance = Allowance(2**40)
     kept = [decoded(NodeFeature, feature("attributes", 0), number) for number in range(2)]
-    used = [allowance.charge(each, "read") and allowance.used for each in kept]
+    used = [allowance.hold(each) or allowance.used for each in kept]
     assert used[1] < 1.2 * used[0]
 
 
 def test_one_huge_object_is_refused_alone():
     huge = decoded(Node, {"metadata": {"annotations": {"a": "x" * 17 * 2**20}}})
-    assert not Allowance(2**20).charge(huge, "read")
+    assert "16 MiB" in Allowance(2**20).loan().admit(huge, Node, "list").reason
