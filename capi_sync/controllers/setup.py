@@ -10,6 +10,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster, MachineDeployment, MachinePool
 from capi_sync.controllers.budgets import BudgetController
+from capi_sync.controllers.crds import require_current_crds
 from capi_sync.controllers.hints import HintReconciler
 from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.nfd import FeatureMetrics, watch_features
@@ -40,6 +41,8 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     def queue(key: NodeKey, priority: int) -> None:
         nodes.enqueue(key, priority=priority)
 
+    if not settings.dry_run:
+        manager.add_precondition(partial(require_current_crds, manager.cache.client))
     fleet, registry = Fleet(settings), manager.metrics.registry
     fleet.policy_source.writing = not settings.dry_run
     watches = Watches(manager, fleet, queue)

@@ -104,11 +104,8 @@ def read_ledger(node: Node) -> Ledger:
             once, unset = entries, {name: keys for name, keys in missed.items() if name in entries}
         else:
             claims.update((key, source) for source, keys in entries.items() for key in keys)
-    for key in applied_keys(node).difference(claims, ANNOTATIONS):
+    for key in applied_keys(node).difference(claims, BOOKKEEPING):
         claims[key] = UNKNOWN_SOURCE
-    # A release that does not know the evidence lists it as keys whose source is gone.
-    for key in EVIDENCE:
-        claims.pop(key, None)
     rests_on = tuple(sorted(set(features))) if features else ()
     return Ledger(claims, once, owner, tuple(damaged), features=rests_on, unset=unset)
 

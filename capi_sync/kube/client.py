@@ -27,7 +27,12 @@ from capi_sync.kube.decoding import (
     nothing_but_noise,
     split_lines,
 )
-from capi_sync.kube.discovery import discover_resource, discover_version, not_served
+from capi_sync.kube.discovery import (
+    discover_resource,
+    discover_schema,
+    discover_version,
+    not_served,
+)
 from capi_sync.kube.errors import KubeError, NotFound, NotServed, TooLargeAnswer
 from capi_sync.kube.progress import Progress
 from capi_sync.kube.transport import ClientOptions, Request, Transport
@@ -96,6 +101,9 @@ class Client:
     async def discover(self, group: str, plural: str) -> Resource:
         """Find a resource by its plural or its Kind, in the preferred version."""
         return await discover_resource(self._transport, group, plural)
+
+    async def schema(self, resource: Resource) -> dict[str, Any]:
+        return await discover_schema(self._transport, resource)
 
     async def get(
         self, model: type[ObjectT], key: ObjectKey, *, metadata_only: bool = False

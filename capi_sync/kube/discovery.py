@@ -1,6 +1,7 @@
-"""Choosing the version of a resource that both the server and our model know."""
+"""Choosing the version of a resource that both the server and our model know, and its schema."""
 
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -28,6 +29,30 @@ class _Resource(Model):
 
 class _Resources(Model):
     resources: tuple[_Resource, ...]
+
+
+class _Components(Model):
+    schemas: dict[str, dict[str, Any]]
+
+
+class _OpenApi(Model):
+    components: _Components
+
+
+async def discover_schema(transport: Transport, resource: Resource) -> dict[str, Any]:
+    """Return the schema that the server publishes for a custom resource."""
+    version = await discover_version(transport, resource)
+    operation, path = (
+        f"get the schema of {resource}",
+        f"/openapi/v3/apis/{resource.group}/{version}",
+    )
+    kind = [{"group": resource.group, "version": version, "kind": resource.kind}]
+    with suppress(ValidationError):
+        answer = await transport.send(Request(operation, "GET", path))
+        for schema in _OpenApi.model_validate_json(answer).components.schemas.values():
+            if schema.get("x-kubernetes-group-version-kind") == kind:
+                return schema
+    raise Unreadable(f"cannot {operation}: the server has not published it")
 
 
 async def discover_version(transport: Transport, resource: Resource) -> str:

@@ -112,6 +112,7 @@ class Manager:
         """What `allow` was given: a kind, a subresource and verbs."""
         self.admission: list[Webhooks] = []
         self.controllers: dict[str, Controller[Any]] = {}
+        self._preconditions: list[Task] = []
         self._tasks: list[Task] = []
         self._servers: list[Server] = []
         self._started = asyncio.Event()
@@ -181,6 +182,10 @@ class Manager:
             raise ValueError(f"allow takes one or more of RBAC's verbs: {', '.join(_VERBS)}")
         self.allowed.append((as_kind(model).resource, subresource, verbs))
 
+    def add_precondition(self, check: Task) -> None:
+        """Run `check` before anything that could write. If it raises, nothing starts."""
+        self._preconditions.append(check)
+
     def add_task(self, task: Task) -> None:
         """Run `task` beside the controllers until they have drained. If it fails, all stops."""
         self._tasks.append(task)
@@ -222,18 +227,29 @@ class Manager:
                 await stack.enter_async_context(self.client)
                 await stack.enter_async_context(self.replica_client)
                 await self._serve_endpoints(stack)
-                upkeep = [await stack.enter_async_context(server()) for server in self._servers]
-                if elector := self._elector():
-                    stack.push_async_callback(elector.release)
                 async with _background() as start:
-                    for task in upkeep:
-                        start(task)
-                    if await self._get_ready(stop, start, elector):
-                        await self._work_until(stop, start)
+                    await _unless_stopped(stop, start, self._check_preconditions)
+                if not stop.is_set():
+                    await self._serve_and_work(stop, stack)
         except ExceptionGroup as errors:
             cause = root_cause(errors)
             raise cause from cause.__cause__
         self._log.info("stopped")
+
+    async def _check_preconditions(self) -> None:
+        await self.client.probe(self.client.options.timeout)
+        for check in self._preconditions:
+            await check()
+
+    async def _serve_and_work(self, stop: asyncio.Event, stack: AsyncExitStack) -> None:
+        upkeep = [await stack.enter_async_context(server()) for server in self._servers]
+        if elector := self._elector():
+            stack.push_async_callback(elector.release)
+        async with _background() as start:
+            for task in upkeep:
+                start(task)
+            if await _unless_stopped(stop, start, partial(self._get_ready, start, elector)):
+                await self._work_until(stop, start)
 
     async def _serve_endpoints(self, stack: AsyncExitStack) -> None:
         if address := self.options.probe_address:
@@ -251,27 +267,16 @@ class Manager:
         leading = self.metrics.gauge("leader_election_master_status", "1 on the leader", "name")
         return Elector(self.replica_client, election, self._permit, leading.labels(election.name))
 
-    async def _get_ready(
-        self, stop: asyncio.Event, start: "_Start", elector: Elector | None
-    ) -> bool:
-        """Sync the caches and win the election. Return False if stopped before that."""
-        ready = False
-
-        async def prepare() -> None:
-            nonlocal ready
-            await self.client.probe(self.client.options.timeout)
-            start(self.cache.run)
-            await self.cache.wait_for_sync(self.options.sync_timeout)
-            if elector is not None and self.options.alone:
-                await elector.claim()
-                start(elector.hold)
-            elif elector is not None:
-                await elector.acquire()
-                start(elector.keep)
-            ready = True
-
-        await asyncio.wait([start(prepare), start(stop.wait)], return_when=asyncio.FIRST_COMPLETED)
-        return ready and not stop.is_set()
+    async def _get_ready(self, start: "_Start", elector: Elector | None) -> None:
+        """Sync the caches and win the election."""
+        start(self.cache.run)
+        await self.cache.wait_for_sync(self.options.sync_timeout)
+        if elector is not None and self.options.alone:
+            await elector.claim()
+            start(elector.hold)
+        elif elector is not None:
+            await elector.acquire()
+            start(elector.keep)
 
     async def _work_until(self, stop: asyncio.Event, start: "_Start") -> None:
         for task in self._tasks:
@@ -322,6 +327,13 @@ async def _background() -> AsyncIterator[_Start]:
         yield start
         for task in reversed(started):
             task.cancel()
+
+
+async def _unless_stopped(stop: asyncio.Event, start: _Start, step: Task) -> bool:
+    """Wait for `step` or for `stop`. Return whether to go on."""
+    task = start(step)
+    await asyncio.wait([task, start(stop.wait)], return_when=asyncio.FIRST_COMPLETED)
+    return not (stop.is_set() or task.cancelled() or task.exception())
 
 
 def stop_on_signal() -> asyncio.Event:

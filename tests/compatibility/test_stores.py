@@ -1,9 +1,12 @@
 """What a release stored opens whole. If one of these fails, mend the product."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
+from capi_sync.api.policy_crd import budget_crd, policy_crd
+from envtest import Proxy
 from tests.compatibility import facts
 from tests.compatibility.releases import (
     BUDGET,
@@ -23,30 +26,30 @@ HINTS = "capacity.cluster-autoscaler.kubernetes.io/"
 LEDGERS = "applied", "taints", "resources"
 
 
-@pytest.fixture
-def recorded_crd(release, management):
-    """Put the release's CRD in the place of today's, as for someone who has not upgraded it."""
+@contextmanager
+def recorded_crds(release, management):
+    """Put the release's CRDs in the place of today's. The end of the block upgrades them."""
 
-    def install(crd, marked):
-        def in_use():
+    def install(crds, marked):
+        def in_use(crd):
             # The server takes up a new schema in its own time, together with the columns.
             accept = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
-            path = f"/apis/capi-sync.io/{crd['spec']['versions'][0]['name']}/nodelabelpolicies"
+            path = f"/apis/capi-sync.io/v1alpha1/{crd['spec']['names']['plural']}"
             columns = management.api.request("GET", path, headers=accept)["columnDefinitions"]
             return marked == any(each["name"] == "Recorded" for each in columns)
 
-        management.install_crds(crd)
-        wait_for(in_use)
+        management.install_crds(*crds)
+        wait_for(lambda: all(map(in_use, crds)))
 
-    today = management.api.get("CustomResourceDefinition", "nodelabelpolicies.capi-sync.io")
-    old = release.read("crd.json")
+    old = [release.read(file) for file in ("crd.json", "budget-crd.json") if release.has(file)]
     marker = {"name": "Recorded", "type": "string", "jsonPath": ".kind"}
-    old["spec"]["versions"][0]["additionalPrinterColumns"].append(marker)
+    for crd in old:
+        crd["spec"]["versions"][0]["additionalPrinterColumns"].append(marker)
     try:
         install(old, marked=True)
         yield
     finally:
-        install(today, marked=False)
+        install([policy_crd(), budget_crd()], marked=False)
 
 
 def cli(fleet, *args):
@@ -96,13 +99,29 @@ def hints_of(group):
     return {entry for text in texts for entry in text.split(",")}
 
 
-@pytest.mark.parametrize("crd", ["today's", "recorded"])
-def test_an_upgrade_writes_only_what_is_approved(
-    request, release, management, other_workload, launch, crd
+def test_a_manager_stops_on_the_recorded_crds_and_commands_still_read(
+    release, management, other_workload, launch
 ):
-    if crd == "recorded":
-        request.getfixturevalue("recorded_crd")
-    fleet = release.load(management, other_workload)
+    with recorded_crds(release, management), Proxy(management.kubeconfig) as proxy:
+        fleet = release.load(management, other_workload)
+        manager = launch(proxy.kubeconfig, "--leader-elect", "--webhook-bind-address=127.0.0.1:0")
+        for command in ("plan", "status"):
+            assert json.loads(cli(fleet, command).stdout)
+        manager.expect_error("`capi-sync crds | kubectl apply -f -`")
+        assert manager.stop() == 2
+        assert {request.verb for request in proxy.requests()} <= {"get", "list"}
+
+
+def test_a_manager_goes_on_if_the_crds_are_upgraded_as_it_starts(release, management, launch):
+    with recorded_crds(release, management):
+        manager = launch(management.kubeconfig)
+        manager.wait_for_log("waiting for the CRDs to be upgraded")
+    manager.wait_for_log("started")
+
+
+def test_an_upgrade_writes_only_what_is_approved(release, management, other_workload, launch):
+    with recorded_crds(release, management):
+        fleet = release.load(management, other_workload)
     nodes, policies = release.objects("Node"), release.objects(POLICY)
     for name, node in nodes.items():
         assert as_stored(fleet.node(name))["metadata"] == node["metadata"]

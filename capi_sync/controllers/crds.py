@@ -1,0 +1,66 @@
+"""Keeps a manager from starting on an earlier release's CRDs, which would refuse what it writes.
+
+A CRD is out of date if it lacks a field that the models have. The server's OpenAPI document shows
+that, and anyone may read it. The document follows a CRD by a few seconds, so the manager looks for
+a while before it gives up. A kind that is not served at all is left to its watch.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
+
+import structlog
+
+from capi_sync import Client, Forbidden, KubeError, NotServed
+from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.crd_schema import Schema, schema_of
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.text import some
+from capi_sync.runtime.failures import StartupError
+
+PATIENCE = 10.0
+INTERVAL = 0.5
+
+
+async def require_current_crds(client: Client) -> None:
+    log, now = structlog.get_logger(), asyncio.get_running_loop().time
+    deadline, missing = now() + PATIENCE, list[str]()
+    while True:
+        try:
+            known, missing = missing, await _missing_on_server(client)
+            if not missing:
+                return
+            if not known:
+                log.info("waiting for the CRDs to be upgraded", missing=some(missing))
+        except KubeError as error:
+            # A server that does not show its schemas is no reason to leave the Nodes alone.
+            if not missing and (isinstance(error, Forbidden) or now() >= deadline):
+                log.warning("cannot tell whether the CRDs are up to date", error=str(error))
+                return
+        if missing and now() >= deadline:
+            raise StartupError(
+                f"the CRDs are from an earlier release, and lack {some(missing)}. Upgrade them "
+                "with `capi-sync crds | kubectl apply -f -`, or with Helm or kustomize if that "
+                "installed them"
+            )
+        await asyncio.sleep(INTERVAL)
+
+
+async def _missing_on_server(client: Client) -> list[str]:
+    missing: list[str] = []
+    for model in (NodeLabelPolicy, NodeChangeBudget):
+        with suppress(NotServed):
+            served = await client.schema(model.resource)
+            missing += missing_fields(schema_of(model, partial=False), served, model.resource.kind)
+    return missing
+
+
+def missing_fields(wanted: Schema, served: Schema, path: str) -> Iterator[str]:
+    for name, field in wanted.get("properties", {}).items():
+        if name in served.get("properties", {}):
+            yield from missing_fields(field, served["properties"][name], f"{path}.{name}")
+        elif not served.get("x-kubernetes-preserve-unknown-fields"):
+            yield f"{path}.{name}"
+    for inner in ("items", "additionalProperties"):
+        if isinstance(wanted.get(inner), dict) and isinstance(served.get(inner), dict):
+            yield from missing_fields(wanted[inner], served[inner], path)
