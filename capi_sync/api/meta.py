@@ -7,16 +7,34 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
 
-from capi_sync.api.field_names import JSON_NAMES
+_ACRONYMS = frozenset(
+    "ami api arn ca cidr cpu dns fqdn gid gpu http https iam id io ip ipc iqn mac os pid ssh tcp "  # noqa: SIM905
+    "tls ttl udp uid uri url uuid vm vpc wwn".split()
+)
+
+
+def _as_in_go(word: str) -> str:
+    if word in _ACRONYMS:
+        return word.upper()
+    plural = word.endswith("s") and word[:-1] in _ACRONYMS
+    return f"{word[:-1].upper()}s" if plural else word.capitalize()
+
+
+def _json_spellings(name: str) -> str | AliasChoices:
+    """Kubernetes writes `podIP`, and a CRD that was made from a model has `podIp`."""
+    first, *rest = name.split("_")
+    ours, theirs = to_camel(name), first + "".join(map(_as_in_go, rest))
+    return ours if ours == theirs else AliasChoices(ours, theirs)
 
 
 class Model(BaseModel):
     """A frozen, narrow view of JSON. Fields that nothing reads are dropped while parsing."""
 
     model_config = ConfigDict(
-        alias_generator=JSON_NAMES,
+        alias_generator=AliasGenerator(alias=to_camel, validation_alias=_json_spellings),
         extra="ignore",
         frozen=True,
         validate_by_name=True,

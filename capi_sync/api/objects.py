@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
-from capi_sync.api.meta import Model, Object, OwnedMeta, OwnedObject
+from capi_sync.api.managed_fields import FieldOwners
+from capi_sync.api.meta import Identity, Model, Object, OwnedMeta, OwnedObject, Resource
 from capi_sync.api.text import printable
 
 
@@ -92,3 +94,31 @@ def _status(holds: bool | Status | None) -> Status:
 
 def _time(time: str | datetime) -> str:
     return time if isinstance(time, str) else time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@cache
+def header_of(kind: Resource) -> type[ApiObject]:
+    """Return a model of the metadata alone, which parses whatever the rest of an object holds."""
+
+    class Header(ApiObject):
+        resource: ClassVar = kind
+
+    return Header
+
+
+class _OwnersMeta(Identity):
+    managed_fields: FieldOwners = ()
+
+
+class Owners(Object):
+    """Who owns each of an object's labels and annotations."""
+
+    metadata: _OwnersMeta
+
+
+@cache
+def owners_of(kind: Resource) -> type[Owners]:
+    class OwnersOfKind(Owners):
+        resource: ClassVar = kind
+
+    return OwnersOfKind

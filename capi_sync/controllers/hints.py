@@ -15,8 +15,8 @@ import structlog
 
 from capi_sync import Client, Conflict, NotFound, Objects, Requeue
 from capi_sync.api.cluster_api import MachineGroup
-from capi_sync.api.header import owners_of
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.objects import owners_of
 from capi_sync.controllers.state import now
 from capi_sync.decision.keys import Key
 from capi_sync.fleet.fleet import Fleet

@@ -8,8 +8,7 @@ from capi_sync import Client, Forbidden, KubeError, NotFound
 from capi_sync.api.core import CustomResourceDefinition
 from capi_sync.api.lease import Lease
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
-from capi_sync.api.nfd_master import MasterDeployment
+from capi_sync.api.nfd import MasterDeployment, NodeFeature, NodeFeatureRule
 from capi_sync.decision.context import Workload
 from capi_sync.kube.errors import TimedOut
 from capi_sync.settings import Settings

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster, MachineDeployment, MachineGroup, MachinePool
 from capi_sync.api.core import Node
-from capi_sync.api.header import header_of
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.objects import header_of
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
 from capi_sync.decision.context import NodeContext
 from capi_sync.decision.decision import Decision

@@ -23,9 +23,8 @@ from enum import Enum, auto
 from typing import Generic, NoReturn, TypeVar
 
 from capi_sync.api.built_in import as_kind
-from capi_sync.api.header import header_of
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
-from capi_sync.api.objects import generation_of
+from capi_sync.api.objects import generation_of, header_of
 from capi_sync.api.selector import parse_selector
 from capi_sync.api.store import Store, Unparsable
 from capi_sync.kube.allowance import Allowance

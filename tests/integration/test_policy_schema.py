@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from capi_sync.api.budget import DEFAULT_COUNTS
-from capi_sync.api.validation.policy_checks import check_policy
+from capi_sync.api.validation.own_kinds import check_policy
 from capi_sync.cli.files.documents import read_documents
 from capi_sync.cli.scalars import key_survives
 from envtest import ApiError

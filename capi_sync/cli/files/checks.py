@@ -12,9 +12,8 @@ from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import ObjectKey, Resource
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.validation.budget_checks import budget_flaws
 from capi_sync.api.validation.manifest import meant_kind, shape_findings
-from capi_sync.api.validation.own_kinds import OWN_KINDS
+from capi_sync.api.validation.own_kinds import OWN_KINDS, budget_flaws
 from capi_sync.cli.files.documents import BadFile, Document, label_of
 from capi_sync.cli.files.manifests import describe, read_items
 from capi_sync.cli.files.own_kinds import check_budget_document, check_policy_document, given_twice

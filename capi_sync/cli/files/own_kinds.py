@@ -6,10 +6,8 @@ from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.meta import ObjectKey, ObjectT, Resource
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.validation.budget_checks import check_budget
 from capi_sync.api.validation.manifest import meant_kind
-from capi_sync.api.validation.own_kinds import OWN_KINDS
-from capi_sync.api.validation.policy_checks import check_policy
+from capi_sync.api.validation.own_kinds import OWN_KINDS, check_budget, check_policy
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
 from capi_sync.cli.files.variables import variable_findings

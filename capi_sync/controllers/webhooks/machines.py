@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import ClassVar
 
 from capi_sync import Review
@@ -9,7 +11,6 @@ from capi_sync.api.cluster_api import MachineTemplate, TemplateMeta
 from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.meta import Model, Object, ObjectMeta
 from capi_sync.cluster_api import Machine, MachineDeployment
-from capi_sync.controllers.webhooks.near_misses import meant_domain
 from capi_sync.decision.keys import Key, KeyType
 from capi_sync.decision.stock import ManagedKeys
 from capi_sync.sources.policy.overlap import propagates
@@ -20,6 +21,16 @@ _MISPLACED = "never reaches a Node from here. Move it to spec.template.metadata"
 
 
 # These require nothing that the CRDs do not, since an unreadable object would be denied.
+
+_DOMAINS: dict[str, tuple[str, ...]] = {
+    "label": ("node-role.kubernetes.io", "node-restriction.kubernetes.io", "node.cluster.x-k8s.io"),
+    "annotation": ("node.cluster.x-k8s.io",),
+}
+# Real domains that are as close to a managed one as a typo is.
+_GENUINE = ("cluster.x-k8s.io", "node.kubernetes.io", "kubernetes.io")
+_SIMILARITY = 0.9
+
+
 class MachineKeys(Object):
     resource: ClassVar = Machine.resource
 
@@ -93,3 +104,29 @@ def _added(old: ObjectMeta | TemplateMeta | None, new: ObjectMeta | TemplateMeta
 def _warning(path: Path, key: Key, message: str) -> Finding:
     field = (*path, f"{key.type}s", key.name)
     return Finding(field, Reason.INVALID, message, "guardrail", "warning")
+
+
+@lru_cache(maxsize=4096)
+def meant_domain(key_type: KeyType, key: str) -> str | None:
+    """Return the managed domain that an unmanaged key's domain just misses."""
+    domain = key.partition("/")[0].lower()
+    if domain in _GENUINE or len(domain) > 253:
+        return None
+    # Cluster API's providers have domains such as `aws.cluster.x-k8s.io`.
+    provider, _, parent = domain.partition(".")
+    if parent == "cluster.x-k8s.io" and _similarity(provider, "node") < 0.7:
+        return None
+    spellings = {domain, domain.replace("x-k8s.io", "k8s.io").replace("k8s.io", "kubernetes.io")}
+    spellings.add(domain.replace("kubernetes.io", "x-k8s.io"))
+    for managed in _DOMAINS[key_type]:
+        if (
+            domain.endswith(f".{managed}")
+            or domain.startswith(f"{managed}.")
+            or any(_similarity(each, managed) >= _SIMILARITY for each in spellings)
+        ):
+            return managed
+    return None
+
+
+def _similarity(one: str, other: str) -> float:
+    return SequenceMatcher(None, one, other).ratio()

@@ -1,12 +1,13 @@
-"""Refuses what a policy's schema cannot see, and warns of what may surprise."""
+"""Refuses what the schema of a policy or a budget cannot see, and warns of what may surprise."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capi_sync import Change, Review
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.validation.policy_checks import spec_warnings
+from capi_sync.api.validation.own_kinds import budget_flaws, budget_warnings, spec_warnings
 from capi_sync.decision.protected import ProtectedKeys
 from capi_sync.sources.policy.overlap import contested_keys
 from capi_sync.sources.policy.prepared import (
@@ -72,3 +73,23 @@ class PolicyWebhook:
 
     def _prepare(self, policy: NodeLabelPolicy) -> Policy:
         return prepare(policy, effective_mode(policy), self.protected, self.providers)
+
+
+@dataclass(frozen=True)
+class BudgetWebhook:
+    """It judges each budget alone, and so needs no watch."""
+
+    system_namespace: str
+
+    async def validate(self, review: Review[NodeChangeBudget]) -> list[Finding]:
+        old, new = review.old_object, review.object
+        # Holds and approvals must get through, whatever the stored spec holds.
+        if new is None or (old is not None and old.spec == new.spec):
+            return []
+        # A mistake that got in earlier must not block an edit, such as one that tightens a limit.
+        earlier = set(budget_flaws(old, self.system_namespace)) if old else set()
+        flaws = [
+            replace(flaw, severity="warning") if flaw in earlier else flaw
+            for flaw in budget_flaws(new, self.system_namespace)
+        ]
+        return [*flaws, *budget_warnings(new.spec)]

@@ -7,9 +7,8 @@ from capi_sync.apf.models import FlowSchema, PriorityLevelConfiguration
 from capi_sync.apf.webhook import FlowControlAudit, FlowControlWebhook
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.controllers.webhooks.budgets import BudgetWebhook
 from capi_sync.controllers.webhooks.machines import DeploymentKeys, MachineKeys, MachineWebhook
-from capi_sync.controllers.webhooks.policies import PolicyWebhook
+from capi_sync.controllers.webhooks.policies import BudgetWebhook, PolicyWebhook
 from capi_sync.decision.protected import ProtectedKeys
 from capi_sync.settings import Settings
 from capi_sync.sources.policy.prepared import PolicySet

@@ -1,6 +1,7 @@
 """The mistakes in a NodeFeatureRule that its CRD lets through."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 
 from capi_sync.api.findings import Finding, Path, Reason
 from capi_sync.api.nfd import FeatureRule, NodeFeatureRule, Term
@@ -8,7 +9,6 @@ from capi_sync.decision.intent import Keep
 from capi_sync.decision.keys import Key, KeyType
 from capi_sync.sources.nfd.evaluation import is_dynamic
 from capi_sync.sources.nfd.filtering import KeyFilter, checked_value
-from capi_sync.sources.nfd.known import element_doubt, feature_doubt
 from capi_sync.sources.nfd.rule_set import excess, size_of
 from capi_sync.sources.nfd.rules import compile_rules
 
@@ -17,6 +17,31 @@ _FIELDS: dict[str, KeyType] = {
     "annotations": "annotation",
     "extendedResources": "resource",
 }
+
+# The features that NFD v0.19.0's agent publishes, against which a rule's names are checked.
+_BY_DOMAIN = {
+    "cpu": "coprocessor cpuid cstate model pstate rdt security sst topology",
+    "fake": "attribute flag instance",
+    "kernel": "config enabledmodule kvm loadedmodule selinux version",
+    "local": "feature label",
+    "memory": "hugepages numa nv swap",
+    "network": "device virtual",
+    "pci": "device",
+    "rule": "matched",
+    "storage": "block",
+    "system": "dmiid name osrelease",
+    "usb": "device",
+}
+FEATURES = [f"{domain}.{name}" for domain, names in _BY_DOMAIN.items() for name in names.split()]
+
+_ELEMENTS = {
+    "cpu.model": "family hypervisor id vendor_id",
+    "kernel.version": "full major minor revision",
+    "pci.device": "class device sriov_totalvfs subsystem_device subsystem_vendor vendor",
+    "system.name": "nodename",
+    "usb.device": "class device serial vendor",
+}
+"""For some of the features whose elements are the same on every Node."""
 
 
 def rule_findings(obj: NodeFeatureRule, keys: KeyFilter) -> Iterator[Finding]:
@@ -79,3 +104,24 @@ def _static(rule: FeatureRule, keys: KeyFilter) -> Iterator[tuple[Path, Key, str
             yield (field, name), key, value
     for index, taint in enumerate(rule.taints):
         yield ("taints", index), Key("taint", f"{taint.key}:{taint.effect}"), taint.value
+
+
+def feature_doubt(feature: str) -> str | None:
+    """Anyone may publish a feature, so only one in NFD's domains or near its names is in doubt."""
+    name = feature.lower()[:100]
+    if name in FEATURES:
+        return None
+    own_domain = name.partition(".")[0] in _BY_DOMAIN
+    close = get_close_matches(name, FEATURES, n=1, cutoff=0.6 if own_domain else 0.85)
+    if not (own_domain or close):
+        return None
+    fix = f"Did you mean {close[0]!r}?" if close else "Check the name"
+    return f"NFD's agent publishes no feature {feature[:100]!r}. {fix}"
+
+
+def element_doubt(feature: str, element: str) -> str | None:
+    known = _ELEMENTS.get(feature.lower(), "").split()
+    close = get_close_matches(element.lower()[:100], known, n=1, cutoff=0.75)
+    if element in known or not close:
+        return None
+    return f"NFD's agent gives {feature} no element {element[:100]!r}. Did you mean {close[0]!r}?"

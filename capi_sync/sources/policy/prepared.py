@@ -21,9 +21,8 @@ from capi_sync.decision.context import NodeContext
 from capi_sync.decision.intent import Keep, State, source_name
 from capi_sync.decision.keys import Key
 from capi_sync.decision.protected import ProtectedKeys
-from capi_sync.sources.policy.values.fields import Fields
+from capi_sync.sources.policy.values.fields import Fields, fields_read
 from capi_sync.sources.policy.values.providers import Providers
-from capi_sync.sources.policy.values.reads import fields_read
 
 _MOST_ANSWERS = 256
 

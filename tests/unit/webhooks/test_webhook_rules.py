@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capi_sync.api.selector import LabelSelector
-from capi_sync.controllers.webhooks.near_misses import meant_domain
+from capi_sync.controllers.webhooks.machines import meant_domain
 from capi_sync.runtime.admission.issuing import Certificates, advance
 from capi_sync.sources.policy.overlap import disjoint
 

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from capi_sync.api.field_path import Steps, parse_path, path_text, value_at
+from capi_sync.api.field_path import Steps, canonical, parse_path, path_text, value_at
 from capi_sync.api.infrastructure import ProviderObject
 from capi_sync.api.meta import Resource
+from capi_sync.api.policy import PROVIDER_KINDS, PolicySpec
 from capi_sync.sources.policy.values.paths import OPEN_SPEC_PATHS, AllowedPaths, is_open
 
 LABELS, ANNOTATIONS = "metadata.labels['", "metadata.annotations['"
@@ -121,3 +122,19 @@ def _text(value: object) -> str | None:
         # An image's address is useful, and its user, password and query may be credentials.
         return _URL.sub(r"\1\2", value) if "://" in value else value
     return None if isinstance(value, dict | list) else json.dumps(value)
+
+
+def fields_read(spec: PolicySpec, allowed: AllowedPaths) -> dict[str, Fields]:
+    """Return them by `kind`. A refused path is not among them, so it is never even kept."""
+    reads: dict[str, Fields] = {}
+    for label in spec.labels_from:
+        if label.kind in PROVIDER_KINDS and not allowed.refusal(label.field_path):
+            own = Fields(frozenset([canonical(label.field_path)]))
+            reads[label.kind] = reads.get(label.kind, own) | own
+    if propagate := spec.propagate:
+        starts = [LABELS + each for each in propagate.label_prefixes]
+        starts += [ANNOTATIONS + each for each in propagate.annotation_prefixes if allowed.patterns]
+        for kind in PROVIDER_KINDS if starts else ():
+            if kind in propagate.from_:
+                reads[kind] = reads.get(kind, Fields()) | Fields(starts=frozenset(starts))
+    return reads
