@@ -137,7 +137,7 @@ class NonResourceRule(Model):
     urls: Annotated[tuple[str, ...], Field(alias="nonResourceURLs")] = ()
 
 
-class Rule(Model):
+class FlowRule(Model):
     subjects: tuple[Subject, ...] = ()
     resource_rules: tuple[ResourceRule, ...] = ()
     non_resource_rules: tuple[NonResourceRule, ...] = ()
@@ -151,7 +151,7 @@ class SchemaSpec(Model):
     priority_level_configuration: Named = Field(default_factory=Named)
     matching_precedence: Annotated[_Int32, _if_zero(1000)] = 1000
     distinguisher_method: Distinguisher | None = None
-    rules: Annotated[tuple[Rule, ...], _if_null(())] = ()
+    rules: Annotated[tuple[FlowRule, ...], _if_null(())] = ()
 
     @property
     def level(self) -> str:

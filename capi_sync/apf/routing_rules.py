@@ -4,7 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from capi_sync.apf.breach import Breach, some
-from capi_sync.apf.models import EXEMPT, NonResourceRule, ResourceRule, Rule, SchemaSpec, Subject
+from capi_sync.apf.models import (
+    EXEMPT,
+    FlowRule,
+    NonResourceRule,
+    ResourceRule,
+    SchemaSpec,
+    Subject,
+)
 from capi_sync.apf.settings import FlowControlSettings
 
 _AUTHENTICATED = "system:authenticated"
@@ -79,7 +86,7 @@ def routing_breaches(
         yield Breach("health-checks", "warning", level, message)
 
 
-def _only_health_checks(rule: Rule) -> bool:
+def _only_health_checks(rule: FlowRule) -> bool:
     """Kubernetes' own manual advises exempting these for everyone, since they cost so little."""
     urls = (url for each in rule.non_resource_rules for url in each.urls)
     return not rule.resource_rules and all(_HEALTH_CHECK.fullmatch(url) for url in urls)
@@ -92,7 +99,7 @@ def _is_broad(subject: Subject) -> bool:
     )
 
 
-def _already_routed(subject: Subject, rule: Rule, known: Sequence[Rule]) -> bool:
+def _already_routed(subject: Subject, rule: FlowRule, known: Sequence[FlowRule]) -> bool:
     rules = [old for old in known if any(_includes(each, subject) for each in old.subjects)]
     return all(
         any(_covers_resources(each, new) for old in rules for each in old.resource_rules)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from capi_sync.apf.models import (
     EXEMPT,
     MANDATORY,
+    FlowRule,
     ResourceRule,
-    Rule,
     SchemaSpec,
     ServiceAccountSubject,
     Subject,
@@ -47,7 +47,7 @@ def schema_findings(name: str, spec: SchemaSpec) -> Iterator[Finding]:
         yield Finding(("spec",), Reason.INVALID, message)
 
 
-def _rule(rule: Rule, path: Path) -> Iterator[Finding]:
+def _rule(rule: FlowRule, path: Path) -> Iterator[Finding]:
     if not rule.subjects:
         yield Finding((*path, "subjects"), Reason.REQUIRED, "a rule needs a subject. Add one")
     for index, subject in enumerate(rule.subjects):

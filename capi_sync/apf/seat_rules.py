@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from capi_sync.apf.breach import Breach, Severity, severity_above, short, some
 from capi_sync.apf.models import EXEMPT
-from capi_sync.apf.seats import Claim, Division, stock_division
+from capi_sync.apf.seats import Division, SeatClaim, stock_division
 from capi_sync.apf.settings import FlowControlSettings
 from capi_sync.api.findings import Path
 
@@ -125,12 +125,12 @@ class SeatRules:
             if total > before.total and 100 * shares / total > cap:
                 return False
             for each, floor in floors:
-                claim = Claim(shares, lent) if each == name else after.claims[each]
+                claim = SeatClaim(shares, lent) if each == name else after.claims[each]
                 if 100 * claim.lower(seats, total) < floor:
                     return False
             return True
 
-        for known in (before.claims.get(name), self._stock.claims.get(name), Claim()):
+        for known in (before.claims.get(name), self._stock.claims.get(name), SeatClaim()):
             for field in _FIELDS:
                 if known is None or not passes(field, good := getattr(known, field)):
                     continue
@@ -182,7 +182,7 @@ def _share_rule(name: str) -> str:
 
 
 def _likely_field(before: Division, after: Division, name: str) -> str:
-    old, new = before.claims.get(name, Claim()), after.claims.get(name, Claim())
+    old, new = before.claims.get(name, SeatClaim()), after.claims.get(name, SeatClaim())
     only_lends = old.shares == new.shares and new.lendable_percent > old.lendable_percent
     return "lendable_percent" if only_lends else "shares"
 

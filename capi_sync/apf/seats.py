@@ -15,7 +15,7 @@ class Seats(NamedTuple):
     upper: int
 
 
-class Claim(NamedTuple):
+class SeatClaim(NamedTuple):
     """The part of a level's spec that the arithmetic reads."""
 
     shares: int = 0
@@ -41,12 +41,12 @@ class Division:
 
     __slots__ = ("claims", "server_seats", "total")
 
-    def __init__(self, claims: Mapping[str, Claim], server_seats: int) -> None:
+    def __init__(self, claims: Mapping[str, SeatClaim], server_seats: int) -> None:
         self.claims = claims
         self.server_seats = server_seats
         self.total = sum([claim.shares for claim in claims.values()])
 
-    def replacing(self, name: str, claim: Claim | None) -> "Division":
+    def replacing(self, name: str, claim: SeatClaim | None) -> "Division":
         claims = dict(self.claims)
         if claim is None:
             claims.pop(name, None)
@@ -65,19 +65,19 @@ class Division:
         return self.claims.get(name, _NO_CLAIM).seats(self.server_seats, self.total)
 
 
-_NO_CLAIM = Claim()
+_NO_CLAIM = SeatClaim()
 
 
-def claim_of(spec: LevelSpec) -> Claim:
+def claim_of(spec: LevelSpec) -> SeatClaim:
     if limited := spec.limited:
-        return Claim(
+        return SeatClaim(
             limited.nominal_concurrency_shares,
             limited.lendable_percent,
             limited.borrowing_limit_percent,
             limited.limit_response.queuing is not None,
         )
     if exempt := spec.exempt:
-        return Claim(exempt.nominal_concurrency_shares, exempt.lendable_percent)
+        return SeatClaim(exempt.nominal_concurrency_shares, exempt.lendable_percent)
     return _NO_CLAIM
 
 

@@ -10,6 +10,7 @@ from capi_sync.apf.models import (
     Distinguisher,
     Exempt,
     FlowControlMeta,
+    FlowRule,
     FlowSchema,
     LevelSpec,
     Limited,
@@ -19,7 +20,6 @@ from capi_sync.apf.models import (
     PriorityLevelConfiguration,
     Queuing,
     ResourceRule,
-    Rule,
     SchemaSpec,
     ServiceAccountSubject,
     Subject,
@@ -56,10 +56,10 @@ def stock_schemas() -> Mapping[str, FlowSchema]:
     manager, scheduler = _user(_CONTROLLER_MANAGER), _user(_SCHEDULER)
     nodes, kube_system = _group("system:nodes"), _kube_system("*")
     health = NonResourceRule(verbs=("get",), urls=("/healthz", "/readyz", "/livez"))
-    probes = Rule(subjects=everyone, non_resource_rules=(health,))
-    elections = Rule(subjects=(manager, scheduler, kube_system), resource_rules=(_leases(),))
+    probes = FlowRule(subjects=everyone, non_resource_rules=(health,))
+    elections = FlowRule(subjects=(manager, scheduler, kube_system), resource_rules=(_leases(),))
     status = _resources(_ALL, "", "nodes", "nodes/status", cluster_scope=True)
-    heartbeats = Rule(subjects=(nodes,), resource_rules=(status, _leases(_ALL)))
+    heartbeats = FlowRule(subjects=(nodes,), resource_rules=(status, _leases(_ALL)))
     accounts = _group("system:serviceaccounts")
     specs = {
         EXEMPT: _route(1, EXEMPT, None, _anything(_group("system:masters"))),
@@ -84,11 +84,11 @@ def stock_schema_specs() -> Mapping[str, tuple[SchemaSpec, ...]]:
     """Every spec that a supported release gives each stock name."""
     manager = _user(_CONTROLLER_MANAGER)
     locks = _resources(_ELECTING, "", "endpoints", "configmaps", namespace="kube-system"), _leases()
-    system = Rule(subjects=(manager, _user(_SCHEDULER)), resource_rules=locks)
+    system = FlowRule(subjects=(manager, _user(_SCHEDULER)), resource_rules=locks)
     anywhere = _resources(_ELECTING, "", "endpoints", "configmaps"), _leases()
-    workload = Rule(subjects=(_kube_system("*"),), resource_rules=anywhere)
+    workload = FlowRule(subjects=(_kube_system("*"),), resource_rules=anywhere)
     accounts = map(_kube_system, ("endpoint-controller", "endpointslicemirroring-controller"))
-    endpoints = Rule(
+    endpoints = FlowRule(
         subjects=(manager, *accounts), resource_rules=(_resources(_ELECTING, "", "endpoints"),)
     )
     older = {
@@ -114,7 +114,7 @@ def _limited(shares: int, lendable: int, queuing: Queuing | None) -> LevelSpec:
     return LevelSpec(type="Limited", limited=limited)
 
 
-def _route(precedence: int, level: str, flows: str | None, rule: Rule) -> SchemaSpec:
+def _route(precedence: int, level: str, flows: str | None, rule: FlowRule) -> SchemaSpec:
     return SchemaSpec(
         priority_level_configuration=Named(name=level),
         matching_precedence=precedence,
@@ -123,8 +123,8 @@ def _route(precedence: int, level: str, flows: str | None, rule: Rule) -> Schema
     )
 
 
-def _anything(*subjects: Subject) -> Rule:
-    return Rule(
+def _anything(*subjects: Subject) -> FlowRule:
+    return FlowRule(
         subjects=subjects,
         resource_rules=(_resources(_ALL, "*", "*", cluster_scope=True),),
         non_resource_rules=(NonResourceRule(verbs=_ALL, urls=_ALL),),

@@ -19,7 +19,7 @@ from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.state import BULK, ClusterState, now
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.intent import Keep, State
-from capi_sync.fleet.providers import PAGE_SIZE, TOO_MANY_KINDS, Located, failure_of, locate
+from capi_sync.fleet.providers import PAGE_SIZE, TOO_MANY_KINDS, LocatedKind, failure_of, locate
 from capi_sync.kube.errors import ServerError, TooManyRequests, Unreachable
 from capi_sync.runtime.backoff import wait_at_most
 from capi_sync.runtime.failures import root_cause
@@ -109,7 +109,12 @@ class ValueWatcher:
                 await asyncio.sleep(1 if passing else TICK)
 
     async def _while_served(
-        self, kind: ReadKind, fields: Fields, located: Located, informer: Objects[Any], since: float
+        self,
+        kind: ReadKind,
+        fields: Fields,
+        located: LocatedKind,
+        informer: Objects[Any],
+        since: float,
     ) -> None:
         """Return if the kind is to be read in another version, and raise if it cannot be read."""
         model, news = located.model, asyncio.Event()
@@ -137,7 +142,7 @@ class ValueWatcher:
             if self._watches.informers.get(model) is informer:
                 del self._watches.informers[model]
 
-    async def _until_moved(self, kind: ReadKind, fields: Fields, located: Located) -> None:
+    async def _until_moved(self, kind: ReadKind, fields: Fields, located: LocatedKind) -> None:
         current = located
         while current.model.resource == located.model.resource:
             await asyncio.sleep(TICK)

@@ -16,7 +16,7 @@ from capi_sync.decision.key_limit import refusals, too_large, without_keys
 from capi_sync.decision.ledger import read_ledger
 from capi_sync.decision.node_plan import NodePlan, missing_taints, plan_node
 from capi_sync.decision.source import History, Sources
-from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress, policy_statuses
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, SyncState, policy_statuses
 
 _REASONS = {
     State.CONFLICT: "Conflict",
@@ -107,8 +107,8 @@ def assess(
         blocked, problems = obstacle.message, [Problem(obstacle.reason, obstacle.message)]
     for name, status in by_policy.items():
         if obstacle is not None:
-            status = status._replace(progress=Progress.CONFLICT, message=obstacle.reason)
-        elif status.progress == Progress.PENDING:
+            status = status._replace(progress=SyncState.CONFLICT, message=obstacle.reason)
+        elif status.progress == SyncState.PENDING:
             status = status._replace(message=blocked)
         by_policy[name] = status._replace(paused=True)
     return Assessment(plan, by_policy, problems, involved, blocked)

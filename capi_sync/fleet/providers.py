@@ -27,19 +27,21 @@ class NoContract(KubeError):
     """The CRD does not say which of its versions Cluster API is to read."""
 
 
-class Located(NamedTuple):
+class LocatedKind(NamedTuple):
     model: type[Object]
     namespace: str
     selector: str = ""
 
 
-async def locate(client: Client, providers: Providers, kind: ReadKind, fields: Fields) -> Located:
+async def locate(
+    client: Client, providers: Providers, kind: ReadKind, fields: Fields
+) -> LocatedKind:
     settings = providers.settings
     if kind == TABLES:
-        return Located(InventoryMap, settings.namespace, INVENTORY_LABEL)
+        return LocatedKind(InventoryMap, settings.namespace, INVENTORY_LABEL)
     resource = await _resource(client, kind)
     model = keeping(resource, fields, settings.allow_field_paths)
-    return Located(model, settings.namespace if resource.namespaced else "")
+    return LocatedKind(model, settings.namespace if resource.namespaced else "")
 
 
 async def _resource(client: Client, kind: ReadKind) -> Resource:

@@ -12,7 +12,7 @@ from capi_sync.decision.intent import State
 from capi_sync.decision.keys import MANAGER, applied_keys
 from capi_sync.decision.requests import Apply, Patch
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, SyncState
 from capi_sync.sources.policy.prepared import EffectiveMode
 from capi_sync.sources.policy.source import policies_of
 
@@ -44,7 +44,7 @@ def statuses_if_settled(
             return None
         if status.matched or policy.name in listed:
             statuses[policy.name] = PolicyNodeStatus(
-                status.matched, policy.name in listed, Progress.SYNCED
+                status.matched, policy.name in listed, SyncState.SYNCED
             )
     return statuses
 

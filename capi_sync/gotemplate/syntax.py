@@ -32,7 +32,7 @@ class _Token(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Fields:
+class FieldChain:
     start: "str | Expression"
     """`.`, a variable's name, or a pipeline in brackets."""
     names: tuple[str, ...]
@@ -49,7 +49,7 @@ class Call:
     arguments: tuple["Expression", ...]
 
 
-Expression = Fields | Constant | Call
+Expression = FieldChain | Constant | Call
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,10 +164,12 @@ class _Parser:
                 value = _call(self._rest.pop().text, *self._arguments(piped))
             else:
                 value = self._operand()
-                method = f".{value.names[-1]}" if isinstance(value, Fields) and value.names else ""
+                method = (
+                    f".{value.names[-1]}" if isinstance(value, FieldChain) and value.names else ""
+                )
                 if method in CALLABLE and (arguments := self._arguments(piped)):
-                    assert isinstance(value, Fields)
-                    value = _call(method, Fields(value.start, value.names[:-1]), *arguments)
+                    assert isinstance(value, FieldChain)
+                    value = _call(method, FieldChain(value.start, value.names[:-1]), *arguments)
                 elif piped:
                     raise RuleError("only a function can follow |")
             return self._pipeline(value) if self._take("|") else value
@@ -185,12 +187,12 @@ class _Parser:
             closing, *names = self._rest.pop().text.split(".")
             if closing != ")":
                 raise RuleError("a ( is never closed")
-            return Fields(inner, tuple(names))
+            return FieldChain(inner, tuple(names))
         if kind == "path" and text[0] != ")":
             start, *names = text.split(".")
             if start:
                 self._check_declared(start)
-            return Fields(start or ".", tuple(filter(None, names)))
+            return FieldChain(start or ".", tuple(filter(None, names)))
         if kind == "string":
             return Constant(_unquoted(text))
         if text in ("true", "false"):

@@ -34,7 +34,7 @@ from capi_sync.kube.discovery import (
     not_served,
 )
 from capi_sync.kube.errors import KubeError, NotFound, NotServed, TooLargeAnswer
-from capi_sync.kube.progress import Progress
+from capi_sync.kube.progress import ListProgress
 from capi_sync.kube.transport import ClientOptions, Request, Transport
 
 PAGE_SIZE = 500
@@ -125,7 +125,7 @@ class Client:
         resource = model.resource
         operation = f"list {resource}"
         accept = _METADATA_LIST if selection.metadata_only else _JSON
-        token, progress = "", Progress(operation, self.options.patience)
+        token, progress = "", ListProgress(operation, self.options.patience)
         while True:
             query = {"limit": size, "continue": token, "labelSelector": selection.label_selector}
             path = await self._path(resource, ObjectKey(selection.namespace, ""), query)

@@ -14,7 +14,7 @@ MAX_EMPTY_PAGES = 1000
 SECONDS_PER_OBJECT = 0.2
 
 
-class Progress:
+class ListProgress:
     """A list has `patience` seconds, and each new object gives a little of that time back.
 
     So a large list takes as long as it needs, and one that hangs or trickles ends in time.

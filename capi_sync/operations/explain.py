@@ -18,7 +18,7 @@ from capi_sync.sources.nfd.source import FeatureAnswer
 from capi_sync.sources.policy.fields import provenance, value_of
 from capi_sync.sources.policy.reading import provider_objects
 from capi_sync.sources.policy.source import policies_of
-from capi_sync.sources.policy.values.providers import Found
+from capi_sync.sources.policy.values.providers import FoundObject
 
 _ORDER = ("label", "taint", "annotation", "resource")
 _OF_THE_NODE = ("NearMatch", "AwaitingMachine", "AwaitingTaint")
@@ -170,7 +170,7 @@ def _provenance(plan: NodePlan, outcome: Outcome) -> str:
     path, behind = f"metadata.{key.type}s['{key.name}']", provider_objects(policy, context)
     for kind in policy.spec.propagate.from_ if policy.spec.propagate else ():
         found = behind.get(kind)
-        if isinstance(found, Found) and found.object.kept.get(path, 0) == wanted_value(
+        if isinstance(found, FoundObject) and found.object.kept.get(path, 0) == wanted_value(
             plan, outcome
         ):
             return f"from {path} of {found}"

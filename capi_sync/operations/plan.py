@@ -18,7 +18,7 @@ from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.proposal import Deleted, Proposal
 from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted, every_cluster
 from capi_sync.operations.records import KeyChange, KeyConflict, conflicts_of
-from capi_sync.sources.policy.node_status import Progress
+from capi_sync.sources.policy.node_status import SyncState
 from capi_sync.sources.policy.prepared import EffectiveMode, Policy, flaws
 from capi_sync.sources.policy.summary import ClusterReport, Reports, add_reports
 
@@ -173,7 +173,7 @@ def _about_limits(
 
 def _about(policy: Policy, fleet: Fleet, reports: list[ClusterReport], complete: bool) -> list[str]:
     statuses = [status for report in reports for status in report.statuses.values()]
-    pending = sum(status.progress == Progress.PENDING for status in statuses)
+    pending = sum(status.progress == SyncState.PENDING for status in statuses)
     messages = [f"has a mistake: {message}" for _, message in flaws(policy)]
     if policy.object.metadata.deletion_timestamp is not None:
         return messages

@@ -19,7 +19,7 @@ from capi_sync.runtime.informer import Informer
 from capi_sync.runtime.owners import is_live, refuse_to_take
 
 
-class Intent(NamedTuple):
+class ApplyRequest(NamedTuple):
     body: dict[str, Any]
     field_manager: str
     subresource: str = ""
@@ -75,14 +75,14 @@ class Applier(Generic[ObjectT]):
             return False
         return all(each.version != obj.metadata.resource_version for each in applied.values())
 
-    async def apply(self, key: ObjectKey, intent: Intent) -> ObjectT:
+    async def apply(self, key: ObjectKey, intent: ApplyRequest) -> ObjectT:
         # In turn, or two owners could both find a child missing, and the second take it.
         async with self._locks.setdefault(key, asyncio.Lock()):
             result = await self._apply(key, intent)
         self._wake_if_drifted(key)
         return result
 
-    async def _apply(self, key: ObjectKey, intent: Intent) -> ObjectT:
+    async def _apply(self, key: ObjectKey, intent: ApplyRequest) -> ObjectT:
         store, model = self._informer.store, self._informer.watch.model
         digest = hashlib.sha256(json.dumps(intent.body, sort_keys=True).encode()).digest()
         writer = intent.field_manager, intent.subresource
@@ -119,7 +119,7 @@ class Applier(Generic[ObjectT]):
             self._applied.setdefault(key, {})[writer] = applied
         return result
 
-    async def _if_applied(self, key: ObjectKey, intent: Intent) -> ObjectT | None:
+    async def _if_applied(self, key: ObjectKey, intent: ApplyRequest) -> ObjectT | None:
         model = self._informer.watch.model
         with suppress(NotFound):
             live = await self._client.get_json(model.resource, key)
@@ -131,7 +131,7 @@ class Applier(Generic[ObjectT]):
                 return model.model_validate_json(json.dumps(live))
         return None
 
-    def _warn_if_shared(self, key: ObjectKey, other: str, intent: Intent) -> None:
+    def _warn_if_shared(self, key: ObjectKey, other: str, intent: ApplyRequest) -> None:
         controllers = frozenset({other, RECONCILING.get()})
         if len(controllers - {""}) == 2 and controllers not in self._warned:
             self._warned.add(controllers)

@@ -14,13 +14,13 @@ from capi_sync.api.store import Index
 from capi_sync.kube.client import Client
 from capi_sync.kube.documents import to_document
 from capi_sync.kube.errors import Conflict, KubeError, NotFound
-from capi_sync.runtime.applier import Applier, Intent
+from capi_sync.runtime.applier import Applier, ApplyRequest
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Informer, Watch
 from capi_sync.runtime.owners import check_owner, controller_of, with_owner
 from capi_sync.runtime.replica import Change
 
-Fields = Mapping[str, Any] | BaseModel
+Document = Mapping[str, Any] | BaseModel
 
 _CONDITION_ATTEMPTS = 5
 _BY_CONTROLLER = Index[Any](
@@ -80,7 +80,7 @@ class Objects(Informer[ObjectT]):
     async def apply(
         self,
         key: ObjectKey,
-        fields: Fields,
+        fields: Document,
         *,
         owner: Object | None = None,
         force: bool = True,
@@ -92,9 +92,11 @@ class Objects(Informer[ObjectT]):
         is deleted along with it. To edit without ever creating, give `metadata.uid`.
         """
         manager = self._field_manager if field_manager is None else field_manager
-        return await self._apply(key, Intent(self._body(key, fields), manager, "", force, owner))
+        return await self._apply(
+            key, ApplyRequest(self._body(key, fields), manager, "", force, owner)
+        )
 
-    async def _apply(self, key: ObjectKey, intent: Intent) -> ObjectT:
+    async def _apply(self, key: ObjectKey, intent: ApplyRequest) -> ObjectT:
         key, body = self._written_key(key), intent.body
         body["metadata"] = (body.get("metadata") or {}) | _naming(key)
         if intent.owner is not None:
@@ -105,7 +107,7 @@ class Objects(Informer[ObjectT]):
         return await self._applier.apply(key, intent)
 
     async def apply_children(
-        self, owner: Object, children: Mapping[str, Fields] | Mapping[ObjectKey, Fields]
+        self, owner: Object, children: Mapping[str, Document] | Mapping[ObjectKey, Document]
     ) -> list[ObjectT]:
         """Apply all of an owner's objects of this kind, by name, and delete its others."""
         if not isinstance(children, Mapping):
@@ -117,7 +119,9 @@ class Objects(Informer[ObjectT]):
         }
         applied = []
         for key, fields in wanted.items():
-            intent = Intent(self._body(key, fields), self._field_manager, owner=owner, adopts=False)
+            intent = ApplyRequest(
+                self._body(key, fields), self._field_manager, owner=owner, adopts=False
+            )
             applied.append(await self._apply(key, intent))
         kept = {each.key for each in applied}
         for child in self.find(_BY_CONTROLLER, owner.metadata.uid):
@@ -143,7 +147,7 @@ class Objects(Informer[ObjectT]):
         metadata = _naming(_checked(obj, "apply_status").key) | {"uid": obj.metadata.uid}
         body = {"metadata": metadata, "status": to_document(status)}
         manager = self._field_manager if field_manager is None else field_manager
-        return await self._applier.apply(obj.key, Intent(body, manager, "status"))
+        return await self._applier.apply(obj.key, ApplyRequest(body, manager, "status"))
 
     async def set_condition(self, obj: ObjectT, condition: Condition) -> ObjectT:
         """Write one condition, and leave the rest of the status as it is. A no-op is not sent."""
@@ -250,7 +254,7 @@ class Objects(Informer[ObjectT]):
             raise ValueError(f"a {resource.kind} needs a namespace: ObjectKey(namespace, name)")
         return key if resource.namespaced else key._replace(namespace="")
 
-    def _body(self, key: ObjectKey, fields: Fields) -> dict[str, Any]:
+    def _body(self, key: ObjectKey, fields: Document) -> dict[str, Any]:
         kind, given = self.watch.model.resource.kind, type(fields)
         if not isinstance(fields, Mapping | BaseModel):
             raise TypeError(f"apply takes a dict or a model of a {kind}, not a {given.__name__}")

@@ -34,7 +34,7 @@ from capi_sync.fleet.carry_out import carry_out
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.fleet.writer import KeysRefused, PremiseUndone, StaleNode
-from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, SyncState
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class NodeReconciler:
         if message:
             statuses = {
                 name: status._replace(message=message, refused=whole or status.refused)
-                if status.progress == Progress.PENDING
+                if status.progress == SyncState.PENDING
                 else status
                 for name, status in statuses.items()
             }

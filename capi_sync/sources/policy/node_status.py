@@ -12,7 +12,7 @@ from capi_sync.sources.policy.source import policies_of
 from capi_sync.sources.policy.trial import Trials
 
 
-class Progress(IntEnum):
+class SyncState(IntEnum):
     """From best to worst."""
 
     SYNCED = 0
@@ -26,7 +26,7 @@ class Progress(IntEnum):
 class PolicyNodeStatus(NamedTuple):
     matched: bool
     in_ledger: bool
-    progress: Progress
+    progress: SyncState
     message: str = ""
     """Why. Only SYNCED and PENDING may have none."""
     paused: bool = False
@@ -35,8 +35,8 @@ class PolicyNodeStatus(NamedTuple):
     """The API server refused the last write to the Node, or one of the policy's keys."""
 
 
-_Finding = tuple[Progress, str]
-_SYNCED, _PENDING = (Progress.SYNCED, ""), (Progress.PENDING, "")
+_Finding = tuple[SyncState, str]
+_SYNCED, _PENDING = (SyncState.SYNCED, ""), (SyncState.PENDING, "")
 _NOT_ENFORCED = EffectiveMode.DRY_RUN, EffectiveMode.PAUSED
 
 
@@ -62,8 +62,8 @@ def policy_statuses(plan: NodePlan) -> dict[str, PolicyNodeStatus]:
             past_limit |= {name: trial.refusal} if trial.refusal else {}
         starts |= name in waiting
         if name in past_limit:
-            finding = Progress.INVALID, past_limit[name]
-        elif starts and finding[0] <= Progress.PENDING:
+            finding = SyncState.INVALID, past_limit[name]
+        elif starts and finding[0] <= SyncState.PENDING:
             finding = _PENDING
         result[name] = PolicyNodeStatus(
             not mismatch, name in named, *finding, refused=name in refused
@@ -85,20 +85,20 @@ def _findings(outcome: Outcome) -> Iterator[tuple[str, _Finding]]:
     key, state, winner = outcome.key.name, outcome.state, outcome.source
     for name, wanted in outcome.losers:
         if wanted != outcome.new:
-            yield name, (Progress.CONFLICT, f"{key} belongs to {winner}")
+            yield name, (SyncState.CONFLICT, f"{key} belongs to {winner}")
         elif outcome.changed:
             yield name, _PENDING
     if outcome.old_claim and outcome.old_claim not in (winner, outcome.new_claim):
         yield outcome.old_claim, _PENDING
     if state == State.CONFLICT:
-        yield winner, (Progress.CONFLICT, f"{key} {outcome.reason}")
+        yield winner, (SyncState.CONFLICT, f"{key} {outcome.reason}")
     elif state == State.CONTESTED:
-        yield winner, (Progress.CONFLICT, f"{key}: {outcome.reason}")
+        yield winner, (SyncState.CONFLICT, f"{key}: {outcome.reason}")
     elif state in (State.REJECTED, State.REFUSED) or (
         state == State.STALE and outcome.old_claim != winner
     ):
-        yield winner, (Progress.INVALID, f"{key}: {outcome.reason}")
+        yield winner, (SyncState.INVALID, f"{key}: {outcome.reason}")
     elif outcome.changed or outcome.old_claim != outcome.new_claim or state == State.HELD:
         yield winner, _PENDING
     elif state == State.SHARED:
-        yield winner, (Progress.SHARED, f"{key} {outcome.reason}")
+        yield winner, (SyncState.SHARED, f"{key} {outcome.reason}")

@@ -14,7 +14,7 @@ from capi_sync.sources.policy.fields import Field, field_of, gone, origin, value
 from capi_sync.sources.policy.prepared import Policy
 from capi_sync.sources.policy.values.fields import ANNOTATIONS, LABELS
 from capi_sync.sources.policy.values.paths import AllowedPaths
-from capi_sync.sources.policy.values.providers import NO_HOSTS, TABLES, Found
+from capi_sync.sources.policy.values.providers import NO_HOSTS, TABLES, FoundObject
 
 Wants = dict[Key, str | Keep]
 
@@ -59,7 +59,7 @@ def vanished(kind: Kind, context: NodeContext, ledger: Ledger) -> bool:
     return context.names_group if context.machine else ledger.owner in ("Machine", "MachinePool")
 
 
-def provider_objects(policy: Policy, context: NodeContext) -> dict[str, Found | Keep]:
+def provider_objects(policy: Policy, context: NodeContext) -> dict[str, FoundObject | Keep]:
     """Return, by `kind`, the provider's objects that the policy reads for this Node."""
     find = policy.providers.find
     return {kind: find(kind, context.machine, fields) for kind, fields in policy.reads.items()}
@@ -130,7 +130,7 @@ def _propagated(
     for kind in propagate.from_:
         source = None if kind in PROVIDER_KINDS else origin(kind, context, ledger)
         given = _offered(source)
-        if isinstance(found := behind.get(kind), Found):
+        if isinstance(found := behind.get(kind), FoundObject):
             given = _kept_keys(found, policy.providers.allowed)
         elif found is not None:
             keep = keep or _without(found, propagate, context, ledger)
@@ -178,7 +178,7 @@ def _keys_in(metadata: TemplateMeta | ObjectMeta) -> Iterator[tuple[Key, str]]:
     yield from ((Key("annotation", name), value) for name, value in metadata.annotations.items())
 
 
-def _kept_keys(found: Found, allowed: AllowedPaths) -> Iterator[tuple[Key, str]]:
+def _kept_keys(found: FoundObject, allowed: AllowedPaths) -> Iterator[tuple[Key, str]]:
     """An annotation may be kept for the link to the host, and is not the policy's to copy."""
     for path, value in found.object.kept.items():
         if value is not None and path.startswith(LABELS):

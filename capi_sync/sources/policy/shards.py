@@ -10,7 +10,7 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.api.text import count
 from capi_sync.sources.policy.prepared import Policy
-from capi_sync.sources.policy.summary import Summary, held_message
+from capi_sync.sources.policy.summary import PolicySummary, held_message
 
 _REASONS = ("ApprovalRequired", "Conflict", "InvalidValue", "Unreachable", "Progressing", "Synced")
 
@@ -53,8 +53,8 @@ class OtherShards:
 
 
 def merge_summaries(
-    policy: Policy, own: Summary, others: OtherShards, hold: Hold | None, cause: str
-) -> Summary:
+    policy: Policy, own: PolicySummary, others: OtherShards, hold: Hold | None, cause: str
+) -> PolicySummary:
     parts = [own, *(summary_of(entry) for entry in others.entries)]
     columns = zip(*(part[:4] for part in parts), strict=True)
     matched, synced, conflicted, unreachable = map(sum, columns)
@@ -70,12 +70,12 @@ def merge_summaries(
         reason, message = "ApprovalRequired", held_message(policy, hold, cause)
     elif reason == "Synced" and matched != own.matched:
         message = f"on {count(matched, 'Node')}"
-    return Summary(matched, synced, conflicted, unreachable, reason, message)
+    return PolicySummary(matched, synced, conflicted, unreachable, reason, message)
 
 
-def summary_of(entry: ShardStatus) -> Summary:
+def summary_of(entry: ShardStatus) -> PolicySummary:
     counts = entry.matched_nodes, entry.synced_nodes, entry.conflicted_nodes
-    return Summary(*counts, entry.unreachable_clusters, entry.reason, entry.message)
+    return PolicySummary(*counts, entry.unreachable_clusters, entry.reason, entry.message)
 
 
 def _rank(reason: str) -> int:

@@ -28,7 +28,7 @@ from capi_sync.sources.policy.prepared import (
     prepare,
 )
 from capi_sync.sources.policy.reading import offered_keys, provider_objects, unreadable_origin
-from capi_sync.sources.policy.values.providers import TABLES, Found, Providers
+from capi_sync.sources.policy.values.providers import TABLES, FoundObject, Providers
 from capi_sync.sources.policy.wanted import Readers
 from capi_sync.sources.settings import ConfiguredSource, FleetSettings
 
@@ -143,7 +143,9 @@ class PolicySource(ConfiguredSource):
             if policy.spec.propagate and not mismatch and policy.mode not in GOING:
                 offered = offered_keys(context) if offered < 0 else offered
                 behind = provider_objects(policy, context).values()
-                left -= offered + sum(len(e.object.kept) for e in behind if isinstance(e, Found))
+                left -= offered + sum(
+                    len(e.object.kept) for e in behind if isinstance(e, FoundObject)
+                )
                 if policy.reads and (why := unreadable_origin(policy, context)):
                     refused[policy.name] = why
                 if left < 0:

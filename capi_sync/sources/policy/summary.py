@@ -8,7 +8,7 @@ from typing import NamedTuple
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy_status import Hold
 from capi_sync.api.text import count
-from capi_sync.sources.policy.node_status import PolicyNodeStatus, Progress
+from capi_sync.sources.policy.node_status import PolicyNodeStatus, SyncState
 from capi_sync.sources.policy.prepared import EffectiveMode, Policy, flaws
 
 _MAX_MESSAGE = 1000
@@ -35,7 +35,7 @@ def add_reports(
         reports[policy].setdefault(cluster, ClusterReport(cluster)).statuses[node] = status
 
 
-class Summary(NamedTuple):
+class PolicySummary(NamedTuple):
     matched: int
     synced: int
     conflicted: int
@@ -54,19 +54,19 @@ def summarize(
     hold: Hold | None,
     waits_for: Sequence[str] = (),
     cause: str = "",
-) -> Summary:
+) -> PolicySummary:
     """Messages hold no times and pick their example by name, so they change only with the facts."""
     matched = synced = conflicted = pending = 0
-    explained: dict[Progress, list[tuple[str, PolicyNodeStatus]]] = {}
+    explained: dict[SyncState, list[tuple[str, PolicyNodeStatus]]] = {}
     own = policy.object.metadata.namespace
     for report in reports:
         # This runs several times a second in a rollout, and most Nodes stand alike.
         for status, nodes in Counter(report.statuses.values()).items():
-            pending += nodes if status.progress == Progress.PENDING else 0
+            pending += nodes if status.progress == SyncState.PENDING else 0
             if status.matched:
                 matched += nodes
-                synced += nodes if status.progress <= Progress.SHARED else 0
-                conflicted += nodes if status.progress == Progress.CONFLICT else 0
+                synced += nodes if status.progress <= SyncState.SHARED else 0
+                conflicted += nodes if status.progress == SyncState.CONFLICT else 0
         cluster = report.cluster.name if report.cluster.namespace == own else str(report.cluster)
         for node, status in report.statuses.items():
             if status.message:
@@ -76,10 +76,10 @@ def summarize(
 
     if hold is not None:
         reason, message = "ApprovalRequired", held_message(policy, hold, cause)
-    elif Progress.CONFLICT in explained:
-        reason, message = "Conflict", _example(explained[Progress.CONFLICT])
-    elif flaw or Progress.INVALID in explained:
-        reason, message = "InvalidValue", flaw or _example(explained[Progress.INVALID])
+    elif SyncState.CONFLICT in explained:
+        reason, message = "Conflict", _example(explained[SyncState.CONFLICT])
+    elif flaw or SyncState.INVALID in explained:
+        reason, message = "InvalidValue", flaw or _example(explained[SyncState.INVALID])
     elif unreachable:
         why = next(each.failure for each in reports if str(each.cluster) == unreachable[0])
         reason = "Unreachable"
@@ -88,15 +88,17 @@ def summarize(
         reason = "Progressing"
         message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
     elif pending:
-        reason, message = "Progressing", _pending(policy, pending, explained.get(Progress.PENDING))
+        reason, message = "Progressing", _pending(policy, pending, explained.get(SyncState.PENDING))
         message += f"; waiting for {' and '.join(waits_for)}" if waits_for else ""
     elif not all(report.decided for report in reports) or policy.mode is EffectiveMode.STARTING:
         reason, message = "Progressing", "deciding which Nodes change"
     else:
         reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
-        if Progress.SHARED in explained:
-            message += f"; {_example(explained[Progress.SHARED])}, with the same value"
-    return Summary(matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE])
+        if SyncState.SHARED in explained:
+            message += f"; {_example(explained[SyncState.SHARED])}, with the same value"
+    return PolicySummary(
+        matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE]
+    )
 
 
 def held_message(policy: Policy, hold: Hold, cause: str) -> str:

@@ -6,10 +6,10 @@ from capi_sync.api.core import Node
 from capi_sync.decision.keys import Key
 from capi_sync.decision.requests import Apply
 from capi_sync.fleet.settled import is_as_requested
-from capi_sync.sources.policy.node_status import Progress
+from capi_sync.sources.policy.node_status import SyncState
 from tests.support.planner import POOL, P, decide, machine, match, node, policy, rule, table
 
-A, SYNCED = {"a": "1"}, (True, True, Progress.SYNCED, "", False, False)
+A, SYNCED = {"a": "1"}, (True, True, SyncState.SYNCED, "", False, False)
 
 
 @table(

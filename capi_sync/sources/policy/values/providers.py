@@ -49,7 +49,7 @@ class Failure(NamedTuple):
     """The objects may well be there, and it is we who cannot read them."""
 
 
-class Found(NamedTuple):
+class FoundObject(NamedTuple):
     kind: str
     object: ProviderObject
 
@@ -94,7 +94,7 @@ class Providers:
         self._link_fields = {kind: link_fields(link) for kind, link in self.links.items()}
         self._tables: dict[ObjectKey, tuple[InventoryMap, dict[str, Table]]] = {}
 
-    def find(self, role: str, machine: Machine | None, needs: Fields) -> Found | Keep:
+    def find(self, role: str, machine: Machine | None, needs: Fields) -> FoundObject | Keep:
         """Return a Machine's infrastructure machine or host, or what to do without it."""
         if not self.settings.infrastructure:
             return _SWITCHED_OFF
@@ -135,7 +135,7 @@ class Providers:
             if listing is None or listing.model is None or kind in self.failures:
                 return
             found = self.find(kind.role, machine, Fields())
-            yield listing.model, found.object.key if isinstance(found, Found) else None
+            yield listing.model, found.object.key if isinstance(found, FoundObject) else None
 
     def listing(self, kind: ReadKind, *needs: Fields) -> Listing | Keep:
         if failure := self.failures.get(kind):
@@ -194,15 +194,15 @@ def table_problem(namespace: str, lookup: Lookup, error: TableError) -> Keep:
     return Keep(State.REJECTED, f"{table_name(namespace, lookup)}: {error}")
 
 
-def _get(kind: str, listing: Listing, key: ObjectKey) -> Found | Keep:
+def _get(kind: str, listing: Listing, key: ObjectKey) -> FoundObject | Keep:
     key = key if listing.namespaced else ObjectKey("", key.name)
     if key in listing.store.quarantined:
         return Keep(State.REJECTED, f"{kind} {key} cannot be parsed")
     obj = listing.store.get(key)
-    return Found(kind, obj) if obj else Keep(State.STALE, f"there is no {kind} {key}")
+    return FoundObject(kind, obj) if obj else Keep(State.STALE, f"there is no {kind} {key}")
 
 
-def _host_of(machine: Found, link: HostLink, hosts: Listing) -> Found | Keep:
+def _host_of(machine: FoundObject, link: HostLink, hosts: Listing) -> FoundObject | Keep:
     metadata, path = machine.object.metadata, link.namespace_path
     unsaid = path.startswith(STATUS) and not machine.object.kept.get(path)
     if unsaid and not has_reported(machine.object):
