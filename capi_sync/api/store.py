@@ -1,4 +1,9 @@
-"""An in-memory copy of one resource, with reverse indexes that change with it."""
+"""An in-memory copy of one resource, with reverse indexes that change with it.
+
+An index is built when it is first asked, and every later put and removal keeps it current. An
+object that does not parse is quarantined beside its last good version, so that it never looks
+deleted.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass

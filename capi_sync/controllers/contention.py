@@ -1,4 +1,9 @@
-"""Backing off from the keys of one Node that do not stay as we write them."""
+"""Backing off from the keys of one Node that do not stay as we write them.
+
+Repairs are counted by key and value. Too many within a minute pause that key, for twice as long
+each time, and a quiet minute forgets it. Changes that admission refuses are kept apart, and are
+tried again at growing intervals.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,9 @@
-"""The clusters that this process serves, each with a ClusterState while it is connected."""
+"""The clusters that this process serves, each with a ClusterState while it is connected.
+
+Each change to a connection compares the cluster's cache with the one that its state was made for.
+If they differ, the old state is closed, and a new one is made if there is a cache. So nothing that
+was known of a cluster's Nodes outlasts its connection.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial

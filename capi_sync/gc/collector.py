@@ -1,4 +1,9 @@
-"""The collector as a controller: sweepers for each cluster, and one queue of suspects."""
+"""The collector as a controller: sweepers for each cluster, and one queue of suspects.
+
+A sweeper lists and watches one kind in one cluster, and queues the objects whose Node seems to be
+gone. A worker then checks each suspect and deletes it. A Node's deletion reaches the sweepers at
+once, so that its objects need not wait for a sweep.
+"""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""Typed reads and writes on one API server."""
+"""Typed reads and writes on one API server.
+
+A client remembers which version of a resource discovery chose, until a list finds that version
+gone. With a memory limit it also has the allowance to which its lists and its informers' stores are
+charged.
+"""
 
 import json
 import random

@@ -1,4 +1,8 @@
-"""The connection pools to one API server: one for each client certificate in use."""
+"""The connection pools to one API server: one for each client certificate in use.
+
+Each pool's requests are counted. A new certificate starts a new pool, and the old one is closed
+when its count reaches zero.
+"""
 
 import asyncio
 import socket

@@ -1,4 +1,9 @@
-"""HTTP to one API server: authentication, rate limits, bounded retries and typed errors."""
+"""HTTP to one API server: authentication, rate limits, bounded retries and typed errors.
+
+A request waits for its slot under the rate limit, takes the current credential, and borrows the
+connection pool that fits it. Each open response is noted with its pool, which is given back when
+the response is finished.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,9 @@
-"""Sends applies for one kind, and remembers them in order to skip those that change nothing."""
+"""Sends applies for one kind, and remembers them in order to skip those that change nothing.
+
+For each object and field manager it keeps a digest of the last body, and the version that had it.
+The same body for the same version is not sent. A version that none of our writes made may be drift,
+so it is announced even if the model reads no change in it.
+"""
 
 import asyncio
 import hashlib

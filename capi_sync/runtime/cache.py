@@ -1,4 +1,9 @@
-"""One cluster as controllers see it: a client, shared informers and an Event recorder."""
+"""One cluster as controllers see it: a client, shared informers and an Event recorder.
+
+Informers are asked for before the start, one for each distinct watch, and `run` runs them all. The
+cluster is ready once they have synced. A detached one is run by whoever asked for it, and nothing
+waits for it.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,9 @@
-"""Connections to the workload clusters of a Cluster API management cluster."""
+"""Connections to the workload clusters of a Cluster API management cluster.
+
+One task follows the Clusters, and starts or cancels a `Connection` for each. Every attempt to
+connect gets a new cache with all the registered watches. Its changes are passed on only while it is
+that cluster's connected cache.
+"""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,9 @@
-"""The life of the connection to one workload cluster."""
+"""The life of the connection to one workload cluster.
+
+A session reads the kubeconfig, opens a cache and waits for it to sync. Only then is `cache` set.
+Failed probes, a cache that gives up or a kubeconfig for another server end the session and drop the
+cache. The next session starts from nothing.
+"""
 
 import asyncio
 import gc

@@ -1,4 +1,9 @@
-"""The worker pool: runs a reconciler on each key from its queue."""
+"""The worker pool: runs a reconciler on each key from its queue.
+
+One dispatcher takes keys from the queue and starts a task for each. The queue bounds how many run
+at once, and holds all the state: a reconciler's result only says whether its key is forgotten,
+retried with backoff or queued for later.
+"""
 
 import asyncio
 import inspect

@@ -1,4 +1,9 @@
-"""Kubernetes Events, sent in the background so that they never block or fail a reconcile."""
+"""Kubernetes Events, sent in the background so that they never block or fail a reconcile.
+
+Recording puts an Event into a bounded buffer, or drops it if the buffer is full or its object has
+had too many. One task sends them. It remembers the latest ones, so that a repeat raises a count and
+creates nothing.
+"""
 
 import asyncio
 import socket

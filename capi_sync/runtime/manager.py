@@ -1,4 +1,9 @@
-"""Starts the parts of a controller process in order, and stops them in reverse."""
+"""Starts the parts of a controller process in order, and stops them in reverse.
+
+The order is: probes and metrics, preconditions, servers such as the webhooks, caches, the election,
+and then tasks and controllers. A standby waits at the election with full caches. If any part fails,
+all of them stop.
+"""
 
 import asyncio
 import os

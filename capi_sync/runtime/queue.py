@@ -1,4 +1,9 @@
-"""The work queue: each key once, by priority, and fair between groups such as clusters."""
+"""The work queue: each key once, by priority, and fair between groups such as clusters.
+
+A wanted key is in one of three places: behind a timer, ready in its group, or running and to be run
+again afterwards. Groups that have a ready key and a free worker take turns, and `_offer` works out
+after each change whether a group is among them.
+"""
 
 import asyncio
 from collections import OrderedDict

@@ -1,4 +1,9 @@
-"""All that the manager remembers about each policy, kept in step with the Fleet."""
+"""All that the manager remembers about each policy, kept in step with the Fleet.
+
+A state begins when the leader first sees a policy's UID, and lasts through edits until the policy
+is gone. Each new version queues the Nodes that the policy had a status on, and the policy then
+waits until the queued Nodes are decided.
+"""
 
 import math
 from collections.abc import Callable

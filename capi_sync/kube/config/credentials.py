@@ -1,4 +1,8 @@
-"""A user's credentials, renewed when they expire or the server rejects them."""
+"""A user's credentials, renewed when they expire or the server rejects them.
+
+One credential is kept until its time is up or `reject` drops it. The next request then loads a new
+one under a lock, so that many waiting requests read the files or run the plugin only once.
+"""
 
 import asyncio
 import base64

@@ -1,4 +1,9 @@
-"""Keeps self-issued certificates in a Secret that replicas share, and injects their authorities."""
+"""Keeps self-issued certificates in a Secret that replicas share, and injects their authorities.
+
+Each pass reads the webhook configurations and the Secret, and takes one step of a rotation. Every
+change names the version that was read, so replicas need no leader. The last good certificates stay
+in memory, to restore a Secret that is deleted.
+"""
 
 import asyncio
 from base64 import b64decode, b64encode

@@ -1,4 +1,8 @@
-"""The certificate that new connections get, and reloading it from files."""
+"""The certificate that new connections get, and reloading it from files.
+
+Each good pair gets a TLS context of its own. The listener hands every new connection to the latest
+one, so a bad pair changes nothing and open connections go on.
+"""
 
 import asyncio
 import ssl

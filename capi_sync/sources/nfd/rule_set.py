@@ -1,4 +1,9 @@
-"""One cluster's rules: which are admitted, in which order they run, and their known results."""
+"""One cluster's rules: which are admitted, in which order they run, and their known results.
+
+A set is built anew when any rule changes, and takes over the compiled rules and results that still
+apply. A result is kept by its rule and by the features that the rule reads. When the results weigh
+too much, all are dropped.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""The policies in force, each prepared once per version, in the order in which they win."""
+"""The policies in force, each prepared once per version, in the order in which they win.
+
+Which policies select a Cluster is remembered, until a policy changes or the Cluster has a new
+version.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

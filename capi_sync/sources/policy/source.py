@@ -1,4 +1,8 @@
-"""NodeLabelPolicies as a source. It keeps each one prepared, in step with the store."""
+"""NodeLabelPolicies as a source. It keeps each one prepared, in step with the store.
+
+The store's changes come through `affected`, which prepares the new version. It returns the Nodes
+that the old or the new version matches, and those whose ledger may name the policy.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
