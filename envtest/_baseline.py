@@ -37,14 +37,16 @@ class Baseline:
         }
         # By creation revision, so that a later CRD of the same name does not count as installed.
         self._installed: dict[str, int] = {}
+        self._versions: dict[str, int] = {}
 
     def keep_crds(self, names: list[str]) -> None:
         entries = self._etcd.entries()
         for name in names:
             if entry := entries.get(_CRDS + name):
-                self._installed[name] = entry.created
+                self._installed[name], self._versions[name] = entry.created, entry.modified
 
-    def restore(self) -> None:
+    def restore(self) -> list[str]:
+        """Return the names of the CRDs that are as they were installed."""
         entries = self._etcd.entries()
         extra = [key for key, entry in entries.items() if not self._keeps(key, entry)]
         removed_crds = []
@@ -67,6 +69,8 @@ class Baseline:
 
         for crd in removed_crds:
             self._crds.wait_until_gone(crd)
+        found = ((name, entries.get(_CRDS + name)) for name in self._installed)
+        return [name for name, entry in found if entry and entry.modified == self._versions[name]]
 
     def _keeps(self, key: str, entry: Entry) -> bool:
         if key in self._bootstrap or key.startswith(_SERVER_OWNED):

@@ -152,7 +152,7 @@ class ControlPlane:
             self.supervisor.kill(name)
         for backup in self.directory.glob("backup-*"):
             shutil.rmtree(backup)
-        self._baseline.restore()
+        self.discovery.forget(but=self._baseline.restore())
         if self.audit:
             self.audit.clear()
 

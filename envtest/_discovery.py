@@ -1,6 +1,7 @@
 """From kinds to URL paths."""
 
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -53,9 +54,14 @@ class Discovery:
                 self._resolved[kind] = self._look_up(kind)
             return self._resolved[kind]
 
-    def forget(self) -> None:
+    def forget(self, but: Collection[str] = ()) -> None:
+        """`but` names the CRDs that have not changed. A group without a dot has no CRDs."""
         with self._lock:
-            self._resolved.clear()
+            self._resolved = {
+                kind: each
+                for kind, each in self._resolved.items()
+                if "." not in each.group or f"{each.plural}.{each.group}" in but
+            }
 
     def resources(self, api_version: str) -> list[Resource]:
         """Return what the server offers in one group version now."""

@@ -184,7 +184,6 @@ class Environment:
         with self._lock:
             plane = self._plane
             plane.reset()
-            plane.discovery.forget()
             self._log_starts = {log.stem: log.stat().st_size for log in self._log_files()}
 
     def logs(self) -> dict[str, str]:

@@ -8,12 +8,14 @@ a while before it gives up. A kind that is not served at all is left to its watc
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 import structlog
 
 from capi_sync import Client, Forbidden, KubeError, NotServed
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.crd_schema import Schema, schema_of
+from capi_sync.api.meta import Object
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.text import some
 from capi_sync.runtime.failures import StartupError
@@ -46,12 +48,17 @@ async def require_current_crds(client: Client) -> None:
         await asyncio.sleep(INTERVAL)
 
 
+@cache
+def wanted_schema(model: type[Object]) -> Schema:
+    return schema_of(model, partial=False)
+
+
 async def _missing_on_server(client: Client) -> list[str]:
     missing: list[str] = []
     for model in (NodeLabelPolicy, NodeChangeBudget):
         with suppress(NotServed):
             served = await client.schema(model.resource)
-            missing += missing_fields(schema_of(model, partial=False), served, model.resource.kind)
+            missing += missing_fields(wanted_schema(model), served, model.resource.kind)
     return missing
 
 

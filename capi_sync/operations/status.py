@@ -23,7 +23,7 @@ _NOT_REPORTED = ". No manager has reported on this generation"
 
 
 @dataclass
-class ClusterSummary:
+class ClusterRow:
     cluster: str
     connected: bool
     nodes: int = 0
@@ -41,7 +41,7 @@ class ClusterSummary:
     """The NodeChangeBudgets that guard it."""
 
 
-class PolicySummary(NamedTuple):
+class PolicyRow(NamedTuple):
     policy: str
     mode: str
     ready: bool
@@ -52,7 +52,7 @@ class PolicySummary(NamedTuple):
     message: str
 
 
-class BudgetSummary(NamedTuple):
+class BudgetRow(NamedTuple):
     budget: str
     ready: bool
     clusters: int
@@ -71,10 +71,10 @@ class NodeProblem(NamedTuple):
 
 @dataclass
 class Overview:
-    clusters: list[ClusterSummary] = field(default_factory=list)
-    policies: list[PolicySummary] = field(default_factory=list)
+    clusters: list[ClusterRow] = field(default_factory=list)
+    policies: list[PolicyRow] = field(default_factory=list)
     problems: list[NodeProblem] = field(default_factory=list)
-    budgets: list[BudgetSummary] = field(default_factory=list)
+    budgets: list[BudgetRow] = field(default_factory=list)
     unguarded: list[str] = field(default_factory=list)
 
     def failed_checks(self) -> Iterator[str]:
@@ -91,7 +91,7 @@ class Overview:
                 yield f"Node {problem.node} in {problem.cluster} has no Machine: {problem.message}"
             elif problem.reason.endswith((UNREADABLE, "Unparsable", "BudgetsUnknown")):
                 yield f"cluster {problem.cluster} is not known to be in sync: {problem.message}"
-        named: list[tuple[str, PolicySummary | BudgetSummary]]
+        named: list[tuple[str, PolicyRow | BudgetRow]]
         named = [(f"policy {each.policy}", each) for each in self.policies]
         named += [(f"budget {each.budget}", each) for each in self.budgets]
         for name, summary in named:
@@ -105,7 +105,7 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
 
     async def count_nodes(visit: Visit) -> None:
         cluster = visit.cluster.key
-        state = ClusterSummary(str(cluster), connected=True)
+        state = ClusterRow(str(cluster), connected=True)
         for node, assessment in visit:
             _count(state, assessment)
             result.problems += _problems(str(cluster), node, assessment)
@@ -120,12 +120,12 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
         result.clusters.append(state)
 
     for key, reason in await reader.visit(count_nodes, clusters):
-        result.clusters.append(ClusterSummary(str(key), connected=False, message=reason))
+        result.clusters.append(ClusterRow(str(key), connected=False, message=reason))
         if cluster := fleet.cluster(key):
             for policy in fleet.policies.selecting(cluster):
                 reports[policy.name][key] = ClusterReport(key, unreachable=True)
     for key, why in reader.pending.items():
-        result.clusters.append(ClusterSummary(str(key), connected=False, pending=True, message=why))
+        result.clusters.append(ClusterRow(str(key), connected=False, pending=True, message=why))
 
     for policy, served, message in fleet.rival_syncs():
         if clusters(served):
@@ -155,7 +155,7 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
         or not all(map(each.cluster_mismatch, filter(clusters, fleet.clusters())))
     ]
     result.policies += [
-        PolicySummary(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
+        PolicyRow(str(key), "", False, 0, 0, 0, "Unparsable", item.reason)
         for key, item in fleet.inventory.of(NodeLabelPolicy).quarantined.items()
     ]
     result.budgets = sorted(
@@ -170,7 +170,7 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
     return result
 
 
-def _budgets(reader: FleetReader, clusters: list[ClusterSummary]) -> Iterator[BudgetSummary]:
+def _budgets(reader: FleetReader, clusters: list[ClusterRow]) -> Iterator[BudgetRow]:
     store = reader.fleet.inventory.of(NodeChangeBudget)
     for obj in store:
         budget, name = reader.budgets[source_name(obj)], str(obj.key)
@@ -183,12 +183,12 @@ def _budgets(reader: FleetReader, clusters: list[ClusterSummary]) -> Iterator[Bu
             if obj.status and obj.status.hold and budget.held
             else budget.held_nodes
         )
-        yield BudgetSummary(name, reason == "Enforced", guarded, held, reason, message)
+        yield BudgetRow(name, reason == "Enforced", guarded, held, reason, message)
     for key, item in store.quarantined.items():
-        yield BudgetSummary(str(key), False, 0, 0, "Unparsable", item.reason)
+        yield BudgetRow(str(key), False, 0, 0, "Unparsable", item.reason)
 
 
-def _count(state: ClusterSummary, assessment: Assessment) -> None:
+def _count(state: ClusterRow, assessment: Assessment) -> None:
     counts = assessment.counts
     state.nodes += 1
     state.paused_nodes += counts.paused
@@ -208,7 +208,7 @@ def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeP
             yield NodeProblem(cluster, node, "Drifted", message, outcome.source)
 
 
-def _policy(policy: Policy, reports: list[ClusterReport], cause: str) -> PolicySummary:
+def _policy(policy: Policy, reports: list[ClusterReport], cause: str) -> PolicyRow:
     obj = policy.object
     status = obj.status or PolicyStatus()
     summary = summarize(policy, reports, status.hold, cause=cause)
@@ -220,4 +220,4 @@ def _policy(policy: Policy, reports: list[ClusterReport], cause: str) -> PolicyS
         reason, message = status.ready.reason, status.ready.message
     mode = "Deleting" if obj.metadata.deletion_timestamp else obj.spec.mode
     counts = summary.matched, summary.synced, summary.conflicted
-    return PolicySummary(str(obj.key), mode, summary.ready, *counts, reason, message)
+    return PolicyRow(str(obj.key), mode, summary.ready, *counts, reason, message)

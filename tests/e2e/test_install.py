@@ -89,6 +89,7 @@ def test_a_helm_release_from_install_to_uninstall(site, node):
     assert not site.get(HOOKS)
 
 
+@pytest.mark.heavy
 def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, workload):
     site, api = processes, processes.plane.api
     site.kubectl("apply", "-k", ".", "--warnings-as-errors")
@@ -136,6 +137,7 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     assert fleet.ledger("a") == {}
 
 
+@pytest.mark.heavy
 def test_a_shard_in_one_namespace_and_then_the_prune_job(processes, workload):
     site = processes
     fleet = Fleet(site.plane, workload).create(labels={"capi-sync.io/shard": "eu"})

@@ -140,21 +140,27 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     assert not any(path.exists() for path in kubeconfigs)
 
 
-def test_a_git_url_installs_the_wheels_files_and_the_examples_pass(user):
-    from_wheel = user.installed_files()
-    roots = {path.partition("/")[0].partition("-")[0] for path in from_wheel}
+def test_the_wheel_has_the_two_packages_and_nothing_else(user):
+    roots = {path.partition("/")[0].partition("-")[0] for path in user.installed_files()}
     assert roots == {"capi_sync", "envtest"}
 
+
+def test_the_examples_pass(user):
+    user.install("pytest", "pytest-asyncio", "kopf")
+    # The tutorial's test runs the provider's.
+    assert "5 passed" in user.run(user.bin / "pytest", "-q", "--ignore=provider")
+
+
+@pytest.mark.heavy
+def test_a_git_url_installs_the_wheels_files(user):
+    from_wheel = user.installed_files()
     user.pip("uninstall", "--yes", "capi-sync")
     # Older versions of pip refuse a URL that has no host.
     url = f"capi-sync[envtest] @ git+{user.source.as_uri().replace('//', '//localhost', 1)}"
     user.pip("install", "--no-compile", url)
-    user.install("pytest", "pytest-asyncio", "kopf")
     # The same bytes, so what passes with one passes with the other.
     assert user.installed_files() == from_wheel
     assert user.run(user.bin / "capi-sync", "--version").startswith("capi-sync ")
-    # The tutorial's test runs the provider's.
-    assert "5 passed" in user.run(user.bin / "pytest", "-q", "--ignore=provider")
 
 
 def test_the_tutorial_leads_from_an_empty_folder_to_the_example_provider(user):

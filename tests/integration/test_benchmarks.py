@@ -12,6 +12,7 @@ import yaml
 from benchmarks.network import NotIsolated
 from benchmarks.peers import CLUSTER_API, NFD, Peer
 from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds
+from tests.support.sizes import heavy
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="measuring needs Linux")
 ROOT = Path(__file__).parents[2]
@@ -53,8 +54,8 @@ def test_a_scenario_without_its_peer_is_skipped_and_is_no_miss(tmp_path):
     assert not (tmp_path / "results.json").exists()
 
 
-@pytest.mark.parametrize("peer", [CLUSTER_API, NFD], ids=["cluster-api", "nfd"])
-@pytest.mark.parametrize("name", ["missing", "directory", "text"])
+@pytest.mark.parametrize("peer", [CLUSTER_API, heavy(NFD)], ids=["cluster-api", "nfd"])
+@pytest.mark.parametrize("name", [heavy("missing"), heavy("directory"), "text"])
 def test_a_path_that_is_no_program_is_an_error(tmp_path, peer, name):
     (tmp_path / "directory").mkdir()
     (tmp_path / "text").touch()
@@ -68,9 +69,9 @@ def test_a_path_that_is_no_program_is_an_error(tmp_path, peer, name):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        (None, "--cluster-api-manager needs --cluster-api-crds"),
-        ("missing", "missing is not a directory"),
-        ("empty", "empty holds no CustomResourceDefinition"),
+        heavy(None, "--cluster-api-manager needs --cluster-api-crds"),
+        heavy("missing", "missing is not a directory"),
+        heavy("empty", "empty holds no CustomResourceDefinition"),
         ("some", "some has no CRD for ClusterClass"),
     ],
 )
@@ -102,6 +103,7 @@ def test_no_peer_starts_beside_another_interface(tmp_path, monkeypatch):
         Peer(script(tmp_path / "peer", ""), []).start()
 
 
+@pytest.mark.heavy
 def test_a_peer_sees_only_loopback_and_its_failure_is_reported(tmp_path, nfd_flags):
     result = bench("nfd-master", *nfd_flags)
     if "nothing but loopback" in result.stderr:

@@ -9,8 +9,9 @@ import pytest
 import yaml
 
 from envtest import ApiError, Environment, EnvtestError, wait_for
+from tests.support.sizes import heavy
 
-VERSIONS = ["1.25", "v1.29", "1.34"]
+VERSIONS = [heavy("1.25"), heavy("1.29"), "v1.34"]
 FINALIZERS = ["example.test/hold"]
 
 

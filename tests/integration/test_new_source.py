@@ -6,13 +6,14 @@ import pytest
 
 from tests.support.fleet import labels_of
 from tests.support.process import capi_sync
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 CONTACT, TOY = "example.com/contact", "tests.support.toy_source"
 FIRST, SECOND = "ConfigMap/default/first", "ConfigMap/default/second"
 
 
-@pytest.mark.parametrize("place", ["management", "workload"])
+@pytest.mark.parametrize("place", [heavy("management"), "workload"])
 def test_run_plan_explain_and_prune_pick_it_up(fleet, launch, proxy, management_proxy, place):
     toy = {"env": {"CONTACTS_IN": place}, "module": TOY}
     api, between = getattr(fleet, place).api, proxy if place == "workload" else management_proxy

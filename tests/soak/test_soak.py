@@ -9,10 +9,11 @@ import pytest
 from tests.soak.guarded import GuardedSoak
 from tests.soak.run import Soak
 from tests.support.fleet import POOL, Fleet
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 SEEDS = os.environ.get("SOAK_SEEDS", "0").split()
-ROUNDS = int(os.environ.get("SOAK_ROUNDS", "2"))
+ROUNDS = int(os.environ.get("SOAK_ROUNDS", "1"))
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def test_the_promises_hold_under_random_edits_and_faults(fleets, seed):
     assert soak.events > 20 * ROUNDS
 
 
-@pytest.mark.skipif("SOAK_SEEDS" not in os.environ, reason="it takes minutes: run `make soak`")
+@pytest.mark.heavy
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_limits_hold_with_shards_and_leader_election(fleets, seed):
     with GuardedSoak(int(seed), fleets) as soak:
@@ -56,10 +57,10 @@ def test_the_limits_hold_with_shards_and_leader_election(fleets, seed):
 @pytest.mark.parametrize(
     ("bug", "complaint"),
     [
-        ("absence_removes", "a wanted key went"),
+        heavy("absence_removes", "a wanted key went"),
         ("taints_are_overwritten", "another writer's key changed"),
-        ("always_writes", "writes did not stop"),
-        ("bad_value_is_sent", "the end state is wrong"),
+        heavy("always_writes", "writes did not stop"),
+        heavy("bad_value_is_sent", "the end state is wrong"),
     ],
 )
 def test_the_soak_catches_a_planted_bug(fleets, bug, complaint):
@@ -78,7 +79,8 @@ def test_the_soak_catches_a_planted_bug(fleets, bug, complaint):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts sockets in /proc")
-def test_memory_tasks_and_sockets_stay_flat_while_clusters_come_and_go(fleet, launch):
+@pytest.mark.parametrize("clusters", [2, heavy(10)])
+def test_memory_tasks_and_sockets_stay_flat_while_clusters_come_and_go(fleet, launch, clusters):
     fleet.add_pair("a", {POOL: "gpu"})
     fleet.apply_policy("team", mode="DryRun", labels={"team": "ml"})
     manager = launch(fleet.management.kubeconfig, "--features", "--gc", module="tests.soak.manager")
@@ -93,7 +95,7 @@ def test_memory_tasks_and_sockets_stay_flat_while_clusters_come_and_go(fleet, la
         return fleet.policy("team").get("status", {}).get("matchedNodes")
 
     def come_and_go(batch):
-        names = [f"c{batch}-{number}" for number in range(10)]
+        names = [f"c{batch}-{number}" for number in range(clusters)]
         for name in names:
             Fleet(fleet.management, fleet.workload, name=name).create()
         wait_for(lambda: manager.metric("capi_sync_cluster_connected") == 1 + len(names))

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from capi_sync.api.policy_crd import budget_crd, policy_crd
@@ -14,6 +15,11 @@ def capi_crds(version):
     if upstream := os.environ.get("CAPI_SYNC_UPSTREAM"):
         return [Path(upstream, f"capi-{version}")]
     return cluster_api_crds(version)
+
+
+@cache
+def _management_crds(capi):
+    return [*capi_crds(capi), policy_crd(), budget_crd()]
 
 
 class Planes:
@@ -31,7 +37,7 @@ class Planes:
         return self._used[name]
 
     def management(self, capi="v1beta2"):
-        return self.get(f"management-{capi}", crds=[*capi_crds(capi), policy_crd(), budget_crd()])
+        return self.get(f"management-{capi}", crds=_management_crds(capi))
 
     def reset(self):
         while self._used:

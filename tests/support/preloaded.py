@@ -19,7 +19,11 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-PRELOADED = ["cli.app", "cli.commands.run", "cli.commands.plan", "cli.commands.status"]
+SHORTER_WAITS = {
+    "controllers.limits": {"RECHECK": 0.3},
+    "kube.client": {"WATCH_GRACE": 1.0},
+}
+"""Waits that only put off a second look, and that no test is about."""
 _STARTING = threading.Lock()
 
 
@@ -71,6 +75,27 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
+def _preload():
+    from capi_sync.api.budget import NodeChangeBudget
+    from capi_sync.api.meta import Model
+    from capi_sync.api.policy import NodeLabelPolicy
+    from capi_sync.cli.app import build_app
+    from capi_sync.controllers.crds import wanted_schema
+
+    build_app()
+    import_module("capi_sync.controllers.webhooks.setup")
+    models = [Model]
+    while models:  # Each process would otherwise build the validators that it uses.
+        models += (model := models.pop()).__subclasses__()
+        model.model_rebuild(raise_errors=False)
+    for model in (NodeLabelPolicy, NodeChangeBudget):
+        wanted_schema(model)
+    for module, waits in SHORTER_WAITS.items():
+        constants = vars(import_module(f"capi_sync.{module}"))
+        assert waits.keys() <= constants.keys(), module
+        constants.update(waits)
+
+
 def _serve(requests):
     """Return, in a new process, the arguments and streams with which it is to run."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -93,8 +118,7 @@ def _serve(requests):
 
 
 if __name__ == "__main__":
-    for name in PRELOADED:
-        import_module(f"capi_sync.{name}")
+    _preload()
     gc.freeze()
     (sys.argv[1:], directory), streams = _serve(socket.socket(fileno=int(sys.argv[1])))
     os.chdir(directory)

@@ -114,14 +114,17 @@ class ManagerProcess:
     def port(self, what):
         return int(self.wait_for_log(f"serving {what}")["address"].rpartition(":")[2])
 
-    def samples(self):
+    def samples(self, *names):
+        """Parsing takes long, so only the lines that begin with one of `names` are, if any."""
         text = http_get(f"http://{self.wait_for_log('serving metrics')['address']}/metrics")
+        lines = text.splitlines(keepends=True)
+        text = "".join(each for each in lines if each.startswith(names)) if names else text
         return [each for family in text_string_to_metric_families(text) for each in family.samples]
 
     def metric(self, name, samples=None, /, **labels):
         return sum(
             sample.value
-            for sample in samples or self.samples()
+            for sample in samples or self.samples(name)
             if sample.name == name and labels.items() <= sample.labels.items()
         )
 
@@ -130,7 +133,7 @@ class ManagerProcess:
 
     def is_idle(self, after=-1):
         """Whether more than `after` Nodes have been reconciled and no key is queued."""
-        samples = self.samples()
+        samples = self.samples("controller_runtime_reconcile_total", "workqueue_adds_total")
         done = self.metric("controller_runtime_reconcile_total", samples, controller="nodes")
         return after < done == self.metric("workqueue_adds_total", samples, controller="nodes")
 

@@ -20,10 +20,10 @@ from capi_sync.cli.terminal import console, print_data, text
 from capi_sync.cli.views.changes import node_names, print_unguarded, without_own_name
 from capi_sync.cli.views.layout import print_rows
 from capi_sync.operations.status import (
-    ClusterSummary,
+    ClusterRow,
     NodeProblem,
     Overview,
-    PolicySummary,
+    PolicyRow,
     overview,
 )
 
@@ -99,14 +99,14 @@ def print_status(out: Console, overview: Overview, *, every_node: bool) -> None:
     print_unguarded(overview.unguarded)
 
 
-def _cluster(each: ClusterSummary) -> Sequence[object]:
+def _cluster(each: ClusterRow) -> Sequence[object]:
     troubles = each.pending_nodes, each.conflicted_nodes, each.paused_nodes, each.stale_keys
     numbers = [each.nodes, each.synced_nodes, *map(_trouble, troubles)]
     shown = numbers if each.connected else "-" * len(numbers)
     return each.cluster, _yes_no(each.connected), *shown, each.message
 
 
-def _policy(each: PolicySummary) -> Sequence[object]:
+def _policy(each: PolicyRow) -> Sequence[object]:
     counts = each.matched_nodes, each.synced_nodes, _trouble(each.conflicted_nodes)
     return each.policy, each.mode, _yes_no(each.ready), *counts, f"{each.reason}: {each.message}"
 

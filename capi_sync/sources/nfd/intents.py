@@ -11,8 +11,6 @@ from capi_sync.sources.nfd.names import NFD_MASTER, RULE, rule_object
 from capi_sync.sources.nfd.rule_set import RuleSet
 from capi_sync.sources.nfd.rules import Failed
 
-_Wants = dict[str, dict[Key, str | Keep]]
-
 _LEFT_OVER = Keep(State.STALE, "nfd-master set it, and no rule or NodeFeature wants it")
 _LEFT_OUT = Keep(State.STALE, "the settings no longer let features write it")
 _NO_FEATURES = Keep(State.STALE, "the cluster has no NodeFeature")

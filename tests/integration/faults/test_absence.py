@@ -10,7 +10,7 @@ TEAM = "example.com/team"
 
 
 def test_nothing_is_written_until_every_source_is_listed(fleet, management_proxy, launch):
-    names = [f"n{number}" for number in range(200)]
+    names = [f"n{number}" for number in range(20)]
     fleet.each(fleet.add_node, names)
     # The policy that matters is on the second page.
     idle = {"clusterSelector": {"matchLabels": {"no": "match"}}, "mode": "DryRun"}

@@ -167,7 +167,9 @@ def test_a_webhook_refuses_keys_of_every_type_with_any_code(fleet, run, code):
         fleet.wait_for_taints("a", {f"{TEAM}:NoSchedule": "v", f"{GATE['key']}:NoSchedule": ""})
         wait_for_message(fleet, "both", "not here", "InvalidValue")
         assert wait_for(lambda: fleet.annotations("a")[TEAM]) == "db"
-        fleet.wait_for_labels("a", {POOL: "db", TEAM: "db", RESERVED: None, f"{RESERVED}-too": None})
+        fleet.wait_for_labels(
+            "a", {POOL: "db", TEAM: "db", RESERVED: None, f"{RESERVED}-too": None}
+        )
         wait_for(lambda: manager.metric("capi_sync_rejected_keys") == 5)
 
 

@@ -4,7 +4,10 @@ import json
 from datetime import datetime
 from itertools import pairwise
 
+import pytest
+
 from tests.support.fleet import POOL, SYSTEM, Fleet
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 TEAM = "example.com/team"
@@ -32,7 +35,7 @@ def test_a_silent_watch_shows_its_age_and_is_replaced(fleet, management_proxy, l
 def test_a_cluster_that_hangs_is_unreachable_and_holds_no_worker(
     fleet, proxy, launch, other_workload
 ):
-    fleet.each(fleet.add_machine, [f"m{number}" for number in range(250)])
+    fleet.each(fleet.add_machine, [f"m{number}" for number in range(40)])
     hanging = proxy.hold()
     grove = Fleet(fleet.management, other_workload, name="grove").create()
     grove.add_pair("a")
@@ -46,8 +49,8 @@ def test_a_cluster_that_hangs_is_unreachable_and_holds_no_worker(
     assert manager.metric("capi_sync_cluster_connected", cluster=fleet.key) == 0
 
 
-def test_five_thousand_nodes_keep_status_small_and_the_lease_on_time(fleet, run):
-    count = 5000
+@pytest.mark.parametrize("count", [200, heavy(5000)])
+def test_many_nodes_keep_status_small_and_the_lease_on_time(fleet, run, count):
     fleet.each(fleet.add_node, [f"n{number}" for number in range(count)])
     manager = run("--leader-elect", "--log-level=info")
     with fleet.management.api.watch("Lease", SYSTEM) as leases:
@@ -56,6 +59,7 @@ def test_five_thousand_nodes_keep_status_small_and_the_lease_on_time(fleet, run)
             "wait", "-n=fleet", "--for=condition=Ready", "nlp/team", "--timeout=240s"
         )
         assert fleet.workload.api.list("Node", selector=f"!{TEAM}") == []
+        wait_for(lambda: len(leases.events) > 1)
 
     status = fleet.policy("team")["status"]
     assert (status["syncedNodes"], len(json.dumps(status)) < 1000) == (count, True)

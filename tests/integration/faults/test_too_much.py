@@ -14,6 +14,7 @@ from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
 from tests.support.process import capi_sync
 from tests.support.rogue import MIB, rogue_endpoint
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="caps another process's memory")
@@ -30,9 +31,9 @@ REFUSALS = {
     "blank-lines": "over 10,000 events with no object",
     "bookmarks": "over 10,000 events with no object",
     "long-line": "larger than 16 MiB",
-    "endless-pages": "take more than 350 MiB",
-    "endless-small-nodes": "take more than 350 MiB",
-    "endless-events": "take more than 350 MiB",
+    "endless-pages": "take more than {} MiB",
+    "endless-small-nodes": "take more than {} MiB",
+    "endless-events": "take more than {} MiB",
 }
 
 
@@ -50,16 +51,18 @@ def add_rogue(fleet, name, kubeconfig):
 
 
 @linux
-def test_a_cluster_that_sends_too_much_is_unreachable_within_500_mb(fleet, run):
+@pytest.mark.parametrize("limit", [20, heavy(350)])
+def test_a_cluster_that_sends_too_much_is_unreachable_within_500_mb(fleet, run, limit):
     fleet.add_pair("a")
-    manager = run()
+    manager = run(f"--cluster-memory-limit={limit}")
     cap_memory(manager, 500)
     failure = "cluster is not connected, and will be retried"
     with rogue_endpoint() as kubeconfig:
         for how, refusal in REFUSALS.items():
             rogue = add_rogue(fleet, how, kubeconfig(how))
             wait_for(lambda key=rogue.key: manager.logged(failure, cluster=key), timeout=90)
-            assert refusal in manager.logged(failure, cluster=rogue.key)[0]["error"], how
+            error = manager.logged(failure, cluster=rogue.key)[0]["error"]
+            assert refusal.format(limit) in error, how
             rogue.delete("Cluster", how)
             fleet.label("Machine", "a", {POOL: how})
             fleet.wait_for_labels("a", {POOL: how})
@@ -93,8 +96,9 @@ def longest_wait(leases):
 
 
 @linux
-def test_450_policies_on_a_joining_node_cost_no_lease(fleet, run):
-    names = [f"p{number}" for number in range(450)]
+@pytest.mark.parametrize("policies", [45, heavy(450)])
+def test_many_policies_on_a_joining_node_cost_no_lease(fleet, run, policies):
+    names = [f"p{number}" for number in range(policies)]
     modes = {name: "DryRun" if number % 3 == 0 else "Enforce" for number, name in enumerate(names)}
 
     def add(name):

@@ -26,7 +26,7 @@ def test_every_format_gives_both_crds():
     assert list(yaml.safe_load_all(invoke("crds").stdout)) == both
     listed = json.loads(invoke("crds", "all", "-o", "json").stdout)
     assert listed == {"apiVersion": "v1", "kind": "List", "items": both}
-    _, *rows = invoke("crds", "-o", "table").stdout.splitlines()
+    _, *rows = invoke("crds", "-o", "table").stdout.strip().splitlines()
     assert [row.split()[:3] for row in rows] == [
         ["nodelabelpolicies.capi-sync.io", "NodeLabelPolicy", "nlp"],
         ["nodechangebudgets.capi-sync.io", "NodeChangeBudget", "ncb"],
