@@ -14,7 +14,14 @@ from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment
 from capi_sync.api.core import ListedNode
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.api.pods import DaemonSet, PersistentVolume, PersistentVolumeClaim, Pod, ReplicaSet
+from capi_sync.api.pods import (
+    DaemonSet,
+    Deployment,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Pod,
+    ReplicaSet,
+)
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.store import Store
 from capi_sync.decision.context import Workload
@@ -29,6 +36,7 @@ from capi_sync.settings import Settings
 
 TEAM = "example.com/team"
 PODS_A_NODE = 10
+_CONTAINERS = [{"resources": {"requests": {"cpu": "500m", "memory": "1Gi"}}}]
 _TOLERATIONS = [
     {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "tolerationSeconds": 300}
     for key in ("not-ready", "unreachable")
@@ -67,7 +75,7 @@ def _pods_on(index: int) -> Iterator[Json]:
     node = objects.node_name(index)
 
     def pod(number: int, kind: str, owner: str, **spec: object) -> Json:
-        spec |= {"nodeName": node, "tolerations": _TOLERATIONS}
+        spec |= {"nodeName": node, "tolerations": _TOLERATIONS, "containers": _CONTAINERS}
         return {"metadata": _named(f"{node}-{number}", kind, owner), "spec": spec}
 
     pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
@@ -90,7 +98,7 @@ def _pods(nodes: int) -> ClusterPods:
             if (owner := pod.metadata.owner) and owner.kind == "ReplicaSet":
                 replica_sets.add(owner.name)
     logs = {"metadata": _named("logs"), "spec": {"template": {"spec": {}}}}
-    grouping.add_daemon_set(DaemonSet.model_validate(logs))
+    grouping.add_workload(DaemonSet.model_validate(logs))
     for name in map(objects.node_name, range(nodes)):
         claim = {"metadata": _named(name), "spec": {"volumeName": name}}
         grouping.add_claim(PersistentVolumeClaim.model_validate(claim))
@@ -99,10 +107,11 @@ def _pods(nodes: int) -> ClusterPods:
         volume = {"metadata": {"name": name}, "spec": {"nodeAffinity": affinity}}
         grouping.add_volume(PersistentVolume.model_validate(volume))
     for name in replica_sets:
-        grouping.add_owner(
-            ReplicaSet.model_validate({"metadata": _named(name, "Deployment", name)})
-        )
-    return grouping.result([])
+        owned = {"metadata": _named(name, "Deployment", name)}
+        grouping.add_workload(ReplicaSet.model_validate(owned))
+        template = {"spec": {"template": {"spec": {"containers": _CONTAINERS}}}}
+        grouping.add_workload(Deployment.model_validate({"metadata": _named(name)} | template))
+    return grouping.result()
 
 
 class _MadeUp(FleetReader):

@@ -48,7 +48,7 @@ jobs:
       run: |
         plan="$RUNNER_TEMP/plan.md" code=0
         capi-sync plan --snapshot "$RUNNER_TEMP/fleet.snapshot" -R -f fleet --prune \
-          --fail-on evicted,unschedulable -o markdown > "$plan" || code=$?
+          --changed-only --fail-on evicted,unschedulable -o markdown > "$plan" || code=$?
         if [ ! -s "$plan" ]; then
           echo "There is no plan. The log of this job says why." > "$plan"
           code=2

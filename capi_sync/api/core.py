@@ -68,10 +68,15 @@ class _CordonedSpec(NodeSpec):
     unschedulable: bool = False
 
 
+class _ListedStatus(_NodeStatus):
+    allocatable: Mapping[str, str] = Field(default_factory=dict)
+
+
 class ListedNode(NodeWithCapacity):
     """For the commands, which also ask where Pods can run. A cordon is nothing to the manager."""
 
     spec: _CordonedSpec = _CordonedSpec()
+    status: _ListedStatus = _ListedStatus()
 
 
 class Secret(Object):

@@ -1,5 +1,6 @@
-"""Pods and their volumes, as far as these say on which Nodes a Pod can run."""
+"""Pods, their workloads and their volumes, as far as these say on which Nodes a Pod can run."""
 
+from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 from typing import ClassVar
@@ -7,6 +8,7 @@ from typing import ClassVar
 from pydantic import AliasPath, Field
 
 from capi_sync.api.meta import Identity, Model, Object, OwnerReference, Resource
+from capi_sync.api.quantity import thousandths
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -45,8 +47,28 @@ class Volume(Model):
     claim: str = Field(default="", validation_alias=AliasPath("persistentVolumeClaim", "claimName"))
 
 
+class Resources(Model):
+    requests: Mapping[str, str] = {}
+    limits: Mapping[str, str] = {}
+
+    def amounts(self) -> Counter[str]:
+        """A limit stands for a request that a template leaves out, as it will in its Pods."""
+        given = {**self.limits, **self.requests}
+        return Counter({name: thousandths(text) for name, text in given.items()})
+
+
+class Container(Model):
+    resources: Resources = Resources()
+    restart_policy: str = ""
+
+
 class PodSpec(Model):
     node_name: str = ""
+    runtime_class_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources = Resources()
+    overhead: Mapping[str, str] = {}
     node_selector: Mapping[str, str] = Field(default_factory=dict)
     node_affinity: NodeTerms | None = Field(
         default=None,
@@ -55,6 +77,20 @@ class PodSpec(Model):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[Volume, ...] = ()
+
+    def requests(self) -> Counter[str]:
+        """Return what the scheduler reserves for the Pod, in thousandths."""
+        running, starting = Counter[str](), Counter[str]()
+        for each in self.init_containers:
+            if each.restart_policy == "Always":  # A sidecar runs beside all that start after it.
+                running += each.resources.amounts()
+            else:
+                starting |= running + each.resources.amounts()
+        for each in self.containers:
+            running += each.resources.amounts()
+        own = {name: thousandths(text) for name, text in self.resources.requests.items()}
+        total = Counter({**(running | starting), **own})
+        return total + Counter({name: thousandths(text) for name, text in self.overhead.items()})
 
 
 class DependentMeta(Identity):
@@ -74,6 +110,7 @@ class Pod(Owned):
     resource: ClassVar = Resource("", ("v1",), "Pod", "pods")
 
     spec: PodSpec = PodSpec()
+    labels: Mapping[str, str] = Field(default={}, validation_alias=AliasPath("metadata", "labels"))
     phase: str = Field(default="", validation_alias=AliasPath("status", "phase"))
     mirror: str | None = Field(
         default=None,
@@ -82,30 +119,116 @@ class Pod(Owned):
     """Set on the API's copy of a static Pod, which the kubelet runs from a file."""
 
 
-class DaemonSet(Owned):
+class Workload(Owned):
+    """An object that makes Pods from a template."""
+
+    pod: PodSpec = Field(default=PodSpec(), validation_alias=AliasPath("spec", "template", "spec"))
+
+    @property
+    def may_make_pods(self) -> bool:
+        return self.metadata.deletion_timestamp is None
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        """The PersistentVolumeClaims of its first Pod."""
+        return tuple(each.claim for each in self.pod.volumes if each.claim)
+
+
+class DaemonSet(Workload):
     resource: ClassVar = Resource("apps", ("v1",), "DaemonSet", "daemonsets")
 
-    pod: PodSpec = Field(validation_alias=AliasPath("spec", "template", "spec"))
 
-
-class ReplicaSet(Owned):
+class ReplicaSet(Workload):
     resource: ClassVar = Resource("apps", ("v1",), "ReplicaSet", "replicasets")
 
+    @property
+    def may_make_pods(self) -> bool:
+        """An owner keeps its earlier templates in ReplicaSets at zero."""
+        return super().may_make_pods and self.metadata.owner is None
 
-class Deployment(Owned):
+
+class Deployment(Workload):
     resource: ClassVar = Resource("apps", ("v1",), "Deployment", "deployments")
 
 
-class StatefulSet(Owned):
+class _ClaimTemplate(Model):
+    name: str = Field(default="", validation_alias=AliasPath("metadata", "name"))
+
+
+class StatefulSet(Workload):
     resource: ClassVar = Resource("apps", ("v1",), "StatefulSet", "statefulsets")
 
+    first: int = Field(default=0, validation_alias=AliasPath("spec", "ordinals", "start"))
+    claim_templates: tuple[_ClaimTemplate, ...] = Field(
+        default=(), validation_alias=AliasPath("spec", "volumeClaimTemplates")
+    )
 
-class Job(Owned):
+    @property
+    def claims(self) -> tuple[str, ...]:
+        own = (f"{each.name}-{self.metadata.name}-{self.first}" for each in self.claim_templates)
+        return *super().claims, *own
+
+
+class _JobCondition(Model):
+    type: str = ""
+    status: str = ""
+
+
+class Job(Workload):
     resource: ClassVar = Resource("batch", ("v1",), "Job", "jobs")
 
+    conditions: tuple[_JobCondition, ...] = Field(
+        default=(), validation_alias=AliasPath("status", "conditions")
+    )
 
-class CronJob(Owned):
+    @property
+    def may_make_pods(self) -> bool:
+        reached = {each.type for each in self.conditions if each.status == "True"}
+        ends = "Complete", "Failed", "SuccessCriteriaMet", "FailureTarget"
+        return super().may_make_pods and reached.isdisjoint(ends)
+
+
+class CronJob(Workload):
     resource: ClassVar = Resource("batch", ("v1",), "CronJob", "cronjobs")
+
+    suspend: bool = Field(default=False, validation_alias=AliasPath("spec", "suspend"))
+    pod: PodSpec = Field(
+        default=PodSpec(),
+        validation_alias=AliasPath("spec", "jobTemplate", "spec", "template", "spec"),
+    )
+
+
+class RuntimeClass(Object):
+    """Admission adds its `scheduling` to each Pod that names it."""
+
+    resource: ClassVar = Resource(
+        "node.k8s.io", ("v1",), "RuntimeClass", "runtimeclasses", namespaced=False
+    )
+
+    scheduling: PodSpec = PodSpec()
+
+
+class _PodSelector(Model):
+    match_labels: Mapping[str, str] = {}
+    match_expressions: tuple[NodeRequirement, ...] = ()
+
+
+class PodDisruptionBudget(Object):
+    resource: ClassVar = Resource("policy", ("v1",), "PodDisruptionBudget", "poddisruptionbudgets")
+
+    selector: _PodSelector | None = Field(
+        default=None, validation_alias=AliasPath("spec", "selector")
+    )
+
+    def covers(self, labels: Mapping[str, str]) -> bool:
+        """An empty selector covers every Pod of the namespace, and an absent one covers none."""
+        if self.selector is None or not self.selector.match_labels.items() <= labels.items():
+            return False
+        return all(
+            (labels.get(each.key) in each.values if each.values else each.key in labels)
+            == (each.operator in ("In", "Exists"))
+            for each in self.selector.match_expressions
+        )
 
 
 class PersistentVolumeClaim(Object):

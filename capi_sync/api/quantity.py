@@ -1,7 +1,9 @@
 """Kubernetes' quantities (`2Gi`, `1e3`), which the API server respells when it stores them."""
 
+import math
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _UNITS = {
     **{unit: Fraction(1000) ** power for power, unit in enumerate([*"num", "", *"kMGTPE"], -3)},
@@ -18,6 +20,11 @@ def parse_quantity(text: str) -> Fraction | None:
         return None
     number, exponent, unit = match.groups()
     return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _UNITS[unit])
+
+
+@lru_cache(maxsize=1024)
+def thousandths(text: str) -> int:
+    return math.ceil((parse_quantity(text) or 0) * 1000)
 
 
 def extended_resource_error(text: str) -> str | None:

@@ -60,6 +60,9 @@ class Store(Generic[ObjectT]):
     def __iter__(self) -> Iterator[ObjectT]:
         return iter(self._objects.values())
 
+    def copy(self) -> "Store[ObjectT]":
+        return Store([*self, *self.quarantined.values()])
+
     def get(self, key: ObjectKey) -> ObjectT | None:
         return self._objects.get(key)
 

@@ -5,6 +5,7 @@ manager (`controllers/watches.py`), and lists in the commands (`lists.py`).
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.core import Node
@@ -48,6 +49,16 @@ class Fleet:
         """The clusters whose policies read a kind that is still being listed."""
         self.twins: set[ObjectKey] = set()
         """The Clusters that turned out to be the local cluster."""
+
+    def copy(self) -> "Fleet":
+        """Return a fleet with the same objects in stores of its own. Call `load` on it."""
+        other = Fleet(self.settings)
+        other.inventory.stores |= {m: store.copy() for m, store in self.inventory.stores.items()}
+        other.policy_source.uninstalling, other.twins = self.policy_source.uninstalling, self.twins
+        other.providers.failures = dict(self.providers.failures)
+        for kind, listing in self.providers.listings.items():
+            other.providers.listings[kind] = replace(listing, store=listing.store.copy())
+        return other
 
     @property
     def management_kinds(self) -> list[type[Object]]:

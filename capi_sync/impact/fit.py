@@ -33,6 +33,8 @@ class NodeKeys(NamedTuple):
     name: str
     labels: Mapping[str, str]
     taints: frozenset[Taint]
+    allocatable: Mapping[str, int]
+    """In thousandths. It is empty if that is not known."""
 
 
 def tolerates(toleration: Toleration, taint: Taint) -> bool:
@@ -51,7 +53,9 @@ def _compares(value: str, operator: str, bound: str) -> bool:
 
 
 class NodeIndex:
-    def __init__(self, nodes: Sequence[NodeKeys]) -> None:
+    def __init__(self, nodes: Sequence[NodeKeys], offered: Collection[str]) -> None:
+        """A resource that is not `offered` comes by other means, and so rules no Node out."""
+        self._offered = offered
         self.nodes, self._all = nodes, (1 << len(nodes)) - 1
         self.places = {node.name: place for place, node in enumerate(nodes)}
         self._labels: defaultdict[str, defaultdict[str, list[int]]]
@@ -74,7 +78,13 @@ class NodeIndex:
             nodes &= self._with(key, "Exists")
         for terms in constraints.volumes:
             nodes &= self._matching(terms, with_name=False)
+        for name in constraints.resources:
+            nodes &= self._offering(name)
         return nodes
+
+    def members(self, nodes: NodeSet) -> Iterator[NodeKeys]:
+        bits = reversed(f"{nodes:b}")
+        return (node for node, bit in zip(self.nodes, bits, strict=False) if bit == "1")
 
     def selected(self, constraints: Constraints) -> NodeSet:
         """Return the Nodes that its nodeSelector and its node affinity choose."""
@@ -114,9 +124,18 @@ class NodeIndex:
         for key in constraints.topology_keys:
             if key not in node.labels:
                 yield f"it must be spread over {key}"
+        for resource in constraints.resources:
+            if not self.has(self._offering(resource), name):
+                yield f"it needs the resource {resource}"
         for taint in sorted(node.taints & self._taints.keys()):
             if not any(tolerates(each, taint) for each in constraints.tolerations):
                 yield f"it does not tolerate {taint}"
+
+    def _offering(self, resource: str) -> NodeSet:
+        if resource not in self._known:
+            having = [place for place, n in enumerate(self.nodes) if resource in n.allocatable]
+            self._known[resource] = self._set([having]) if resource in self._offered else self._all
+        return self._known[resource]
 
     def _matching(self, terms: NodeTerms, with_name: bool) -> NodeSet:
         nodes = 0

@@ -1,8 +1,11 @@
-"""Folds a cluster's Pods into groups as they are listed, so that no Pod has to be kept."""
+"""Folds a cluster's Pods into groups as they are listed, so that no Pod has to be kept.
+
+Objects must be added in this order: PodDisruptionBudgets, Pods, the `WORKLOAD_KINDS`, and then
+RuntimeClasses, claims and volumes. Each step keeps only what the earlier ones have asked for.
+"""
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from capi_sync.api.meta import ObjectKey
@@ -16,14 +19,20 @@ from capi_sync.api.pods import (
     PersistentVolume,
     PersistentVolumeClaim,
     Pod,
+    PodDisruptionBudget,
     PodSpec,
     ReplicaSet,
+    RuntimeClass,
     StatefulSet,
+    Workload,
 )
-from capi_sync.impact.pods import ClusterPods, Constraints, DaemonSetTemplate, PodGroup
+from capi_sync.impact.pods import ClusterPods, Constraints, PodGroup, Requests, Template
 
-OWNER_KINDS: tuple[type[Owned], ...] = ReplicaSet, Job, StatefulSet, Deployment, CronJob
-"""The owners that are followed upwards, each before the kinds that usually own it."""
+WORKLOAD_KINDS: tuple[type[Workload], ...] = (
+    *(DaemonSet, ReplicaSet, Job),
+    *(StatefulSet, Deployment, CronJob),
+)
+"""Each comes before the kinds that usually own it."""
 MAX_BYTES = 256 * 2**20
 """Of one cluster's groups, by estimate."""
 
@@ -46,6 +55,17 @@ class _Alike(NamedTuple):
     owner: _Name
     constraints: int
     claims: tuple[str, ...]
+    requests: Requests
+    budgets: tuple[str, ...] = ()
+    static: bool = False
+
+
+class _Next(NamedTuple):
+    """A workload's next Pod."""
+
+    pod: _Alike
+    runtime_class: str
+    suspended: bool
 
 
 def _name_of(obj: Owned) -> _Name:
@@ -65,43 +85,58 @@ def _is_daemon_set(owner: _Name) -> bool:
 
 
 class Grouping:
-    """Add the Pods first. Of claims, volumes and owners it keeps only those that Pods need."""
-
     def __init__(self) -> None:
         self._constraints: list[Constraints] = []
         self._places: dict[str, int] = {}
         self._nodes: defaultdict[_Alike, list[str]] = defaultdict(list)
-        self._daemon_sets: list[DaemonSetTemplate] = []
+        self._next: list[_Next] = []
         self._owners: dict[_Name, _Name | None] = {}
+        self._budgets = defaultdict[tuple[str, ...], list[PodDisruptionBudget]](list)
+        """By namespace and one label that they ask for, so that a Pod need not try them all."""
+        self.runtime_classes: dict[str, PodSpec | None] = {}
+        """Those that templates name. A Pod has its class's constraints already."""
         self.claims: dict[ObjectKey, str] = {}
         """The claims that Pods use, each with its volume."""
         self.volumes: dict[str, NodeTerms | None] = {}
         self._used = 0
 
+    def add_budget(self, budget: PodDisruptionBudget) -> None:
+        self._charge(_PER_ENTRY + _PER_CHARACTER * len(budget.model_dump_json()))
+        labels = budget.selector.match_labels.items() if budget.selector else ()
+        self._budgets[budget.metadata.namespace, *min(labels, default=())].append(budget)
+
     def add_pod(self, pod: Pod) -> None:
         self._charge(_PER_POD + len(pod.spec.node_name))
-        ended = pod.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp
-        if ended or pod.mirror is not None:
+        if pod.phase in ("Succeeded", "Failed") or pod.metadata.deletion_timestamp:
             return
         owner, spec, node = _owner_of(pod) or _name_of(pod), pod.spec, pod.spec.node_name
         if _is_daemon_set(owner) and (pinned := _pinned_to(spec)):
             # Without the Node's name in them, all Pods of a DaemonSet have the same constraints.
             spec, node = spec.model_copy(update={"node_affinity": None}), node or pinned
         claims = tuple(each.claim for each in spec.volumes if each.claim)
-        alike = _Alike(owner, self._place(_constraints(spec)), claims)
+        alike = self._alike(owner, spec, claims)
+        alike = alike._replace(budgets=self._covering(pod), static=pod.mirror is not None)
         if alike not in self._nodes:
-            self._charge(sum(_PER_ENTRY + len(each) for each in ("".join(owner), *claims)))
-            self._owners.setdefault(owner, None)
-            for claim in claims:
-                self.claims.setdefault(ObjectKey(owner.namespace, claim), "")
+            self._keep(alike)
         self._nodes[alike].append(sys.intern(node))
 
-    def add_daemon_set(self, obj: DaemonSet) -> None:
-        self._charge(_PER_ENTRY + len(str(obj.key)))
-        place = self._place(_constraints(obj.pod))
-        self._daemon_sets.append(DaemonSetTemplate(**obj.key._asdict(), constraints=place))
-        self._owners.setdefault(_name_of(obj), None)
-        self.add_owner(obj)
+    def add_workload(self, obj: Workload) -> None:
+        self._charge(_PER_POD)
+        name = _name_of(obj)
+        if obj.may_make_pods:
+            self._keep(pod := self._alike(name, obj.pod, obj.claims))
+            runtime_class = obj.pod.runtime_class_name
+            self._next.append(_Next(pod, runtime_class, isinstance(obj, CronJob) and obj.suspend))
+            self.runtime_classes |= {runtime_class: None} if runtime_class else {}
+        if name in self._owners and (owner := _owner_of(obj)):
+            self._charge(len("".join(owner)))
+            self._owners[name] = owner
+            self._owners.setdefault(owner, None)
+
+    def add_runtime_class(self, obj: RuntimeClass) -> None:
+        if obj.metadata.name in self.runtime_classes:
+            self._charge(_PER_CHARACTER * len(obj.model_dump_json()))
+            self.runtime_classes[obj.metadata.name] = obj.scheduling
 
     def add_claim(self, claim: PersistentVolumeClaim) -> None:
         self._charge(_PER_POD)
@@ -117,41 +152,76 @@ class Grouping:
             place = self._place(Constraints(node_affinity=volume.node_affinity))
             self.volumes[volume.metadata.name] = self._constraints[place].node_affinity
 
-    def owner_kinds(self) -> Iterator[type[Owned]]:
-        """Yield each kind that owns something, by what has been added when its turn comes."""
-        for model in OWNER_KINDS:
-            kind = model.resource.group, model.resource.kind
-            if any((each.group, each.kind) == kind for each in self._owners):
-                yield model
-
-    def add_owner(self, obj: Owned) -> None:
-        self._charge(_PER_POD)
-        if (name := _name_of(obj)) in self._owners and (owner := _owner_of(obj)):
-            self._charge(len("".join(owner)))
-            self._owners[name] = owner
-            self._owners.setdefault(owner, None)
-
-    def result(self, unread: list[str]) -> ClusterPods:
-        nodes: defaultdict[tuple[_Name, int, str], list[str]] = defaultdict(list)
-        for (owner, place, claims), names in self._nodes.items():
-            bound = (self.claims[ObjectKey(owner.namespace, claim)] for claim in claims)
-            terms = tuple(each for each in map(self.volumes.get, bound) if each is not None)
-            if terms:
-                whole = self._constraints[place].model_copy(update={"volumes": terms})
-                place = self._place(whole, per_character=2)  # Its parts are charged already.
-            nodes[self._top(owner), place, owner.name if _is_daemon_set(owner) else ""] += names
+    def result(self) -> ClusterPods:
+        nodes: defaultdict[tuple[_Alike, str], list[str]] = defaultdict(list)
+        for alike, names in self._nodes.items():
+            nodes[self._whole(alike)] += names
         groups = [
             PodGroup(
-                namespace=top.namespace,
-                kind=top.kind,
-                name=top.name,
-                constraints=place,
+                namespace=each.owner.namespace,
+                kind=each.owner.kind,
+                name=each.owner.name,
+                constraints=each.constraints,
                 nodes=tuple(names),
                 daemon_set=daemon_set,
+                requests=each.requests,
+                disruption_budgets=each.budgets,
+                static=each.static,
             )
-            for (top, place, daemon_set), names in nodes.items()
+            for (each, daemon_set), names in nodes.items()
         ]
-        return ClusterPods(self._constraints, groups, self._daemon_sets, unread)
+        upcoming = dict.fromkeys(
+            (*self._whole(each.pod, self.runtime_classes.get(each.runtime_class)), each.suspended)
+            for each in self._next
+        )
+        templates = [
+            Template(
+                namespace=each.owner.namespace,
+                kind=each.owner.kind,
+                name=each.owner.name,
+                constraints=each.constraints,
+                daemon_set=daemon_set,
+                requests=each.requests,
+                suspended=suspended,
+            )
+            for each, daemon_set, suspended in upcoming
+        ]
+        return ClusterPods(self._constraints, groups, templates)
+
+    def _alike(self, owner: _Name, spec: PodSpec, claims: tuple[str, ...]) -> _Alike:
+        requests = tuple(sorted(spec.requests().items()))
+        return _Alike(owner, self._place(_constraints(spec, requests)), claims, requests)
+
+    def _keep(self, alike: _Alike) -> None:
+        texts = "".join(alike.owner), *alike.claims, *alike.budgets, *(n for n, _ in alike.requests)
+        self._charge(_PER_ENTRY + sum(_PER_POD + len(each) for each in texts))
+        self._owners.setdefault(alike.owner, None)
+        for claim in alike.claims:
+            self.claims.setdefault(ObjectKey(alike.owner.namespace, claim), "")
+
+    def _covering(self, pod: Pod) -> tuple[str, ...]:
+        if not self._budgets:
+            return ()
+        keys = ((pod.metadata.namespace, *label) for label in ((), *pod.labels.items()))
+        found = (each for key in keys for each in self._budgets.get(key, ()))
+        return tuple(sorted(each.metadata.name for each in found if each.covers(pod.labels)))
+
+    def _whole(self, alike: _Alike, runtime: PodSpec | None = None) -> tuple[_Alike, str]:
+        """Return it under its top owner and with all its constraints, and its DaemonSet's name."""
+        owner, place = alike.owner, alike.constraints
+        own, more = self._constraints[place], dict[str, object]()
+        bound = (self.claims[ObjectKey(owner.namespace, claim)] for claim in alike.claims)
+        if terms := tuple(each for each in map(self.volumes.get, bound) if each is not None):
+            more["volumes"] = terms
+        if runtime:
+            more["node_selector"] = tuple(
+                sorted({*own.node_selector, *runtime.node_selector.items()})
+            )
+            more["tolerations"] = own.tolerations + runtime.tolerations
+        if more:  # Its parts are charged already.
+            place = self._place(own.model_copy(update=more), per_character=2)
+        whole = alike._replace(owner=self._top(owner), constraints=place, claims=())
+        return whole, owner.name if _is_daemon_set(owner) else ""
 
     def _top(self, name: _Name) -> _Name:
         for _ in range(_DEEPEST_OWNER):  # Nothing keeps two objects from owning each other.
@@ -172,7 +242,7 @@ class Grouping:
             raise TooManyPods(f"its Pods take more than {MAX_BYTES >> 20} MiB of memory")
 
 
-def _constraints(spec: PodSpec) -> Constraints:
+def _constraints(spec: PodSpec, requests: Requests) -> Constraints:
     spread = spec.topology_spread_constraints
     return Constraints(
         node_selector=tuple(sorted(spec.node_selector.items())),
@@ -181,6 +251,7 @@ def _constraints(spec: PodSpec) -> Constraints:
         topology_keys=tuple(
             each.topology_key for each in spread if each.when_unsatisfiable == "DoNotSchedule"
         ),
+        resources=tuple(name for name, _ in requests if "/" in name),
     )
 
 

@@ -19,10 +19,16 @@ class Constraints(Model):
     """The labels over which it must be spread. A Node that lacks one is of no use to it."""
     volumes: tuple[NodeTerms, ...] = ()
     """The node affinity of each volume that has one."""
+    resources: tuple[str, ...] = ()
+    """The extended resources that it requests. A Node without one is of no use to it."""
+
+
+Requests = tuple[tuple[str, int], ...]
+"""What one Pod requests of each resource, in thousandths."""
 
 
 class PodGroup(Model):
-    """The Pods of one top owner that have the same constraints."""
+    """The Pods of one top owner that have the same constraints, requests and budgets."""
 
     namespace: str
     kind: str
@@ -33,18 +39,33 @@ class PodGroup(Model):
     """Each Pod's Node, which is empty if it has none yet."""
     daemon_set: str = ""
     """Set if each Pod belongs to its Node, and can run on no other."""
+    requests: Requests = ()
+    disruption_budgets: tuple[str, ...] = ()
+    static: bool = False
+    """The kubelet runs them whatever the Node's keys are, so they only take room."""
 
 
-class DaemonSetTemplate(Model):
+class Template(Model):
+    """The Pods that a workload would make next."""
+
     namespace: str
+    kind: str = "DaemonSet"
     name: str
+    """Of the top owner."""
     constraints: int
+    daemon_set: str = ""
+    requests: Requests = ()
+    suspended: bool = False
 
 
 @dataclass
 class ClusterPods:
     constraints: list[Constraints] = field(default_factory=list)
     groups: list[PodGroup] = field(default_factory=list)
-    daemon_sets: list[DaemonSetTemplate] = field(default_factory=list)
+    templates: list[Template] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
     """Why something is missing here. The impact may then be larger than it looks."""
+    evictions_unread: bool = False
+    """What is missing could also hide an eviction."""
+    of_every_node: bool = True
+    """Only then is it known how much room the Nodes have left."""

@@ -1,10 +1,10 @@
 """The change that a policy or a budget holds back, and letting it through."""
 
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 
 from capi_sync import Client
+from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.decision.evidence import timestamp
 from capi_sync.decision.intent import source_name
@@ -13,8 +13,8 @@ from capi_sync.disruption.approval import approval_text
 from capi_sync.disruption.rule import Guard
 from capi_sync.operations.holds import PendingChange
 from capi_sync.operations.impact import FleetImpact
-from capi_sync.operations.plan import preview
 from capi_sync.operations.reader import FleetReader, Unreached, Visit
+from capi_sync.operations.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -33,40 +33,28 @@ class HeldChange:
 async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldChange:
     """With `paced`, a change that only waits for its batches counts too."""
     budget = reader.budgets[source_name(obj)]
-    result = await preview(
-        reader,
-        {obj.key} if budget.rule.source else (),
-        lambda cluster: budget.rule.reaches(cluster.key),
-        with_impact=False,
-    )
-    change = result.forecast.change(budget, paced=paced) or PendingChange("", 0, [])
-    unseen = [each for each in result.unreachable if str(each.cluster) in budget.held_in]
-    impact, warnings = await _impact_of(reader, change)
+    survey, impact = Survey(reader, reader.fleet, reader.budgets), FleetImpact()
+
+    async def look(visit: Visit) -> None:
+        survey.look(visit)
+
+    def reached(cluster: Cluster) -> bool:
+        return budget.rule.reaches(cluster.key)
+
+    unreachable = await reader.visit(look, reached)
+    result = survey.result(unreachable, reached, {obj.key} if budget.rule.source else ())
+    change = survey.forecast.change(budget, paced=paced) or PendingChange("", 0, [])
+    await impact.judge_again(reader, change.changes)
+    impact.sort()
     return HeldChange(
         obj,
         change,
-        result.unreachable,
-        unseen,
-        warnings + result.warnings,
-        result.forecast.waits_for(budget.name),
+        unreachable,
+        [each for each in unreachable if str(each.cluster) in budget.held_in],
+        impact.warnings + result.warnings,
+        survey.forecast.waits_for(budget.name),
         impact,
     )
-
-
-async def _impact_of(reader: FleetReader, change: PendingChange) -> tuple[FleetImpact, list[str]]:
-    """Only the whole fleet says which changes are held, so their clusters are visited again."""
-    impact, warnings, by_cluster = FleetImpact(), list[str](), defaultdict(list)
-    for each in change.changes:
-        by_cluster[each.cluster].append(each)
-
-    async def judge(visit: Visit) -> None:
-        warnings.extend(await impact.add(visit, by_cluster[str(visit.cluster.key)]))
-
-    if by_cluster:
-        missed = await reader.visit(judge, lambda cluster: str(cluster.key) in by_cluster)
-        impact.unknown += missed
-    impact.sort()
-    return impact, impact.warnings + sorted(warnings)
 
 
 async def record_approval(client: Client, held: HeldChange, *, now: bool) -> bool:

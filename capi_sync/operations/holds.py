@@ -5,7 +5,7 @@ into the command's copy of the budgets, which is never stored.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -16,12 +16,13 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.decision.stock import synced_by_stock
 from capi_sync.disruption.approval import change_id, parse_change
 from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Disruption
 from capi_sync.disruption.marks import Marks
 from capi_sync.disruption.review import Asking, ClusterReview, Pending, Situation, claims, review
 from capi_sync.disruption.rule import Rule
 from capi_sync.fleet.assessment import Assessment
-from capi_sync.operations.reader import FleetReader, Visit
+from capi_sync.operations.reader import Visit
 from capi_sync.operations.records import KeyChange
 from capi_sync.sources.policy.summary import Reports
 
@@ -63,8 +64,8 @@ class _Found:
 
 
 class Forecast:
-    def __init__(self, reader: FleetReader, reports: Reports) -> None:
-        self._reader, self._budgets, self._reports = reader, reader.budgets, reports
+    def __init__(self, budgets: Budgets, reports: Reports, now: Callable[[], float]) -> None:
+        self._budgets, self._reports, self._now = budgets, reports, now
         self.by_stock: set[str] = set()
         """The keys whose change counts, but which stock Cluster API writes whatever we hold."""
         self._found: dict[ObjectKey, _Found] = {}
@@ -82,7 +83,7 @@ class Forecast:
 
     def add_node(self, assessment: Assessment) -> None:
         plan = assessment.plan
-        if counted := self._budgets.counted(plan, self._reader.now()):
+        if counted := self._budgets.counted(plan, self._now()):
             key, node = plan.context.cluster.key, plan.context.node
             found, name = self._found[key], node.metadata.name
             found.asking[name] = Asking(frozenset(counted), bool(assessment.blocked))
@@ -91,7 +92,7 @@ class Forecast:
             self.by_stock.update(str(e.key) for e in counted if synced_by_stock(node, e.key))
 
     def run(self) -> None:
-        now = self._reader.now()
+        now = self._now()
         situations = {key: self._situation(self._found[key], now) for key in sorted(self._found)}
         # An approval is for so many Nodes in all clusters, so each must have claimed its share.
         for situation in situations.values():
@@ -121,6 +122,10 @@ class Forecast:
                 if nodes := {node for node, e in pending.of(budget) if _waits(budget, key, e)}:
                     limit = self._reviews[key].limits[budget.name] or 0
                     yield Held(policy, str(key), len(nodes), limit, change.id, other)
+
+    def held_changes(self) -> set[KeyChange]:
+        found = (self.change(each) for each in self._budgets if each.held)
+        return {each for change in found if change for each in change.changes}
 
     def change(self, budget: Budget, *, paced: bool = False) -> PendingChange | None:
         """Return what the budget holds, or with `paced` all that waits for it."""

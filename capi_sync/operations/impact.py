@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
-from capi_sync.api.text import count
+from capi_sync.api.text import count, some
 from capi_sync.decision.keys import Key, KeyType, KeyValue
-from capi_sync.impact.effects import Impact, bears_on_pods, impact_of
+from capi_sync.impact.effects import Impact, bears_on_pods, impact_of, keys_of, known_key_impact
+from capi_sync.impact.judge import changed
 from capi_sync.impact.pods import ClusterPods
-from capi_sync.operations.reader import Unreached, Visit
+from capi_sync.operations.reader import FleetReader, Unreached, Visit
 from capi_sync.operations.records import KeyChange
 
 
@@ -18,27 +19,74 @@ class FleetImpact:
     items: list[Impact] = field(default_factory=list)
     unknown: list[Unreached] = field(default_factory=list)
     """The clusters in which more may be hurt than `items` says."""
+    evictions_unknown: bool = False
+    _remarks: list[str] = field(default_factory=list)
 
-    async def add(self, visit: Visit, changes: Sequence[KeyChange]) -> list[str]:
-        """Judge one cluster's changes, and return warnings. Its Pods are listed only if need be."""
-        by_node: defaultdict[str, list[KeyValue]] = defaultdict(list)
-        for change in changes:
-            if bears_on_pods(key := Key(cast(KeyType, change.type), change.key)):
-                by_node[change.node].append((key, change.new))
-        if not by_node:
-            return []
-        pods, cluster = await visit.read_pods(), visit.cluster.key
-        self.items += impact_of(str(cluster), visit.workload.nodes, by_node, pods)
-        self.unknown += [Unreached(cluster, "; ".join(pods.unread))] if pods.unread else []
-        return list(daemon_set_warnings(visit, pods, changes))
+    async def add(
+        self, visit: Visit, changes: Sequence[KeyChange], others: Sequence[KeyChange] = ()
+    ) -> None:
+        """Judge one cluster's changes. Its Pods are listed only if need be.
+
+        `others` are pending too, and may or may not be made. They are blamed for nothing.
+        """
+        key, by_node, nodes = visit.cluster.key, _by_node(changes), list(visit.workload.nodes)
+        self.items += known_key_impact(str(key), nodes, by_node)
+        if not any(bears_on_pods(each) for keys in by_node.values() for each, _ in keys):
+            return
+        pods, now = await visit.read_pods(), list(map(keys_of, nodes))
+        items = impact_of(str(key), now, by_node, pods)
+        if first := _by_node(others):
+            # Two changes may each leave a workload a Node, and together leave it none.
+            later = (changed(node, first.get(node.name, ())) for node in now)
+            found, worse = {each[:5] for each in items}, impact_of(str(key), later, by_node, pods)
+            items += [
+                each._replace(reason=f"{each.reason}, once the other pending changes are made")
+                for each in worse
+                if each.effect == "Unschedulable" and each[:5] not in found
+            ]
+        self.items += items
+        self.unknown += [Unreached(key, "; ".join(pods.unread))] if pods.unread else []
+        self.evictions_unknown |= pods.evictions_unread
+        self._remarks += daemon_set_warnings(visit, pods, changes)
+
+    async def judge_again(self, reader: FleetReader, changes: Sequence[KeyChange]) -> None:
+        """Visit the clusters of some changes anew. Only the whole fleet says which are held."""
+        by_cluster = defaultdict[str, list[KeyChange]](list)
+        for each in changes:
+            by_cluster[each.cluster].append(each)
+        self.items = [each for each in self.items if each.cluster not in by_cluster]
+        self.unknown = [each for each in self.unknown if str(each.cluster) not in by_cluster]
+
+        async def judge(visit: Visit) -> None:
+            await self.add(visit, by_cluster[str(visit.cluster.key)])
+
+        if by_cluster:
+            missed = await reader.visit(judge, lambda cluster: str(cluster.key) in by_cluster)
+            self.unknown += missed
+            self.evictions_unknown |= bool(missed)
 
     def sort(self) -> None:
-        self.items.sort()
+        self.items.sort(key=lambda each: each.rank)
         self.unknown.sort()
 
     @property
     def warnings(self) -> list[str]:
-        return [f"the impact on Pods in {key} is unknown: {why}" for key, why in self.unknown]
+        by_reason = defaultdict[str, list[str]](list)
+        for key, why in self.unknown:
+            by_reason[why].append(str(key))
+        unknown = (
+            f"the impact on Pods in {some(at)} is unknown: {why}" for why, at in by_reason.items()
+        )
+        return [*unknown, *sorted(set(self._remarks))]
+
+
+def _by_node(changes: Sequence[KeyChange]) -> dict[str, list[KeyValue]]:
+    by_node: dict[str, list[KeyValue]] = {}
+    for each in changes:
+        by_node.setdefault(each.node, []).append(
+            (Key(cast(KeyType, each.type), each.key), each.new)
+        )
+    return by_node
 
 
 def daemon_set_warnings(
@@ -50,7 +98,7 @@ def daemon_set_warnings(
         if change.type == "label" and change.old is not None:
             losing[change.key].add(change.node)
     labels = {node.metadata.name: node.metadata.labels for node in visit.workload.nodes}
-    for each in pods.daemon_sets:
+    for each in (template for template in pods.templates if template.daemon_set):
         selector = dict(pods.constraints[each.constraints].node_selector)
         if not (keys := sorted(selector.keys() & losing.keys())):
             continue
@@ -62,5 +110,5 @@ def daemon_set_warnings(
             else f"and that key changes on {count(len(affected), 'Node')}"
         )
         used = ", ".join(f"{key}={selector[key]}" for key in keys)
-        where = f"{each.namespace}/{each.name} in {visit.cluster.key}"
+        where = f"{each.namespace}/{each.daemon_set} in {visit.cluster.key}"
         yield f"DaemonSet {where} selects Nodes by {used}, {effect}"

@@ -19,6 +19,7 @@ from capi_sync.disruption.stored import as_applied
 from capi_sync.operations.edits.apply import Edit, apply_edits
 from capi_sync.operations.edits.own_kinds import with_others_fields
 from capi_sync.operations.reader import FleetReader, Visit
+from capi_sync.sources.nfd.cluster import ClusterFeatures
 from capi_sync.sources.policy.values.providers import TABLES
 
 
@@ -42,12 +43,19 @@ class Proposal:
     field_manager: str = ""
     """Of the tool that applies the files, if it is known."""
     deleted: list[Deleted] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)
+    """The objects in the files that may change keys, in ways that the plan cannot tell."""
+    replaced: int = 0
+    """The Machines that Cluster API would replace."""
+    is_about_rules: bool = False
+    """It could add, change or delete a feature rule."""
 
     async def apply(self, reader: FleetReader) -> None:
         """Change the management cluster's objects, in the reader's memory."""
         fleet = reader.fleet
         await self._put(reader, NodeLabelPolicy, self.policies)
         await self._put(reader, NodeChangeBudget, self.budgets)
+        self.is_about_rules = fleet.settings.features and bool(self.rules or self.prune)
         if not fleet.settings.features:
             self.warnings += [
                 f"rule {e.key} would be ignored: --features is off" for e in self.rules
@@ -76,14 +84,18 @@ class Proposal:
             for table in self.tables:
                 listing.store.put(table)
 
-    def apply_in(self, visit: Visit) -> None:
-        """Feature rules count in every cluster."""
+    def apply_in(self, visit: Visit) -> bool:
+        """Feature rules count in every cluster. Return whether this one had other rules."""
         store = visit.workload.of(NodeFeatureRule)
+        before = {each.key: each.spec for each in store}
         for rule in self._lacking(store, self.rules):
             store.remove(rule.key)
             self.deleted.append(Deleted(rule.resource.kind, str(rule.key), str(visit.cluster.key)))
         for rule in self.rules:
             store.put(rule)
+        if features := visit.workload.kept(ClusterFeatures):
+            features.rules_changed = True
+        return before != {each.key: each.spec for each in store}
 
     async def _put(self, reader: FleetReader, model: type[Guard], given: Sequence[Guard]) -> None:
         store: Store[Any] = reader.fleet.inventory.stores[model]
@@ -97,13 +109,15 @@ class Proposal:
                 store.remove(live.key)
             else:
                 # Its finalizer keeps it, with its limits, until its keys are gone.
-                store.put(_being_deleted(live, reader.now()))
+                store.put(_with_deletion(live, reader.now()))
         authors = await reader.authors(model) if given else {}
         for obj in given:
             live = store.get(obj.key)
             if reason := reader.fleet.settings.unserved(obj.metadata):
                 self.warnings.append(f"{noun} {obj.key} would be ignored: {reason}")
                 store.remove(obj.key)
+            elif isinstance(live, NodeLabelPolicy) and live.metadata.deletion_timestamp:
+                self.warnings.append(f"policy {obj.key} {being_deleted(live)}")
             elif live and live.metadata.deletion_timestamp is None:
                 if known := authors.get(obj.key):
                     obj, warnings = with_others_fields(obj, live, known, self.field_manager)
@@ -119,7 +133,15 @@ class Proposal:
         return [e for e in store if e.key not in kept and not selector.unmet(e.metadata.labels)]
 
 
-def _being_deleted(policy: NodeLabelPolicy, now: float) -> NodeLabelPolicy:
+def being_deleted(policy: NodeLabelPolicy) -> str:
+    return (
+        "is being deleted, and applying its file does not stop that. To keep its keys, run "
+        f"`kubectl -n {policy.metadata.namespace} patch nodelabelpolicy {policy.metadata.name} "
+        """--type=merge -p '{"metadata":{"finalizers":null}}'`, and then apply the file"""
+    )
+
+
+def _with_deletion(policy: NodeLabelPolicy, now: float) -> NodeLabelPolicy:
     fields = {
         "deletion_timestamp": datetime.fromtimestamp(now, UTC),
         "generation": policy.metadata.generation + 1,

@@ -58,6 +58,9 @@ class FleetReader(ABC):
         self.fleet, self.progress, self.budgets_unlisted = fleet, progress, budgets_unlisted
         self.pending: dict[ObjectKey, str] = {}
         """The Clusters that are still being created, each with why it could not be visited."""
+        policies = fleet.inventory.of(NodeLabelPolicy)
+        self.deleting = {each.key for each in policies if each.metadata.deletion_timestamp}
+        """The policies that are being deleted, whatever a plan goes on to pretend."""
         self.load()
 
     @abstractmethod
@@ -83,15 +86,19 @@ class FleetReader(ABC):
 
     def load(self) -> None:
         """Call this again after a change to the inventory."""
-        fleet, budgets = self.fleet, self.fleet.inventory.of(NodeChangeBudget)
-        for policy in fleet.policies:  # The store may have lost it.
-            fleet.changed([policy.object])
-        fleet.load()
-        self.budgets = Budgets(fleet.settings.system_namespace, fleet.inventory.of(Cluster), None)
-        guards: list[Guard] = [*fleet.inventory.of(NodeLabelPolicy), *budgets]
+        for policy in self.fleet.policies:  # The store may have lost it.
+            self.fleet.changed([policy.object])
+        self.fleet.load()
+        self.budgets = self.budgets_of(self.fleet)
+
+    def budgets_of(self, fleet: Fleet) -> Budgets:
+        budgets = Budgets(fleet.settings.system_namespace, fleet.inventory.of(Cluster), None)
+        listed = fleet.inventory.of(NodeChangeBudget)
+        guards: list[Guard] = [*fleet.inventory.of(NodeLabelPolicy), *listed]
         for obj in guards:
-            self.budgets.update(obj, self.now())
-        self.budgets.close(unknown_budgets(fleet.settings, budgets, self.budgets_unlisted))
+            budgets.update(obj, self.now())
+        budgets.close(unknown_budgets(fleet.settings, listed, self.budgets_unlisted))
+        return budgets
 
     @property
     def pending_warnings(self) -> list[str]:

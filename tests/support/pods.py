@@ -1,7 +1,12 @@
 """Pods and their owners, as plain objects."""
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_GROUPS = {"Job": "batch/v1", "CronJob": "batch/v1", "Rollout": "argoproj.io/v1alpha1"}
+_GROUPS = {
+    "PodDisruptionBudget": "policy/v1",
+    "Job": "batch/v1",
+    "CronJob": "batch/v1",
+    "Rollout": "argoproj.io/v1alpha1",
+}
 
 
 def need(key, operator, *values):
@@ -47,6 +52,27 @@ def a_workload(kind, name, owner=None, namespace="default", replicas=None, **spe
     own = {"selector": {"matchLabels": labels}, "template": template}
     own |= {} if replicas is None else {"replicas": replicas}
     return owned(kind, name, owner, namespace) | {"spec": own}
+
+
+def requesting(**amounts):
+    """Return a Pod's containers. The API server wants a limit for an extended resource."""
+    resources = {"requests": amounts, "limits": {k: v for k, v in amounts.items() if "/" in k}}
+    return [{"name": "main", "image": "main", "resources": resources}]
+
+
+def a_cron_job(name, namespace="default", *, suspend=False, **spec):
+    template = {"spec": pod_spec(**spec, restartPolicy="Never")}
+    own = {
+        "schedule": "0 0 29 2 *",
+        "suspend": suspend,
+        "jobTemplate": {"spec": {"template": template}},
+    }
+    return owned("CronJob", name, None, namespace) | {"spec": own}
+
+
+def a_disruption_budget(name, selector, namespace="default", **spec):
+    spec |= {} if selector is None else {"selector": selector}
+    return owned("PodDisruptionBudget", name, None, namespace) | {"spec": spec}
 
 
 def a_volume(name, *terms, namespace="default"):

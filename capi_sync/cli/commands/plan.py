@@ -39,7 +39,7 @@ class PlanFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
-FINDINGS = "conflicts", "held", "evicted", "unschedulable", "warnings"
+FINDINGS = "conflicts", "held", "evicted", "unschedulable", "displaced", "known-keys", "warnings"
 
 
 @options.with_options(options.FLEET)
@@ -62,6 +62,9 @@ async def plan(
     field_manager: Annotated[
         str, typer.Option(help="The field manager that applies the files.", metavar="NAME")
     ] = "",
+    changed_only: Annotated[
+        bool, typer.Option("--changed-only", help="Leave out what would happen without -f too.")
+    ] = False,
     snapshot: options.Snapshot = None,
     clusters: options.Clusters = None,
     output: Annotated[
@@ -73,7 +76,7 @@ async def plan(
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
-            help="Exit with 3 on any of conflicts, held, evicted, unschedulable and warnings.",
+            help=f"Exit with 3 on any of {', '.join(FINDINGS)}.",
             metavar="WHAT,...",
         ),
     ] = None,
@@ -85,6 +88,8 @@ async def plan(
     for what --fail-on names.
     """
     findings = parse_findings(fail_on or ())
+    if changed_only and not files:
+        raise CommandError("--changed-only shows what some files cause. Name them with -f")
     pruned = _pruned(selector, prune=prune, has_files=bool(files))
     given = GivenFiles.read(files, recursive=recursive, prune=pruned) if files else None
     alarm = given.alarm if given else ""
@@ -93,8 +98,7 @@ async def plan(
     async with read_fleet(invocation.params) as (reader, default_namespace, age, doubt):
         wanted = wanted_clusters(clusters, reader.fleet)
         proposal = given.proposal(default_namespace, field_manager) if given else None
-        about = {policy.key for policy in proposal.policies} if proposal else None
-        result = await preview(reader, about, wanted, proposal)
+        result = await preview(reader, wanted, proposal, changed_only=changed_only)
     result.warnings += filter(None, [doubt])
     if result.held and (clusters or result.unreachable):
         result.warnings.append("a change's ID covers only the clusters that this plan has read")
@@ -132,7 +136,10 @@ def plan_data(summary: Summary) -> dict[str, Any]:
         "unguarded": preview.unguarded,
         **impact_data(preview.impact),
         "deleted": [each._asdict() for each in preview.deleted],
-        "unread": preview.unread,
+        "unread": summary.unread,
+        "paused": [each._asdict() for each in preview.paused],
+        "replacedMachines": preview.replaced,
+        "others": preview.others,
     }
 
 
@@ -142,8 +149,8 @@ def print_plan(out: Console, summary: Summary, *, every_node: bool) -> None:
         print_wrapped(out, text("warning: ", "bold yellow") + text(summary.alarm))
         out.print()
     print_wrapped(out, text(summary.headline, "bold"), rest="")
-    if preview.unread:
-        names = some(preview.unread, len(preview.unread) if every_node else 3)
+    if summary.unread:
+        names = some(summary.unread, len(summary.unread) if every_node else 3)
         print_wrapped(out, text(f"Not read: {names}.", "red"))
     if summary.deleted:
         out.print()
@@ -165,6 +172,9 @@ def print_plan(out: Console, summary: Summary, *, every_node: bool) -> None:
     if every_node:
         print_changes(out, preview.changes, every_node=True)
         _print_conflicts(out, preview.conflicts)
+    if preview.others:
+        out.print()
+        print_wrapped(out, text(preview.others, "dim"))
     print_warnings(out, summary.later_warnings, preview.unreachable)
     print_unguarded(preview.unguarded)
 
@@ -199,15 +209,17 @@ def parse_findings(values: Iterable[str]) -> set[str]:
 def check_findings(summary: Summary, named: Collection[str]) -> None:
     """Someone may accept what code 3 reports. So a plan that has not seen it all exits with 2."""
     result = summary.preview
-    effects = {each.effect.lower() for each in result.impact.items}
+    effects = {
+        each.effect.lower().replace("knownkey", "known-keys") for each in result.impact.items
+    }
     found = {"conflicts": result.conflicts, "held": result.held, "warnings": summary.warnings}
-    pods_unknown = bool(result.impact.unknown)
-    unknown = {"evicted": pods_unknown, "unschedulable": pods_unknown, "held": result.holds_unknown}
+    unknown = dict.fromkeys(("unschedulable", "displaced"), bool(result.impact.unknown))
+    unknown |= {"evicted": result.impact.evictions_unknown, "held": result.holds_unknown}
     if failed := [e for e in FINDINGS if e in named and (e in effects or found.get(e))]:
         note(f"--fail-on found: {', '.join(failed)}")
-    if unsure := [each for each in FINDINGS if each in named and unknown.get(each)]:
+    if unsure := [e for e in FINDINGS if e in named and (unknown.get(e) or result.unjudged)]:
         note(f"--fail-on could not tell: {', '.join(unsure)}")
-    if unsure or result.unreachable or result.blind:
+    if unsure or result.unreachable or any(each.blinds for each in result.unread):
         raise typer.Exit(COULD_NOT_TELL)
     if failed:
         raise typer.Exit(FAILED_ON)

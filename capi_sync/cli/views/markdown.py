@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from capi_sync.api.text import printable
 from capi_sync.cli.views.changes import sign_of, value
-from capi_sync.cli.views.summary import Summary, impact_headline, impact_rows
+from capi_sync.cli.views.summary import IMPACT_HEADINGS, Summary, impact_headline, impact_rows
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is for a workflow's own words."""
@@ -51,7 +51,7 @@ def _parts(summary: Summary, snapshot_age: str, every_node: bool) -> Iterable[_P
     preview = summary.preview
     yield _Part(summary.alarm and f"**Warning:** {_code(summary.alarm)}")
     yield _Part(f"### {summary.headline}")
-    yield _list("Not read", preview.unread)
+    yield _list("Not read", summary.unread)
     yield _list("Unreachable", [f"{cluster}: {why}" for cluster, why in preview.unreachable])
     yield _list("Deleted", summary.deleted)
     yield _table(
@@ -65,10 +65,9 @@ def _parts(summary: Summary, snapshot_age: str, every_node: bool) -> Iterable[_P
     if preview.changes:
         impact = preview.impact
         yield _Part(f"**{impact_headline(impact.items, len(impact.unknown))}**")
-        rows = impact_rows(impact.items, by_cluster=every_node)
-        for effect in ("Evicted", "Unschedulable"):
-            found = [row for row in rows if row.effect == effect]
-            yield _table(("Effect", "Workload", "Pods", "In", "Why"), found)
+        for rows in impact_rows(impact.items, by_cluster=every_node):
+            yield _table(IMPACT_HEADINGS, rows)
+    yield _Part(preview.others)
     yield _list("Warnings", summary.later_warnings)
     yield _list("No NodeChangeBudget guards", preview.unguarded)
     yield _table(

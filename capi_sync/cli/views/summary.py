@@ -7,17 +7,25 @@ from typing import NamedTuple
 
 from capi_sync.api.text import count, some
 from capi_sync.cli.views.changes import ROWS_PER_KEY, sign_of, summary, value, without_own_name
-from capi_sync.impact.effects import Impact
+from capi_sync.impact.effects import EFFECTS, Impact
 from capi_sync.operations.holds import Held
-from capi_sync.operations.plan import Preview
 from capi_sync.operations.records import KeyChange
+from capi_sync.operations.survey import Preview
+
+IMPACT_HEADINGS = "Effect", "Workload", "Pods", "Fitting Nodes", "In", "Why"
+_VERBS = {
+    "Evicted": "be evicted",
+    "Unschedulable": "have no Node to run on",
+    "Displaced": "no longer fit their own Node",
+    "Started": "be started",
+}
 
 
 class ChangeRow(NamedTuple):
     sign: str
     key: str
     value: str
-    nodes: int
+    nodes: int | str
     clusters: int
     source: str
 
@@ -36,6 +44,7 @@ class ImpactRow(NamedTuple):
     effect: str
     workload: str
     pods: int
+    fitting: str
     where: str
     reason: str
 
@@ -50,6 +59,11 @@ class Summary:
         preview = self.preview
         return [*filter(None, [self.alarm]), *map(_held, preview.held), *preview.warnings]
 
+    @cached_property
+    def unread(self) -> list[str]:
+        preview = self.preview
+        return list(dict.fromkeys([*preview.unjudged, *(each.name for each in preview.unread)]))
+
     @property
     def later_warnings(self) -> list[str]:
         return self.warnings[bool(self.alarm) :]
@@ -59,22 +73,26 @@ class Summary:
         """It holds only numbers and our own words."""
         preview = self.preview
         checked = f"{count(preview.nodes, 'Node')} in {count(preview.clusters, 'cluster')}"
-        if preview.changes:
-            parts = [f"Plan: {summary(preview.changes)}"]
-        elif preview.unread:
+        if self.unread and preview.changes:
+            parts = [f"Incomplete plan: {summary(preview.changes)}", "Not everything could be read"]
+        elif self.unread:
             parts = [f"Incomplete plan: not everything could be read. It covers only {checked}"]
-        elif preview.deleted:
+        elif preview.changes:
+            word = "Incomplete plan" if preview.impact.unknown else "Plan"
+            parts = [f"{word}: {summary(preview.changes)}"]
+        elif preview.deleted or preview.replaced:
             parts = [f"Plan: the keys of {checked} stay as they are"]
         else:
             parts = [f"No changes to {checked}"]
-        if preview.changes and preview.unread:
-            parts.append("Not everything could be read")
-        elif preview.impact.unknown:
-            parts.append("Not all Pods could be read")
+        if preview.impact.unknown:
+            parts.append("Not all Pods could be judged")
+        if preview.replaced:
+            parts.append(f"Cluster API replaces {count(preview.replaced, 'Machine')}")
         parts += [
             count(len(items), noun)
             for items, noun in (
                 (self.deleted, "deletion"),
+                (preview.paused, "paused Node"),
                 (preview.conflicts, "conflict"),
                 (self.warnings, "warning"),
                 (preview.unreachable, "unreachable cluster"),
@@ -95,7 +113,7 @@ class Summary:
         kinds: defaultdict[tuple[str, str, str], list[KeyChange]] = defaultdict(list)
         for change in self.preview.changes:
             kinds[change.type, change.key, sign_of(change.old, change.new)].append(change)
-        rows = []
+        rows, paused = [], {each[:2] for each in self.preview.paused}
         for (key_type, key, sign), changes in kinds.items():
             alike: defaultdict[str, list[KeyChange]] = defaultdict(list)
             for each in changes:
@@ -106,9 +124,9 @@ class Summary:
             for text, group in shown.items():
                 sources = some(sorted({without_own_name(each.source) for each in group}), 2)
                 clusters = len({each.cluster for each in group})
-                rows.append(
-                    ChangeRow(sign, f"{key_type} {key}", text, len(group), clusters, sources)
-                )
+                waiting = sum(each[:2] in paused for each in group)
+                nodes = f"{len(group)} ({waiting} paused)" if waiting else len(group)
+                rows.append(ChangeRow(sign, f"{key_type} {key}", text, nodes, clusters, sources))
         return sorted(rows, key=lambda row: ("-~+".index(row.sign), row.key, row.value))
 
     @property
@@ -128,26 +146,39 @@ class Summary:
 
 def impact_headline(items: Sequence[Impact], unknown: int) -> str:
     parts = []
-    for effect, verb in (("Evicted", "be evicted"), ("Unschedulable", "have no Node to run on")):
-        if found := [each for each in items if each.effect == effect]:
-            pods = count(sum(each.pods for each in found), "Pod")
-            parts.append(f"{pods} of {count(len(found), 'workload')} would {verb}")
+    for effect in EFFECTS:
+        found = [each for each in items if each.effect == effect]
+        if found and effect == "KnownKey":
+            parts.append(
+                f"{count(len({e.name for e in found}), 'key')} with a known effect would change"
+            )
+            continue
+        if running := [each for each in found if each.pods]:
+            pods = count(sum(each.pods for each in running), "Pod")
+            parts.append(f"{pods} of {count(len(running), 'workload')} would {_VERBS[effect]}")
+        if idle := len(found) - len(running):
+            parts.append(f"{count(idle, 'workload')} without Pods would {_VERBS[effect]}")
     if unknown:
         parts.append(f"unknown in {count(unknown, 'cluster')}")
-    return f"Impact: {'; '.join(parts) or 'no Pod would be evicted or left without a Node'}."
+    return f"Impact: {'; '.join(parts) or 'no Pod would be evicted or lose its Node'}."
 
 
-def impact_rows(items: Iterable[Impact], *, by_cluster: bool) -> list[ImpactRow]:
-    """The worst come first. A workload that suffers alike in several clusters has one row."""
+def impact_rows(items: Iterable[Impact], *, by_cluster: bool) -> list[list[ImpactRow]]:
+    """Return each effect's rows, the worst first. What is alike in several clusters has one row."""
     alike: defaultdict[tuple[str, str, str, str], list[Impact]] = defaultdict(list)
     for each in items:
-        name = f"{each.kind} {each.namespace}/{each.name}"
-        alike[each.effect, name, each.reason, each.cluster if by_cluster else ""].append(each)
-    rows = [
-        ImpactRow(effect, name, sum(e.pods for e in group), _where([e.cluster for e in group]), why)
-        for (effect, name, why, _), group in alike.items()
-    ]
-    return sorted(rows, key=lambda row: (row.effect, -row.pods, row.workload, row.where))
+        name = f"{each.kind} {each.namespace}/{each.name}" if each.namespace else each.name
+        why = each.reason
+        if budgets := each.disruption_budgets:
+            why += f", in spite of PodDisruptionBudget {some(budgets)}"
+        alike[each.effect, name, why, each.cluster if by_cluster else ""].append(each)
+    rows = []
+    for (effect, name, why, _), group in alike.items():
+        before, after = map(sum, zip(*(each.fitting_nodes for each in group), strict=True))
+        pods, where = sum(each.pods for each in group), _where([each.cluster for each in group])
+        rows.append(ImpactRow(effect, name, pods, f"{before} -> {after}", where, why))
+    rows.sort(key=lambda row: (-row.pods, row.workload, row.where))
+    return [[row for row in rows if row.effect == effect] for effect in EFFECTS]
 
 
 def _where(clusters: Sequence[str]) -> str:

@@ -143,16 +143,13 @@ class _Editor:
                 continue
             before, after = Passed.by_group(old) if old else NOTHING, Passed.by_group(new)
             what, machines = f"{new.resource.kind} {new.key}", self._inventory.machines_in(new)
-            if new.paused:
-                if before != after and machines:
-                    self.warnings.append(
-                        f"{what} is paused, so the plan leaves out the edit of its template"
-                    )
-                continue
-            resumed = old is not None and old.paused
             for machine in machines:
-                got = received(machine, self._authors(Machine, machine.key)) if resumed else before
-                self._pass_on(machine, got, after)
+                self._pass_on(machine, before, after)
+            # `resuming.py` does this for a template that stays paused.
+            for machine in self._inventory.machines_in(new) if old and old.paused else ():
+                self._pass_on(
+                    machine, received(machine, self._authors(Machine, machine.key)), after
+                )
             if old and machines and _needs_new_machines(old, new):
                 self.warnings.append(
                     f"{what} gets another version or failure domain, so Cluster API replaces "

@@ -2,6 +2,8 @@
 
 The first line is a `Header`. Sections follow, each a `Section` line and then as many lines as that
 announces. The last line is an `End`, so a file that was cut short never passes for a smaller fleet.
+
+Version 1 has `daemonSets` in place of `templates`, and no requests, budgets or allocatable.
 """
 
 from typing import Any, Literal
@@ -13,7 +15,7 @@ from capi_sync.sources.policy.values.fields import Fields
 from capi_sync.sources.policy.values.providers import Failure, ReadKind
 
 FORMAT = "capi-sync.io/snapshot"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 512 * 2**20
 MAX_LINE_BYTES = 32 * 2**20
 
@@ -24,6 +26,7 @@ Holds = Literal[
     "cluster",
     "constraints",
     "pods",
+    "templates",
     "daemonSets",
     "listing",
     "end",
@@ -74,6 +77,7 @@ class ClusterFacts(Model):
     unread: dict[str, str] = Field(default_factory=dict)
     """By kind, why it could not be listed."""
     pods_unread: tuple[str, ...] = ()
+    evictions_unread: bool = False
     features: FeatureFacts | None = None
 
 

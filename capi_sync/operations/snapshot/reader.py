@@ -14,7 +14,7 @@ from capi_sync.decision.context import Workload
 from capi_sync.decision.intent import Problem
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.providers import TOO_MANY_KINDS
-from capi_sync.impact.pods import ClusterPods, Constraints, DaemonSetTemplate, PodGroup
+from capi_sync.impact.pods import ClusterPods, Constraints, PodGroup, Template
 from capi_sync.operations.reader import (
     FleetReader,
     Progress,
@@ -35,6 +35,10 @@ from capi_sync.sources.nfd.cluster import ClusterFeatures
 from capi_sync.sources.policy.values.providers import TABLES, Failure, Listing
 
 _CHOOSE_WHAT_IS_READ = "namespace", "watch_filter", "local_cluster", "system_namespace", "features"
+_NOT_IN_VERSION_1 = (
+    "a snapshot of version 1 says nothing of workloads without Pods, of room on the Nodes or of "
+    "PodDisruptionBudgets. Take a new one"
+)
 
 
 class SnapshotReader(FleetReader):
@@ -131,10 +135,17 @@ class SnapshotReader(FleetReader):
         pods = ClusterPods(
             list(self._file.read(Constraints, "constraints", cluster)),
             list(self._file.read(PodGroup, "pods", cluster)),
-            list(self._file.read(DaemonSetTemplate, "daemonSets", cluster)),
-            list(facts.pods_unread),
+            unread=list(facts.pods_unread),
+            evictions_unread=facts.evictions_unread,
         )
-        users: list[PodGroup | DaemonSetTemplate] = [*pods.groups, *pods.daemon_sets]
+        if self._file.header.version > 1:
+            pods.templates += self._file.read(Template, "templates", cluster)
+        else:
+            for each in self._file.read(Template, "daemonSets", cluster):
+                pods.templates.append(each.model_copy(update={"daemon_set": each.name}))
+            pods.evictions_unread, pods.of_every_node = bool(pods.unread), False
+            pods.unread.append(_NOT_IN_VERSION_1)
+        users: list[PodGroup | Template] = [*pods.groups, *pods.templates]
         if not all(0 <= each.constraints < len(pods.constraints) for each in users):
             raise self._file.damaged(f"some Pods of {cluster} name constraints that it lacks")
         return pods

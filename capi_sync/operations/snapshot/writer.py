@@ -116,6 +116,7 @@ class _Output:
         facts = ClusterFacts(
             unread={str(model.resource): why for model, why in workload.unread.items()},
             pods_unread=tuple(pods.unread),
+            evictions_unread=pods.evictions_unread,
             features=features,
         )
         self.section("cluster", [facts], name)
@@ -124,7 +125,7 @@ class _Output:
             self.objects(str(model.resource), store, name)
         self.section("constraints", pods.constraints, name)
         self.section("pods", pods.groups, name)
-        self.section("daemonSets", pods.daemon_sets, name)
+        self.section("templates", pods.templates, name)
 
     def values(self, providers: Providers) -> None:
         listed = [ListedKind(kind=kind, failure=why) for kind, why in providers.failures.items()]

@@ -1,8 +1,14 @@
 """The real kube-scheduler and kube-controller-manager do what `plan` says that they will.
 
-Each seed makes random Nodes, workloads and policies, and then edits the policies. A Pod counts as
-evicted if it is deleted, and as unschedulable if a copy of it is placed before the edit and not
-after. A DaemonSet's Pod that is evicted gets no successor, so it is only that.
+Each seed makes random Nodes, workloads and policies, and then edits the policies.
+
+- A Pod is evicted if it is deleted.
+- It is unschedulable if a copy of it is placed before the edit and not after, and displaced if that
+  is true only of a copy that is tied to its Node. A workload without Pods lends its template.
+- A DaemonSet loses its last Node if its controller then wants no Pod, and starts the Pods that are
+  made for new Nodes.
+- One workload requests a scarce resource. Its displaced Pods are restarted, and those that stay
+  Pending had no room.
 """
 
 import os
@@ -11,14 +17,26 @@ from collections import Counter
 from itertools import count
 
 from tests.support.fleet import a_policy, wait_until_equal
-from tests.support.pods import a_pod, a_volume, a_workload, affinity, claiming, need, term
+from tests.support.pods import (
+    REQUIRED,
+    a_cron_job,
+    a_pod,
+    a_volume,
+    a_workload,
+    affinity,
+    claiming,
+    need,
+    requesting,
+    term,
+)
 from tests.support.waiting import wait_for
 
-SEEDS = range(int(os.environ.get("JUDGED_FLEETS", "2")))
+SEEDS = range(int(os.environ.get("JUDGED_FLEETS", "1")))
 NODES, KEYS, VALUES = ["n0", "n1", "n2", "n3"], ["a", "b", "c"], ["1", "2", "10", "x"]
 EFFECTS = ["NoExecute", "NoSchedule", "PreferNoSchedule"]
-ROOM = {"allocatable": {"pods": "500"}}
-DOOMED = {"doomed": "1"}
+SCARCE = "example.com/scarce"
+KINDS = ["Deployment", "Pod", "DaemonSet", "CronJob", "Pod", "DaemonSet", "StatefulSet"]
+DOOMED, NEW, ROOMY = {"doomed": "1"}, {"new": "1"}, {"roomy": "1"}
 NOW = {"terminationGracePeriodSeconds": 0}
 
 
@@ -44,7 +62,7 @@ def random_toleration(rng):
 
 def random_workloads(rng, namespace, labels):
     for number in range(14):
-        name, kind = f"{namespace}-w{number}", ["Deployment", "Pod", "Pod", "DaemonSet"][number % 4]
+        name, kind = f"{namespace}-w{number}", KINDS[number % len(KINDS)]
         spec = {"tolerations": [random_toleration(rng) for _ in range(rng.choice([0, 1, 2]))]}
         if rng.random() < 0.4:
             spec["nodeSelector"] = dict([rng.choice(labels)])
@@ -58,8 +76,10 @@ def random_workloads(rng, namespace, labels):
             spec["topologySpreadConstraints"] = [spread | {"topologyKey": rng.choice(KEYS)}]
         if kind == "Pod":
             yield a_pod(name, namespace=namespace, **NOW, **spec)
+        elif kind == "CronJob":
+            yield a_cron_job(name, namespace, **NOW, **spec)
         else:
-            replicas = 2 if kind == "Deployment" else None
+            replicas = {"Deployment": 2, "StatefulSet": 0}.get(kind)
             yield a_workload(kind, name, None, namespace, replicas, **NOW, **spec)
 
 
@@ -69,6 +89,18 @@ def certain_victims(namespace):
     yield a_pod(f"{namespace}-pod", namespace=namespace, **spec)
     yield a_workload("Deployment", f"{namespace}-deployment", None, namespace, 1, **spec)
     yield a_workload("DaemonSet", f"{namespace}-daemons", None, namespace, None, **spec)
+    yield a_cron_job(f"{namespace}-cron", namespace, **spec)
+    yield a_workload(
+        "DaemonSet", f"{namespace}-new", None, namespace, **spec | {"nodeSelector": NEW}
+    )
+
+
+def hungry(namespace, replicas):
+    spec = {"nodeSelector": ROOMY, "tolerations": [{"operator": "Exists"}], **NOW}
+    containers = requesting(**{SCARCE: "1"})
+    return a_workload(
+        "Deployment", "hungry", None, namespace, replicas, containers=containers, **spec
+    )
 
 
 def random_policy(rng, node, effects):
@@ -88,13 +120,45 @@ def owner_of(pod):
     return kind, pod["metadata"].get("labels", {}).get("app", pod["metadata"]["name"])
 
 
+def node_of(pod):
+    """A DaemonSet's Pod names its Node before it is placed."""
+    [only] = pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+    return only["matchFields"][0]["values"][0]
+
+
+def daemons(pods):
+    return {(owner_of(each)[1], node_of(each)) for each in pods if owner_of(each)[0] == "DaemonSet"}
+
+
+def tied(spec, node):
+    """Return a Pod's spec, narrowed to one Node."""
+    return spec | {"nodeSelector": spec.get("nodeSelector", {}) | {"kubernetes.io/hostname": node}}
+
+
+def probes(pods, idle):
+    """Return the specs that ask the scheduler about Pods, and about workloads that have none."""
+    specs = {}
+    for pod in pods:
+        spec = pod["spec"] | {"containers": requesting()}  # A copy must take no room.
+        specs[pod["metadata"]["uid"], "anywhere"] = spec
+        if node := spec.pop("nodeName", None):
+            specs[pod["metadata"]["uid"], "here"] = tied(spec, node)
+    for each in idle:
+        template = each["spec"].get("jobTemplate", each)["spec"]["template"]
+        specs[each["kind"], each["metadata"]["name"]] = template["spec"]
+    return specs
+
+
 class Judges:
     def __init__(self, fleet):
         self.fleet, self.api, self.serial = fleet, fleet.workload.api, count()
 
     def add_node(self, name, *taints):
-        self.fleet.add_node(name, {"kubernetes.io/hostname": name}, status=ROOM)
+        self.fleet.add_node(name, {"kubernetes.io/hostname": name}, status=self.room(0))
         self.fleet.edit_node(name, {"spec": {"taints": list(taints)}})  # It is ready now.
+
+    def room(self, scarce):
+        return {"allocatable": {"pods": "500", SCARCE: str(scarce)}}
 
     def apply(self, policies):
         for policy in policies:
@@ -135,9 +199,24 @@ class Judges:
 
         return wait_for(decided, timeout=60)
 
-    def placeable(self, namespace, pods):
-        """Return the UIDs of the Pods of which a new copy gets a Node."""
-        copies = {f"copy-{next(self.serial)}": pod for pod in pods}
+    def pending(self, namespace, replicas, room):
+        """Return how many hungry Pods the scheduler refuses, once it has placed all that it can."""
+
+        def refused():
+            pods = [each for each in self.judged(namespace) if owner_of(each)[1] == "hungry"]
+            placed = sum("nodeName" in each["spec"] for each in pods)
+            assert (len(pods), placed) == (replicas, min(replicas, room))
+            return [replicas - placed]
+
+        return wait_for(refused, timeout=60)[0]
+
+    def wanted_by_daemon_sets(self, namespace):
+        found = self.api.list("DaemonSet", namespace)
+        return {e["metadata"]["name"]: e["status"]["desiredNumberScheduled"] for e in found}
+
+    def placeable(self, namespace, specs):
+        """Return the keys of the specs for which a new Pod gets a Node."""
+        copies = {f"copy-{next(self.serial)}": key for key in specs}
         placed = set()
         # A copy may be evicted again a second after it is placed.
         with self.api.watch("Pod", namespace) as watch:
@@ -153,15 +232,14 @@ class Judges:
                     refused.update(name for c in conditions if c.get("reason") == "Unschedulable")
                 return copies.keys() <= placed | refused
 
-            for name, pod in copies.items():
-                spec = {field: each for field, each in pod["spec"].items() if field != "nodeName"}
-                self.api.create(a_pod(name, namespace=namespace) | {"spec": spec})
+            for name, key in copies.items():
+                self.api.create(a_pod(name, namespace=namespace) | {"spec": specs[key]})
             wait_for(decided, timeout=60)
         self.remove(namespace, "pods", "!app,!original")
-        return {copies[name]["metadata"]["uid"] for name in placed & copies.keys()}
+        return {copies[name] for name in placed & copies.keys()}
 
     def remove(self, namespace, plural, selector=""):
-        root = "/api/v1" if plural == "pods" else "/apis/apps/v1"
+        root = {"pods": "/api/v1", "cronjobs": "/apis/batch/v1"}.get(plural, "/apis/apps/v1")
         self.api.request(
             "DELETE", f"{root}/namespaces/{namespace}/{plural}?labelSelector={selector}"
         )
@@ -183,9 +261,17 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
         fleet.edit_node(NODES[0], {"spec": {"unschedulable": rng.random() < 0.3}})
         labels = [pair for each in before for pair in each["spec"]["labels"].items()]
         before[-1]["spec"]["labels"] |= DOOMED
+        after[-1]["spec"]["labels"] |= NEW
+        room = {name: rng.randint(1, 3) for name in NODES}
+        for name, old, new in zip(NODES, before, after, strict=True):
+            api.patch("Node", name, {"status": judges.room(room[name])}, subresource="status")
+            old["spec"]["labels"] |= ROOMY
+            new["spec"]["labels"] |= ROOMY if name == NODES[1] or rng.random() < 0.3 else {}
+        replicas = sum(room.values()) - rng.randint(0, 3)
         judges.apply(before)
         api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
         objects = [*random_workloads(rng, namespace, labels), *certain_victims(namespace)]
+        objects.append(hungry(namespace, replicas))
         for obj in (each for each in objects if each["kind"].startswith("PersistentVolume")):
             api.create(obj)
         claims = lambda namespace=namespace: api.list("PersistentVolumeClaim", namespace)  # noqa: E731
@@ -195,27 +281,60 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
             api.create(obj)
         judges.catch_up(namespace)
         pods = judges.judged(namespace)
-        fitted = judges.placeable(namespace, pods)
+        specs = probes(
+            pods, [each for each in objects if each["kind"] in ("CronJob", "StatefulSet")]
+        )
+        fitted, wanted = judges.placeable(namespace, specs), judges.wanted_by_daemon_sets(namespace)
 
         impact = cli.json("plan", files=after, code=1)["impact"]
         judges.apply(after)
-        judges.catch_up(namespace)
+        with api.watch("Pod", namespace) as watch:
+            judges.catch_up(namespace)
+            since = [*api.list("Pod", namespace), *(pod for _, pod in list(watch.events))]
         left = {each["metadata"]["uid"] for each in api.list("Pod", namespace)}
-        fits = judges.placeable(namespace, pods)
+        fits, wants = judges.placeable(namespace, specs), judges.wanted_by_daemon_sets(namespace)
 
-        happened = Counter()
+        lost, happened = fitted - fits, Counter()
+        gone = {name for name in wanted if wanted[name] and not wants[name]}
         for pod in pods:
             uid, (kind, name) = pod["metadata"]["uid"], owner_of(pod)
             # A Pending Pod may be placed by the change, and only then be evicted.
-            happened[kind, name, "Evicted"] += uid not in left and "nodeName" in pod["spec"]
-            replaced = uid in left or kind != "DaemonSet"
-            happened[kind, name, "Unschedulable"] += replaced and uid in fitted - fits
+            evicted = uid not in left and "nodeName" in pod["spec"]
+            happened[kind, name, "Evicted"] += evicted
+            if kind == "DaemonSet":
+                stranded = name in gone or (uid in left and (uid, "anywhere") in lost)
+                happened[kind, name, "Unschedulable"] += stranded
+                continue
+            happened[kind, name, "Unschedulable"] += (uid, "anywhere") in lost
+            if (uid, "here") in lost and (uid, "anywhere") in fits and not evicted:
+                happened[kind, name, "Displaced"] += 1
+                if name == "hungry":
+                    api.delete("Pod", pod["metadata"]["name"], namespace)
+        for name, _ in daemons(since) - daemons(pods):
+            happened["DaemonSet", name, "Started"] += 1
+        roomy = [
+            e["metadata"]["name"] for e in after if ROOMY.items() <= e["spec"]["labels"].items()
+        ]
+        pending = judges.pending(namespace, replicas, sum(room[name] for name in roomy))
+        happened["Deployment", "hungry", "Unschedulable"] += pending
+        idle = {(*key, "Unschedulable"): 0 for key in lost if key[0] in KINDS}
+        idle |= {("DaemonSet", name, "Unschedulable"): 0 for name in gone}
+
         predicted = {(each["kind"], each["name"], each["effect"]): each["pods"] for each in impact}
-        assert predicted == +happened, f"seed {seed}"
+        assert predicted == idle | +happened, f"seed {seed}"
+        for each in impact:
+            if each["kind"] == "DaemonSet":
+                nodes = {"before": wanted[each["name"]], "after": wants[each["name"]]}
+                assert each["fittingNodes"] == nodes, f"seed {seed}"
         seen.update((kind, effect) for kind, _, effect in predicted)
-        for plural in ("deployments", "replicasets", "daemonsets"):
+        seen["no room"] += any("no room" in each["reason"] for each in impact)
+        for plural in ("deployments", "replicasets", "daemonsets", "statefulsets", "cronjobs"):
             judges.remove(namespace, plural)
         wait_for(lambda ns=namespace: judges.remove(ns, "pods") or not api.list("Pod", ns))
 
-    assert {"Evicted", "Unschedulable"} == {effect for _, effect in seen}
-    assert {"Pod", "Deployment", "DaemonSet"} == {kind for kind, _ in seen}
+    print(seen)
+    assert seen["no room"]
+    assert seen.keys() >= {
+        *((kind, "Unschedulable") for kind in ("Pod", "Deployment", "DaemonSet", "CronJob")),
+        *(("DaemonSet", "Evicted"), ("DaemonSet", "Started"), ("Deployment", "Displaced")),
+    }

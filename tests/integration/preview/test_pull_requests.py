@@ -1,15 +1,29 @@
 """The pull requests that a reviewer must be warned of."""
 
+import shlex
+from copy import deepcopy
+
 import pytest
 import yaml
 
 from tests.support.fleet import POOL, Fleet, a_budget, a_policy
-from tests.support.pods import a_pod, a_volume, a_workload, claiming, need, term
+from tests.support.pods import (
+    a_cron_job,
+    a_disruption_budget,
+    a_pod,
+    a_volume,
+    a_workload,
+    claiming,
+    need,
+    term,
+)
 
 GPU = "example.com/gpu"
 PROD = {"matchLabels": {"env": "prod"}}
 GPU_POLICY = a_policy("gpu", clusterSelector=PROD, labels={GPU: "1"})
 DRAIN = a_policy("drain", taints=[{"key": "drain", "effect": "NoExecute"}])
+BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+NO_BALANCERS = a_policy("balancers", labels={BALANCERS: ""})
 LOSS = [("a", GPU, None), ("b", GPU, None)]
 STRANDED = {
     "cluster": "fleet/orchard",
@@ -19,6 +33,8 @@ STRANDED = {
     "effect": "Unschedulable",
     "pods": 2,
     "reason": f"it needs {GPU}=1",
+    "fittingNodes": {"before": 2, "after": 0},
+    "disruptionBudgets": [],
 }
 
 
@@ -102,6 +118,105 @@ def test_a_relabelled_cluster_and_an_edited_template(fleet, manager, cli):
     assert changes(cli.json("plan", files=[exported], code=1)) == [(n, POOL, "cpu") for n in "ab"]
     del exported["spec"]["template"]["metadata"]["labels"][POOL]
     assert changes(cli.json("plan", files=[exported], code=1)) == [(n, POOL, None) for n in "ab"]
+
+
+def test_workloads_without_pods_known_keys_and_budgets(fleet, manager, cli, tmp_path):
+    api = fleet.workload.api
+    api.create(a_cron_job("nightly", nodeSelector={GPU: "1"}))
+    api.create(a_disruption_budget("train", {}, minAvailable=1))
+    narrowed = a_policy("gpu", nodeSelector={"matchLabels": {"keep": "1"}}, labels={GPU: "1"})
+    fleet.label_node("a", {"keep": "1"})
+    cli("snapshot", "-o", file := tmp_path / "fleet.snapshot")
+    for source in ([], ["--snapshot", file]):
+
+        def impact(*flags, source=source, **options):
+            found = cli.json("plan", *source, *flags, **options)["impact"]
+            return [(e["effect"], e["name"], e["pods"], e["disruptionBudgets"]) for e in found]
+
+        assert impact("--fail-on=unschedulable", files=[DRAIN], code=3) == [
+            ("Evicted", "train", 2, ["train"]),
+            ("Unschedulable", "nightly", 0, []),
+            ("Unschedulable", "train", 2, []),
+        ]
+        assert impact("--fail-on=displaced", files=[narrowed], code=3) == [
+            ("Displaced", "train", 1, [])
+        ]
+        assert impact("--fail-on=known-keys", files=[NO_BALANCERS], code=3) == [
+            ("KnownKey", BALANCERS, 0, [])
+        ]
+
+
+@pytest.mark.parametrize("kind", ["Cluster", "Machine", "MachineDeployment", "Node"])
+def test_an_edit_that_a_pause_puts_off_is_planned_and_marked(fleet, manager, cli, kind):
+    edit, paused = fleet.management.api.get("MachineDeployment", "gpu", "fleet"), ["a", "b"]
+    edit["spec"]["template"]["metadata"]["labels"][POOL] = "typo"
+    if kind == "Node":
+        fleet.edit_node("a", {"metadata": {"annotations": {"capi-sync.io/paused": ""}}})
+    else:
+        name = {"Cluster": "orchard", "Machine": "a", "MachineDeployment": "gpu"}[kind]
+        fleet.annotate(kind, name, pause := {"cluster.x-k8s.io/paused": ""})
+        edit["metadata"]["annotations"] = pause if kind == "MachineDeployment" else {}
+    files = [edit, a_policy("gpu", clusterSelector=PROD, labels={GPU: "typo"})]
+    for flags in ([], ["--changed-only"]):
+        plan = cli.json("plan", *flags, "--fail-on=unschedulable", files=files, code=3)
+        assert changes(plan) == [(node, key, "typo") for node in "ab" for key in (GPU, POOL)]
+        marked = [(each["node"], each["reason"]) for each in plan["paused"]]
+        expected = paused[:1] if kind in ("Machine", "Node") else paused
+        assert marked == [(node, f"the {kind} is paused") for node in expected]
+    assert f"({len(expected)} paused)" in cli("plan", files=files, code=1).stdout
+
+
+def test_applying_a_policy_that_is_being_deleted_gives_the_way_back(fleet, manager, cli):
+    fleet.apply_budget("guard", maxDisruptedNodes=1)
+    fleet.wait_for_budget("guard")
+    fleet.delete("NodeLabelPolicy", "gpu")
+    fleet.wait_for_budget("guard", "ApprovalRequired")
+    for files in ([GPU_POLICY], []):
+        plan = cli.json("plan", files=files, code=1)
+        assert changes(plan) == LOSS
+        [way_back] = [each for each in plan["warnings"] if "is being deleted" in each]
+    fleet.management.kubectl(*shlex.split(way_back.split("`")[1])[1:])
+    fleet.management.api.apply(GPU_POLICY)
+    fleet.wait_for_budget("guard", "Enforced")
+    assert changes(cli.json("plan")) == []
+
+
+def test_changed_only_blames_the_files_for_what_they_cause(fleet, manager, cli):
+    guard = a_budget("guard", clusterSelector=PROD, maxDisruptedNodes=1)
+    typo = a_policy("gpu", clusterSelector=PROD, labels={GPU: "typo"})
+    fleet.management.api.apply(guard)
+    fleet.wait_for_budget("guard")
+    fleet.management.api.apply(typo)
+    fleet.wait_for_budget("guard", "ApprovalRequired")
+    Fleet(fleet.management, None, name="lab").create(secret=False)
+
+    def plan(*files, code):
+        flags = "--changed-only", "--fail-on=held,unschedulable,conflicts,warnings"
+        return cli.json("plan", *flags, files=files, code=code)
+
+    mine = a_policy("mine", clusterSelector=PROD, labels={"mine": "1"})
+    found = plan(guard, typo, mine, code=1)
+    assert changes(found) == [(node, "mine", "1") for node in "ab"]
+    assert not any(found[key] for key in ("held", "impact", "unreachable", "unread", "warnings"))
+    assert found["others"] == (
+        "Left out: 2 changes that the files do not cause, "
+        "and 1 unreachable cluster that they cannot affect."
+    )
+    assert changes(plan(guard, typo, code=0)) == []
+    assert "withdraw 2 pending changes" in plan(guard, GPU_POLICY, code=0)["others"]
+    # The lab may be affected by a policy that selects it, or by its own Cluster.
+    lab = a_cluster(env="prod")
+    lab["metadata"]["name"] = "lab"
+    for file in (a_policy("everywhere", labels={"x": "1"}), lab):
+        assert [each["cluster"] for each in plan(file, code=2)["unreachable"]] == ["fleet/lab"]
+    # Files that let a held change through are its cause.
+    approved = deepcopy(guard)
+    [held] = cli.json("plan", "--cluster=orchard", code=1)["held"]
+    approved["metadata"]["annotations"] = {"capi-sync.io/approved-change": held["change"]}
+    for file in (approved, a_budget("guard", clusterSelector=PROD, maxDisruptedNodes=5)):
+        found = plan(file, typo, code=3)
+        assert (len(found["changes"]), found["impact"]) == (2, [STRANDED])
+    assert "Name them with -f" in cli("plan", "--changed-only", code=2).stderr
 
 
 def test_fail_on_and_what_a_user_may_not_list(fleet, manager, cli):

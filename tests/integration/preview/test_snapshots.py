@@ -73,7 +73,7 @@ def test_the_answers_are_the_same_with_no_cluster(
         assert "the snapshot is" in result.stderr
     plan = answers[0]
     assert {each["key"] for each in plan["changes"]} == {POOL, f"{PREFIX}avx"}
-    assert [each["name"] for each in plan["impact"]] == ["agent", "solo"]
+    assert [each["name"] for each in plan["impact"]] == ["agent", "agent", "solo"]
     assert plan["deleted"] == [{"kind": "NodeFeatureRule", "name": "avx", "cluster": fleet.key}]
     assert plan["unread"] == ["cluster fleet/lost", "cluster fleet/new"]
     assert all(plan[key] for key in ("held", "conflicts", "unreachable"))

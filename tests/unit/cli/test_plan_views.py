@@ -9,16 +9,16 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from capi_sync.api.meta import ObjectKey
-from capi_sync.cli.commands.plan import print_plan
+from capi_sync.cli.commands.plan import plan_data, print_plan
 from capi_sync.cli.views.markdown import plan_markdown
 from capi_sync.cli.views.summary import Summary
-from capi_sync.impact.effects import Impact
+from capi_sync.impact.effects import EFFECTS, Impact
 from capi_sync.operations.holds import Held
 from capi_sync.operations.impact import FleetImpact
-from capi_sync.operations.plan import Preview
 from capi_sync.operations.proposal import Deleted
 from capi_sync.operations.reader import Unreached
 from capi_sync.operations.records import KeyChange, KeyConflict
+from capi_sync.operations.survey import PausedNode, Preview, Unread
 
 KEY = "node-restriction.kubernetes.io/accelerator-generation"
 POLICY = "NodeLabelPolicy/machine-learning-platform/gpu-pool-labels"
@@ -28,18 +28,19 @@ def full_of(text, size=1):
     """A plan with the text in every place that a cluster or a file fills."""
     names = [f"{text}{number}" for number in range(size)]
     preview = Preview(
-        None,
         changes=[KeyChange(text, each, "label", each, text, None, text) for each in names],
         conflicts=[KeyConflict(text, text, "label", each, *[text] * 4) for each in names],
         unreachable=[Unreached(ObjectKey(text, each), text) for each in names],
         warnings=names,
         unguarded=[],
         impact=FleetImpact(
-            [Impact(text, text, text, each, "Evicted", 1, text) for each in names]
-            + [Impact(text, text, text, "last", "Unschedulable", 1, text)]
+            [Impact(text, text, text, each, "Evicted", 1, text, (2, 1), (text,)) for each in names]
+            + [Impact(text, text, text, "last", effect, 1, text) for effect in EFFECTS[1:]]
         ),
         deleted=[Deleted(text, each) for each in names],
-        unread=names,
+        unread=list(map(Unread, names)),
+        unjudged=names,
+        paused=[PausedNode(text, each, text) for each in names],
     )
     return Summary(preview, text)
 
@@ -63,16 +64,28 @@ def test_a_fleet_is_summed_up_in_80_columns_and_no_name_is_broken():
         for n in range(40)
     ]
     held = Held("machine-learning-platform/gpu-pool-labels", "fleet/c0", 50, 5, "3fa9c2d1-50", "")
-    summary = Summary(Preview(None, changes=changes, impact=FleetImpact(impact), held=[held]))
+    summary = Summary(Preview(changes=changes, impact=FleetImpact(impact), held=[held]))
     shown = table(summary)
     assert len(shown.splitlines()) < 25
     assert f"- label {KEY}\n    Value: hopper  Nodes: 2000  Clusters: 40\n" in shown
     assert "(2000 values)" in shown
-    assert re.search(r"Deployment ml/inference\s+Pods: 120  In: 40 clusters", shown)
+    assert re.search(
+        r"Deployment ml/inference\s+Pods: 120  Fitting Nodes: 0 -> 0  In: 40 clusters", shown
+    )
     assert f"capi-sync approve {held.policy}" in shown
     detail = table(summary, every_node=True)
     assert {KEY, POLICY, "node-1999"} <= set(re.findall(r"[^\s,]+", detail))
     assert max(map(len, (shown + detail).splitlines())) <= 80
+
+
+def test_the_worst_comes_first_in_every_format():
+    summary = full_of("x")
+    summary.preview.impact.items.reverse()
+    summary.preview.impact.sort()
+    for shown in (table(summary), plan_markdown(summary, "", every_node=False)):
+        assert tuple(re.findall("|".join(EFFECTS), shown)) == EFFECTS
+    assert tuple(each["effect"] for each in plan_data(summary)["impact"]) == EFFECTS
+    assert EFFECTS[:2] == ("Evicted", "Unschedulable")
 
 
 def test_a_name_wider_than_the_terminal_stays_whole():

@@ -38,8 +38,9 @@ def test_version_1_opens_whole(tmp_path, content):
         ("b", avx, None), ("b", "t:PreferNoSchedule", None),
     ]  # fmt: skip
     assert [(each["name"], each["effect"]) for each in found["impact"]] == [
-        ("agent", "Evicted"), ("solo", "Unschedulable"),
+        ("agent", "Evicted"), ("agent", "Unschedulable"), ("solo", "Unschedulable"),
     ]  # fmt: skip
+    assert "says nothing of workloads without Pods" in found["impactUnknown"][0]["reason"]
     assert [each["name"] for each in found["deleted"]] == ["fleet/guard", "avx", "fleet/team"]
     assert found["unread"] == ["cluster fleet/lost", "cluster fleet/new"]
 
@@ -55,7 +56,7 @@ REFUSED = {
     "cut in a line": (STORED[: len(STORED) // 2], "is cut short"),
     "cut after a line": (b"".join(LINES[:-2]), "is cut short"),
     "cut in its last line": (STORED[:-3], "is cut short"),
-    "a later format": (STORED.replace(b'"version":1', b'"version":2', 1), "later format version 2"),
+    "a later format": (STORED.replace(b'"version":1', b'"version":3', 1), "later format version 3"),
     "a Node is missing": (without(b'"manager":"kubelet"'), "is damaged"),
     "a section is missing": (without(b'"lines":0'), "of its"),
     "a wrong value": (STORED.replace(b'"constraints":0', b'"constraints":9'), "its checksum"),

@@ -140,7 +140,7 @@ TEMPLATES = {
     "the Machine's own label": (SET, group({"a": "1"}), group({"a": "2"}), AB | {"a": "2"}),
     "the same file": (SET, group({"a": "9"}), group({"a": "9"}), AB),
     "top-level labels stay there": (SET, group(AB), group(AB, own={"c": "1"}), AB),
-    "paused": (SET, group(AB), group({"a": "2"}, annotations=PAUSED), AB),
+    "paused": (SET, group(AB), group({"a": "2"}, annotations=PAUSED), {"a": "2"}),
     "resumed": (SET, group({"a": "2"}, annotations=PAUSED), group({"a": "2"}), {"a": "2"}),
     "spec.paused stops only a rollout": (
         SET,
@@ -190,7 +190,6 @@ def test_a_topology_reaches_its_group_and_its_control_plane():
         (obj("Cluster", namespace="default"), "If fleet/x is meant, set metadata.namespace"),
         (group(AB, namespace="default"), "Cluster default/x is new or not served"),
         (obj("Cluster", {WATCH: "theirs"}), "would no longer be served"),
-        (group({}, annotations=PAUSED), "is paused, so the plan leaves out the edit"),
         (group(AB, spec={"version": "v2"}), "Cluster API replaces its Nodes"),
     ],
 )
