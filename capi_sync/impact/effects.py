@@ -10,7 +10,7 @@ from capi_sync.api.core import ListedNode, Node
 from capi_sync.api.quantity import thousandths
 from capi_sync.api.text import count, some
 from capi_sync.decision.keys import Key, KeyValue, value_on
-from capi_sync.impact.fit import CORDON, NodeKeys, Taint
+from capi_sync.impact.fit import CORDON, NodeKeys, NodeTaint
 from capi_sync.impact.judge import Effect, Judge
 from capi_sync.impact.known_keys import what_follows
 from capi_sync.impact.pods import ClusterPods, PodGroup, Template
@@ -46,7 +46,7 @@ def bears_on_pods(key: Key) -> bool:
 
 
 def keys_of(node: Node) -> NodeKeys:
-    taints = [Taint(each.key, each.value, each.effect) for each in node.spec.taints]
+    taints = [NodeTaint(each.key, each.value, each.effect) for each in node.spec.taints]
     amounts = node.capacity
     if isinstance(node, ListedNode):
         taints += [CORDON] * node.spec.unschedulable

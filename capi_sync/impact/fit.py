@@ -17,7 +17,7 @@ _WORTH_KEEPING = 32
 """A set takes a bit for every Node, so one with fewer members is made again when it is needed."""
 
 
-class Taint(NamedTuple):
+class NodeTaint(NamedTuple):
     key: str
     value: str
     effect: str
@@ -26,18 +26,18 @@ class Taint(NamedTuple):
         return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
 
-CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+CORDON = NodeTaint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class NodeKeys(NamedTuple):
     name: str
     labels: Mapping[str, str]
-    taints: frozenset[Taint]
+    taints: frozenset[NodeTaint]
     allocatable: Mapping[str, int]
     """In thousandths. It is empty if that is not known."""
 
 
-def tolerates(toleration: Toleration, taint: Taint) -> bool:
+def tolerates(toleration: Toleration, taint: NodeTaint) -> bool:
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
     if toleration.operator in ("Gt", "Lt"):
@@ -60,7 +60,7 @@ class NodeIndex:
         self.places = {node.name: place for place, node in enumerate(nodes)}
         self._labels: defaultdict[str, defaultdict[str, list[int]]]
         self._labels = defaultdict(lambda: defaultdict(list))
-        self._taints: defaultdict[Taint, list[int]] = defaultdict(list)
+        self._taints: defaultdict[NodeTaint, list[int]] = defaultdict(list)
         for place, node in enumerate(nodes):
             for key, value in node.labels.items():
                 self._labels[key][value].append(place)

@@ -13,7 +13,7 @@ from capi_sync.api.pods import Toleration
 from capi_sync.api.quantity import thousandths
 from capi_sync.api.text import some
 from capi_sync.decision.keys import KeyValue
-from capi_sync.impact.fit import NodeIndex, NodeKeys, NodeSet, Taint, tolerates
+from capi_sync.impact.fit import NodeIndex, NodeKeys, NodeSet, NodeTaint, tolerates
 from capi_sync.impact.pods import ClusterPods, Constraints, PodGroup, Template
 from capi_sync.impact.room import Room
 
@@ -62,7 +62,7 @@ class Judge:
         offered = {name for node in before for name in node.allocatable}
         self._before, self._after = NodeIndex(before, offered), NodeIndex(after, offered)
         self._changes, self._pods = changes, pods
-        self._evicting: dict[str, frozenset[Taint]] = {}
+        self._evicting: dict[str, frozenset[NodeTaint]] = {}
         self._shrunk: dict[str, dict[str, int]] = {}
         """By Node, what is left of each resource that the change reduces."""
         for old, new in zip(before, after, strict=True):
@@ -74,7 +74,7 @@ class Judge:
         self._daemon_sets = {(e.namespace, e.daemon_set): e for e in pods.templates if e.daemon_set}
         # Pods that share their constraints are judged once.
         self._fit = lru_cache(maxsize=1024)(self._fit_of)
-        self._evictions: dict[tuple[int, frozenset[Taint]], str] = {}
+        self._evictions: dict[tuple[int, frozenset[NodeTaint]], str] = {}
 
     def fit(self, of: PodGroup | Template) -> Fit:
         """Return the Nodes that fit. For a DaemonSet, those on which its controller wants a Pod."""
@@ -226,7 +226,7 @@ def _owner(of: PodGroup | Template) -> tuple[str, ...]:
     return (of.namespace, of.daemon_set) if of.daemon_set else (of.namespace, of.kind, of.name)
 
 
-def _evicted_by(taints: Iterable[Taint], tolerations: Sequence[Toleration]) -> str:
+def _evicted_by(taints: Iterable[NodeTaint], tolerations: Sequence[Toleration]) -> str:
     timed = []
     for taint in sorted(taints):
         # Kubernetes takes the first toleration that matches, even if a later one has no end.
@@ -249,7 +249,7 @@ def changed(node: NodeKeys, changes: Sequence[KeyValue]) -> NodeKeys:
         if key.type == "taint":
             name, _, effect = key.name.rpartition(":")
             taints = {each for each in taints if (each.key, each.effect) != (name, effect)}
-            taints.update([] if value is None else [Taint(name, value, effect)])
+            taints.update([] if value is None else [NodeTaint(name, value, effect)])
         elif key.type == "label":
             labels.pop(key.name, None)
             labels |= {} if value is None else {key.name: value}

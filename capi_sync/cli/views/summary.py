@@ -160,7 +160,7 @@ def impact_headline(items: Sequence[Impact], unknown: int) -> str:
             parts.append(f"{count(idle, 'workload')} without Pods would {_VERBS[effect]}")
     if unknown:
         parts.append(f"unknown in {count(unknown, 'cluster')}")
-    return f"Impact: {'; '.join(parts) or 'no Pod would be evicted or lose its Node'}."
+    return f"Impact: {'; '.join(parts) or 'no Pod would be evicted or left without a Node'}."
 
 
 def impact_rows(items: Iterable[Impact], *, by_cluster: bool) -> list[list[ImpactRow]]:

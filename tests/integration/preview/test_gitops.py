@@ -108,7 +108,7 @@ def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, 
     commit("teams/gpu.yaml", a_policy("gpu", labels={GPU: "2"}))
     passed, comment = check()
     assert not passed
-    assert "| Unschedulable | `Pod default/train` | 1 | `fleet/orchard` |" in comment
+    assert "| Unschedulable | `Pod default/train` | 1 | `2 -> 0` | `fleet/orchard` |" in comment
 
     fleet.workload.api.request("DELETE", "/api/v1/namespaces/default/pods/train")
     take_snapshot()

@@ -213,7 +213,7 @@ def test_changed_only_blames_the_files_for_what_they_cause(fleet, manager, cli):
     approved = deepcopy(guard)
     [held] = cli.json("plan", "--cluster=orchard", code=1)["held"]
     approved["metadata"]["annotations"] = {"capi-sync.io/approved-change": held["change"]}
-    for file in (approved, a_budget("guard", clusterSelector=PROD, maxDisruptedNodes=5)):
+    for file in (approved, a_budget("guard", clusterSelector=PROD, batchSize=5)):
         found = plan(file, typo, code=3)
         assert (len(found["changes"]), found["impact"]) == (2, [STRANDED])
     assert "Name them with -f" in cli("plan", "--changed-only", code=2).stderr
