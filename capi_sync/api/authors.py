@@ -12,19 +12,23 @@ from capi_sync.api.meta import Identity, Model, Object, ObjectKey, Resource
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _METADATA = ("", ".labels", ".annotations")
+_WITH_METADATA = ("template", "topology.controlPlane", "machineTemplate", "controlPlane")
 MAPS = frozenset(
     [
         *("spec", "spec.template", "spec.template.spec"),
         *("spec.labels", "spec.annotations", "spec.rollout", "spec.propagate"),
         *("spec.topology", "spec.topology.controlPlane", "spec.topology.workers"),
+        *("spec.machineTemplate", "spec.machineTemplate.spec", "spec.controlPlane", "spec.workers"),
         *(
             f"{parent}metadata{child}"
-            for parent in ("", "spec.template.", "spec.topology.controlPlane.")
+            for parent in ("", *(f"spec.{each}." for each in _WITH_METADATA))
             for child in _METADATA
         ),
     ]
 )
 """The paths that are merged key by key. Anything else is replaced whole."""
+_MOVED = {"spec.machineTemplate.taints": "spec.machineTemplate.spec.taints"}
+"""From its path in v1beta1 to the one in v1beta2, where the model has it."""
 
 
 def fields_in(tree: Mapping[str, Any], parent: str = "") -> Iterator[str]:
@@ -34,7 +38,7 @@ def fields_in(tree: Mapping[str, Any], parent: str = "") -> Iterator[str]:
         if path in MAPS:
             yield from fields_in(value, path) if isinstance(value, dict) else ()
         elif name != "." and parent not in ("", "metadata"):
-            yield path
+            yield _MOVED.get(path, path)
 
 
 class Authors(Model):

@@ -3,9 +3,9 @@
 import base64
 import sys
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import AfterValidator, Field, PlainSerializer, ValidateAs
+from pydantic import AfterValidator, Field, PlainSerializer, ValidateAs, model_validator
 from typing_extensions import TypedDict
 
 from capi_sync.api.core import Taint
@@ -19,6 +19,7 @@ CLUSTER_NAME_LABEL = f"{GROUP}/cluster-name"
 CONTROL_PLANE_LABEL = f"{GROUP}/control-plane"
 DEPLOYMENT_NAME_LABEL = f"{GROUP}/deployment-name"
 POOL_NAME_LABEL = f"{GROUP}/pool-name"
+SET_NAME_LABEL = f"{GROUP}/set-name"
 WATCH_FILTER_LABEL = f"{GROUP}/watch-filter"
 PAUSED_ANNOTATION = f"{GROUP}/paused"
 DELETE_FOR_MOVE_ANNOTATION = f"clusterctl.{GROUP}/delete-for-move"
@@ -40,7 +41,7 @@ class ClusterApiObject(OwnedObject):
 
 
 class Reference(NamedTuple):
-    """An `infrastructureRef`. It is always to the namespace of the object that has it."""
+    """Such as an `infrastructureRef`. It is always to the namespace of the object that has it."""
 
     group: str
     kind: str
@@ -64,7 +65,7 @@ def _reference_fields(reference: Reference) -> dict[str, str]:
 
 
 # Every Machine has one, and a model would take five times the memory of a tuple.
-_Reference = Annotated[
+ReferenceField = Annotated[
     Reference, ValidateAs(_ReferenceFields, _reference), PlainSerializer(_reference_fields)
 ]
 
@@ -122,6 +123,9 @@ class TopologyPart(Model):
     name: str = ""
     metadata: TemplateMeta = TemplateMeta()
     taints: tuple[MachineTaint, ...] = ()
+    worker_class: str = Field(default="", alias="class")
+    failure_domain: str = ""
+    failure_domains: tuple[str, ...] = ()
 
 
 class Workers(Model):
@@ -129,16 +133,31 @@ class Workers(Model):
     machine_pools: tuple[TopologyPart, ...] = ()
 
 
+class _ClassReference(Model):
+    name: str = ""
+    namespace: str = ""
+
+
 class Topology(Model):
     version: str = ""
+    class_ref: _ClassReference = _ClassReference()
     control_plane: TopologyPart = TopologyPart()
     workers: Workers = Workers()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_v1beta1(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or "class" not in data:
+            return data
+        reference = {"name": data["class"], "namespace": data.get("classNamespace") or ""}
+        return data | {"classRef": reference}
 
 
 class ClusterSpec(Model):
     paused: bool = False
     topology: Topology | None = None
-    infrastructure_ref: _Reference | None = None
+    infrastructure_ref: ReferenceField | None = None
+    control_plane_ref: ReferenceField | None = None
     control_plane_endpoint: Endpoint = Endpoint()
     cluster_network: ClusterNetwork = ClusterNetwork()
 
@@ -182,6 +201,12 @@ class Cluster(ClusterApiObject):
         return self.spec.paused or super().paused
 
     @property
+    def class_key(self) -> ObjectKey:
+        """Of its ClusterClass. The name is empty if it has none."""
+        reference = (self.spec.topology or Topology()).class_ref
+        return ObjectKey(reference.namespace or self.metadata.namespace, reference.name)
+
+    @property
     def infrastructure_provisioned(self) -> bool:
         status = self.status or ClusterStatus()
         return status.initialization.infrastructure_provisioned or status.infrastructure_ready
@@ -197,7 +222,7 @@ class MachineSpec(Model):
     failure_domain: str = ""
     version: str = ""
     taints: tuple[MachineTaint, ...] = ()
-    infrastructure_ref: _Reference | None = None
+    infrastructure_ref: ReferenceField | None = None
     bootstrap: _Bootstrap = Bootstrap()
 
 
@@ -224,12 +249,16 @@ class Machine(ClusterApiObject):
         return CONTROL_PLANE_LABEL in self.metadata.labels
 
 
+class _TemplateBootstrap(Model):
+    config_ref: ReferenceField | None = None
+
+
 class TemplateSpec(Model):
     failure_domain: str = ""
     version: str = ""
     taints: tuple[MachineTaint, ...] = ()
-    infrastructure_ref: _Reference | None = None
-    bootstrap: _Bootstrap = Bootstrap()
+    infrastructure_ref: ReferenceField | None = None
+    bootstrap: _TemplateBootstrap = _TemplateBootstrap()
 
 
 class MachineTemplate(Model):

@@ -8,18 +8,12 @@ from capi_sync.api.cluster_api import (
     Cluster,
     Machine,
     MachineDeployment,
-    MachineGroup,
     MachinePool,
 )
 from capi_sync.api.crd import custom_resource_definition
 from capi_sync.api.meta import Object, Resource
 from capi_sync.api.nfd import NodeFeature, NodeFeatureRule
-
-
-class _MachineSet(MachineGroup):
-    """Never read, but manifests of a fleet hold them."""
-
-    resource: ClassVar = Resource(GROUP, VERSIONS, "MachineSet", "machinesets")
+from capi_sync.api.templates import MachineSet
 
 
 class _NodeResourceTopology(Object):
@@ -35,7 +29,7 @@ class _NodeResourceTopology(Object):
 
 
 def cluster_api_crds(version: str = VERSIONS[0]) -> list[dict[str, Any]]:
-    models = (Cluster, Machine, MachineDeployment, MachinePool, _MachineSet)
+    models = (Cluster, Machine, MachineDeployment, MachinePool, MachineSet)
     return [custom_resource_definition(model, version=version, partial=True) for model in models]
 
 
