@@ -11,7 +11,7 @@ from benchmarks import objects
 from benchmarks.objects import Json
 from capi_sync.api.authors import Authors
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment
+from capi_sync.api.cluster_api import Cluster, ClusterApiObject, Machine, MachineDeployment
 from capi_sync.api.core import ListedNode
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.pods import (
@@ -30,6 +30,7 @@ from capi_sync.decision.ledger import APPLIED, render
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.impact.grouping import Grouping
 from capi_sync.impact.pods import ClusterPods
+from capi_sync.operations.edits.layers import Listed
 from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted, every_cluster
 from capi_sync.operations.snapshot.writer import write_snapshot
 from capi_sync.settings import Settings
@@ -134,6 +135,9 @@ class _MadeUp(FleetReader):
 
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
         return {}
+
+    async def templates(self, model: type[ClusterApiObject]) -> Listed:
+        return Listed()
 
     async def read_values(self, *, everything: bool = False) -> None:
         """It has no provider and no table."""

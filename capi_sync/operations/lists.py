@@ -12,21 +12,25 @@ from typing import Any, Self
 from capi_sync import Client, Forbidden, KubeError, NotFound, NotServed, Store
 from capi_sync.api.authors import Authors, Written, written
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.cluster_api import ClusterApiObject
 from capi_sync.api.core import ListedNode, Namespace
 from capi_sync.api.lease import MAIN, Lease, lease_name, shard_of
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.syntax import object_name_error
+from capi_sync.api.templates import ClusterClass, ControlPlane, ControlPlaneTemplate, served_as
 from capi_sync.cluster_api import Cluster
 from capi_sync.decision.context import Workload
 from capi_sync.decision.source import Kind
 from capi_sync.fleet.budgets import why_unlisted
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
-from capi_sync.fleet.providers import list_wanted
+from capi_sync.fleet.providers import PAGE_SIZE, list_wanted
 from capi_sync.fleet.uninstall import is_uninstalling
 from capi_sync.kube.client import Selection
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.errors import TimedOut
+from capi_sync.operations.edits.layers import Listed
 from capi_sync.operations.pods import read_pods
 from capi_sync.operations.reader import (
     FleetReader,
@@ -89,7 +93,32 @@ class LiveReader(FleetReader):
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
         if not self.fleet.inventory.of(model):
             return {}
-        selection = Selection(self.fleet.settings.namespace, metadata_only=True)
+        return await self._authors(model, self.fleet.settings.namespace)
+
+    async def templates(self, model: type[ClusterApiObject]) -> Listed:
+        resource, namespaces = model.resource, {self.fleet.settings.namespace}
+        if issubclass(model, ClusterClass | ControlPlaneTemplate) and "" not in namespaces:
+            namespaces |= {each.class_key.namespace for each in self.fleet.clusters()}
+        store, authors = Store[Any](), dict[ObjectKey, Authors]()
+        try:
+            if issubclass(model, ControlPlane | ControlPlaneTemplate):
+                # The group comes from an object or a file, and goes into a request's path.
+                if object_name_error(resource.group) or "." not in resource.group:
+                    return Listed()
+                model = served_as(model, await self.client.discover(resource.group, resource.kind))
+            for namespace in sorted(namespaces):
+                found = await self.client.list(model, namespace=namespace, page_size=PAGE_SIZE)
+                for item in (*found, *found.quarantined.values()):
+                    store.put(item)
+                authors |= await self._authors(model, namespace) if found else {}
+        except NotServed:
+            return Listed()
+        except KubeError as error:
+            return Listed(unlisted=str(error))
+        return Listed(store, authors)
+
+    async def _authors(self, model: type[Object], namespace: str) -> dict[ObjectKey, Authors]:
+        selection = Selection(namespace, metadata_only=True)
         return {
             item.key: item.authors()
             async for page in self.client.pages(written(model.resource), selection)

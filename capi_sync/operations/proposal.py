@@ -1,24 +1,34 @@
 """What the files of `plan` propose, and making a fleet look as if they were applied."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from capi_sync import Store
-from capi_sync.api.authors import Authors
 from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Machine
+from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.infrastructure import InventoryMap
-from capi_sync.api.meta import Object, ObjectKey
+from capi_sync.api.meta import Object
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.selector import LabelSelector
+from capi_sync.api.templates import ClusterClass
+from capi_sync.api.text import some
 from capi_sync.disruption.rule import Guard
 from capi_sync.disruption.stored import as_applied
-from capi_sync.operations.edits.apply import Edit, apply_edits
+from capi_sync.operations.edits.apply import EDITABLE, Edit, Outcome, apply_edits
+from capi_sync.operations.edits.other_kinds import (
+    Other,
+    check_others,
+    control_planes,
+    other_features,
+    same_features,
+)
 from capi_sync.operations.edits.own_kinds import with_others_fields
 from capi_sync.operations.reader import FleetReader, Visit
+from capi_sync.operations.templates import read_templates
 from capi_sync.sources.nfd.cluster import ClusterFeatures
 from capi_sync.sources.policy.values.providers import TABLES
 
@@ -42,6 +52,8 @@ class Proposal:
     warnings: list[str] = field(default_factory=list)
     field_manager: str = ""
     """Of the tool that applies the files, if it is known."""
+    others: Sequence[Other] = ()
+    """The rest of the files."""
     deleted: list[Deleted] = field(default_factory=list)
     unjudged: list[str] = field(default_factory=list)
     """The objects in the files that may change keys, in ways that the plan cannot tell."""
@@ -49,6 +61,8 @@ class Proposal:
     """The Machines that Cluster API would replace."""
     is_about_rules: bool = False
     """It could add, change or delete a feature rule."""
+    _other_features: set[str] = field(default_factory=set)
+    """The NodeFeatures in the files that differ from the live one in some cluster."""
 
     async def apply(self, reader: FleetReader) -> None:
         """Change the management cluster's objects, in the reader's memory."""
@@ -60,16 +74,19 @@ class Proposal:
             self.warnings += [
                 f"rule {e.key} would be ignored: --features is off" for e in self.rules
             ]
-        if self.edits:
-            models: set[type[Object]] = {Machine, *(type(each.object) for each in self.edits)}
-            authors: dict[type[Object], Mapping[ObjectKey, Authors]]
-            authors = {model: await reader.authors(model) for model in models}
-            self.warnings += apply_edits(
-                fleet.inventory,
-                fleet.settings,
-                self.edits,
-                lambda m, key: authors[m].get(key),
-                self.field_manager,
+        outcome = Outcome()
+        if edits := [*self.edits, *control_planes(self.others, fleet, outcome)]:
+            templates = await read_templates(reader, [each.object for each in edits])
+            authors = {model: await reader.authors(model) for model in _authored(edits)}
+            self._take(
+                apply_edits(
+                    fleet.inventory,
+                    fleet.settings,
+                    edits,
+                    lambda model, key: authors[model].get(key),
+                    templates,
+                    self.field_manager,
+                )
             )
         given: list[Guard | NodeFeatureRule] = [*self.policies, *self.budgets, *self.rules]
         for obj in given:
@@ -83,9 +100,34 @@ class Proposal:
         if listing := fleet.providers.listings.get(TABLES):
             for table in self.tables:
                 listing.store.put(table)
+        check_others(self.others, fleet, outcome)
+        self._take(outcome)
+
+    def _take(self, outcome: Outcome) -> None:
+        self.replaced += outcome.replaced
+        self.unjudged += outcome.unjudged
+        by_reason = defaultdict[str, list[str]](list)
+        for name, why in outcome.unjudged.items():
+            by_reason[why].append(name)
+        self.warnings += outcome.warnings
+        self.warnings += (_cannot_judge(some(names), why) for why, names in by_reason.items())
+
+    def _compare_features(self, visit: Visit) -> None:
+        """A NodeFeature changes nothing if the clusters that have it have the same."""
+        for each in self.others if visit.fleet.settings.features else ():
+            same = same_features(each, visit.workload) if each.is_features else None
+            name, why = str(each), other_features(each)
+            if same is False:
+                self._other_features.add(name)
+                if name not in self.unjudged:
+                    self._take(Outcome(unjudged={name: why}))
+            elif same and name in self.unjudged and name not in self._other_features:
+                self.unjudged.remove(name)
+                self.warnings.remove(_cannot_judge(name, why))
 
     def apply_in(self, visit: Visit) -> bool:
         """Feature rules count in every cluster. Return whether this one had other rules."""
+        self._compare_features(visit)
         store = visit.workload.of(NodeFeatureRule)
         before = {each.key: each.spec for each in store}
         for rule in self._lacking(store, self.rules):
@@ -131,6 +173,18 @@ class Proposal:
             return []
         kept = {each.key for each in given}
         return [e for e in store if e.key not in kept and not selector.unmet(e.metadata.labels)]
+
+
+def _authored(edits: Sequence[Edit]) -> set[type[Object]]:
+    """Return the inventory's kinds whose field managers decide what these edits do."""
+    models = {type(each.object) for each in edits}
+    if not models.isdisjoint((Cluster, ClusterClass)):
+        models |= {MachineDeployment, MachinePool}
+    return {Machine, *models.intersection(EDITABLE)}
+
+
+def _cannot_judge(names: str, why: str) -> str:
+    return f"cannot tell what {names} would do to keys: {why}"
 
 
 def being_deleted(policy: NodeLabelPolicy) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from capi_sync.api.authors import Authors
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.cluster_api import ClusterApiObject
 from capi_sync.api.core import Node
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
@@ -18,6 +19,7 @@ from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.budgets import unknown_budgets
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.impact.pods import ClusterPods
+from capi_sync.operations.edits.layers import Listed
 
 Progress = Callable[[int, int], None]
 """Is called with how many clusters are done, and how many there are."""
@@ -75,6 +77,10 @@ class FleetReader(ABC):
 
     @abstractmethod
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]: ...
+
+    @abstractmethod
+    async def templates(self, model: type[ClusterApiObject]) -> Listed:
+        """Return the objects of a kind from `api/templates.py`."""
 
     @abstractmethod
     async def read_values(self, *, everything: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Clusters, Machines, MachineDeployments and MachinePools from files."""
+"""Cluster API's objects from files, and the control planes of its providers."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -10,6 +10,7 @@ from capi_sync.api.authors import MAPS
 from capi_sync.api.cluster_api import (
     CLUSTER_NAME_LABEL,
     GROUP,
+    Cluster,
     ClusterApiObject,
     Machine,
     MachineGroup,
@@ -22,6 +23,13 @@ from capi_sync.api.syntax import (
     namespace_error,
     object_name_error,
 )
+from capi_sync.api.templates import (
+    ClusterClass,
+    ClusterVariables,
+    MachineSet,
+    contract_part,
+    control_plane_model,
+)
 from capi_sync.api.validation.manifest import type_findings, without_noise
 from capi_sync.cli.errors import CommandError
 from capi_sync.cli.files.documents import Document
@@ -29,36 +37,56 @@ from capi_sync.cli.files.own_kinds import given_twice, refuse_variables
 from capi_sync.cli.files.variables import SUBSTITUTE, VARIABLE
 from capi_sync.operations.edits.apply import EDITABLE, Edit
 
+_KINDS: tuple[type[ClusterApiObject], ...] = *EDITABLE, MachineSet, ClusterClass
+_MODELS = {each.resource.kind.lower(): each for each in _KINDS}
+_NOT_READ = ("variables", "patches")
+
 
 def read_edits(
     documents: Sequence[Document], default_namespace: str
 ) -> tuple[list[Edit], list[Document]]:
     """Return the edits, and the other documents. One that a server would refuse is an error."""
-    models = {model.resource.kind.lower(): model for model in EDITABLE}
-    found: dict[str, tuple[Document, Edit]] = {}
+    found: dict[object, tuple[Document, Edit]] = {}
     others = []
     for document in documents:
         data = document.data
-        model = models.get(data["kind"].lower())
+        model = _MODELS.get(data["kind"].lower())
         group = data["apiVersion"].partition("/")[0]
         ours = group.lower() == GROUP
         # A variable may stand for our group or for one of our kinds.
         if (model and (ours or VARIABLE.search(group))) or (ours and VARIABLE.search(data["kind"])):
             refuse_variables(document)
-        if model is None or not ours:
+        if not ours and (model := control_plane_model(data)):
+            refuse_variables(document)
+        if model is None:
             others.append(document)
             continue
         edit = _read(document, model, default_namespace)
-        name = f"{model.resource.kind} {edit.object.key}"
-        if name in found:
-            raise _error(document, given_twice(name, found[name][0]))
-        found[name] = document, edit
+        if (key := (model, edit.object.key)) in found:
+            name = f"{model.resource.kind} {edit.object.key}"
+            raise _error(document, given_twice(name, found[key][0]))
+        found[key] = document, edit
     return [edit for _, edit in found.values()], others
+
+
+def misspelt(document: Document) -> str:
+    """Return the kind or group that a skipped object seems to have been meant to have."""
+    kind, group = document.data["kind"][:100].lower(), document.data["apiVersion"].partition("/")[0]
+    if group == GROUP:
+        return next(
+            (_MODELS[e].resource.kind for e in get_close_matches(kind, _MODELS, 1, 0.8)), ""
+        )
+    if kind in _MODELS:
+        return "".join(get_close_matches(group[:100], [GROUP], 1, 0.85))
+    return ""
 
 
 def _read(document: Document, model: type[ClusterApiObject], default_namespace: str) -> Edit:
     data = without_noise(document.data)
-    for finding in (*type_findings(data, model.resource), *_key_findings(document, data, ())):
+    # A provider has versions of its own, and other fields named `metadata` than those we read.
+    ours = model.resource.group == GROUP
+    findings = type_findings(data, model.resource) if ours else ()
+    for finding in (*findings, *_key_findings(document, data if ours else contract_part(data), ())):
         raise _error(document, finding)
     for name in data["metadata"] if isinstance(data.get("metadata"), dict) else ():
         close = get_close_matches(str(name), ("labels", "annotations", "namespace"), 1, 0.8)
@@ -73,6 +101,8 @@ def _read(document: Document, model: type[ClusterApiObject], default_namespace: 
             spec.setdefault("clusterName", metadata.get("labels", {}).get(CLUSTER_NAME_LABEL, ""))
     try:
         obj = model.model_validate(whole)
+        if model is Cluster:
+            ClusterVariables.model_validate(whole)
     except ValidationError as error:
         first = error.errors(include_url=False)[0]
         problem = first["msg"].replace("Input should", "should").replace("Field r", "r")
@@ -107,7 +137,7 @@ def _key_findings(document: Document, value: object, path: Path) -> Iterator[Fin
             else:
                 problem = annotation_key_error(key)
             yield from [Finding((*path, key), Reason.INVALID, problem)] if problem else []
-    elif isinstance(value, dict | list) and "variables" not in path:
+    elif isinstance(value, dict | list) and set(_NOT_READ).isdisjoint(path):
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _key_findings(document, child, (*path, step))
 

@@ -6,21 +6,20 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Self
 
-from capi_sync.api.infrastructure import INVENTORY_LABEL
+from capi_sync.api.field_path import value_at
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.selector import LabelSelector
-from capi_sync.api.text import count, some
+from capi_sync.api.text import some
 from capi_sync.cli.errors import CommandError
-from capi_sync.cli.files.cluster_api import read_edits
+from capi_sync.cli.files.cluster_api import misspelt, read_edits
 from capi_sync.cli.files.documents import Document, label_of
 from capi_sync.cli.files.manifests import describe, read_manifests
 from capi_sync.cli.files.own_kinds import read_budgets, read_policies
 from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.rules import read_rules
 from capi_sync.cli.files.tables import read_tables
+from capi_sync.operations.edits.other_kinds import Other
 from capi_sync.operations.proposal import Proposal
-
-_MOST_SKIPPED = 5
-_PASS_KEYS_ON = ("KubeadmControlPlane", "MachineSet", "ClusterClass")
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class GivenFiles:
         rules, doubts, others = read_rules(others)
         policies, others = read_policies(others, default_namespace)
         budgets, others = read_budgets(others, default_namespace)
-        warnings = [*self.warnings, *_unlisted(self.documents), *doubts, *_skipped(others)]
+        warnings = [*self.warnings, *_unlisted(self.documents), *doubts, *_mistakes(others)]
         return Proposal(
             [each for _, each in policies],
             budgets,
@@ -66,11 +65,8 @@ class GivenFiles:
             tables,
             warnings,
             field_manager,
+            [_other(each, default_namespace) for each in others],
         )
-
-
-def _data_keys(document: Document) -> list[str]:
-    return list(data) if isinstance(data := document.data.get("data"), dict) else []
 
 
 def _unlisted(documents: Sequence[Document]) -> list[str]:
@@ -92,30 +88,25 @@ def _unlisted(documents: Sequence[Document]) -> list[str]:
     return warnings
 
 
-def _skipped(documents: Sequence[Document]) -> list[str]:
-    warnings, plain, kustomizations = [], [], []
-    for each in documents:
+def _other(document: Document, default_namespace: str) -> Other:
+    data = document.data
+    name, namespace = (value_at(data, ("metadata", each)) for each in ("name", "namespace"))
+    key = ObjectKey(str(namespace or default_namespace), str(name or ""))
+    return Other(data["apiVersion"].rpartition("/")[0], data["kind"], key, data)
+
+
+def _mistakes(skipped: Sequence[Document]) -> list[str]:
+    """Most objects cannot change keys, and a warning of each would fail `--fail-on warnings`."""
+    warnings, kustomizations = [], []
+    for each in skipped:
         kind, group = each.data["kind"], each.data["apiVersion"].partition("/")[0]
-        if kind in _PASS_KEYS_ON and group.endswith("cluster.x-k8s.io"):
-            warnings.append(
-                f"{each.where()}: skipped {describe(each)}. The plan does not show what Cluster "
-                "API passes on from it to Machines"
-            )
-        elif kind == "ConfigMap" and any(key.lower().endswith(".csv") for key in _data_keys(each)):
-            warnings.append(
-                f"{each.where()}: skipped {describe(each)}. A policy can read its table only if it "
-                f"has the label {INVENTORY_LABEL}"
-            )
+        if meant := misspelt(each):
+            warnings.append(f"{each.where()}: skipped {describe(each)}. Did you mean {meant}?")
         elif (kind, group) == ("Kustomization", "kustomize.config.k8s.io"):
             kustomizations.append(each.file)
-        else:
-            plain.append(each)
     if kustomizations:
         warnings.append(
             f"skipped {some(kustomizations)}. If kustomize changes the objects, pipe the output "
             "of `kustomize build` into `-f -`"
         )
-    if len(plain) <= _MOST_SKIPPED:
-        return warnings + [f"{each.where()}: skipped {describe(each)}" for each in plain]
-    kinds = sorted({each.data["kind"] for each in plain})
-    return [*warnings, f"skipped {count(len(plain), 'object')} of other kinds: {some(kinds, 10)}"]
+    return warnings

@@ -10,6 +10,7 @@ from typing import Any
 
 from capi_sync.api.cluster_api import GROUP
 from capi_sync.api.findings import Finding, Path, Reason
+from capi_sync.api.templates import contract_part, control_plane_model
 from capi_sync.api.validation.manifest import without_noise
 from capi_sync.sources.policy.values.tables import SEPARATORS
 
@@ -19,24 +20,34 @@ SUBSTITUTE = (
     "and pipe the result into `-f -`"
 )
 
-_NEVER_READ = frozenset({"labelsTemplate", "varsTemplate", "variables", "bootstrap", "binaryData"})
+_NEVER_READ = frozenset({"labelsTemplate", "varsTemplate", "variables", "patches", "binaryData"})
 _READ_OF_CLUSTER_API = frozenset(
     {
         *("apiVersion", "kind", "metadata", "name", "clusterName", "selector", "paused", "taints"),
         *("providerID", "providerIDList", "infrastructureRef", "class", "classRef", "version"),
-        *("failureDomain", "failureDomains"),
+        *(
+            "failureDomain",
+            "failureDomains",
+            "classNamespace",
+            "configRef",
+            "infrastructureTemplate",
+        ),
     }
 )
+_UNREAD_OF_CLUSTER_API = (("spec", "bootstrap"), ("spec", "infrastructure"))
+"""A Machine's bootstrap data, and a ClusterClass's template for the cluster's infrastructure."""
 _MAPS = ("labels", "annotations", "matchLabels", "data")
 
 
 def variable_findings(data: Mapping[str, Any]) -> Iterator[Finding]:
     """Yield one for each field with a variable, in an object of a kind that the command reads."""
     of_cluster_api = data["apiVersion"].startswith(f"{GROUP}/")
+    if not of_cluster_api and control_plane_model(data):
+        data, of_cluster_api = contract_part(data), True
     for path, what, text in _texts(without_noise(data), ()):
         parts = [text]
         if of_cluster_api:
-            if "controlPlaneRef" in path or _READ_OF_CLUSTER_API.isdisjoint(path):
+            if path[:2] in _UNREAD_OF_CLUSTER_API or _READ_OF_CLUSTER_API.isdisjoint(path):
                 continue
         elif path[:2] == ("metadata", "annotations"):
             continue

@@ -21,7 +21,10 @@ _BY_HAND = (
 _FLUX = "kustomize-controller"
 _TAKEN_OVER_BY_FLUX = ("kubectl", "before-first-apply")
 """Flux makes the fields of these managers its own, by prefix, before it applies."""
-_PUT_BACK = ("spec.clusterName", "spec.providerID", "spec.providerIDList", "spec.infrastructureRef")
+_PUT_BACK = (
+    *("spec.clusterName", "spec.providerID", "spec.providerIDList", "spec.infrastructureRef"),
+    *("spec.controlPlaneRef", "spec.topology.classRef"),
+)
 _CLUSTER_API = ("capi-topology", "capi-machine", "capi-kubeadm", "capi-sync")
 _ALWAYS_SENT = ("metadata", "metadata.annotations", "spec")
 

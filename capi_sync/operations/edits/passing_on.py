@@ -1,27 +1,20 @@
 """How Cluster API passes an edit down: from a topology to its groups, and on to their Machines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from capi_sync.api.authors import Authors
 from capi_sync.api.cluster_api import (
-    GROUP,
+    CONTROL_PLANE_LABEL,
     Machine,
-    MachineDeployment,
     MachineGroup,
-    MachinePool,
     MachineTaint,
+    MachineTemplate,
     TemplateMeta,
-    Topology,
     TopologyPart,
 )
 from capi_sync.api.meta import ObjectMeta
 from capi_sync.operations.edits.merge import is_cluster_api, is_identity
-
-_TOPOLOGY_NAMES = {
-    MachineDeployment: f"topology.{GROUP}/deployment-name",
-    MachinePool: f"topology.{GROUP}/pool-name",
-}
 
 
 class Passed(NamedTuple):
@@ -32,7 +25,10 @@ class Passed(NamedTuple):
 
     @classmethod
     def by_group(cls, group: MachineGroup) -> "Passed":
-        template = group.spec.template
+        return cls.by_template(group.spec.template)
+
+    @classmethod
+    def by_template(cls, template: MachineTemplate) -> "Passed":
         return cls(template.metadata, template.spec.taints)
 
     @classmethod
@@ -41,13 +37,6 @@ class Passed(NamedTuple):
 
 
 NOTHING = Passed(TemplateMeta(), ())
-
-
-def topology_part(topology: Topology, group: MachineGroup) -> TopologyPart | None:
-    workers = topology.workers
-    parts = workers.machine_pools if isinstance(group, MachinePool) else workers.machine_deployments
-    name = group.metadata.labels.get(_TOPOLOGY_NAMES[type(group)])
-    return next((each for each in parts if each.name == name), None)
 
 
 def group_after(group: MachineGroup, old: Passed, new: Passed) -> MachineGroup:
@@ -76,30 +65,33 @@ def machine_after(machine: Machine, old: Passed, new: Passed, authors: Authors |
     return machine.model_copy(update={"metadata": metadata, "spec": spec})
 
 
-def received(machine: Machine, authors: Authors | None) -> Passed:
-    """Return what the Machine last got from its template, which has been paused since."""
+def received(obj: Machine | MachineGroup, authors: Authors | None) -> Passed:
+    """Return what a Machine or a group's template last got from above, before a pause."""
+    holder, prefix = (
+        (obj, "") if isinstance(obj, Machine) else (obj.spec.template, "spec.template.")
+    )
+    appliers = _appliers(authors)
+
+    def is_applied(path: str) -> bool:
+        return bool(authors and appliers & authors.of(f"{prefix}{path}"))
 
     def applied(field: str, values: Mapping[str, str]) -> dict[str, str]:
-        return {
-            key: value
-            for key, value in values.items()
-            if authors and any(_appliers(authors, f"metadata.{field}.{key}"))
-        }
+        return {key: text for key, text in values.items() if is_applied(f"metadata.{field}.{key}")}
 
     metadata = TemplateMeta(
-        labels=applied("labels", machine.metadata.labels),
-        annotations=applied("annotations", machine.metadata.annotations),
+        labels=applied("labels", holder.metadata.labels),
+        annotations=applied("annotations", holder.metadata.annotations),
     )
-    owns_taints = authors and any(_appliers(authors, "spec.taints"))
-    return Passed(metadata, machine.spec.taints if owns_taints else ())
+    return Passed(metadata, holder.spec.taints if is_applied("spec.taints") else ())
 
 
-def _appliers(authors: Authors, path: str) -> Iterator[str]:
-    return (each for each in authors.of(path) if _applies_templates(each))
-
-
-def _applies_templates(manager: str) -> bool:
-    return is_cluster_api(manager) and manager != "manager"
+def _appliers(authors: Authors | None) -> set[str]:
+    """Return the managers that put templates' keys on an object."""
+    if authors is None:
+        return set()
+    # Each control plane provider has a name of its own, and marks its Machines with this label.
+    providers = authors.of(f"metadata.labels.{CONTROL_PLANE_LABEL}")
+    return providers | {e for e in authors.managers if is_cluster_api(e) and e != "manager"}
 
 
 def _maps(
@@ -121,9 +113,8 @@ def _maps(
 
 def _held_by_another(authors: Authors | None, path: str) -> bool:
     """Without Cluster API among a Machine's managers, nothing says that a key is not its own."""
-    if authors is None or not any(map(_applies_templates, authors.managers)):
-        return False
-    return not all(map(_applies_templates, authors.of(path)))
+    appliers = _appliers(authors)
+    return bool(authors and appliers and authors.of(path) - appliers)
 
 
 def _taints(own: tuple[MachineTaint, ...], old: Passed, new: Passed) -> tuple[MachineTaint, ...]:

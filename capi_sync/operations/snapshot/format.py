@@ -4,13 +4,15 @@ The first line is a `Header`. Sections follow, each a `Section` line and then as
 announces. The last line is an `End`, so a file that was cut short never passes for a smaller fleet.
 
 Version 1 has `daemonSets` in place of `templates`, and no requests, budgets or allocatable.
+It has no ClusterClass, control plane or MachineSet either, and a Cluster there names none.
 """
 
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
 
-from capi_sync.api.meta import Identity, Model
+from capi_sync.api.meta import Identity, Model, Object
+from capi_sync.api.templates import ClusterVariables
 from capi_sync.sources.policy.values.fields import Fields
 from capi_sync.sources.policy.values.providers import Failure, ReadKind
 
@@ -37,6 +39,11 @@ class SnapshotError(Exception):
     """A snapshot cannot be written or used. The message names the cause."""
 
 
+def template_kind(model: type[Object]) -> str:
+    """Return the `kind` of the sections that hold a kind from `api/templates.py`."""
+    return f"variables of {model.resource}" if model is ClusterVariables else str(model.resource)
+
+
 class Header(Model):
     format: str
     version: int = Field(ge=1)
@@ -47,6 +54,8 @@ class Header(Model):
     budgets_unlisted: str = ""
     uninstalling: tuple[str, ...] = ()
     """The UIDs of the policies that go only because their CRD or namespace does."""
+    template_kinds: dict[str, str] = Field(default_factory=dict)
+    """Each kind from `api/templates.py` that was needed, and why it could not be listed, if so."""
     running_shards: dict[str, bool | None] = Field(default_factory=dict)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from capi_sync import Store
 from capi_sync.api.authors import Authors
+from capi_sync.api.cluster_api import ClusterApiObject
 from capi_sync.api.core import ListedNode
 from capi_sync.api.infrastructure import InventoryMap, ProviderObject
 from capi_sync.api.meta import Object, ObjectKey
@@ -15,6 +16,7 @@ from capi_sync.decision.intent import Problem
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.providers import TOO_MANY_KINDS
 from capi_sync.impact.pods import ClusterPods, Constraints, PodGroup, Template
+from capi_sync.operations.edits.layers import Listed
 from capi_sync.operations.reader import (
     FleetReader,
     Progress,
@@ -29,6 +31,7 @@ from capi_sync.operations.snapshot.format import (
     ListedKind,
     SnapshotError,
     UnparsableObject,
+    template_kind,
 )
 from capi_sync.settings import Settings
 from capi_sync.sources.nfd.cluster import ClusterFeatures
@@ -83,6 +86,16 @@ class SnapshotReader(FleetReader):
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
         found = self._file.read(Authors, "authors", kind=str(model.resource))
         return {each.key: each for each in found}
+
+    async def templates(self, model: type[ClusterApiObject]) -> Listed:
+        header, kind = self._file.header, template_kind(model)
+        if header.version == 1:
+            why = f"a snapshot of version 1 has no {model.resource.kind}. Take a new one"
+            return Listed(unlisted=why)
+        if kind not in header.template_kinds:
+            return Listed()
+        authors = {each.key: each for each in self._file.read(Authors, "authors", kind=kind)}
+        return Listed(self._store(model, kind=kind), authors, header.template_kinds[kind])
 
     async def running_shards(self) -> Mapping[str, bool | None]:
         return self._file.header.running_shards

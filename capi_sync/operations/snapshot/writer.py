@@ -29,7 +29,9 @@ from capi_sync.operations.snapshot.format import (
     Section,
     SnapshotError,
     UnparsableObject,
+    template_kind,
 )
+from capi_sync.operations.templates import read_templates
 from capi_sync.sources.nfd.cluster import ClusterFeatures
 from capi_sync.sources.policy.values.providers import Providers
 
@@ -55,6 +57,7 @@ class Taken(NamedTuple):
 async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[bytes]) -> Taken:
     fleet, out = reader.fleet, _Output(file)
     settings = fleet.settings.model_dump(mode="json", include={*PUBLISHED, "system_namespace"})
+    templates = {template_kind(m): each for m, each in (await read_templates(reader)).items()}
     out.line(
         Header(
             format=FORMAT,
@@ -64,6 +67,7 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
             default_namespace=default_namespace,
             budgets_unlisted=reader.budgets_unlisted,
             uninstalling=tuple(fleet.policy_source.uninstalling),
+            template_kinds={kind: each.unlisted for kind, each in templates.items()},
             running_shards=dict(await reader.running_shards()),
         )
     )
@@ -74,12 +78,20 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
         known = fleet.inventory.of(model)
         authors = [each for key, each in (await reader.authors(model)).items() if known.get(key)]
         out.section("authors", authors, kind=str(model.resource))
+    for kind, listed in templates.items():
+        out.objects(kind, listed.store)
+        out.section("authors", listed.authors.values(), kind=kind)
 
     await reader.read_values(everything=True)
     out.values(fleet.providers)
 
     sizes = list[tuple[int, int]]()
     warnings = [each.why for each in fleet.providers.failures.values() if each.unreadable]
+    warnings += [
+        f"a plan will not be able to judge edits of {kind}: {each.unlisted}"
+        for kind, each in templates.items()
+        if each.unlisted
+    ]
 
     async def add(visit: Visit) -> None:
         pods = await visit.read_pods()

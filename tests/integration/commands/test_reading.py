@@ -111,7 +111,7 @@ def test_plan_warns_of_what_would_do_nothing(fleet, cli):
     assert "fleet/prod matches no Cluster: clusterSelector wants env=prod" in warnings
     assert "there is no Cluster in namespace elsewhere" in warnings
     assert "the kubelet owns this key" in warnings
-    assert "skipped ConfigMap other" in warnings
+    assert "ConfigMap" not in warnings
 
 
 def test_plan_refuses_a_bad_file_before_it_needs_a_cluster(tmp_path):

@@ -23,6 +23,12 @@ def topology(fields):
     return capi("Cluster", spec=f"topology: {{{fields}}}")
 
 
+def control_plane(spec, suffix=""):
+    return capi(f"KubeadmControlPlane{suffix}", spec=spec).replace(
+        ": cluster.", ": controlplane.cluster."
+    )
+
+
 def feature_rule(fields):
     head = "apiVersion: nfd.k8s-sigs.io/v1alpha1\nkind: NodeFeatureRule\nmetadata: {name: r}\n"
     return f"{head}spec: {{rules: [{{name: r, {fields}}}]}}\n"
@@ -58,13 +64,25 @@ CHECKED_BY_PLAN = {
     "a whole template": capi(spec="clusterName: eu, template: '${X}'"),
     "a provider ID": capi("Machine", spec="clusterName: eu, providerID: '${X}'"),
     "a topology's pool": topology("workers: {machineDeployments: [{name: '${X}'}]}"),
+    "a bootstrap reference": template("spec: {bootstrap: {configRef: {name: '${X}'}}}"),
+    "a Cluster's control plane": capi("Cluster", spec="controlPlaneRef: {name: '${X}'}"),
+    "a class's namespace": topology("class: a, classNamespace: '${X}'"),
+    "a class's label": capi("ClusterClass", spec="controlPlane: {metadata: {labels: {a: '${X}'}}}"),
+    "a class's template": capi("ClusterClass", spec="controlPlane: {ref: {name: '${X}'}}"),
+    "a control plane's version": control_plane("version: '${X}'"),
+    "a control plane's taint": control_plane("machineTemplate: {taints: [{key: '${X}'}]}"),
     "the API version": capi().replace("cluster.x-k8s.io/v1beta2", "${X}"),
     "the kind": capi("${X}"),
 }
 NEVER_READ = {
     "a bootstrap script": capi("KubeadmConfig", "name: '${X}'", "preKubeadmCommands: ['${X}']"),
     "replicas": capi(spec="clusterName: eu, replicas: '${X}'"),
-    "a bootstrap reference": template("spec: {bootstrap: {configRef: {name: '${X}'}}}"),
+    "a Machine's bootstrap": capi("Machine", spec="bootstrap: {configRef: {name: '${X}'}}"),
+    "a class's patch": capi("ClusterClass", spec="patches: [{name: '${X}', enabledIf: '${X}'}]"),
+    "a kubeadm config": control_plane("kubeadmConfigSpec: {users: [{name: '${X}'}]}"),
+    "a template's kubeadm config": control_plane(
+        "template: {spec: {kubeadmConfigSpec: {taints: ['${X}']}}}", "Template"
+    ),
     "a class's variables": topology("variables: [{name: a, value: {name: '${X}'}}]"),
     "a network": capi("Cluster", spec="clusterNetwork: {pods: {cidrBlocks: ['${X}']}}"),
     "a script in an annotation": policy_text("annotations: {hook: 'echo ${HOME}'}"),
@@ -159,3 +177,25 @@ def test_a_row_that_no_node_may_have_is_a_warning(rows, severity, words):
     policy = policy_text(spec, "{name: p, namespace: fleet}")
     [finding] = findings_in(f"{policy}---\n" + inventory(f"Name,Rack\n{rows}"))
     assert (finding["severity"], words in finding["message"]) == (severity, True)
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "words"),
+    [
+        ("v1", "Secret", ""),
+        ("v1", "ConfigMap", ""),
+        ("kustomize.toolkit.fluxcd.io/v1", "Kustomization", ""),
+        ("infrastructure.cluster.x-k8s.io/v1beta2", "AWSMachineTemplate", ""),
+        ("cluster.x-k8s.io/v1beta2", "MachineHealthCheck", ""),
+        ("cluster.x-k8s.io/v1beta2", "MachineDrainRule", ""),
+        ("postgresql.cnpg.io/v1", "Cluster", ""),
+        ("cluster.x-k8s.io/v1beta2", "MachineDeploymnet", "Did you mean MachineDeployment?"),
+        ("cluster.k8s.io/v1beta2", "ClusterClass", "Did you mean cluster.x-k8s.io?"),
+        ("kustomize.config.k8s.io/v1beta1", "Kustomization", "pipe the output"),
+    ],
+)
+def test_only_a_likely_mistake_is_skipped_with_a_warning(api_version, kind, words, tmp_path):
+    other = {"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}
+    (file := tmp_path / "a.yaml").write_text(f"{capi('ClusterClass')}---\n{yaml.safe_dump(other)}")
+    given = GivenFiles.read([str(file)], recursive=False, prune=None)
+    assert [words in each for each in given.proposal("default").warnings] == [True] * bool(words)

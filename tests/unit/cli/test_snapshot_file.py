@@ -81,3 +81,14 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(2**29 + 1)
     result = capi_sync("status", "--snapshot", tmp_path / "large")
     assert (result.returncode, "too large: the limit is 512 MiB" in result.stderr) == (2, True)
+
+
+def test_version_1_cannot_judge_a_control_plane(tmp_path):
+    (file := tmp_path / "fleet.snapshot").write_bytes(STORED)
+    plane = {"apiVersion": "controlplane.cluster.x-k8s.io/v1beta2", "kind": "KubeadmControlPlane"}
+    plane["metadata"] = {"name": "a", "namespace": "fleet"}
+    flags = "-f", "-", "-o", "json", "--changed-only", "--fail-on=evicted"
+    result = capi_sync("plan", "--snapshot", file, *flags, input=json.dumps(plane))
+    found = json.loads(result.stdout)
+    assert (result.returncode, found["unread"]) == (2, ["KubeadmControlPlane fleet/a"])
+    assert any("version 1 has no KubeadmControlPlane" in each for each in found["warnings"])

@@ -5,16 +5,20 @@ import json
 import pytest
 
 from capi_sync.api.authors import LAST_APPLIED, Written
+from capi_sync.api.templates import ClusterClass, ClusterVariables, MachineSet, control_plane_model
 from capi_sync.decision.inventory import Inventory
-from capi_sync.operations.edits.apply import EDITABLE, Edit, apply_edits
+from capi_sync.operations.edits.apply import EDITABLE, Edit, Outcome, apply_edits
+from capi_sync.operations.edits.layers import Listed
 from capi_sync.operations.edits.merge import Merge
 from capi_sync.settings import Settings
 
-MODELS = {model.resource.kind: model for model in EDITABLE}
+MODELS = {model.resource.kind: model for model in (*EDITABLE, ClusterClass, MachineSet)}
 IN_MD = {"cluster.x-k8s.io/deployment-name": "x"}
 WATCH = "cluster.x-k8s.io/watch-filter"
 PAUSED = {"cluster.x-k8s.io/paused": ""}
 TAINT = {"key": "t", "effect": "NoExecute", "propagation": "Always"}
+PROVIDER = "controlplane.cluster.x-k8s.io"
+PLANE = {"apiGroup": PROVIDER, "kind": "AnyControlPlane", "name": "x"}
 
 
 def obj(kind, labels=None, by=None, annotations=None, namespace="fleet", **spec):
@@ -39,17 +43,39 @@ def group(labels, kind="MachineDeployment", own=None, spec=None, **more):
     return obj(kind, own, {"flux": []}, template=template, **more)
 
 
-def after(live, files, field_manager="", **settings):
+def model_of(each):
+    api_version = {"apiVersion": f"{PROVIDER}/v1"}
+    return MODELS.get(each["kind"]) or control_plane_model(each | api_version)
+
+
+def outcome_of(live, files, field_manager="", unlisted=(), **settings):
+    """Return the first object of each kind in the inventory, and the outcome."""
     inventory, authors = Inventory(), {}
+    models = [*map(model_of, [*live, *files]), ClusterClass, ClusterVariables]
+    templates = {
+        model: Listed(unlisted="it is forbidden" * (model.resource.kind in unlisted))
+        for model in models
+        if model not in EDITABLE
+    }
     for each in [obj("Cluster"), *live]:
-        parsed = MODELS[each["kind"]].model_validate(each)
-        inventory.of(type(parsed)).put(parsed)
-        authors[type(parsed), parsed.key] = Written.model_validate(each).authors()
-    edits = [Edit(MODELS[each["kind"]].model_validate(each), each) for each in files]
-    warnings = apply_edits(
-        inventory, Settings(**settings), edits, lambda *key: authors.get(key), field_manager
-    )
-    return {kind: next(iter(inventory.of(m)), None) for kind, m in MODELS.items()}, warnings
+        parsed = model_of(each).model_validate(each)
+        authors[type(parsed), parsed.key] = by = Written.model_validate(each).authors()
+        if (listed := templates.get(type(parsed))) is None:
+            inventory.of(type(parsed)).put(parsed)
+        elif not listed.unlisted:
+            listed.store.put(parsed)
+            listed.authors[parsed.key] = by
+        if each["kind"] == "Cluster":
+            templates[ClusterVariables].store.put(ClusterVariables.model_validate(each))
+    edits = [Edit(model_of(each).model_validate(each), each) for each in files]
+    given = Settings(**settings), edits, lambda *key: authors.get(key), templates, field_manager
+    outcome = apply_edits(inventory, *given)
+    return {kind: next(iter(inventory.of(m)), None) for kind, m in MODELS.items()}, outcome
+
+
+def after(*args, **settings):
+    objects, outcome = outcome_of(*args, **settings)
+    return objects, outcome.warnings
 
 
 AB = {"a": "1", "b": "1"}
@@ -69,8 +95,8 @@ CLUSTERS = {
 
 @pytest.mark.parametrize(("labels", "by", "file", "expected"), CLUSTERS.values(), ids=CLUSTERS)
 def test_a_clusters_labels(labels, by, file, expected):
-    live = obj("Cluster", labels, by, controlPlaneRef="kcp")
-    objects, warnings = after([live], [obj("Cluster", file, controlPlaneRef="kcp")])
+    live = obj("Cluster", labels, by, controlPlaneRef=PLANE)
+    objects, warnings = after([live], [obj("Cluster", file, controlPlaneRef=PLANE)])
     assert objects["Cluster"].metadata.labels == expected
     guessed = by.get("addons") == "b" and by["flux"] == "a"
     assert ["addons does not apply the files" in each for each in warnings] == [True] * guessed
@@ -93,15 +119,15 @@ FLUX, MERGES = "kustomize-controller", {"kustomize.toolkit.fluxcd.io/ssa": "Merg
     ],
 )
 def test_flux_removes_what_kubectl_has_set(writer, annotations, left, named):
-    live = obj("Cluster", AB, {FLUX: "a", writer: "b"}, annotations, controlPlaneRef="kcp")
-    objects, _ = after([live], [obj("Cluster", {"a": "1"}, controlPlaneRef="kcp")], named)
+    live = obj("Cluster", AB, {FLUX: "a", writer: "b"}, annotations, controlPlaneRef=PLANE)
+    objects, _ = after([live], [obj("Cluster", {"a": "1"}, controlPlaneRef=PLANE)], named)
     assert "".join(objects["Cluster"].metadata.labels) == left
 
 
 @pytest.mark.parametrize("applier", ["argo", "capi-fleet"])
 def test_a_named_field_manager_settles_the_guess(applier):
-    live = obj("Cluster", AB, {"helm": "b", applier: "a"}, controlPlaneRef="kcp")
-    file = obj("Cluster", {"c": "1"}, controlPlaneRef="kcp")
+    live = obj("Cluster", AB, {"helm": "b", applier: "a"}, controlPlaneRef=PLANE)
+    file = obj("Cluster", {"c": "1"}, controlPlaneRef=PLANE)
     assert f"{applier} does not apply the files" in after([live], [file])[1][0]
     objects, warnings = after([live], [file], applier)
     assert (objects["Cluster"].metadata.labels, warnings) == ({"b": "1", "c": "1"}, [])
@@ -190,10 +216,248 @@ def test_a_topology_reaches_its_group_and_its_control_plane():
         (obj("Cluster", namespace="default"), "If fleet/x is meant, set metadata.namespace"),
         (group(AB, namespace="default"), "Cluster default/x is new or not served"),
         (obj("Cluster", {WATCH: "theirs"}), "would no longer be served"),
-        (group(AB, spec={"version": "v2"}), "Cluster API replaces its Nodes"),
+        (group(AB, spec={"version": "v2"}), "Cluster API replaces 1 Machine of"),
     ],
 )
 def test_what_the_plan_cannot_show_is_said(file, words):
     live = [group(AB), obj("Machine", AB | IN_MD, SET)]
     [warning] = after(live, [file], watch_filter="ours")[1]
     assert words in warning
+
+
+IN_PLANE = {"cluster.x-k8s.io/control-plane": ""}
+OTHER_TAINT = TAINT | {"key": "u"}
+FLUX_OWNS = {"flux": []}
+
+
+def ref(name, kind="AnyMachineTemplate"):
+    return {"apiGroup": PROVIDER, "kind": kind, "name": name}
+
+
+def keys(labels=None, taints=()):
+    return {"metadata": {"labels": labels or {}}} | ({"taints": list(taints)} if taints else {})
+
+
+def plane(contract, labels=None, taints=(), image="old", annotations=None, **spec):
+    inner = {"infrastructureRef": ref(image)} | ({"taints": list(taints)} if taints else {})
+    template = keys(labels) | (inner if contract == "v1beta1" else {"spec": inner})
+    return obj("AnyControlPlane", None, FLUX_OWNS, annotations, machineTemplate=template, **spec)
+
+
+def machine(member, labels=AB, taints=(TAINT,), manager="capi-machineset"):
+    by = {manager: [*labels, *member], "capi-machine": []}
+    return obj("Machine", labels | member, by, taints=list(taints))
+
+
+def keys_on(machine):
+    labels = {k: v for k, v in machine.metadata.labels.items() if "/" not in k}
+    return labels, "".join(each.key for each in machine.spec.taints)
+
+
+OWNER = obj("Cluster", controlPlaneRef=PLANE)
+VERSIONS = ("v1beta1", "v1beta2")
+
+
+@pytest.mark.parametrize("applied_as", VERSIONS)
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("manager", ["capi-kubeadmcontrolplane", "rke2controlplane", "manager"])
+@pytest.mark.parametrize(
+    ("labels", "taints"), [(AB, [TAINT]), ({"a": "2"}, [OTHER_TAINT]), ({}, [])]
+)
+def test_a_control_plane_reaches_its_machines(applied_as, version, manager, labels, taints):
+    live = [OWNER, plane(applied_as, AB, [TAINT]), machine(IN_PLANE, manager=manager)]
+    objects, outcome = outcome_of(live, [plane(version, labels, taints)])
+    assert keys_on(objects["Machine"]) == (labels, "".join(each["key"] for each in taints))
+    assert outcome == Outcome()
+
+
+@pytest.mark.parametrize(
+    ("file", "labels", "warned"),
+    [
+        (plane("v1beta2", {"a": "2"}), {"a": "2"}, False),
+        (plane("v1beta2", annotations=PAUSED), {}, True),
+    ],
+)
+def test_a_paused_control_plane_counts_as_resumed(file, labels, warned):
+    live = [OWNER, plane("v1beta2", {"a": "2"}, annotations=PAUSED), machine(IN_PLANE)]
+    objects, warnings = after(live, [file])
+    assert keys_on(objects["Machine"]) == (labels, "")
+    assert ["is paused" in each for each in warnings] == [True] * warned
+
+
+def test_a_machine_set_reaches_its_machines():
+    live = [group(AB, "MachineSet"), machine({"cluster.x-k8s.io/set-name": "x"})]
+    objects, outcome = outcome_of(live, [group({"a": "2"}, "MachineSet", spec={"version": "v2"})])
+    assert (keys_on(objects["Machine"]), outcome) == (({"a": "2"}, "t"), Outcome())
+
+
+def a_class(part, version="v1beta2", name="x", image="old", base="base", **spec):
+    """Its worker class `big` has the label `big`, and the rest is the same everywhere."""
+    field = "ref" if version == "v1beta1" else "templateRef"
+    made = {"infrastructure": {field: ref(image)}, "bootstrap": {field: ref("boot")}}
+
+    def worker(name, part):
+        template = made | {"metadata": part["metadata"]}
+        rest = {"class": name, "taints": part.get("taints", [])}
+        return rest | ({"template": template} if version == "v1beta1" else template)
+
+    workers = [worker("small", part), worker("big", keys({"big": "1"}))]
+    plane = {
+        field: ref(base, "AnyControlPlaneTemplate"),
+        "machineInfrastructure": made["infrastructure"],
+    }
+    spec |= {"controlPlane": part | plane}
+    spec |= {"workers": {"machineDeployments": workers, "machinePools": workers}}
+    found = obj("ClusterClass", None, FLUX_OWNS, namespace="classes", **spec)
+    found["metadata"]["name"] = name
+    return found
+
+
+def base(labels=None, name="base"):
+    template = {"spec": {"machineTemplate": keys(labels)}}
+    found = obj("AnyControlPlaneTemplate", None, FLUX_OWNS, namespace="classes", template=template)
+    found["metadata"]["name"] = name
+    return found
+
+
+def classy(part=None, name="x", worker="small", v1beta1=False, paused=False, **topology):
+    workers = [{"name": "gpu", "class": worker} | (part or {})]
+    topology |= {"controlPlane": part or {}}
+    topology |= {"workers": {"machineDeployments": workers, "machinePools": workers}}
+    if v1beta1:
+        topology |= {"class": name, "classNamespace": "classes"}
+    else:
+        topology |= {"classRef": {"name": name, "namespace": "classes"}}
+    return obj("Cluster", None, FLUX_OWNS, topology=topology, paused=paused)
+
+
+def made(role, labels=AB, taints=(TAINT,)):
+    if role == "control plane":
+        return [machine(IN_PLANE, labels, taints)]
+    word = "pool" if role == "MachinePool" else "deployment"
+    template = {"metadata": {"labels": labels}, "spec": {"taints": list(taints)}}
+    own = {f"topology.cluster.x-k8s.io/{word}-name": "gpu"}
+    found = obj(role, own, {"capi-topology": []}, template=template)
+    return [found, machine({f"cluster.x-k8s.io/{word}-name": "x"}, labels, taints)]
+
+
+CLASS = a_class(keys(AB, [TAINT]))
+OVER = classy(keys({"a": "2"}, [OTHER_TAINT]))
+AS_CLASS, AS_OVER = (AB, [TAINT]), (AB | {"a": "2"}, [OTHER_TAINT])
+LAYERS = {
+    "the same files": (classy(), AS_CLASS, [CLASS, classy(), base()], (AB, "t")),
+    "the same in v1beta1": (
+        classy(), AS_CLASS,
+        [a_class(keys(AB, [TAINT]), "v1beta1"), classy(v1beta1=True)], (AB, "t"),
+    ),
+    "a class drops keys": (classy(), AS_CLASS, [a_class(keys({"a": "1"}))], ({"a": "1"}, "")),
+    "a v1beta1 class": (
+        classy(), AS_CLASS,
+        [a_class(keys({"c": "1"}, [OTHER_TAINT]), "v1beta1")], ({"c": "1"}, "u"),
+    ),
+    "a topology hides its class": (OVER, AS_OVER, [a_class(keys({"a": "3"}))], ({"a": "2"}, "u")),
+    "a topology's first taint": (classy(), AS_CLASS, [OVER], (AS_OVER[0], "u")),
+    "a topology drops its keys": (OVER, AS_OVER, [classy()], (AB, "t")),
+    "another class": (
+        classy(), AS_CLASS,
+        [classy(name="y"), a_class(keys({"y": "1"}), name="y")], ({"y": "1"}, ""),
+    ),
+    "resumed": (classy(paused=True), ({"old": "1"}, [OTHER_TAINT]), [classy()], (AB, "t")),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("role", ["control plane", "MachineDeployment", "MachinePool"])
+@pytest.mark.parametrize(("cluster", "now", "files", "expected"), LAYERS.values(), ids=LAYERS)
+def test_a_class_lies_under_a_topology(role, cluster, now, files, expected):
+    objects, outcome = outcome_of([cluster, CLASS, base(), *made(role, *now)], files)
+    assert (keys_on(objects["Machine"]), outcome) == (expected, Outcome())
+
+
+@pytest.mark.parametrize(
+    ("role", "files", "expected"),
+    [
+        ("MachineDeployment", [classy(worker="big")], ({"big": "1"}, "")),
+        ("control plane", [base({"a": "9", "c": "1"})], (AB | {"c": "1"}, "t")),
+    ],
+)
+def test_a_worker_class_and_a_control_plane_template(role, files, expected):
+    objects, _ = after([classy(), CLASS, base(), *made(role)], files)
+    assert keys_on(objects["Machine"]) == expected
+
+
+def with_spec(**spec):
+    return group(
+        AB, spec={"infrastructureRef": ref("a"), "bootstrap": {"configRef": ref("a")}} | spec
+    )
+
+
+OF_CLASS = [classy(version="v1"), CLASS, base(), *made("MachineDeployment")]
+OF_GROUP = [with_spec(version="v1"), machine(IN_MD)]
+OF_PLANE = [OWNER, plane("v1beta2", version="v1"), machine(IN_PLANE)]
+REPLACED = {
+    "a group's infrastructure": (OF_GROUP, with_spec(version="v1", infrastructureRef=ref("b")), 1),
+    "a group's bootstrap": (
+        OF_GROUP,
+        with_spec(version="v1", bootstrap={"configRef": ref("b")}),
+        1,
+    ),
+    "a version without its v": (OF_GROUP, with_spec(version="1"), 0),
+    "a pool without Machines": (
+        [group(AB, "MachinePool", providerIDList=["a", "b"])],
+        group(AB, "MachinePool", failureDomains=["z"]),
+        2,
+    ),
+    "a control plane's version": (OF_PLANE, plane("v1beta2", version="v2"), 1),
+    "a control plane's infrastructure": (OF_PLANE, plane("v1beta1", image="new", version="v1"), 1),
+    "a topology's version": (OF_CLASS, classy(version="v2"), 1),
+    "a topology's failure domain": (OF_CLASS, classy({"failureDomain": "z"}, version="v1"), 1),
+    "a class's infrastructure": (OF_CLASS, a_class(keys(AB, [TAINT]), "v1beta1", image="new"), 1),
+}
+
+
+@pytest.mark.parametrize(("live", "file", "replaced"), REPLACED.values(), ids=REPLACED)
+def test_replaced_machines_are_counted(live, file, replaced):
+    _, outcome = outcome_of(live, [file])
+    assert outcome.replaced == replaced
+    assert [f"replaces {replaced} M" in e for e in outcome.warnings] == [True] * bool(replaced)
+
+
+def patched(path="/spec/template/spec/machineTemplate/spec/taints", value="a"):
+    selector = {"kind": "AnyControlPlaneTemplate", "matchResources": {"controlPlane": True}}
+    definition = {"selector": selector, "jsonPatches": [{"path": path, "value": value}]}
+    defaulted = {"name": "size", "schema": {"openAPIV3Schema": {"default": 3}}}
+    return a_class(keys(), patches=[{"definitions": [definition]}], variables=[defaulted])
+
+
+def varied(**values):
+    return classy(variables=[{"name": name, "value": value} for name, value in values.items()])
+
+
+FILES = "/spec/template/spec/kubeadmConfigSpec/files"
+CLASSES, TEMPLATE = ["ClusterClass"], ["AnyControlPlaneTemplate"]
+DOUBTS = {
+    "an unlisted class": ([classy(), CLASS], CLASS, CLASSES, "ClusterClass classes/x"),
+    "an unlisted class of no Cluster": ([classy(), CLASS], a_class(keys(), name="y"), CLASSES, ""),
+    "a first taint over an unlisted class": ([classy()], OVER, CLASSES, "Cluster fleet/x"),
+    "a label over an unlisted class": ([classy()], classy(keys(AB)), CLASSES, ""),
+    "the same Cluster of an unlisted class": ([OVER], OVER, CLASSES, ""),
+    "a missing class": ([classy(), CLASS], classy(name="y"), [], "Cluster fleet/x"),
+    "an unlisted template": ([classy(), CLASS], a_class(keys()), TEMPLATE, "Cluster fleet/x"),
+    "an unlisted control plane": (
+        [OWNER], plane("v1beta2"), ["AnyControlPlane"], "AnyControlPlane fleet/x",
+    ),
+    "a first topology": ([CLASS], classy(), [], "Cluster fleet/x"),
+    "a patch of taints": ([classy(), patched()], patched(value="b"), [], "Cluster fleet/x"),
+    "the same patch": ([classy(), patched()], patched(), [], ""),
+    "a patch of files": ([classy(), patched(FILES)], patched(FILES, "b"), [], ""),
+    "a new value": ([varied(a=1), patched()], varied(a=2), [], "Cluster fleet/x"),
+    "a dropped value": ([varied(a=1, size=4), patched()], varied(a=1), [], "Cluster fleet/x"),
+    "a default value": ([varied(a=1, size=3), patched()], varied(a=1), [], ""),
+    "a value for files": ([varied(a=1), patched(FILES)], varied(a=2), [], ""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("live", "file", "unlisted", "name"), DOUBTS.values(), ids=DOUBTS)
+def test_what_cannot_be_judged_is_named(live, file, unlisted, name):
+    _, outcome = outcome_of([*live, base(), machine(IN_PLANE)], [file], unlisted=unlisted)
+    assert list(outcome.unjudged) == [name] * bool(name)
