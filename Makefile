@@ -50,6 +50,8 @@ generate: $(VENV)/.dev ## Write the CRDs from the models, and the manifests from
 	mv api/crd.tmp api/capi-sync.io_nodelabelpolicies.yaml
 	$(BIN)/capi-sync crds budget > api/crd.tmp
 	mv api/crd.tmp api/capi-sync.io_nodechangebudgets.yaml
+	$(BIN)/capi-sync crds change > api/crd.tmp
+	mv api/crd.tmp api/capi-sync.io_nodechanges.yaml
 	$(BIN)/python -m charts.generate
 
 bench: $(VENV)/.dev ## Measure every performance target, beside the peers

@@ -135,7 +135,13 @@ spec:
                 x-kubernetes-int-or-string: true
                 description: 'The most Nodes of one cluster to disrupt in ten minutes: a number, or a
                   percentage of its Nodes rounded up. A change that would pass it is held until `capi-sync
-                  approve --budget`.'
+                  approve`.'
+              maxStrandedWorkloads:
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+                description: A change is held if it strands more workloads than this. It strands one by
+                  taking more than half of the Nodes that match it, such as the last one.
               batchSize:
                 maximum: 2147483647
                 minimum: 1
@@ -158,8 +164,11 @@ spec:
                 - TaintRemoved
                 - NoExecuteAdded
                 - NoScheduleAdded
+                - ResourceReduced
+                - PodsHarmed
                 description: The kinds of change that disrupt a Node. A taint's new value counts as adding
-                  it.
+                  it. PodsHarmed is any change after which one of the Node's Pods is evicted or no longer
+                  fits it.
                 items:
                   enum:
                   - LabelChanged
@@ -168,16 +177,17 @@ spec:
                   - NoExecuteAdded
                   - NoScheduleAdded
                   - ResourceReduced
+                  - PodsHarmed
                   type: string
-                maxItems: 6
+                maxItems: 7
                 minItems: 1
                 type: array
             required:
             - clusterSelector
             type: object
             x-kubernetes-validations:
-            - message: the budget limits nothing. Set maxDisruptedNodes, batchSize or both, such as 10%
-              rule: has(self.maxDisruptedNodes) || has(self.batchSize)
+            - message: the budget limits nothing. Set maxDisruptedNodes, batchSize or maxStrandedWorkloads
+              rule: has(self.maxDisruptedNodes) || has(self.batchSize) || has(self.maxStrandedWorkloads)
             description: Which clusters are guarded, and how tightly.
           status:
             properties:
@@ -204,7 +214,7 @@ spec:
                 required:
                 - nodes
                 type: object
-                description: Set while a change waits for `capi-sync approve --budget`.
+                description: Set while a change waits for `capi-sync approve`.
               usedApprovals:
                 properties:
                   ended:

@@ -523,8 +523,8 @@ spec:
                     description: 'The most Nodes of one cluster to disrupt in ten minutes: a number, or
                       a percentage rounded down. Past it, the policy is held until `capi-sync approve`.'
                 type: object
-                description: 'Limits on disrupting Nodes: changing or removing a label, removing a taint,
-                  or adding a NoExecute taint. Without it there is no limit.'
+                description: A budget on this policy's keys. It counts every kind of change that budgets
+                  can.
                 default: {}
             required:
             - clusterSelector
@@ -604,6 +604,10 @@ spec:
                 type: object
                 description: Keeps an approval from Git from working twice, even if the annotations are
                   replaced.
+              letThrough:
+                type: string
+                description: A copy of the annotation capi-sync.io/let-through, in case the annotations
+                  are replaced.
               shards:
                 description: Each shard's part, if any Cluster within the policy's reach belongs to a
                   shard.

@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
 - capi-sync.io_nodelabelpolicies.yaml
 - capi-sync.io_nodechangebudgets.yaml
+- capi-sync.io_nodechanges.yaml

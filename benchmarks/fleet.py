@@ -10,7 +10,7 @@ from benchmarks import objects
 from benchmarks.objects import NAMESPACE, Json
 from benchmarks.plane import Plane, start_plane
 from benchmarks.session import each, patch
-from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.api.policy_crd import budget_crd, change_crd, policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds
 
 POLICIES = f"/apis/capi-sync.io/v1alpha1/namespaces/{NAMESPACE}/nodelabelpolicies"
@@ -66,7 +66,7 @@ async def start_management() -> AsyncIterator[Plane]:
     for crd in crds:
         # A Machine is then created with its status, in one request.
         del crd["spec"]["versions"][0]["subresources"]
-    async with start_plane(*crds, policy_crd(), budget_crd()) as plane:
+    async with start_plane(*crds, policy_crd(), budget_crd(), change_crd()) as plane:
         for name in (NAMESPACE, "capi-sync-system"):
             plane.environment.api.create(objects.namespace(name))
         yield plane

@@ -16,7 +16,10 @@ from charts.tools import ROOT, run_tool
 
 CHART = "charts/capi-sync"
 HEADER = f"# Written by `make generate` from {CHART}. Do not edit.\n"
-CRDS = ("api/capi-sync.io_nodelabelpolicies.yaml", "api/capi-sync.io_nodechangebudgets.yaml")
+CRDS = [
+    f"api/capi-sync.io_{plural}.yaml"
+    for plural in ("nodelabelpolicies", "nodechangebudgets", "nodechanges")
+]
 
 COLLECTOR = "manager.enabled=false,webhook.enabled=false,collector.enabled=true"
 WEBHOOK = "manager.enabled=false"

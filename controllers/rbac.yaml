@@ -36,11 +36,11 @@ metadata:
   labels:
     app.kubernetes.io/name: capi-sync
 rules:
-# To tell a policy's deletion from an uninstall.
+# To tell the deletion of a policy or a budget from an uninstall.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [nodelabelpolicies.capi-sync.io]
+  resourceNames: [nodelabelpolicies.capi-sync.io, nodechangebudgets.capi-sync.io]
   verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -80,6 +80,11 @@ rules:
   resources: [configmaps]
   resourceNames: [capi-sync-settings]
   verbs: [get, create, patch]
+# The built-in budget, whatever namespace is served, and the records of changes.
+- {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [capi-sync.io], resources: [nodechangebudgets/status], verbs: [patch]}
+- {apiGroups: [capi-sync.io], resources: [nodechanges], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

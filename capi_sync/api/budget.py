@@ -1,14 +1,14 @@
 """NodeChangeBudget. The CRD is generated from these models, docstrings included."""
 
-from typing import Annotated, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, StrictBool, model_validator
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, model_validator
 
 from capi_sync.api.meta import Model, Resource
 from capi_sync.api.objects import ApiObject, Condition, Conditions
 from capi_sync.api.policy import GROUP
 from capi_sync.api.policy_status import UsedApprovals, WithoutDefault
-from capi_sync.api.schema import Duration, Spec, count_or_percentage, rules
+from capi_sync.api.schema import MAX_INT32, Duration, Spec, count_or_percentage, rules
 from capi_sync.api.selector import LabelSelector
 
 ChangeKind = Literal[
@@ -18,19 +18,25 @@ ChangeKind = Literal[
     "NoExecuteAdded",
     "NoScheduleAdded",
     "ResourceReduced",
+    "PodsHarmed",
 ]
-DEFAULT_COUNTS: tuple[ChangeKind, ...] = get_args(ChangeKind)[:5]
+DEFAULT_COUNTS: tuple[ChangeKind, ...] = get_args(ChangeKind)
+
+BUILT_IN = "workloads"
+"""The name of the budget that the manager keeps in the system namespace."""
+BUDGET_FINALIZER = f"{GROUP}/guard"
 
 APPROVED_CHANGE = f"{GROUP}/approved-change"
 """The annotation by which a policy or a budget is approved from Git. It holds a change's ID."""
 CHANGE_ID = r"((?:[0-9a-f]{8})+)-([1-9][0-9]{0,8})"
 
-_LIMIT_RULE = "the budget limits nothing. Set maxDisruptedNodes, batchSize or both, such as 10%"
+_LIMITS = "maxDisruptedNodes", "batchSize", "maxStrandedWorkloads"
+_LIMIT_RULE = "the budget limits nothing. Set maxDisruptedNodes, batchSize or maxStrandedWorkloads"
 
 
 class BudgetSpec(Spec):
     model_config = ConfigDict(
-        json_schema_extra=rules(("has(self.maxDisruptedNodes) || has(self.batchSize)", _LIMIT_RULE))
+        json_schema_extra=rules((" || ".join(f"has(self.{each})" for each in _LIMITS), _LIMIT_RULE))
     )
 
     cluster_selector: LabelSelector
@@ -39,17 +45,21 @@ class BudgetSpec(Spec):
     """Select Clusters in every namespace. Honoured only in capi-sync's system namespace."""
     max_disrupted_nodes: Annotated[int | str, *count_or_percentage(0)] | None = None
     """The most Nodes of one cluster to disrupt in ten minutes: a number, or a percentage of its
-    Nodes rounded up. A change that would pass it is held until `capi-sync approve --budget`."""
+    Nodes rounded up. A change that would pass it is held until `capi-sync approve`."""
+    max_stranded_workloads: Annotated[StrictInt, Field(ge=0, le=MAX_INT32)] | None = None
+    """A change is held if it strands more workloads than this. It strands one by taking more than
+    half of the Nodes that match it, such as the last one."""
     batch_size: Annotated[int | str, *count_or_percentage(1)] | None = None
     """The most Nodes to disrupt per cluster and interval: a number, or a percentage rounded up."""
     interval: Duration | None = None
     """The time between batches, such as 2m. It is 1m if left out."""
-    counts: Annotated[tuple[ChangeKind, ...], Field(min_length=1, max_length=6)] = DEFAULT_COUNTS
-    """The kinds of change that disrupt a Node. A taint's new value counts as adding it."""
+    counts: Annotated[tuple[ChangeKind, ...], Field(min_length=1, max_length=7)] = DEFAULT_COUNTS
+    """The kinds of change that disrupt a Node. A taint's new value counts as adding it.
+    PodsHarmed is any change after which one of the Node's Pods is evicted or no longer fits it."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
-        if self.max_disrupted_nodes is None and self.batch_size is None:
+        if {self.max_disrupted_nodes, self.batch_size, self.max_stranded_workloads} == {None}:
             raise ValueError(_LIMIT_RULE)
         return self
 
@@ -71,7 +81,7 @@ class BudgetStatus(_Status):
     observed_generation: int | None = None
     """The generation that the manager enforces. It is -1 until there is one."""
     hold: BudgetHold | None = None
-    """Set while a change waits for `capi-sync approve --budget`."""
+    """Set while a change waits for `capi-sync approve`."""
     used_approvals: UsedApprovals | None = None
     """Keeps an approval from Git from working twice, even if the annotations are replaced."""
     conditions: Conditions = ()
@@ -91,3 +101,21 @@ class NodeChangeBudget(ApiObject):
     """Which clusters are guarded, and how tightly."""
     status: Annotated[BudgetStatus | None, WithoutDefault] = None
     """Whether a change is held."""
+
+
+def built_in_manifest(system_namespace: str) -> dict[str, Any]:
+    spec = {
+        "clusterSelector": {},
+        "allNamespaces": True,
+        "counts": ["PodsHarmed"],
+        "maxDisruptedNodes": "10%",
+        "maxStrandedWorkloads": 0,
+        "batchSize": "10%",
+        "interval": "30s",
+    }
+    resource, metadata = (
+        NodeChangeBudget.resource,
+        {"name": BUILT_IN, "namespace": system_namespace},
+    )
+    type_meta = {"apiVersion": resource.api_version(), "kind": resource.kind}
+    return type_meta | {"metadata": metadata, "spec": spec}

@@ -1,7 +1,9 @@
 """Node Feature Discovery's kinds: what its agent publishes, and the rules that vendors ship."""
 
+import hashlib
 import sys
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import count
 from typing import Annotated, Any, ClassVar, NotRequired
 from weakref import WeakValueDictionary
@@ -174,6 +176,10 @@ class FeatureRule(Model):
 
 class NodeFeatureRuleSpec(Model):
     rules: tuple[FeatureRule, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
 
 class NodeFeatureRuleMeta(Identity):

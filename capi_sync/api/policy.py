@@ -246,8 +246,7 @@ class PolicySpec(Spec):
     mode: Literal["Enforce", "DryRun", "Paused"] = "Enforce"
     """DryRun only reports in status, and outranks nothing. Paused leaves its keys as they are."""
     rollout: Rollout | None = None
-    """Limits on disrupting Nodes: changing or removing a label, removing a taint, or adding a
-    NoExecute taint. Without it there is no limit."""
+    """A budget on this policy's keys. It counts every kind of change that budgets can."""
 
     @field_validator("rollout")
     @classmethod

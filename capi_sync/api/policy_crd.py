@@ -1,14 +1,17 @@
-"""The CRDs of NodeLabelPolicy and NodeChangeBudget."""
+"""The CRDs of NodeLabelPolicy, NodeChangeBudget and NodeChange."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.change import NodeChange
 from capi_sync.api.crd import custom_resource_definition
 from capi_sync.api.meta import Object
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import NOT_OBSERVED
 
+_MOVED = {"clusterctl.cluster.x-k8s.io": "", "clusterctl.cluster.x-k8s.io/move": ""}
+"""The first makes `clusterctl move` look at a kind, the second take all its objects."""
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _POLICY_COLUMNS = [
     ("Mode", "string", ".spec.mode", 0),
@@ -49,6 +52,21 @@ def budget_crd() -> dict[str, Any]:
     return _crd(NodeChangeBudget, "ncb", _BUDGET_COLUMNS)
 
 
+def change_crd() -> dict[str, Any]:
+    paths = {
+        "Source": ".spec.source",
+        "Phase": ".status.phase",
+        "Nodes": ".status.nodes",
+        "Why": ".status.why",
+    }
+    columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in paths.items()]
+    columns.append({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})
+    crd = custom_resource_definition(NodeChange, short_names=["nc"], columns=columns, labels=_MOVED)
+    # A record is written whole, so a backup or a move keeps its status too.
+    del crd["spec"]["versions"][0]["subresources"]
+    return crd
+
+
 def _crd(
     model: type[Object], short_name: str, columns: Sequence[tuple[str, str, str, int]]
 ) -> dict[str, Any]:
@@ -59,8 +77,7 @@ def _crd(
             {"name": name, "type": kind, "jsonPath": path, **({"priority": 1} if wide else {})}
             for name, kind, path, wide in (*columns, *_LAST_COLUMNS)
         ],
-        # The first makes `clusterctl move` look at this kind, the second take all its objects.
-        labels={"clusterctl.cluster.x-k8s.io": "", "clusterctl.cluster.x-k8s.io/move": ""},
+        labels=_MOVED,
     )
     fields = _fields(crd)
     # Flux takes an object without an observed generation for healthy.

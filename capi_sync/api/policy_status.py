@@ -100,6 +100,8 @@ class PolicyStatus(_Status):
     """Set while an approved change is being carried out."""
     used_approvals: UsedApprovals | None = None
     """Keeps an approval from Git from working twice, even if the annotations are replaced."""
+    let_through: str | None = None
+    """A copy of the annotation capi-sync.io/let-through, in case the annotations are replaced."""
     shards: Annotated[tuple[ShardStatus, ...], list_map("name")] = ()
     """Each shard's part, if any Cluster within the policy's reach belongs to a shard."""
     conditions: Conditions = ()

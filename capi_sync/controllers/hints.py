@@ -19,6 +19,8 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import owners_of
 from capi_sync.controllers.state import now
 from capi_sync.decision.keys import Key
+from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.stored import NO_SPEC
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.sources.policy.hints import (
     ANNOTATIONS,
@@ -66,6 +68,7 @@ class HintReconciler(Generic[_Group]):
     client: Client
     groups: Objects[_Group]
     fleet: Fleet
+    limits: Limits
     _contests: dict[ObjectKey, tuple[str, dict[str, _Contest]]] = field(default_factory=dict)
     """With each object's UID, since one that is made anew starts afresh."""
 
@@ -78,7 +81,16 @@ class HintReconciler(Generic[_Group]):
             return None
         if cluster.paused or group.paused:
             return None
-        hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, group)
+        restraint = self.limits.edits.restraint(cluster)
+        if restraint.all_paused or restraint.lost:
+            return None  # A review that ends this queues the group again.
+        # An edit that is not decided yet may be held, so the hints wait for it as the Nodes do.
+        earlier, where = dict(restraint.earlier), str(cluster.key)
+        for policy in map(self.limits.budgets.__getitem__, restraint.undecided):
+            earlier[policy.name] = policy.as_of(version := policy.version_in(where))
+            if earlier[policy.name] is None and version != NO_SPEC:
+                return None
+        hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, group, earlier)
         try:
             return await self._write(
                 group, hints, startup_taints(self.fleet.policy_source, cluster)

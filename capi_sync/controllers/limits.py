@@ -1,15 +1,17 @@
 """Runs the limits in the manager: feeds them from the watches, and does what they return.
 
 Each cluster is reviewed by the controller `limits`, but only once the Nodes that were queued at
-that moment have been decided, so that a change is counted whole. The controllers of policies and of
-NodeChangeBudgets call `store`, which writes their objects' annotations.
+that moment have been decided, so that a change is counted whole. Changes that lack a verdict get
+one in a task of the cluster, which reads the Pods and keeps none. The controllers of policies and
+of NodeChangeBudgets call `store`, which writes their objects' annotations.
 """
 
+import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import structlog
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -18,47 +20,93 @@ from prometheus_client.registry import Collector
 from capi_sync import Change, Manager, Objects, Requeue
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.intent import source_name
+from capi_sync.decision.keys import PAUSED_ANNOTATION
+from capi_sync.disruption import changes
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.limits import Effects, Limits
+from capi_sync.disruption.limits import Asked, Effects, Limits
 from capi_sync.disruption.rule import Rule
-from capi_sync.disruption.stored import Notice
+from capi_sync.disruption.stored import LET_THROUGH, Notice
+from capi_sync.disruption.upkeep import upkeep
+from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.reviewing import prepare_review
+from capi_sync.fleet.verdicts import able_nodes, judge, nodes_to_read
+from capi_sync.impact.effects import Impact
+from capi_sync.impact.pods import ClusterPods
 
 TICK = 0.1
-"""The least time between two runs of a cluster's gate."""
-RECHECK = 2.0
+"""The least time between two runs of a cluster's gate, unless a verdict has come."""
+BARRIER_CHECK, RECHECK = 0.02, 2.0
+BLIND_AGE = 30.0
+"""A verdict without the Pods counts as so many seconds old, so that it is soon tried again."""
 _GATE = "the gate"
 """Its name among the policies that wait for a cluster's Nodes to be decided."""
+_JUDGING = ("judging",)
+
+
+class _Reviewed(Protocol):
+    def __call__(self, cluster: ObjectKey, *, first: bool) -> None: ...
+
+
+class Kept(NamedTuple):
+    wait: float
+    """The seconds until something may change by itself."""
+    released: bool
 
 
 class LimitsController(Collector):
     def __init__(self, manager: Manager, watches: Watches) -> None:
         self.fleet, self.served, settings = watches.fleet, watches.served, watches.fleet.settings
         clusters = watches.informers[Cluster].store
-        self.limits = Limits(Budgets(settings.system_namespace, clusters, settings.shard))
+        self.limits = Limits(Budgets(settings.system_namespace, clusters, settings.shard), self)
         self.wake: dict[type[Any], Callable[[ObjectKey], None]] = {}
         """By kind, what to call when an object's annotations or status may be out of date."""
+        self.on_review: list[_Reviewed] = []
+        self.on_restraint: list[Callable[[ObjectKey], None]] = []
+        """Each is called with a cluster in which an edit or a pause may have begun or ended."""
         self._management = manager.cache
         self._gates = manager.controller("limits", self._review)
         self.served.on_connect.append(self._connected)
+        self.served.on_change.append(self._connection_changed)
         manager.add_task(partial(self._start, watches))
         manager.metrics.registry.register(self)
+
+    def local(self) -> Cluster | None:
+        return self.fleet.local
+
+    def is_down(self, cluster: ObjectKey) -> bool:
+        return cluster not in self.served.states and self.served.failure(cluster) is not None
+
+    def never_started(self, cluster: Cluster) -> bool:
+        return self.served.pending(cluster)
+
+    def _connection_changed(self, key: ObjectKey) -> None:
+        held = {each for each in self.limits.budgets if each.entries.of(str(key)).held}
+        self.do(Effects(stores=held))
 
     async def _start(self, watches: Watches) -> None:
         watches.informers[Cluster].subscribe(self._cluster_changed)
         self.follow(watches.informers[NodeLabelPolicy])
 
-    def follow(self, informer: Objects[Any]) -> None:
+    def follow(self, informer: Objects[Any], wanted: Callable[[ObjectKey], bool] = bool) -> None:
         def changed(change: Change[Any]) -> None:
-            if change.new is None:
-                self.do(self.limits.remove(source_name(change.versions[0])))
-            else:
+            if wanted(change.key) and change.new is None:
+                self.do(self.limits.remove(source_name(change.versions[0]), time.time()))
+            elif wanted(change.key) and change.new:
                 self.do(self.limits.update(change.new, time.time()))
+                # It may have said only now what it wants, as when it gets its finalizer.
+                for key in self.limits.edits.undecided_in(source_name(change.new)):
+                    self.review_soon(key)
+            # A cluster that is not connected has no review to say so.
+            for each in self.fleet.clusters() if _moves_hints(change) else ():
+                for handler in () if each.key in self.served.states else self.on_restraint:
+                    handler(each.key)
 
         informer.subscribe(changed)
         for obj in informer:
@@ -72,9 +120,8 @@ class LimitsController(Collector):
 
     def _connected(self, state: ClusterState) -> None:
         def population(rule: Rule) -> Collection[str]:
-            return (
-                state.policies.statuses(rule.source) if rule.source else state.node_states
-            ).keys()
+            able = able_nodes(self.fleet, state.key, state.nodes.store)
+            return able & state.policies.statuses(rule.source).keys() if rule.source else able
 
         def node_changed(change: Change[Node]) -> None:
             if change.new is None:
@@ -84,13 +131,15 @@ class LimitsController(Collector):
                 queue.saw(change.new, time.time(), joining=change.old is None)
 
         def closed() -> None:
-            queue.disconnected()
+            self.limits.disconnected(state.key)
             cluster = self.fleet.cluster(state.key)
             if cluster is None or cluster.metadata.deletion_timestamp is not None:
                 self.do(self.limits.cluster_changed(state.key, time.time(), served=False))
 
         queue = self.limits.connected(state.key, state.nodes.store, population, time.time())
         state.on_node_change.append(node_changed)
+        if rules := state.informers.get(NodeFeatureRule):
+            rules.subscribe(lambda _: self.review_soon(state.key))
         state.on_close.callback(closed)
         self.review_soon(state.key)
 
@@ -106,56 +155,103 @@ class LimitsController(Collector):
         if state := self.served.states.get(key):
             # The same event may disrupt more Nodes, and the gate must see them all.
             state.policies.wait_for_queued(_GATE)
-            self._gates.enqueue(key, after=TICK)
+            due = self.limits.queues[key].last_review.at + TICK - time.time()
+            self._gates.enqueue(key, after=min(max(due, 0), TICK))
 
     async def _review(self, key: ObjectKey) -> Requeue | None:
         state, cluster = self.served.states.get(key), self.fleet.cluster(key)
         if state is None or cluster is None:
             return None
-        if state.starting or not state.policies.decided(_GATE):
-            return Requeue(TICK)
-        complete, now = self.fleet.sees_all_changes(cluster, state.workload), time.time()
-        placed, again_at, effects = self.limits.review(cluster, now, complete=complete)
+        waits = state.starting or state.awaits_values or self.served.waits_for_relisting(state)
+        if waits or not state.policies.decided(_GATE):
+            return Requeue(TICK if waits else BARRIER_CHECK)
+        limits, now = self.limits, time.time()
+        queue = limits.queues[key]
+        sources = prepare_review(limits, self.fleet, cluster, state.workload)
+        if not state.runs(_JUDGING) and (due := limits.to_judge(cluster, now))[0]:
+            state.start(_JUDGING, partial(self._judge, state, cluster, *due))
+        was_complete = queue.last_review.complete
+        nodes, again_at, effects = limits.review(cluster, now, sources)
         self.do(effects)
-        for node in placed:
-            state.enqueue(node)
-        wait = min(max(again_at - now, TICK), math.inf if complete else RECHECK)
+        for node in nodes:
+            state.decide_again(node)
+        for reviewed in self.on_review:
+            reviewed(key, first=not was_complete)
+        if state.restraint is not (restraint := limits.edits.restraint(cluster)):
+            state.restraint = restraint
+            for handler in self.on_restraint:
+                handler(key)
+        wait = min(max(again_at - now, TICK), math.inf if sources.complete else RECHECK)
         return None if wait == math.inf else Requeue(wait)
 
-    async def store(self, informer: Objects[Any], budget: Budget) -> float | None:
-        """Bring the object's annotations up to date.
+    async def _judge(
+        self, state: ClusterState, cluster: Cluster, asked: Asked, others: Asked
+    ) -> None:
+        nodes, queue, read_at = nodes_to_read(asked), self.limits.queues[state.key], time.time()
+        for _ in range(2):  # The templates may show that the Pods of more Nodes matter.
+            pods = ClusterPods() if nodes is None else await read_pods(state.cache.client, nodes)
+            verdicts = []
+            for each in judge(
+                self.fleet, cluster, state.workload, asked, others, pods, nodes or ()
+            ):
+                verdicts.append(each)
+                await asyncio.sleep(0)
+            if not (more := {node for each in verdicts for node in each.unread}):
+                break
+            nodes = more.union(nodes or ())
+        if nodes is not None:
+            self._note_blind(state.key, pods.unread[0] if pods.fit_unread else "")
+        for harms, impact, _ in verdicts:
+            queue.judged(harms, read_at - BLIND_AGE * pods.fit_unread, time.time())
+            parts = {each.part_of for found in harms.values() for each in found}
+            state.impact |= dict.fromkeys(parts & queue.progress.keys(), impact)
+        # After this task has ended, so that the review can start the next.
+        self._gates.enqueue(state.key, after=0.001)
 
-        Return None if that took a write, and else the seconds until something may change by itself.
-        """
-        obj, now, connecting = budget.object, time.time(), self._connecting(budget)
-        changes, ending, again_at, effects = self.limits.upkeep(budget, now, connecting=connecting)
+    def _note_blind(self, key: ObjectKey, why: str) -> None:
+        queue = self.limits.queues[key]
+        if why and why != queue.blind:
+            message = f"each changed label and each new taint counts as harm, because {why}"
+            structlog.get_logger().warning(message, reason="PodsUnknown", cluster=str(key))
+        if why != queue.blind:
+            queue.blind = why
+            self.do(Effects(stores={each for each in self.limits.budgets if each.rule.scope}))
+
+    def impact(self, cluster: ObjectKey, change: changes.Change) -> Sequence[Impact]:
+        state = self.served.states.get(cluster)
+        return state.impact.get(change, ()) if state else ()
+
+    def forget_impact(self, cluster: ObjectKey, change: changes.Change) -> None:
+        if state := self.served.states.get(cluster):
+            state.impact.pop(change, None)
+
+    async def store(self, informer: Objects[Any], budget: Budget) -> Kept | None:
+        """Bring the object's annotations up to date. Return None if that took a write."""
+        obj, now = budget.object, time.time()
+        annotations, ending, released, again_at, effects = upkeep(self.limits, budget, now)
         self.do(effects)
-        if not changes:
-            return max(again_at - now, 0)
+        if not annotations:
+            return Kept(max(again_at - now, 0), released)
         # Other shards and people write these too, so the edit must be of the version that was read.
         # A write that changes nothing we read, such as clusterctl's of managedFields, is announced
         # to nobody, so only the cache has the version that it left.
         if (cached := informer.get(obj.key)) and cached.reads_same(obj):
             obj = cached
-        metadata = {"resourceVersion": obj.metadata.resource_version, "annotations": changes}
+        metadata = {"resourceVersion": obj.metadata.resource_version, "annotations": annotations}
         await informer.patch(obj.key, {"metadata": metadata})
         if ending:
             self._announce(budget, ending)
         return None
-
-    def _connecting(self, budget: Budget) -> bool:
-        return budget.stored.approved is not None and any(
-            each.key not in self.served.states and self.served.failure(each.key) is None
-            for each in self.fleet.clusters()
-            if budget.rule.reaches(each.key)
-        )
 
     def _announce(self, budget: Budget, notice: Notice) -> None:
         log = structlog.get_logger()
         (log.warning if notice.warning else log.info)(
             notice.message, reason=notice.reason, budget=budget.name
         )
-        self._management.event(budget.object, notice.reason, notice.message, warning=notice.warning)
+        if budget.object.metadata.uid:
+            self._management.event(
+                budget.object, notice.reason, notice.message, warning=notice.warning
+            )
 
     def collect(self) -> Iterator[Metric]:
         about = "Nodes whose change waits for `capi-sync approve`"
@@ -174,4 +270,28 @@ class LimitsController(Collector):
             if cluster := self.fleet.cluster(key):
                 waiting.add_metric([str(key)], len(self.limits.queues[key].waiting))
                 guards.add_metric([str(key)], len(self.limits.budgets.guarding(cluster)))
-        yield from (policies, budgets, waiting, guards)
+        yield from (policies, budgets, waiting, guards, *self._of_the_fleet())
+
+    def _of_the_fleet(self) -> Iterator[Metric]:
+        """Only the main process has these, so that one held change fires one alert."""
+        about = "1 for each change that waits for `capi-sync approve`"
+        held = GaugeMetricFamily("capi_sync_change_held", about, labels=["change", "source"])
+        about = "1 for each policy or budget that has the annotation capi-sync.io/paused"
+        paused = GaugeMetricFamily("capi_sync_paused", about, labels=["object"])
+        names, budgets = dict[str, str](), self.limits.budgets
+        for each in budgets if self.limits.main else ():
+            names |= {budgets.name_of(change): change.subject for change in each.held_changes}
+            if each.held and not each.held_changes:
+                names[each.as_argument] = each.name
+            if each.rule.paused:
+                paused.add_metric([each.name], 1)
+        for name, source in names.items():
+            held.add_metric([name, source], 1)
+        yield from (held, paused)
+
+
+def _moves_hints(change: Change[Any]) -> bool:
+    def of(obj: Any, name: str) -> str | None:
+        return obj.metadata.annotations.get(name) if obj else None
+
+    return any(of(change.old, e) != of(change.new, e) for e in (LET_THROUGH, PAUSED_ANNOTATION))

@@ -10,6 +10,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster, MachineDeployment, MachinePool
 from capi_sync.controllers.budgets import BudgetController
+from capi_sync.controllers.changes import ChangeRecorder
 from capi_sync.controllers.crds import require_current_crds
 from capi_sync.controllers.hints import HintReconciler
 from capi_sync.controllers.limits import LimitsController
@@ -68,9 +69,14 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         _collect_in_fleet(manager, watches)
     if limits:
         BudgetController(manager, limits)
+        ChangeRecorder(manager, limits)
         _add_policy_controller(manager, watches, policies, limits)
-        _add_hint_controller(manager, watches, policies, MachineDeployment, "autoscaler-hints")
-        _add_hint_controller(manager, watches, policies, MachinePool, "autoscaler-pool-hints")
+        _add_hint_controller(
+            manager, watches, policies, limits, MachineDeployment, "autoscaler-hints"
+        )
+        _add_hint_controller(
+            manager, watches, policies, limits, MachinePool, "autoscaler-pool-hints"
+        )
         if settings.shard == MAIN:
             manager.add_task(partial(keep_published, manager.cache.client, settings))
 
@@ -111,10 +117,15 @@ def _add_policy_controller(
 
 
 def _add_hint_controller(
-    manager: Manager, watches: Watches, policies: PolicyStates, kind: type[MachineGroup], name: str
+    manager: Manager,
+    watches: Watches,
+    policies: PolicyStates,
+    runner: LimitsController,
+    kind: type[MachineGroup],
+    name: str,
 ) -> None:
     groups = watches.informers[kind]
-    reconciler = HintReconciler(manager.cache.client, groups, watches.fleet)
+    reconciler = HintReconciler(manager.cache.client, groups, watches.fleet, runner.limits)
 
     def hinted(candidates: Iterable[MachineGroup]) -> list[ObjectKey]:
         return [group.key for group in candidates if has_hints(group)]
@@ -127,7 +138,12 @@ def _add_hint_controller(
         for key in hinted(groups):
             controller.enqueue(key)
 
+    def restraint_changed(cluster: ObjectKey) -> None:
+        for key in hinted(groups.find(_BY_CLUSTER, cluster)):
+            controller.enqueue(key)
+
     policies.on_change.append(policy_changed)
+    runner.on_restraint.append(restraint_changed)
 
 
 def _collect_in_fleet(manager: Manager, watches: Watches) -> None:

@@ -24,8 +24,11 @@ from capi_sync.decision.keys import Key, KeyValue
 from capi_sync.decision.outcome import Outcome
 from capi_sync.decision.requests import Apply, Patch
 from capi_sync.decision.source import LiveRead
+from capi_sync.disruption import changes
+from capi_sync.disruption.edits import Restraint
 from capi_sync.fleet.assessment import NO_COUNTS, Counts
 from capi_sync.fleet.writer import Search
+from capi_sync.impact.effects import Impact
 
 LogLine = Mapping[str, object]
 
@@ -121,6 +124,10 @@ class ClusterState:
     policies: PolicyStatusIndex = field(default_factory=PolicyStatusIndex)
     reported: dict[str, set[str]] = field(default_factory=dict)
     """By the name of a source's object in this cluster, its problems that have an Event."""
+    impact: dict[changes.Change, Sequence[Impact]] = field(default_factory=dict)
+    """From each change's last verdict, for its record."""
+    restraint: Restraint | None = None
+    """As the last review left it."""
     guarded: bool | None = None
     """Whether a NodeChangeBudget selects it, as last logged."""
     starting: bool = False
@@ -159,6 +166,13 @@ class ClusterState:
         self.policies.queued(name)
         self._queue(NodeKey(self.key, name), priority)
 
+    def decide_again(self, name: str) -> None:
+        """Queue a Node that a review has answered. It asks nothing new, so no review waits."""
+        if not self.closed and (node := self.node_states.get(name)):
+            if node.confirmation:
+                node.confirmation.disturbed = True
+            self._queue(NodeKey(self.key, name), max(node.priority, BULK))
+
     def node_changed(self, name: str, priority: int) -> None:
         if (node := self.node_states.get(name)) and node.writing and not node.confirmation:
             node.changed_while_writing = priority
@@ -184,6 +198,9 @@ class ClusterState:
             task.add_done_callback(
                 lambda _: self.stop(name) if self._tasks.get(name) is task else None
             )
+
+    def runs(self, name: Hashable) -> bool:
+        return name in self._tasks
 
     def stop(self, name: Hashable) -> None:
         if task := self._tasks.pop(name, None):

@@ -1,6 +1,7 @@
 """What a Node itself says about our past writes, beside its ledger.
 
-`capi-sync.io/disrupted` says when it was last disrupted, and against which budgets.
+`capi-sync.io/disrupted` says when it was last disrupted, against which budgets, and what its keys
+were before.
 `capi-sync.io/values` has a digest of each value that we last wrote. Both only ever join a request
 that is sent anyway. They are stored formats: see docs/stored-formats.md before changing them.
 """
@@ -30,6 +31,22 @@ class Mark(NamedTuple):
     """The approval under which the Node was disrupted."""
 
 
+class Before(NamedTuple):
+    """What a key was before a change that may yet be taken back."""
+
+    origin: str
+    """A digest of that change."""
+    value: str
+    """From `value_digest`."""
+    at: float
+
+
+class _StoredBefore(BaseModel):
+    origin: str
+    value: str
+    at: AwareDatetime
+
+
 class _StoredMark(BaseModel):
     at: AwareDatetime
     approval: str = ""
@@ -38,6 +55,7 @@ class _StoredMark(BaseModel):
 class _Disrupted(BaseModel):
     version: Literal[1]
     budgets: dict[str, _StoredMark]
+    before: dict[str, _StoredBefore] = {}
 
 
 class _Values(BaseModel):
@@ -54,12 +72,29 @@ def parse_record(text: str) -> dict[str, Mark] | None:
     return {name: Mark(each.at.timestamp(), each.approval) for name, each in budgets.items()}
 
 
-def render_record(marks: Mapping[str, Mark]) -> str:
+def values_before(node: Node) -> dict[str, Before]:
+    """By each key's digest. A damaged record says nothing."""
+    if '"before"' not in (text := value_on(node, DISRUPTED) or ""):
+        return {}
+    try:
+        found = _Disrupted.model_validate_json(text).before
+    except ValidationError:
+        return {}
+    return {key: Before(e.origin, e.value, e.at.timestamp()) for key, e in found.items()}
+
+
+def value_digest(key: Key, value: str | None) -> str:
+    return "" if value is None else digest(*key, value)
+
+
+def render_record(marks: Mapping[str, Mark], before: Mapping[str, Before] = {}) -> str:
     budgets = {
         name: {"at": timestamp(mark.at)} | ({"approval": mark.approval} if mark.approval else {})
         for name, mark in sorted(marks.items())
     }
-    return json.dumps({"version": 1, "budgets": budgets}, separators=(",", ":"))
+    keys = {key: e._asdict() | {"at": timestamp(e.at)} for key, e in sorted(before.items())}
+    record = {"version": 1, "budgets": budgets} | ({"before": keys} if keys else {})
+    return json.dumps(record, separators=(",", ":"))
 
 
 def timestamp(seconds: float) -> str:

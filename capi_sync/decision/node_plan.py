@@ -54,7 +54,7 @@ def plan_node(
     selecting = {}
     for source in sources:
         ledger = source.adopt(context, ledger)
-        if names := source.selects_on(context):
+        if names := source.selects_on(context, history):
             selecting[source] = names
     selected = {name for names in selecting.values() for name in names}
     labels = selectable_labels(context.node, ledger, (), selected, sources)

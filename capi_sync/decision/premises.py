@@ -31,7 +31,8 @@ def premises(plan: NodePlan) -> set[Key]:
 def _selected_labels(plan: NodePlan) -> set[Key]:
     """Return the labels that change for a nodeSelector, if any other change follows from that."""
     question, sources = plan.question, plan.decision.sources
-    if not (selected := {name for each in sources for name in each.selects_on(plan.context)}):
+    selected = {name for e in sources for name in e.selects_on(plan.context, question.history)}
+    if not selected:
         return set()
     changes = {each.key: each.new for each in plan.decision.changes}
     before = selectable_labels(plan.context.node, question.ledger, (), selected, sources)

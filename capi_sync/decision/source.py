@@ -58,6 +58,8 @@ class History:
     """For how many seconds it has missed the object of this name."""
     kept: Mapping[KeyValue, Keep] = field(default_factory=dict)
     """The changes that are not to be made for now."""
+    earlier: Mapping[str, Object | None] = field(default_factory=dict)
+    """By name, what to decide by in place of an object whose edit is held. None if it is new."""
 
 
 NO_HISTORY = History()
@@ -125,7 +127,7 @@ class Source(ABC):
         """What its intents' names have before the first slash."""
         return [kind.model.resource.kind for kind in self.kinds()]
 
-    def selects_on(self, context: NodeContext) -> Collection[str]:
+    def selects_on(self, context: NodeContext, history: History) -> Collection[str]:
         """Return the Node's labels on which its answer depends."""
         return ()
 

@@ -2,10 +2,13 @@
 
 Read the modules in this order:
 
-- `changes`: which of a Node's changes can hurt its Pods, and so count.
-- `rule`: what one budget allows. `stored` has what is kept on its object, and `budget` joins both.
-- `budgets`: all of a fleet's budgets, and which of them a change counts against.
+- `changes`: one change to one key of a Node, and what it belongs to.
+- `rule`: what one budget allows. `stored` and `entries` have what is kept on its object, and
+  `budget` joins them.
+- `budgets`: all of a fleet's budgets, and which of them guard a change.
+- `exemptions`: the changes that need not ask.
 - `marks` and `queue`: one cluster's Nodes that have been disrupted, and those that wait.
 - `gate` and `review`: pure functions that say which changes are held, and which Nodes may go.
-- `limits`: the manager's state, which ties these together.
+- `edits`: whether a policy's edit has been let through in a cluster.
+- `limits`: the manager's state. `restrict` is its side for one Node, and `upkeep` for one budget.
 """

@@ -1,9 +1,9 @@
 """Approvals as they are written on a policy or a budget, and the IDs of changes.
 
 An ID is `DIGEST-N`. The digest has eight characters for each kind of change to each key with each
-new value, made from these and the object's spec. So any process can tell whether an ID covers a
-change without knowing the rest: a shard sees only its own clusters, and a change shrinks as it is
-made.
+new value, made from these, from the budget and from the edit. What is no edit also has eight for
+each pool in which it happens. So any process can tell whether an ID covers a change without knowing
+the rest: a shard sees only its own clusters, and a change shrinks as it is made.
 """
 
 import json
@@ -16,36 +16,43 @@ from pydantic import BaseModel, Field, ValidationError
 from capi_sync.api.budget import APPROVED_CHANGE, CHANGE_ID
 from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.decision.evidence import digest
-from capi_sync.disruption.changes import Disruption
+from capi_sync.disruption.changes import Change, Disruption
+from capi_sync.disruption.rule import Rule
 
-MOST_VALUES = 16
-"""An ID covers any value of a key that gets more, or it would grow with the number of Nodes."""
-
-
-def change_id(spec: str, changes: Iterable[Disruption], nodes: int) -> str:
-    values: dict[str, set[str | None]] = {}
-    for each in changes:
-        values.setdefault(each.change, set()).add(each.value)
-    digests = {
-        _digest(spec, change, value)
-        for change, found in values.items()
-        for value in (found if len(found) <= MOST_VALUES else [None])
-    }
-    return "".join(sorted(digests)) + f"-{nodes}"
+MOST_VALUES, MOST_PLACES = 16, 64
+"""An ID covers any value of a key that gets more, and any pool if it has more. Otherwise it would
+grow with the fleet."""
 
 
-def _digest(spec: str, change: str, value: str | None) -> str:
-    return digest(spec, change) if value is None else digest(spec, change, value)
+def change_id(
+    rule: Rule, changes: Iterable[tuple[str, Disruption]], nodes: int, unseen: Iterable[Change] = ()
+) -> str:
+    """`changes` has each with its cluster. The `unseen` are covered whole, wherever they are."""
+    values: dict[tuple[str, ...], set[str | None]] = {}
+    places = set()
+    for cluster, each in changes:
+        values.setdefault((*each.part_of, each.change), set()).add(each.value)
+        places.update([] if each.cause == "edit" else [(cluster, each.group)])
+    parts: list[tuple[str, ...]] = [*unseen]
+    for what, found in values.items():
+        parts += (_with(what, value) for value in (found if len(found) <= MOST_VALUES else [None]))
+    parts += (("in", *each) for each in places) if len(places) <= MOST_PLACES else [("anywhere",)]
+    return "".join(sorted({digest(rule.name, rule.spec, *each) for each in parts})) + f"-{nodes}"
+
+
+def _with(what: tuple[str, ...], value: str | None) -> tuple[str, ...]:
+    return what if value is None else (*what, value)
 
 
 def approval_text(
-    generation: int, nodes: int, change: str = "", *, now: bool = False, at: str = ""
+    generation: int, nodes: int, change: str = "", *, now: bool = False, at: str = "", by: str = ""
 ) -> str:
     """`at` tells it from an earlier approval in the same words, which Nodes may still name.
 
     The count of ended approvals does that too, but `kubectl replace` drops the count.
     """
     fields = {"generation": generation, "nodes": nodes, "change": change, "now": now, "at": at}
+    fields["by"] = by
     return json.dumps(
         {name: value for name, value in fields.items() if value}, separators=(",", ":")
     )
@@ -56,6 +63,7 @@ class _Approved(BaseModel):
     nodes: int = Field(ge=0)
     change: str | None = Field(default=None, pattern=f"^{CHANGE_ID}$")
     now: bool = False
+    by: str = ""
 
 
 class Approved(NamedTuple):
@@ -67,15 +75,24 @@ class Approved(NamedTuple):
     generation: int | None = None
     """None if it comes from Git, which knows no generations."""
     now: bool = False
+    by: str = "Git"
 
     @property
     def from_git(self) -> bool:
         return self.generation is None
 
-    def covers(self, spec: str, each: Disruption) -> bool:
-        return self.digests is None or any(
-            _digest(spec, each.change, value) in self.digests for value in (each.value, None)
-        )
+    def covers(self, rule: Rule, cluster: str, each: Disruption) -> bool:
+        def has(*parts: str) -> bool:
+            return self.digests is None or digest(*parts) in self.digests
+
+        own, values = (rule.name, rule.spec), (each.value, None)
+        # An ID that release 507a6e2 printed names neither the budget, the edit nor the pool.
+        if has(*own, *each.part_of) or any(
+            has(*_with((rule.spec, each.change), v)) for v in values
+        ):
+            return True
+        here = each.cause == "edit" or has(*own, "in", cluster, each.group) or has(*own, "anywhere")
+        return here and any(has(*own, *_with((*each.part_of, each.change), v)) for v in values)
 
 
 def parse_approved(text: str, ended: int) -> Approved:
@@ -88,7 +105,9 @@ def parse_approved(text: str, ended: int) -> Approved:
             "removed. Let `capi-sync approve` write it"
         ) from None
     digests = parse_change(given.change).digests if given.change else None
-    return Approved(digest(text, str(ended)), given.nodes, digests, given.generation, given.now)
+    return Approved(
+        digest(text, str(ended)), given.nodes, digests, given.generation, given.now, given.by
+    )
 
 
 def parse_change(text: str) -> Approved:

@@ -7,67 +7,37 @@ are always read from the object.
 
 A hold in one entry holds the change everywhere, and the claims of all entries together must fit the
 approval. `Entries` keeps those sums, so that changing one entry costs the same in any fleet.
+
+A policy's budget also knows which version of its spec was last let through: one for all clusters,
+and another in the entry of each cluster that is ahead.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from capi_sync.api.change import NEW_POLICY
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.objects import Condition
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import UsedApprovals
 from capi_sync.api.text import count
+from capi_sync.decision.evidence import digest
 from capi_sync.disruption import stored
 from capi_sync.disruption.approval import Approved
-from capi_sync.disruption.changes import Disruption
-from capi_sync.disruption.gate import EVERYTHING
-from capi_sync.disruption.rule import Guard, Rule
-from capi_sync.disruption.stored import Entry, Notice
-
-
-class Entries:
-    """This process's entries, laid over the stored ones."""
-
-    def __init__(self, kept: Mapping[str, Entry]) -> None:
-        self.own: dict[str, Entry] = {}
-        self.held = Counter[str]()
-        """By change, the clusters that hold it."""
-        self.claimed = Counter[str]()
-        """By approval, the Nodes that the clusters have claimed."""
-        self._kept = kept
-        for entry in kept.values():
-            self._add(entry, 1)
-
-    def __iter__(self) -> Iterator[Entry]:
-        return iter({**self._kept, **self.own}.values())
-
-    def of(self, cluster: str) -> Entry:
-        return self.own.get(cluster) or self._kept.get(cluster) or Entry(cluster=cluster)
-
-    def put(self, entry: Entry) -> None:
-        self._add(self.of(entry.cluster), -1)
-        self.own[entry.cluster] = entry
-        self._add(entry, 1)
-
-    def hand_over(self, cluster: str) -> None:
-        if entry := self.own.pop(cluster, None):
-            self._add(entry, -1)
-            self._add(self.of(cluster), 1)
-
-    def _add(self, entry: Entry, sign: int) -> None:
-        for change in entry.held:
-            self.held[change] += sign
-            if not self.held[change]:
-                del self.held[change]
-        self.claimed[entry.approval] += sign * entry.claimed
+from capi_sync.disruption.changes import Change, Disruption
+from capi_sync.disruption.entries import Entries, Entry
+from capi_sync.disruption.gate import holds
+from capi_sync.disruption.rule import Guard, Rule, scope_of, version_of
+from capi_sync.disruption.stored import NO_SPEC, LetThrough, Notice
 
 
 class Standing(NamedTuple):
     """All that the gate reads of a budget. Places that were given on another standing are void."""
 
     spec: str
-    held: frozenset[str]
+    paused: bool
+    held: frozenset[str | Change]
     approval: Approved | None
 
 
@@ -81,6 +51,9 @@ class Budget:
         """When a manager first saw this spec. A Node that joined later is new to it."""
         self.approved_at = self.progressed_at = -math.inf
         """When this process first saw the approval, and when it last had a Node to let through."""
+        self.let_through = self.stored.let_through.version
+        self._versions: dict[str, NodeLabelPolicy] = {}
+        """The policy as it is, and as it was in the versions that some cluster still follows."""
         self._new_in = set(served if stored.is_untouched(obj) else ())
         self._waiting: dict[str, int] = {}
         """By cluster, the Nodes that are held."""
@@ -105,10 +78,23 @@ class Budget:
             self.approved_at = self.progressed_at = now
             own = own | {new.carried.cluster: new.carried} if new.carried else own
         self.object, self.rule, self.stored, self.entries = obj, rule, new, Entries(new.entries)
+        if not stored.is_untouched(obj):
+            self.let_through = new.let_through.version or self.let_through
         for cluster, entry in {**new.entries, **own}.items():
             if owns(cluster):
                 self.entries.put(self._still_true(entry))
         self._waiting = {name: nodes for name, nodes in self._waiting.items() if owns(name)}
+        if isinstance(obj, NodeLabelPolicy):
+            self._remember_versions(obj)
+
+    def _remember_versions(self, obj: NodeLabelPolicy) -> None:
+        metadata = obj.metadata.model_copy(update={"deletion_timestamp": None, "annotations": {}})
+        for version, spec in {
+            **self.stored.let_through.specs,
+            version_of(obj.spec): obj.spec,
+        }.items():
+            if version not in self._versions:
+                self._versions[version] = NodeLabelPolicy(metadata=metadata, spec=spec)
 
     def take_over(self, cluster: str) -> None:
         if cluster in self.stored.entries and cluster not in self.entries.own:
@@ -147,10 +133,10 @@ class Budget:
     def _still_true(self, entry: Entry) -> Entry:
         approved = self.stored.approved
         if entry.approval and not (approved and approved.id == entry.approval):
-            entry = entry.but(approval="", claimed=0, finished=False)
-        if entry.held and self.rule.limit is None:
-            entry = entry.but(held=(), nodes=0, why="")
-        return entry
+            entry = entry._replace(approval="", claimed=0, finished=False)
+        if entry.spec and entry.spec == self.let_through:
+            entry = entry._replace(spec="")
+        return entry if self.rule.can_hold else entry.unheld()
 
     # What it holds.
 
@@ -160,19 +146,23 @@ class Budget:
 
     @property
     def standing(self) -> Standing:
-        return Standing(self.rule.spec, self.held, self.approval)
+        return Standing(self.rule.spec, self.rule.paused, self.held, self.approval)
 
     @property
-    def held(self) -> frozenset[str]:
-        return frozenset(() if self.rule.limit is None else self.entries.held)
+    def held(self) -> frozenset[str | Change]:
+        return frozenset(self.entries.held if self.rule.can_hold else ())
 
-    def holds(self, change: str) -> bool:
-        held = self.entries.held
-        return self.rule.limit is not None and (change in held or EVERYTHING in held)
+    @property
+    def held_changes(self) -> list[Change]:
+        return sorted(each for each in self.held if isinstance(each, Change))
 
-    def held_outside(self, cluster: str) -> set[str]:
-        here = self.entries.of(cluster).held
-        return {change for change, n in self.entries.held.items() if n > (change in here)}
+    def holds(self, change: Disruption) -> bool:
+        counts = change.kind in self.rule.counts
+        return self.rule.can_hold and holds(self.entries.held.keys(), change, counts=counts)
+
+    def held_outside(self, cluster: str) -> set[str | Change]:
+        here = {*(entry := self.entries.of(cluster)).held, *entry.changes}
+        return {each for each, n in self.entries.held.items() if n > (each in here)}
 
     @property
     def held_in(self) -> tuple[str, ...]:
@@ -189,10 +179,16 @@ class Budget:
         return sum(each.nodes for each in self.entries if each.cluster not in self.entries.own)
 
     @property
-    def foreign_cause(self) -> str:
-        """What it holds, if that is another source's change to its keys."""
-        reasons = (each.why for each in self.entries if each.held and each.why)
-        return min((why for why in reasons if not why.startswith(f"{self.name} ")), default="")
+    def as_argument(self) -> str:
+        """How `capi-sync approve` is told of this object."""
+        return str(self.rule.key) if self.rule.source else f"--budget {self.rule.key}"
+
+    def held_message(self, name_of: Callable[[Change], str]) -> str:
+        first = self.entries.of(self.held_in[0])
+        what = name_of(first.changes[0]) if first.changes else self.as_argument
+        more = f" and {len(self.held_in) - 1} more" if self.held_in[1:] else ""
+        why = first.why or "a change would disrupt"
+        return held_message(why, first.nodes, first.cluster + more, what)
 
     # Its approval.
 
@@ -215,7 +211,7 @@ class Budget:
     def approves(self, change: Disruption, cluster: str) -> bool:
         approval, entry = self.approval, self.entries.own.get(cluster)
         finished = entry is not None and entry.finished
-        return approval is not None and not finished and approval.covers(self.rule.spec, change)
+        return approval is not None and not finished and approval.covers(self.rule, cluster, change)
 
     def claim_is_stored(self, cluster: str) -> bool:
         own, kept = self.entries.own.get(cluster), self.stored.entries.get(cluster)
@@ -244,11 +240,13 @@ class Budget:
         """Whether its scope selects the Cluster, or did so before the Cluster was relabelled.
 
         The same mistake may take a policy's keys from it, and whoever can label a Cluster need
-        have no rights on the budget. An edit of the budget's own selector takes effect at once.
+        have no rights on the budget. An edit of the selector lets a Cluster go only if that has
+        the labels by which it was selected.
         """
         if (scope := self.rule.scope) is None:
             return False
-        return scope.selects(cluster) or self.entries.of(str(cluster.key)).guarded == scope.digest
+        last = self.entries.of(str(cluster.key)).guarded
+        return scope.selects(cluster) or last not in ("", labels_digest(cluster))
 
     def concerns(self, cluster: str) -> bool:
         return cluster in self.entries.own or cluster in self._waiting
@@ -257,36 +255,86 @@ class Budget:
         """Whether no other process can have had a batch of this budget under way there."""
         return cluster in self._new_in
 
+    # A policy's edits.
+
+    def version_in(self, cluster: str) -> str:
+        """Return the last version let through in a cluster. It may be `NO_SPEC` or empty."""
+        return self.entries.of(cluster).spec or self.let_through
+
+    def as_of(self, version: str) -> NodeLabelPolicy | None:
+        return self._versions.get(version)
+
+    def earlier_spec(self, cluster: str) -> str:
+        """Return what a record is to say of the spec that a cluster follows."""
+        if earlier := self.as_of(version := self.version_in(cluster)):
+            return earlier.spec.model_dump_json(exclude_defaults=True)
+        return NEW_POLICY if version == NO_SPEC else ""
+
+    def is_edited_in(self, cluster: Cluster) -> bool:
+        """Whether the policy has an edit that concerns a cluster, and that is not done there."""
+        version = self.version_in(str(cluster.key))
+        if version == self.rule.version or not self.rule.reaches(cluster.key):
+            return False
+        if (earlier := self.as_of(version)) is None and version != NO_SPEC:
+            return True
+        either = filter(None, (earlier, self.object))
+        return any(scope_of(each, self.rule.reaches_all).selects(cluster) for each in either)
+
+    def done_in(self, cluster: str, version: str) -> None:
+        spec = "" if version == self.let_through else version
+        self.put(self.entries.of(cluster)._replace(spec=spec))
+
     # What its object is to say.
 
-    def annotation_changes(
-        self, *, main: bool, ending: bool, with_spec_seen: bool
-    ) -> dict[str, str | None]:
-        """Return what this process must write. `ending` also ends the approval."""
-        obj, kept, rule = self.object, self.stored, self.rule
-        changes = stored.entry_changes(obj, kept, self.entries.own, main=main)
+    def annotation_changes(self, *, main: bool, ending: bool, done: bool) -> dict[str, str | None]:
+        """Return what this process must write.
+
+        `ending` also ends the approval. `done` says that a policy's edit is done in all clusters.
+        """
+        obj, kept, rule, own = self.object, self.stored, self.rule, self.entries.own
+        if done:
+            own = {name: each._replace(spec="") for name, each in own.items()}
+        changes = stored.entry_changes(obj, kept, own, main=main)
         if main:
             changes |= stored.approval_changes(obj, kept, ending=ending)
         if main and rule.source:
-            changes |= stored.spec_seen_changes(
-                obj, kept, rule, self.spec_seen, needed=with_spec_seen
-            )
+            changes |= stored.spec_seen_changes(obj, kept, rule, self.spec_seen)
+        if rule.source and (main or changes):
+            version = rule.version if done else self.let_through
+            needed = {version, *(each.spec for each in self.entries if not done)}
+            self._versions = {
+                name: each
+                for name, each in self._versions.items()
+                if name in needed or name in (self.let_through, rule.version)
+            }
+            specs = {v: self._versions[v].spec for v in sorted(needed & self._versions.keys())}
+            changes |= stored.let_through_changes(obj, LetThrough(version=version, specs=specs))
         return changes
 
     def used_status(self) -> tuple[UsedApprovals | None, tuple[Condition, ...]]:
         return stored.used_status(self.object, self.stored, self._begun)
 
-    def verdict(self) -> tuple[str, str]:
+    def verdict(self, name_of: Callable[[Change], str]) -> tuple[str, str]:
         """Return the reason and the message of a NodeChangeBudget's Ready condition."""
         if self.held:
-            first = self.entries.of(self.held_in[0])
-            return "ApprovalRequired", (
-                f"{first.why or 'a change is held'} in {first.cluster}, past the limit. "
-                f"Revert the change, or run: {self.rule.approve_command}"
-            )
+            return "ApprovalRequired", self.held_message(name_of)
+        if self.rule.paused:
+            remedy = "run: capi-sync resume" if self.rule.built_in else "remove its annotation"
+            return "Paused", f"no existing Node that it covers is changed. To go on, {remedy}"
         if self.object.spec.all_namespaces and not self.rule.reaches_all:
             return "InvalidValue", (
                 "allNamespaces is honoured only in capi-sync's system namespace, so this budget "
                 "guards only its own. Move the budget, or remove the field"
             )
+        if self.rule.deleted:
+            return "Enforced", "it is deleted, and stays until no change is pending or paused"
         return "Enforced", "no change is held"
+
+
+def labels_digest(cluster: Cluster) -> str:
+    return digest(*(text for pair in sorted(cluster.metadata.labels.items()) for text in pair))
+
+
+def held_message(why: str, nodes: int, where: str, name: str) -> str:
+    remedy = f"To see it and decide, run: capi-sync approve {name}"
+    return f"{why} {count(nodes, 'Node')} in {where}. It is held. {remedy}"

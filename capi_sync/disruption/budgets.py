@@ -1,40 +1,30 @@
 """All of a fleet's budgets, and which of them a change counts against.
 
-Every policy is a budget too, even one with no `rollout`. While some budgets cannot be read, their
-namespace is *closed*: a stand-in named `CLOSED` guards its clusters, and lets nothing through.
+Every policy is a budget too, even one with no `rollout`. The built-in budget is always here: until
+it is stored and read, a stand-in has its default spec. While some budgets cannot be read, their
+namespace is *closed*: a stand-in named `CLOSED` guards its clusters, and holds all that it counts.
 The manager and the commands both keep one `Budgets`, and only the manager has queues beside it.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
 
+from capi_sync.api.budget import DEFAULT_COUNTS, NodeChangeBudget, built_in_manifest
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.lease import MAIN, shard_of
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.store import Store
-from capi_sync.decision.evidence import Mark
+from capi_sync.decision.context import Workload
+from capi_sync.decision.evidence import Mark, digest
 from capi_sync.decision.intent import source_name
-from capi_sync.decision.keys import Key
-from capi_sync.decision.node_plan import NodePlan
 from capi_sync.disruption.budget import Budget
-from capi_sync.disruption.changes import Disruption, disruptions, holding
-from capi_sync.disruption.gate import WINDOW
+from capi_sync.disruption.changes import Change, Disruption, Harm
+from capi_sync.disruption.gate import WINDOW, Charge
 from capi_sync.disruption.marks import ANY_BUDGET
 from capi_sync.disruption.rule import Guard, rule_of
+from capi_sync.disruption.stored import cluster_key
 
 CLOSED = "budgets that cannot be read"
-YOUTH = 600.0
-"""For so many seconds a Node may be new to a source, whose first keys then do not count."""
-
-Counted = Mapping[Disruption, Sequence[str]]
-"""A Node's changes that count, each with the names of its budgets."""
-
-
-class Sighting(NamedTuple):
-    """How this process first saw a Node."""
-
-    at: float
-    joining: bool = False
 
 
 class Budgets:
@@ -44,7 +34,16 @@ class Budgets:
         self._system_namespace = system_namespace
         self._all: dict[str, Budget] = {}
         self._closed: Mapping[str, str] = {}
+        self.listed = True
         self._guarding: dict[ObjectKey, tuple[Cluster, list[Budget]]] = {}
+        self.name_of: Callable[[Change], str] = Change.name
+        """Gives the name of a change's record."""
+        self.stand_in = NodeChangeBudget.model_validate(built_in_manifest(system_namespace))
+        self.update(self.stand_in, 0)
+
+    @property
+    def built_in(self) -> Budget:
+        return self._all[source_name(self.stand_in)]
 
     def __iter__(self) -> Iterator[Budget]:
         return iter(self._all.values())
@@ -65,10 +64,8 @@ class Budgets:
         names = (str(each.key) for each in self.clusters)
         if budget and budget.object.metadata.uid != obj.metadata.uid:
             budget = None
-        if budget and budget.object.spec == obj.spec:
-            rule = budget.rule
-        else:
-            rule = rule_of(obj, self._system_namespace)
+        rule = rule_of(obj, self._system_namespace)
+        if rule.scope and (budget is None or budget.rule != rule):
             self._guarding.clear()
         if budget is None:
             served = (str(each.key) for each in self.clusters if self.owns(str(each.key)))
@@ -81,10 +78,13 @@ class Budgets:
         self._guarding.clear()
         return self._all.pop(name, None)
 
-    def close(self, reasons: Mapping[str, str]) -> bool:
+    def close(self, reasons: Mapping[str, str], *, listed: bool = True) -> bool:
         """Say, by namespace, why its budgets are not known. Return whether that is news."""
-        known, self._closed = self._closed, reasons
-        return known != reasons
+        known, self._closed, self.listed = (self._closed, self.listed), reasons, listed
+        return known != (reasons, listed)
+
+    def pauses(self, cluster: Cluster) -> bool:
+        return not self.listed or any(each.rule.paused for each in self.over(cluster))
 
     def closed(self, cluster: ObjectKey) -> str:
         return self._closed.get(self._system_namespace) or self._closed.get(cluster.namespace, "")
@@ -101,45 +101,32 @@ class Budgets:
         """Call this when a budget may have begun or ceased to guard a Cluster."""
         self._guarding.pop(cluster, None)
 
-    def touched(self, cluster: Cluster, change: Disruption) -> list[str]:
+    def guards_of(self, cluster: Cluster, change: Disruption) -> list[Budget]:
         """A key is guarded by its holder, by whoever takes it, and by the cluster's budgets."""
         sources = map(self._all.get, dict.fromkeys((change.holder, change.source)))
-        guards = [*filter(None, sources), *self.guarding(cluster)]
-        names = [each.name for each in guards if change.kind in each.rule.counts]
-        return [*names, CLOSED] if self.closed(cluster.key) else names
+        guards = [*filter(None, sources), *self.over(cluster)]
+        return [each for each in guards if each.rule.has_a_say]
 
-    def counted(
-        self, plan: NodePlan, now: float, seen: Sighting | None = None, undone: Collection[Key] = ()
-    ) -> Counted:
-        """`seen` and `undone` are what only a running manager knows of the Node."""
-        if not (self._all or self._closed):
-            return {}
-        cluster, born = plan.context.cluster, plan.context.node.metadata.creation_timestamp
-        seen_at, joining = seen or Sighting(now)
+    def over(self, cluster: Cluster) -> list[Budget]:
+        """Return the budgets that guard a cluster, and the built-in one while it pauses all."""
+        found = self.guarding(cluster)
+        paused = self.built_in.rule.paused and self.built_in not in found
+        return [*found, self.built_in] if paused else found
 
-        def is_held(change: Disruption) -> bool:
-            guards = filter(None, map(self._all.get, self.touched(cluster, change)))
-            return any(each.holds(change.change) for each in guards)
+    def charge(self, cluster: Cluster, change: Disruption, harm: Harm) -> Charge:
+        guards = self.guards_of(cluster, change)
+        kinds = {change.kind, *(["PodsHarmed"] * harm.hurts)}
+        names = [each.name for each in guards]
+        counts = [each.name for each in guards if not kinds.isdisjoint(each.rule.counts)]
+        if self.closed(cluster.key):
+            names, counts = [*names, CLOSED], counts + [CLOSED] * bool(kinds & {*DEFAULT_COUNTS})
+        return Charge(names, counts, harm.strands if change.cause != "hardware" else frozenset())
 
-        def is_new(source: str) -> bool:
-            if born is None or now - born.timestamp() >= YOUTH:
-                return False
-            if (budget := self._all.get(source)) is None:
-                return True
-            # The timestamp has whole seconds and another clock, so what we saw counts too.
-            return min(seen_at, born.timestamp() + joining) > budget.spec_seen
+    def needs_verdict(self, cluster: Cluster, change: Disruption) -> bool:
+        return any(each.rule.judges_pods for each in self.guards_of(cluster, change))
 
-        found = disruptions(plan.decision, is_new, is_held, undone)
-        return {each: names for each in found if (names := self.touched(cluster, each))}
-
-    def without(self, plan: NodePlan, counted: Counted, going: Collection[Disruption]) -> NodePlan:
-        """Return the plan less the counted changes that are not going."""
-        if not (blocked := [each for each in counted if each not in going]):
-            return plan
-        names = sorted({name for each in blocked for name in counted[each]})
-        sources = {each.rule.source for each in map(self._all.get, names) if each} - {""}
-        reason = f"waits for {' and '.join(names)}"
-        return holding(plan, [d.key for d in blocked], sources, {d.key for d in going}, reason)
+    def open_since(self, origin: str) -> float:
+        return self.built_in.entries.open_since(origin)
 
     def still_counts(self, name: str, mark: Mark, now: float) -> bool:
         """Whether a Node's mark still matters to the budget that it names."""
@@ -154,19 +141,36 @@ class Budgets:
         return age < budget.rule.interval or (approved is not None and approved.id == mark.approval)
 
     def waits_for(
-        self, source: str, stopped_by: Mapping[ObjectKey, Mapping[str, Collection[str]]]
+        self, source: str, waits: Mapping[ObjectKey, Mapping[Change, Collection[str]]]
     ) -> list[str]:
-        """Say for which other budgets a source's changes wait, from each cluster's last review."""
+        """Say for which other budgets a policy's changes wait, from each cluster's last review."""
         found = set()
-        for cluster, by_source in stopped_by.items():
-            for name in by_source.get(source, ()):
-                if name == CLOSED:
-                    found.add(f"the budgets to be known ({self.closed(cluster)})")
-                elif name != source and (budget := self._all.get(name)):
-                    found.add(f"approval of {name}" if budget.held else f"a batch of {name}")
-        return sorted(found)
+        for cluster, by_change in waits.items():
+            for change, names in by_change.items():
+                for name in names if change.subject == source else ():
+                    found.add(self._wait(name, change, cluster))
+        return sorted(found - {""})
+
+    def _wait(self, name: str, change: Change, cluster: ObjectKey) -> str:
+        if name == CLOSED:
+            return f"the budgets to be known ({self.closed(cluster)})"
+        if (budget := self._all.get(name)) is None:
+            return ""
+        if budget.rule.paused:
+            return "capi-sync resume" if budget.rule.built_in else f"the pause of {name} to end"
+        if name == change.subject:
+            return ""
+        if budget.held:
+            return f"approval of {name}. To decide, run: capi-sync approve {self.name_of(change)}"
+        return f"a batch of {name}"
 
 
-def cluster_key(cluster: str) -> ObjectKey:
-    namespace, _, name = cluster.partition("/")
-    return ObjectKey(namespace, name)
+def rule_object(source: str) -> ObjectKey | None:
+    """Return the NodeFeatureRule behind a source's name, if it is a feature rule's."""
+    kind, _, rest = source.partition("/")
+    return ObjectKey("", rest.partition("/")[0]) if kind == NodeFeatureRule.resource.kind else None
+
+
+def rules_version(workload: Workload) -> str:
+    rules = sorted(each.metadata.name + each.spec.digest for each in workload.of(NodeFeatureRule))
+    return digest(*rules) if rules else ""

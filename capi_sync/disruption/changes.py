@@ -1,120 +1,82 @@
-"""Which changes can hurt a workload, which are proven not to, and holding the others back."""
+"""One change to one key of a Node, and the larger change that it is a part of."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from typing import NamedTuple
+import re
+from typing import Literal, NamedTuple
 
 from capi_sync.api.budget import ChangeKind
 from capi_sync.api.quantity import parse_quantity
-from capi_sync.decision.decision import Decision
-from capi_sync.decision.evidence import last_wrote
-from capi_sync.decision.intent import Keep, State
-from capi_sync.decision.keys import GATE, Key, owned_by_us, value_on
-from capi_sync.decision.node_plan import NodePlan, plan_node
-from capi_sync.decision.outcome import Outcome
+from capi_sync.decision.evidence import digest
+from capi_sync.decision.keys import Key
 
-_TAINTS: dict[str, ChangeKind] = {"NoExecute": "NoExecuteAdded", "NoSchedule": "NoScheduleAdded"}
+Kind = ChangeKind | Literal["LabelAdded", "Other"]
+"""No budget counts the last two by their kind, though they may harm Pods."""
+
+_TAINTS: dict[str, Kind] = {"NoExecute": "NoExecuteAdded", "NoSchedule": "NoScheduleAdded"}
+DELETED = "deleted"
+"""The version of a policy or a feature rule that is going or gone."""
+
+
+class Change(NamedTuple):
+    """All that one policy or feature rule has to do. For other sources, all changes to one key."""
+
+    subject: str
+    """The policy or the rule as a ledger names it, or else the key, as in `label example.com/a`."""
+    version: str = ""
+    """A digest of the policy's or the rule's spec."""
+
+    def name(self, attempt: int = 0) -> str:
+        """Return the name of its NodeChange. Each time that it is made again, it gets the next."""
+        last = re.split("[/ ]", self.subject)[-1].lower()
+        words = re.sub("[^a-z0-9]+", "-", last)[:40].strip("-")
+        return f"{words or 'change'}-{digest(*self, str(attempt))[:5]}"
 
 
 class Disruption(NamedTuple):
+    """A change to one key of an existing Node. It has to ask before it is written."""
+
     change: str
     """The kind of change and the key, such as `LabelRemoved example.com/gpu`."""
-    kind: ChangeKind
+    kind: Kind
     key: Key
     source: str
     holder: str
     """The source that the ledger names for the key, if any."""
-    value: str | None = None
+    value: str | None
     """The key's new value."""
+    part_of: Change
+    cause: Literal["edit", "other", "hardware", "repair"] = "other"
+    """An edit is of a policy's or a feature rule's spec."""
+    group: str = ""
+    """The Node's MachineDeployment or MachinePool. An edit is the same in all, and names none."""
+
+    @property
+    def origin(self) -> str:
+        """What a Node records of it, so that going back can be told from a new change."""
+        value = "" if self.part_of.version else repr(self.value)
+        return digest(*self.part_of, value)
 
 
-def kind_of(outcome: Outcome) -> ChangeKind | None:
-    key, old, new = outcome.key, outcome.old, outcome.new
-    if old == new or key.type == "annotation":
-        return None
+class Harm(NamedTuple):
+    """What a change does to the Pods of one Node."""
+
+    hurts: bool = False
+    """One of them is evicted or no longer fits the Node, or a key with a known effect changes."""
+    narrows: bool = False
+    """Some workload has one Node fewer to run on."""
+    strands: frozenset[str] = frozenset()
+    """The workloads that the whole change strands, if this Node has a part in that."""
+
+
+HARMLESS = Harm()
+
+
+def kind_of(key: Key, old: str | None, new: str | None) -> Kind:
     if key.type == "taint":
         # A new value evicts or repels the Pods that tolerate only the old one.
-        return "TaintRemoved" if new is None else _TAINTS.get(key.name.rpartition(":")[2])
-    if old is None:
-        return None
+        return "TaintRemoved" if new is None else _TAINTS.get(key.name.rpartition(":")[2], "Other")
     if key.type == "label":
-        return "LabelRemoved" if new is None else "LabelChanged"
+        return "LabelAdded" if old is None else "LabelRemoved" if new is None else "LabelChanged"
+    if key.type == "annotation" or old is None:
+        return "Other"
     grows = new is not None and (parse_quantity(new) or 0) >= (parse_quantity(old) or 0)
-    return None if grows else "ResourceReduced"
-
-
-def disruptions(
-    decision: Decision,
-    is_new: Callable[[str], bool],
-    is_held: Callable[[Disruption], bool],
-    undone: Collection[Key],
-) -> list[Disruption]:
-    """Return the changes that count: all that can hurt, unless the Node proves one exempt.
-
-    `is_new` says whether the Node is new to a source. `undone` has the keys that admission took
-    back out of our write, of which the Node's evidence says too much.
-    """
-    found = []
-    for outcome in decision.outcomes:
-        if (kind := kind_of(outcome)) is None:
-            continue
-        key, holder = outcome.key, outcome.old_claim or ""
-        each = Disruption(f"{kind} {key.name}", kind, key, outcome.source, holder, outcome.new)
-        if not holder:
-            exempt = is_new(outcome.source)
-        elif key in undone or outcome.new is None:
-            exempt = False
-        elif outcome.old is None:
-            exempt = True
-        elif (ours := last_wrote(decision.node, key, outcome.new)) is None:
-            # Whoever last changed any taint seems to have written them all.
-            exempt = outcome.repair and key.type == "label" and not is_held(each)
-        else:
-            # A label that we still own has had no other writer, whatever its digest says.
-            exempt = ours and not (key.type == "label" and owned_by_us(decision.node, key))
-        if not exempt:
-            found.append(each)
-    # A Node behind the gate has no Pods yet.
-    return [] if found and value_on(decision.node, GATE) is not None else found
-
-
-def holding(
-    plan: NodePlan,
-    blocked: Collection[Key],
-    policies: Collection[str],
-    allowed: Collection[Key],
-    reason: str,
-) -> NodePlan:
-    """Return the plan with the blocked keys left as they are, and the other keys of `policies`.
-
-    A policy's changes to one Node are made together, so that a rename is never half done. Only
-    repairs and `allowed` keys go ahead.
-    """
-    keys, node = set(blocked), plan.context.node
-    for each in plan.decision.outcomes if policies else ():
-        moves = each.changed or each.old_claim != each.new_claim
-        theirs = each.source in policies or each.old_claim in policies
-        # On a restored Node only the digest shows that a change is a repair.
-        repair = each.repair or (
-            each.changed and each.new is not None and last_wrote(node, each.key, each.new)
-        )
-        if moves and theirs and not repair and each.key not in allowed:
-            keys.add(each.key)
-
-    question, sources = plan.question, plan.decision.sources
-    selected = {Key("label", name) for each in sources for name in each.selects_on(plan.context)}
-    if not selected.isdisjoint(keys):
-        # A nodeSelector must go on seeing the label that stays.
-        first = {(each.key, each.new) for each in plan.decision.changes}
-        kept = {change: Keep(State.HELD, reason) for change in first if change[0] in keys}
-        history = replace(question.history, kept={**question.history.kept, **kept})
-        plan = plan_node(sources, plan.context, question.ledger, history)
-        unasked = (each for each in plan.decision.changes if (each.key, each.new) not in first)
-        keys.update(each.key for each in unasked if kind_of(each) and not each.repair)
-
-    decision = plan.decision
-    # A policy must not be recorded as having set a key once while that key is held back.
-    waiting = {*policies, *(each.source for each in decision.outcomes if each.key in keys)}
-    once = {name: set_once for name, set_once in decision.once.items() if name not in waiting}
-    once |= {name: set_once for name, set_once in decision.ledger.once.items() if name in waiting}
-    return replace(plan, decision=replace(decision.keeping(keys, State.HELD, reason), once=once))
+    return "Other" if grows else "ResourceReduced"

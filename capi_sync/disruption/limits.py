@@ -3,9 +3,10 @@
 A change takes this path:
 
 1. A Node's reconcile calls `restrict`. That leaves out of its plan what must wait, and queues it.
-2. `review` holds what is past a limit, and gives places to the Nodes that may go.
-3. A Node with a place is decided again, and its write is wrapped in `send` and `settle`.
-4. `upkeep` says what to store on a budget's object. An approval comes back through `update`, and
+2. `to_judge` says which changes need a verdict on what they do to Pods.
+3. `review` holds what is past a limit, and gives places to the Nodes that may go.
+4. A Node with a place is decided again, and its write is wrapped in `send` and `settle`.
+5. `upkeep` says what to store on a budget's object. An approval comes back through `update`, and
    lets Nodes go at a later review, once their cluster's claim is stored.
 
 The caller supplies the time. Nothing is called back: what is to be done next is returned as
@@ -13,31 +14,53 @@ The caller supplies the time. Nothing is called back: what is to be done next is
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
-from capi_sync.api.lease import MAIN, shard_of
+from capi_sync.api.lease import MAIN
 from capi_sync.api.meta import ObjectKey
-from capi_sync.decision.decision import Decision
-from capi_sync.decision.evidence import Mark, render_record
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.keys import Key
-from capi_sync.decision.node_plan import NodePlan
-from capi_sync.disruption.budget import Budget, Standing
-from capi_sync.disruption.budgets import Budgets, Counted, cluster_key
+from capi_sync.disruption.budget import Budget, Standing, labels_digest
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.changes import Change, Disruption
+from capi_sync.disruption.edits import UNRESTRAINED, Edits, Restraint
 from capi_sync.disruption.gate import WINDOW
-from capi_sync.disruption.queue import ClusterQueue, Place, WriteResult
-from capi_sync.disruption.review import Pending, Population, Situation, claims, review
+from capi_sync.disruption.queue import ClusterQueue, Going, Place, WriteResult
+from capi_sync.disruption.review import (
+    ClusterReview,
+    Pending,
+    Population,
+    Situation,
+    claims,
+    review,
+)
 from capi_sync.disruption.rule import Guard
-from capi_sync.disruption.stored import CARRIED, Entry, Notice
+from capi_sync.disruption.stored import CARRIED, Notice, cluster_key
 
-LAPSE_PATIENCE = 10.0
-"""Seconds for other shards to claim their share of an approval."""
-CALM_CHECK = 30.0
+DOUBT_PATIENCE = 2.0
+"""Seconds after which a Node's other changes no longer wait for the answer to one."""
+CONNECTED_PATIENCE, CONNECTING_PATIENCE = 60.0, 3.0
+"""Seconds for which an edit waits in one cluster for another to judge it."""
+_MOST_OPEN = 64
+
+Asked = Mapping[str, frozenset[Disruption]]
+"""By Node."""
+
+
+class Connections(Protocol):
+    """What only the manager knows of the clusters."""
+
+    def local(self) -> Cluster | None: ...
+
+    def is_down(self, cluster: ObjectKey) -> bool:
+        """Whether this process has tried to connect, and has failed."""
+
+    def never_started(self, cluster: Cluster) -> bool: ...
 
 
 @dataclass
@@ -51,95 +74,107 @@ class Effects:
     notices: list[tuple[Budget, Notice]] = field(default_factory=list)
 
 
-class Restricted(NamedTuple):
-    plan: NodePlan
-    going: Counted
-    """The changes that count and have a place."""
-    news: bool = False
-    """The cluster must be reviewed."""
-
-
 class Reviewed(NamedTuple):
-    placed: list[str]
-    """The Nodes to decide again, since they now have a place."""
+    nodes: list[str]
+    """Those to decide again, since they now have a place or an answer."""
     again_at: float
     effects: Effects
 
 
-class Upkeep(NamedTuple):
-    annotations: dict[str, str | None]
-    """What to write to the budget's object. None removes one."""
-    ending: Notice | None
-    """Why that ends its approval. Announce it once it is written."""
-    again_at: float
-    effects: Effects
+class Sources(NamedTuple):
+    """How far one cluster's sources of keys have spoken."""
+
+    complete: bool = True
+    """None is still to say what it wants."""
+    is_known: Callable[[str], bool] = lambda _: True
+    """The same of one policy."""
+    rules: str = ""
+    """The version of the feature rules."""
 
 
 class Limits:
-    def __init__(self, budgets: Budgets) -> None:
-        self.budgets, self.main = budgets, budgets.shard == MAIN
+    def __init__(self, budgets: Budgets, connections: Connections) -> None:
+        self.budgets, self.connections, self.main = budgets, connections, budgets.shard == MAIN
         self.queues: dict[ObjectKey, ClusterQueue] = {}
-        self._strayed: dict[str, dict[str, float]] = {}
-        """By budget, the Clusters that it guards but no longer selects, each calm since when."""
-        self._absent_since: dict[str, float] = {}
+        self.edits = Edits(budgets, self._served, self._patience)
+        self.restrained: dict[ObjectKey, dict[str, Restraint]] = {}
+        """By cluster and Node, the restraint under which it was last decided, if any."""
+        self.calm_since: dict[tuple[str, str], float] = {}
+        """By budget and cluster, since when there has been no reason to keep its entry."""
+
+    def clusters(self) -> Iterator[Cluster]:
+        """Yield those of all shards."""
+        yield from (e for e in self.budgets.clusters if e.metadata.deletion_timestamp is None)
+        yield from filter(None, [self.connections.local()])
+
+    def _served(self) -> Iterator[Cluster]:
+        return (each for each in self.clusters() if self.budgets.owns(str(each.key)))
+
+    def _patience(self, key: ObjectKey) -> float:
+        if key in self.queues and self.queues[key].population:
+            return CONNECTED_PATIENCE
+        return 0 if self.connections.is_down(key) else CONNECTING_PATIENCE
 
     # What is known of the budgets.
 
     def update(self, obj: Guard, now: float) -> Effects:
         known = self.budgets.get(source_name(obj))
         before, flaws = (known.standing, known.stored.flaws) if known else (None, ())
+        rule = known and known.rule
         budget, effects = self.budgets.update(obj, now), Effects()
         if budget is not known:
             before, flaws = None, ()
-            self._strayed.pop(budget.name, None)
-        for cluster in self.budgets.clusters if budget.rule.scope else ():
-            if budget.rule.reaches(cluster.key) and self.budgets.owns(str(cluster.key)):
-                self._follow(budget, cluster, now)
+        self.edits.changed()
+        if budget.rule.source and (
+            budget is not known or (rule and rule.version != budget.rule.version)
+        ):
+            self.edits.superseded(budget, rule.version if rule and budget is known else "")
+            effects.reviews.update(key for key, _ in self.reached(budget))
+            effects.stores.update(each for each in self.budgets if each.rule.scope and each.held)
+        for cluster in self._served() if budget.rule.scope else ():
+            if budget.rule.reaches(cluster.key):
+                _follow(budget, cluster)
         if self.main:
             effects.notices += [(budget, e) for e in budget.stored.flaws if e not in flaws]
-        self._changed(budget, before, effects)
+        self.changed(budget, before, effects)
         if budget.claimed:  # A claim may have been stored, or another shard's may have ended.
             effects.reviews |= self.queues.keys() & map(cluster_key, budget.entries.own)
         return effects
 
-    def remove(self, name: str) -> Effects:
+    def remove(self, name: str, now: float) -> Effects:
+        if name == self.budgets.built_in.name:
+            return self.update(self.budgets.stand_in, now)
         effects = Effects()
-        self._strayed.pop(name, None)
         if budget := self.budgets.remove(name):
-            self._changed(budget, None, effects)
+            self.edits.superseded(budget, "")
+            self.changed(budget, None, effects)
         return effects
 
-    def close(self, reasons: dict[str, str]) -> Effects:
-        """Say, by namespace, why its budgets are not known. Then nothing disruptive goes there."""
-        if not self.budgets.close(reasons):
+    def close(self, reasons: dict[str, str], *, listed: bool) -> Effects:
+        """Say, by namespace, why its budgets are not known. Then nothing disruptive goes there.
+
+        Until a list has been tried, any of them may say that all is paused.
+        """
+        if not self.budgets.close(reasons, listed=listed):
             return Effects()
+        self.edits.changed()
         for queue in self.queues.values():
-            queue.revoke_unused()
+            queue.revoke()
         return Effects(reviews=set(self.queues))
 
-    def _changed(self, budget: Budget, before: Standing | None, effects: Effects) -> None:
+    def changed(self, budget: Budget, before: Standing | None, effects: Effects) -> None:
         """What was let through on other terms says nothing about these."""
         if before != budget.standing:
+            self.edits.changed()
             has_news = bool(budget.held or budget.stored.approved)
-            for key, queue in self._reached(budget):
-                queue.revoke(budget.name)
-                if queue.waiting or has_news:
+            for key, queue in self.reached(budget):
+                queue.revoke(budget.rule.source)
+                if queue.waiting or has_news or self.restrained.get(key) or self.edits.has_any(key):
                     effects.reviews.add(key)
             effects.stores.add(budget)
 
-    def _follow(self, budget: Budget, cluster: Cluster, now: float) -> None:
-        """Record whether a budget guards one of this process's Clusters."""
-        if (scope := budget.rule.scope) is None:
-            return
-        name, guards = str(cluster.key), budget.guards(cluster)
-        strayed = self._strayed.setdefault(budget.name, {})
-        if guards and not scope.selects(cluster):
-            strayed.setdefault(name, now)
-        else:
-            strayed.pop(name, None)
-        entry, guarded = budget.entries.of(name), scope.digest if guards else ""
-        if entry.guarded != guarded:
-            budget.put(entry.but(guarded=guarded))
+    def reached(self, budget: Budget) -> Iterator[tuple[ObjectKey, ClusterQueue]]:
+        return ((key, queue) for key, queue in self.queues.items() if budget.rule.reaches(key))
 
     # What is known of the clusters.
 
@@ -148,16 +183,25 @@ class Limits:
     ) -> ClusterQueue:
         """The cluster must then be reviewed."""
         queue = self.queues.setdefault(key, ClusterQueue(now))
-        queue.population, queue.last_review = population, queue.last_review._replace(at=-math.inf)
+        queue.population = population
         for node in nodes:
             queue.saw(node, now)
         return queue
+
+    def disconnected(self, key: ObjectKey) -> None:
+        if queue := self.queues.get(key):
+            queue.disconnected()
+        self.edits.forget(key)
+        self.restrained.pop(key, None)
 
     def cluster_changed(self, key: ObjectKey, now: float, *, served: bool) -> Effects:
         """Call this when a Cluster comes, goes, changes or moves between shards."""
         effects = Effects(reviews={key} if served else set())
         if not served:
+            self.disconnected(key)
             self.queues.pop(key, None)
+        elif queue := self.queues.get(key):
+            queue.revoke()  # Other budgets may guard it now.
         self.budgets.reconsider(key)
         name, cluster = str(key), self.budgets.clusters.get(key)
         owned = self.budgets.owns(name)
@@ -175,60 +219,20 @@ class Limits:
                 budget.take_over(name)
             else:
                 budget.hand_over(name)
-                self._strayed.get(budget.name, {}).pop(name, None)
             if owned and cluster:
-                self._follow(budget, cluster, now)
-            self._changed(budget, before, effects)
+                _follow(budget, cluster)
+            self.changed(budget, before, effects)
             effects.stores.add(budget)
+        self.edits.changed()
         return effects
 
-    def _reached(self, budget: Budget) -> Iterator[tuple[ObjectKey, ClusterQueue]]:
-        return ((key, queue) for key, queue in self.queues.items() if budget.rule.reaches(key))
-
     # One Node.
-
-    def restrict(
-        self, plan: NodePlan, now: float, *, paused: bool = False, asks: bool = True
-    ) -> Restricted:
-        """Return the plan less what must wait. With `asks`, the Node queues for that."""
-        queue, name = self.queues[plan.context.cluster.key], plan.context.node.metadata.name
-        counted = self.budgets.counted(plan, now, queue.young.get(name), queue.undone.get(name, ()))
-        if not counted:
-            return Restricted(plan, {}, asks and queue.withdraw(name))
-        place = queue.places.get(name)
-        granted = place.changes if place and now < place.until and not paused else {}
-        going = {e: names for e, names in counted.items() if set(names) <= set(granted.get(e, ()))}
-        news = asks and queue.wait(name, frozenset(counted), paused, now)
-        if asks and place and not going:
-            queue.to_the_back(name, now)
-            news = True
-        return Restricted(self.budgets.without(plan, counted, going), going, news)
-
-    def send(self, cluster: ObjectKey, decision: Decision, going: Counted, now: float) -> Decision:
-        """Return the decision with the record that its requests are to leave on the Node."""
-        if not going and decision.record is None:
-            return decision
-        queue, node = self.queues[cluster], decision.node.metadata.name
-        earlier = queue.marks.of(node).items()
-        kept = {name: mark for name, mark in earlier if self.budgets.still_counts(name, mark, now)}
-        if not going:
-            return decision if kept else replace(decision, record=None)
-        marks: dict[str, Mark] = {}
-        for change, names in going.items():
-            for name in names:
-                budget, approval = self.budgets[name], (kept | marks).get(name, Mark(now)).approval
-                if budget.approval and budget.approves(change, str(cluster)):
-                    approval = budget.approval.id
-                marks[name] = Mark(now, approval)
-        queue.send(node, marks)
-        disrupts = frozenset(each.key for each in going)
-        return replace(decision, record=render_record(kept | marks), disrupts=disrupts)
 
     def settle(
         self,
         cluster: ObjectKey,
         node: str,
-        going: Counted,
+        going: Going,
         result: WriteResult,
         now: float,
         undone: Collection[Key],
@@ -237,34 +241,71 @@ class Limits:
         if (queue := self.queues.get(cluster)) is None:
             return False
         keys, written = {each.key for each in going}, result is WriteResult.WRITTEN
-        lost = keys.intersection(undone)
+        lost = {each.key for each, charge in going.items() if charge.counts}.intersection(undone)
         queue.note_undone(node, lost, keys if written else ())
         queue.settle(node, going, WriteResult.UNKNOWN if lost else result, now)
         # While a batch is being written, nothing that the gate reads changes for the better.
-        return bool(lost) or not written or not queue.places
+        return bool(lost) or not written or not queue.places or node in queue.waiting
 
     # One cluster.
 
-    def review(self, cluster: Cluster, now: float, *, complete: bool = True) -> Reviewed:
-        """Every Node must have been decided. Unless `complete`, a source is still to speak."""
+    def to_judge(self, cluster: Cluster, now: float) -> tuple[Asked, Asked]:
+        """Return the changes that need a verdict, and the others that may be made beside them."""
+        queue = self.queues[cluster.key]
+        due = queue.unjudged(now, partial(self.budgets.needs_verdict, cluster))
+        asked, others = {}, {}
+        for name, known in queue.waiting.items() if due else ():
+            changes = frozenset() if known.asking.paused else known.asking.changes
+            if own := frozenset(each for each in changes if each.part_of in due):
+                asked[name] = own
+            if rest := frozenset(
+                e for e in changes - own if e.part_of not in queue.last_review.stopped
+            ):
+                others[name] = rest
+        return asked, others
+
+    def review(self, cluster: Cluster, now: float, sources: Sources = Sources()) -> Reviewed:  # noqa: B008
+        """Every Node must have been decided."""
         queue, effects = self.queues[cluster.key], Effects()
         if now < queue.settles_at() or queue.population is None:
             return Reviewed([], max(queue.settles_at(), now), effects)
         asking = queue.begin_review(now, partial(self.budgets.still_counts, now=now))
+        pending = Pending(self.budgets, cluster, asking, now)
         situation = Situation(
             cluster=str(cluster.key),
-            pending=Pending(self.budgets, cluster, asking),
+            pending=pending,
             marks=queue.marks,
             population=queue.population,
-            complete=complete and not cluster.paused and not self.budgets.closed(cluster.key),
+            complete=sources.complete
+            and not cluster.paused
+            and not self.budgets.closed(cluster.key),
             batch_bases=queue.last_review.batch_bases,
             taken_over_at=queue.taken_over_at,
+            blind=queue.blind,
         )
+        result = self._hold_and_place(situation, queue, now, effects)
+
+        def is_known(policy: str) -> bool:
+            return self.budgets.listed and sources.is_known(policy)
+
+        effects.reviews |= self.edits.decide(cluster, pending, result, is_known)
+        placed = self._place(cluster.key, queue, result)
+        if situation.complete:
+            self._finish_edits(cluster, pending, sources.rules, effects)
+        again_at = min(result.again_at, self._note_open(cluster, situation, result, effects))
+        answered, patience = self._answer(cluster, queue, pending, now)
+        queue.last_review = result._replace(holds=[], going={})
+        nodes = list(dict.fromkeys((*placed, *answered)))
+        return Reviewed(nodes, min(again_at, patience, queue.next_expiry(now)), effects)
+
+    def _hold_and_place(
+        self, situation: Situation, queue: ClusterQueue, now: float, effects: Effects
+    ) -> ClusterReview:
         for budget, entry, progressed_at in claims(situation, now):
             before = budget.standing
             if approved := budget.claim(entry, progressed_at):
                 effects.notices.append((budget, approved))
-            self._changed(budget, before, effects)
+            self.changed(budget, before, effects)
 
         # Only now, since a claim that makes an approval lapse takes its places back.
         placed = {node: place.changes for node, place in queue.places.items()}
@@ -272,105 +313,129 @@ class Limits:
         for budget, entry, waiting, held in result.holds:
             before = budget.standing
             budget.hold(entry, waiting)
-            self._changed(budget, before, effects)
+            self.changed(budget, before, effects)
             effects.stores.add(budget)
             effects.notices += [(budget, held)] if held else []
-        for source in last.stopped_by.keys() | result.stopped_by.keys():
+        for budget in (each for each in situation.pending.budgets if each.approval):
+            for _, each, _ in situation.pending.concerning(budget):
+                progress, approval = queue.progress.get(each.part_of), budget.approval
+                if progress and approval and budget.approves(each, situation.cluster):
+                    progress.approved_by = approval.by or "an annotation"
+        for change in last.waits_for.keys() | result.waits_for.keys():
             # A policy's status names the budgets that it waits for.
-            moved = last.stopped_by.get(source) != result.stopped_by.get(source)
-            if moved and (policy := self.budgets.get(source)):
+            if policy := self.budgets.get(change.subject):
                 effects.stores.add(policy)
-        queue.places |= {node: Place(*place) for node, place in result.going.items()}
-        queue.last_review = result._replace(holds=[], going={})
-        return Reviewed(list(result.going), min(result.again_at, queue.next_expiry(now)), effects)
+        return result
+
+    def _place(self, cluster: ObjectKey, queue: ClusterQueue, result: ClusterReview) -> list[str]:
+        def may_go(each: Disruption) -> bool:
+            of_policy = each.cause == "edit" and self.budgets.get(each.part_of.subject)
+            return not of_policy or self.edits.is_through(cluster, each.part_of)
+
+        places = {
+            node: Place(going, until)
+            for node, (changes, until) in result.going.items()
+            if (going := {each: charge for each, charge in changes.items() if may_go(each)})
+        }
+        queue.places |= places
+        return list(places)
+
+    def _finish_edits(
+        self, cluster: Cluster, pending: Pending, rules: str, effects: Effects
+    ) -> None:
+        name, built_in = str(cluster.key), self.budgets.built_in
+        for policy in list(self.edits.open_in(cluster)):
+            edit = Change(policy.name, policy.rule.version)
+            done = edit not in pending.asked and not policy.rule.deleted
+            if done and self.edits.is_through(cluster.key, edit):
+                policy.done_in(name, edit.version)
+                effects.stores.add(policy)
+        entry, asked = built_in.entries.of(name), (e for p in pending.asked.values() for e in p)
+        if entry.spec != rules and not any(
+            each.cause == "edit" and not self.budgets.get(each.part_of.subject) for each in asked
+        ):
+            built_in.put(entry._replace(spec=rules))
+            effects.stores.add(built_in)
+
+    def _note_open(
+        self, cluster: Cluster, situation: Situation, result: ClusterReview, effects: Effects
+    ) -> float:
+        """Keep the list of the changes from which going back is free. Return when to look again.
+
+        A change is open from when it has to wait until it is done. If it is withdrawn, it stays
+        open for ten minutes, since a revert may reach the Nodes one by one.
+        """
+        queue, built_in, now = self.queues[cluster.key], self.budgets.built_in, result.at
+        entry, asked = built_in.entries.of(situation.cluster), situation.pending.asked
+        waits = {*result.waits_for, *situation.pending.paused_changes}
+        origins = {each.origin: each.part_of in waits for parts in asked.values() for each in parts}
+        still = not situation.complete or self.budgets.pauses(cluster)
+        queue.calm_since = {
+            each: now if still else queue.calm_since.get(each, now)
+            for each in entry.open
+            if each not in origins and each not in queue.finished
+        }
+        found = {each for each, waiting in origins.items() if waiting or each in entry.open}
+        found |= {each for each, since in queue.calm_since.items() if now < since + WINDOW}
+        queue.finished.clear()
+        if found != set(entry.open):
+            since = (entry.since or int(now)) if found else 0
+            built_in.put(entry._replace(open=tuple(sorted(found))[:_MOST_OPEN], since=since))
+            effects.stores.add(built_in)
+        return min(
+            (at + WINDOW for at in queue.calm_since.values() if at + WINDOW > now), default=math.inf
+        )
+
+    def _answer(
+        self, cluster: Cluster, queue: ClusterQueue, pending: Pending, now: float
+    ) -> tuple[list[str], float]:
+        """Return the Nodes that were waiting for this review's answer, and when to look again."""
+        restraint = self.edits.restraint(cluster)
+        for known in queue.waiting.values():
+            parts = {each.part_of for each in known.asking.changes}
+            if pending.unjudged.isdisjoint(parts):
+                known.answered = known.asking.changes
+        in_doubt = bool(pending.unjudged or restraint.undecided)
+        queue.in_doubt_since = min(queue.in_doubt_since, now) if in_doubt else math.inf
+        nodes, ends = list[str](), queue.in_doubt_since + DOUBT_PATIENCE
+        if not in_doubt or now >= ends:
+            nodes, queue.deferred = sorted(queue.deferred), set()
+        restrained = self.restrained.get(cluster.key, {})
+        freed = [node for node, under in restrained.items() if under is not restraint]
+        for node in freed:
+            del restrained[node]
+        pools = (
+            any(each.asking.pool for each in queue.waiting.values()) and restraint is UNRESTRAINED
+        )
+        again_at = now if pools else now + 1 if restraint.undecided else math.inf
+        return nodes + freed, min(again_at, ends if now < ends else math.inf)
 
     # One budget.
-
-    def upkeep(self, budget: Budget, now: float, *, connecting: bool) -> Upkeep:
-        """End what time has ended, and return what to store.
-
-        `connecting` says that a cluster within its reach has not had its first chance to connect.
-        """
-        before, effects = budget.standing, Effects()
-        again_at = min(self._let_strays_go(budget, now, effects), self._forget_absent(budget, now))
-        self._changed(budget, before, effects)
-        ending = self._ending(budget, now, connecting) if self.main else math.inf
-        notice, again_at = (
-            (ending, again_at) if isinstance(ending, Notice) else (None, min(ending, again_at))
-        )
-        # Only a budget ever asks whether a Node is new to a spec.
-        asked = bool(budget.rule.counts) or any(each.rule.scope for each in self.budgets)
-        annotations = budget.annotation_changes(
-            main=self.main, ending=notice is not None, with_spec_seen=asked
-        )
-        return Upkeep(annotations, notice, again_at, effects)
-
-    def _let_strays_go(self, budget: Budget, now: float, effects: Effects) -> float:
-        """Stop guarding each Cluster that has left and has then been calm for ten minutes."""
-        strayed = self._strayed.get(budget.name, {})
-        for name, calm_since in list(strayed.items()):
-            key = cluster_key(name)
-            queue, cluster = self.queues.get(key), self.budgets.clusters.get(key)
-            decided = queue and queue.population and queue.last_review.at > -math.inf
-            if not budget.entries.of(name).guarded:
-                del strayed[name]
-            elif not (queue and decided and cluster) or cluster.paused or queue.waiting:
-                strayed[name] = now
-            elif now >= calm_since + WINDOW:
-                del strayed[name]
-                budget.put(budget.entries.of(name).but(guarded=""))
-                self.budgets.reconsider(key)
-                effects.stores.add(budget)
-        return now + CALM_CHECK if strayed else math.inf
-
-    def _forget_absent(self, budget: Budget, now: float) -> float:
-        """End the entries of Clusters that have been gone for ten minutes. Return the next time."""
-        again_at = math.inf
-        for name, entry in list(budget.entries.own.items()):
-            found = self.budgets.clusters.get(key := cluster_key(name))
-            if key in self.queues or (found and found.metadata.deletion_timestamp is None):
-                self._absent_since.pop(name, None)
-            elif entry.held or entry.guarded or (entry.approval and not entry.finished):
-                if now < (ends := self._absent_since.setdefault(name, now) + WINDOW):
-                    again_at = min(again_at, ends)
-                    continue
-                spent = Entry(cluster=name, approval=entry.approval, claimed=entry.claimed)
-                budget.put(spent.but(finished=bool(entry.approval)))
-        return again_at
-
-    def _ending(self, budget: Budget, now: float, connecting: bool) -> Notice | float:
-        """Return why the budget's approval ends now, or else when to ask again."""
-        if notice := budget.lapse():
-            return notice
-        if (approval := budget.approval) is None:
-            return math.inf
-        seen = {str(key): queue for key, queue in self._reached(budget) if queue.population}
-        if connecting or any(each.last_review.at < budget.approved_at for each in seen.values()):
-            return now + 1
-        shares, claimed = budget.claims, budget.claimed
-        if not all(each.finished for each in shares) or (approval.from_git and not claimed):
-            return math.inf
-        if claimed < approval.nodes:
-            # A cluster that holds something, and that we cannot see, may yet claim its share.
-            if set(budget.held_in) - seen.keys() - {each.cluster for each in shares}:
-                return math.inf
-            sharded = any(shard_of(each) != MAIN for each in self.budgets.clusters)
-            if (sharded or budget.held) and now < (ends := budget.approved_at + LAPSE_PATIENCE):
-                return ends
-        why = "its change is done" if claimed else "no change that it covers is pending"
-        return Notice("ApprovalLapsed", f"the approval has lapsed: {why}", warning=not claimed)
 
     def used(self, budget: Budget) -> int:
         """Return how many of this process's Nodes have been disrupted under the approval."""
         carried = budget.entries.own[CARRIED].claimed if CARRIED in budget.entries.own else 0
         if (approval := budget.approval) is None:
             return carried
-        queues = self._reached(budget)
+        queues = self.reached(budget)
         return carried + sum(len(q.marks.under(budget.name, approval.id)) for _, q in queues)
 
     def pending(self, budget: Budget) -> int:
-        return sum(q.last_review.pending.get(budget.name, 0) for _, q in self._reached(budget))
+        return sum(q.last_review.pending.get(budget.name, 0) for _, q in self.reached(budget))
 
     def waits_for(self, source: str) -> list[str]:
-        stopped_by = {key: queue.last_review.stopped_by for key, queue in self.queues.items()}
-        return self.budgets.waits_for(source, stopped_by)
+        waits = {key: queue.last_review.waits_for for key, queue in self.queues.items()}
+        return self.budgets.waits_for(source, waits)
+
+
+def _follow(budget: Budget, cluster: Cluster) -> None:
+    """Record whether a budget guards one of this process's Clusters."""
+    if (scope := budget.rule.scope) is None:
+        return
+    entry = budget.entries.of(str(cluster.key))
+    if scope.selects(cluster):
+        # A deleted budget lets a Cluster go once that is calm.
+        keeps = entry.guarded or not budget.rule.deleted
+        budget.put(entry._replace(guarded=labels_digest(cluster) if keeps else ""))
+    elif not budget.guards(cluster):
+        budget.put(entry.unheld()._replace(guarded=""))

@@ -1,27 +1,35 @@
-"""One cluster's Nodes that wait to be disrupted, and those that may be now.
+"""One cluster's Nodes that wait to be changed, and those that may be now.
 
-A Node with changes that count *waits*. A review gives it a *place*, which lasts for one batch. Its
-write is then announced with `send`, and its result is told with `settle`. A Node whose write has
-failed, or that did not use its place in time, goes to the back.
+A Node with changes that are not exempt *waits*. It gets a *verdict* on what they do to its Pods,
+and a review then gives it a *place*, which lasts for one batch. Its write is announced with `send`,
+and its result is told with `settle`. A Node whose write has failed, or that did not use its place
+in time, goes to the back.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from capi_sync.api.change import MOST_KEYS
 from capi_sync.api.core import Node
 from capi_sync.decision.evidence import Mark
-from capi_sync.decision.keys import Key
-from capi_sync.disruption.budgets import YOUTH, Counted, Sighting
-from capi_sync.disruption.changes import Disruption
+from capi_sync.decision.keys import Key, value_on
+from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm
+from capi_sync.disruption.exemptions import YOUTH, Sighting
+from capi_sync.disruption.gate import Charge
 from capi_sync.disruption.marks import Marks
 from capi_sync.disruption.review import NO_REVIEW, Asking, ClusterReview, Population
 
 QUIET = 0.5
-"""Seconds without a new waiting Node before any may go, so that a burst is counted whole."""
+"""Seconds without a new disruption before any Node may go, so that a burst is counted whole."""
 LONGEST_BURST = 5.0
 FIRST_RETRY, LONGEST_RETRY = 0.1, 60.0
+VERDICT_RENEWED, VERDICT_LASTS = 40.0, 60.0
+
+Going = Mapping[Disruption, Charge]
+Verdicts = Mapping[str, Mapping[Disruption, Harm]]
+"""By Node."""
 
 
 class WriteResult(Enum):
@@ -36,19 +44,40 @@ class WriteResult(Enum):
 
 @dataclass(slots=True)
 class Place:
-    changes: Counted
+    changes: Going
     until: float
     sending: bool = False
     replaced: dict[str, Mark | None] | None = None
     """The marks from before the request in flight, while it is sure that none took effect."""
 
+    @property
+    def counts(self) -> bool:
+        return any(charge.counts for charge in self.changes.values())
+
 
 @dataclass(slots=True)
 class WaitingNode:
-    changes: frozenset[Disruption]
-    paused: bool
+    asking: Asking
+    verdicts: dict[Disruption, tuple[Harm, float]] = field(default_factory=dict)
+    """Each with the time at which its Pods were read."""
+    answered: frozenset[Disruption] = frozenset()
+    """The changes of which a review has said that they go or wait."""
     failures: int = 0
     not_before: float = -math.inf
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far one change has come in the cluster, since its record last took note."""
+
+    keys: set[tuple[Key, str | None, str | None]] = field(default_factory=set)
+    """Each with an old and a new value."""
+    done: set[str] = field(default_factory=set)
+    withdrawn: bool = False
+    """The last Node to stop asking for it had not been changed."""
+    source: str = ""
+    earlier_spec: str = ""
+    approved_by: str = ""
 
 
 @dataclass(eq=False)
@@ -64,8 +93,21 @@ class ClusterQueue:
     """By Node, the keys that admission took back out of a disruptive write."""
     young: dict[str, Sighting] = field(default_factory=dict)
     last_review: ClusterReview = NO_REVIEW
+    progress: dict[Change, Progress] = field(default_factory=dict)
+    finished: set[str] = field(default_factory=set)
+    """The origins for which the last Node to stop asking had been changed."""
+    calm_since: dict[str, float] = field(default_factory=dict)
+    """By open origin, since when no Node has asked for it."""
+    shrunk: set[Change] = field(default_factory=set)
+    """The changes that some Node has given up since their verdict, which may then be too harsh."""
+    blind: str = ""
+    """Why the last verdict had to do without the Pods."""
+    deferred: set[str] = field(default_factory=set)
+    """The Nodes that are not written at all until a review has answered them, to save a request."""
+    in_doubt_since: float = math.inf
+    """Since when the reviews have had to leave some answer open."""
     _burst: tuple[float, float] | None = None
-    """When Nodes began to join the queue, and when the last one did."""
+    """When disruptions began to join the queue, and when the last one did."""
 
     # What the watch shows.
 
@@ -77,34 +119,56 @@ class ClusterQueue:
             place.replaced = None
 
     def deleted(self, node: Node) -> None:
-        self.withdraw(name := node.metadata.name)
+        if known := self.waiting.pop(name := node.metadata.name, None):
+            self.finished.update(each.origin for each in known.asking.changes)
+        self.places.pop(name, None)
         self.marks.deleted(node)
         self.undone.pop(name, None)
         self.young.pop(name, None)
+        self.deferred.discard(name)
 
     def disconnected(self) -> None:
         """The marks stay, since they may be all that knows of a write or of a deleted Node."""
-        self.population, self.last_review = None, self.last_review._replace(stopped_by={})
-        self.waiting.clear()
-        self.places.clear()
+        self.population, self.last_review = None, NO_REVIEW
+        for each in (self.waiting, self.places, self.deferred):
+            each.clear()
 
     # Waiting.
 
-    def wait(self, node: str, changes: frozenset[Disruption], paused: bool, now: float) -> bool:
-        """Return whether this is news to the gate."""
-        known = self.waiting.get(node)
-        if known and (known.changes, known.paused) == (changes, paused):
+    def ask(self, name: str, asking: Asking, node: Node | None = None) -> bool:
+        """Take what a Node, or else a pool, now asks for. Return whether that is news."""
+        known = self.waiting.get(name)
+        if known.asking == asking if known else not asking.changes:
             return False
-        if known is None:
-            self.waiting[node] = WaitingNode(changes, paused)
-        else:
-            known.changes, known.paused = changes, paused
-        self._burst = self._burst[0] if self._burst else now, now
+        known = self.waiting.setdefault(name, WaitingNode(Asking(frozenset())))
+        for each in known.asking.changes - asking.changes:
+            self._given_up(name, each, done=node is None or value_on(node, each.key) == each.value)
+        for each in asking.changes - known.asking.changes:
+            if each.cause != "repair":
+                keys = self.progress.setdefault(each.part_of, Progress(source=each.source)).keys
+                if node and len(keys) < MOST_KEYS:
+                    keys.add((each.key, value_on(node, each.key), each.value))
+        known.asking = asking
+        known.verdicts = {e: found for e, found in known.verdicts.items() if e in asking.changes}
+        if not asking.changes:
+            del self.waiting[name]
+            self.places.pop(name, None)
         return True
 
-    def withdraw(self, node: str) -> bool:
-        self.places.pop(node, None)
-        return self.waiting.pop(node, None) is not None
+    def _given_up(self, name: str, each: Disruption, *, done: bool) -> None:
+        progress = self.progress.get(each.part_of) or Progress()
+        if self.waiting[name].asking.pool:
+            return
+        progress.withdrawn = not done
+        if done:
+            progress.done.add(name)
+            self.finished.add(each.origin)
+        else:
+            self.finished.discard(each.origin)
+            self.shrunk.add(each.part_of)
+
+    def disrupted(self, now: float) -> None:
+        self._burst = self._burst[0] if self._burst else now, now
 
     def to_the_back(self, node: str, now: float) -> None:
         self.places.pop(node, None)
@@ -112,6 +176,32 @@ class ClusterQueue:
             known.not_before = now + min(FIRST_RETRY * 2 ** min(known.failures, 30), LONGEST_RETRY)
             known.failures += 1
             self.waiting[node] = known
+
+    # Verdicts.
+
+    def unjudged(self, now: float, needs: Callable[[Disruption], bool]) -> set[Change]:
+        """Return the changes that need a verdict on any of their Nodes."""
+        found, shrunk, self.shrunk = set[Change](), self.shrunk, set()
+        for known in self.waiting.values():
+            for each in () if known.asking.paused else known.asking.changes:
+                _, at = known.verdicts.get(each, (None, -math.inf))
+                due = now - at >= VERDICT_RENEWED or each.part_of in shrunk
+                if due and each.part_of not in found and needs(each):
+                    found.add(each.part_of)
+        return found
+
+    def judged(self, verdicts: Verdicts, read_at: float, now: float) -> None:
+        for name, harms in verdicts.items():
+            if (known := self.waiting.get(name)) is None:
+                continue
+            for each in harms.keys() & known.asking.changes:
+                harm, (before, _) = harms[each], known.verdicts.get(each, (HARMLESS, 0))
+                known.verdicts[each] = harm, read_at
+                # An edit arrives whole. Anything else may be the start of a burst.
+                if harm != HARMLESS and before == HARMLESS and each.cause != "edit":
+                    self.disrupted(now)
+                if harm != before and (place := self.places.get(name)) and each in place.changes:
+                    self._revoke(name)
 
     # Reviews.
 
@@ -129,8 +219,11 @@ class ClusterQueue:
         self.marks.forget_unless(counts)
         self.young = {node: seen for node, seen in self.young.items() if now - seen.at < YOUTH}
         return {
-            node: Asking(
-                each.changes, each.paused, now >= each.not_before and node not in self.places
+            node: each.asking._replace(
+                ready=now >= each.not_before and node not in self.places and not each.asking.pool,
+                harms={change: harm for change, (harm, _) in each.verdicts.items()},
+                judged_until=min((at for _, at in each.verdicts.values()), default=now)
+                + VERDICT_LASTS,
             )
             for node, each in self.waiting.items()
         }
@@ -138,18 +231,22 @@ class ClusterQueue:
     def next_expiry(self, now: float) -> float:
         times = [each.not_before for each in self.waiting.values()]
         times += [place.until for place in self.places.values()]
+        times += [
+            at + VERDICT_RENEWED for e in self.waiting.values() for _, at in e.verdicts.values()
+        ]
         return min((at for at in times if at > now), default=math.inf)
 
-    def revoke(self, budget: str) -> None:
+    def revoke(self, source: str = "") -> None:
+        """Take back the places of the changes to one source's keys, or else all places."""
         for node, place in list(self.places.items()):
-            if any(budget in names for names in place.changes.values()):
-                if place.sending:
-                    place.until = -math.inf
-                else:
-                    del self.places[node]
+            if not source or any(source in (each.source, each.holder) for each in place.changes):
+                self._revoke(node)
 
-    def revoke_unused(self) -> None:
-        self.places = {node: place for node, place in self.places.items() if place.sending}
+    def _revoke(self, node: str) -> None:
+        if self.places[node].sending:
+            self.places[node].until = -math.inf
+        else:
+            del self.places[node]
 
     # Writes.
 
@@ -158,25 +255,30 @@ class ClusterQueue:
         place = self.places[node]
         place.sending, place.replaced = True, self.marks.sending(node, marks)
 
-    def settle(self, node: str, sent: Counted, result: WriteResult, now: float) -> None:
-        place = self.places.get(node)
+    def settle(self, node: str, sent: Going, result: WriteResult, now: float) -> None:
+        place, budgets = self.places.get(node), {n for e in sent.values() for n in e.counts}
         if result is WriteResult.REFUSED and place and place.replaced is not None:
             self.marks.refused(node, place.replaced, now)
-        elif result is not WriteResult.NOT_SENT:
+        elif budgets and result is not WriteResult.NOT_SENT:
             # A stale write counts too, since an earlier attempt of it may have taken effect.
-            budgets = {name for names in sent.values() for name in names}
             self.marks.sent(node, budgets, now, answered=result is not WriteResult.UNKNOWN)
 
-        if place and result is WriteResult.STALE:
-            place.sending = False
-        elif result is WriteResult.WRITTEN:
+        if result is WriteResult.WRITTEN:
             self.places.pop(node, None)
-            if known := self.waiting.get(node):
-                known.changes = known.changes.difference(sent)
-                if not known.changes:
-                    del self.waiting[node]
+            self._written(node, sent)
+        elif place and (result is WriteResult.STALE or (sent and not place.counts)):
+            place.sending = False  # It takes no room from others, so it may try again.
         else:
             self.to_the_back(node, now)
+
+    def _written(self, node: str, sent: Iterable[Disruption]) -> None:
+        if known := self.waiting.get(node):
+            for each in known.asking.changes.intersection(sent):
+                self._given_up(node, each, done=True)
+                known.verdicts.pop(each, None)
+            known.asking = known.asking._replace(changes=known.asking.changes.difference(sent))
+            if not known.asking.changes:
+                del self.waiting[node]
 
     def note_undone(self, node: str, undone: Collection[Key], written: Collection[Key]) -> None:
         """The Node's digests name the undone values, and must not pass them off as repairs."""

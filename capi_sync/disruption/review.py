@@ -6,20 +6,32 @@ changes the cluster holds and which Nodes get a place. The manager and `plan` bo
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.text import count
-from capi_sync.disruption.budget import Budget
-from capi_sync.disruption.budgets import CLOSED, Budgets, Counted
-from capi_sync.disruption.changes import Disruption
-from capi_sync.disruption.gate import EVERYTHING, WINDOW, Terms, Usage, Waiting, gate
+from capi_sync.api.text import some
+from capi_sync.disruption.budget import Budget, held_message
+from capi_sync.disruption.budgets import CLOSED, Budgets
+from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm
+from capi_sync.disruption.entries import MOST_LISTED, Entry
+from capi_sync.disruption.gate import (
+    EVERYTHING,
+    WINDOW,
+    Charge,
+    Terms,
+    Usage,
+    Waiting,
+    gate,
+    held_by,
+    holds,
+)
 from capi_sync.disruption.marks import Marks
 from capi_sync.disruption.rule import Rule
-from capi_sync.disruption.stored import Entry, Notice
+from capi_sync.disruption.stored import Notice
 
 SHORTEST_PLACE = 5.0
 """Seconds that a place lasts even if batches are shorter, since a write may need live reads."""
@@ -27,6 +39,8 @@ GIT_PATIENCE = WINDOW
 """Seconds for which an approval from Git waits for more of its change, which may come in parts."""
 
 _VERBS = {
+    "LabelAdded": "add {} to",
+    "Other": "change {} on",
     "LabelChanged": "change {} on",
     "LabelRemoved": "remove {} from",
     "TaintRemoved": "remove the taint {} from",
@@ -40,43 +54,91 @@ Population = Callable[[Rule], Collection[str]]
 
 
 class Asking(NamedTuple):
-    """One Node with changes that count."""
+    """One Node with changes that are not exempt."""
 
     changes: frozenset[Disruption]
     paused: bool = False
+    late: bool = False
+    """It has joined since the edit that it asks for, so it takes nothing of an approval's count."""
+    pool: bool = False
+    """It stands for the Nodes that an empty pool would get. Nothing is written to it."""
     ready: bool = True
     """False while it has a place, or waits after a failure."""
+    harms: Mapping[Disruption, Harm] = {}
+    judged_until: float = math.inf
+
+
+class Ask(NamedTuple):
+    node: str
+    change: Disruption
+    charge: Charge
 
 
 class Pending:
     """What a cluster's Nodes ask for, sorted by budget."""
 
-    def __init__(self, budgets: Budgets, cluster: Cluster, nodes: Mapping[str, Asking]) -> None:
+    def __init__(
+        self, budgets: Budgets, cluster: Cluster, nodes: Mapping[str, Asking], now: float
+    ) -> None:
+        self.nodes, self.all_budgets = nodes, budgets
         self.queue: list[Waiting] = []
         """Oldest first. Paused Nodes are not here."""
-        self.active: dict[str, list[tuple[str, Disruption]]] = {}
-        """By budget, each change with its Node."""
-        self.paused: dict[str, set[Disruption]] = {}
-        touched: dict[Disruption, list[str]] = {}
+        self.asked: dict[Change, set[Disruption]] = {}
+        self.nodes_of: dict[Change, set[str]] = {}
+        """Less those that only ask for a repair which counts against nothing."""
+        self.unjudged: set[Change] = set()
+        self.paused_changes: set[Change] = set()
+        self._active: dict[str, list[Ask]] = {}
+        self._paused: dict[str, set[Disruption]] = {}
+        charges: dict[tuple[Disruption, Harm, bool], Charge] = {}
         for node, asking in nodes.items():
             changes = {}
             for each in sorted(asking.changes, key=attrgetter("change")):
-                if each not in touched:
-                    touched[each] = budgets.touched(cluster, each)
-                changes[each] = touched[each]
-                for name in touched[each]:
-                    if asking.paused:
-                        self.paused.setdefault(name, set()).add(each)
-                    else:
-                        self.active.setdefault(name, []).append((node, each))
+                known = each in asking.harms and now < asking.judged_until
+                if (case := (each, asking.harms.get(each, HARMLESS), known)) not in charges:
+                    judged = known or not budgets.needs_verdict(cluster, each)
+                    charges[case] = budgets.charge(cluster, *case[:2])._replace(judged=judged)
+                changes[each] = charges[case]
+                self._add(Ask(node, each, charges[case]), paused=asking.paused)
             if not asking.paused:
                 self.queue.append(Waiting(node, changes, asking.ready))
         where = str(cluster.key)
-        self.budgets = [b for b in budgets if b.name in self.active or b.concerns(where)]
+        self.budgets = [b for b in budgets if b.name in self._active or b.concerns(where)]
         """Those that something waits for, or that may have a hold or a claim to end."""
 
-    def of(self, budget: Budget) -> list[tuple[str, Disruption]]:
-        return self.active.get(budget.name, [])
+    def _add(self, ask: Ask, *, paused: bool) -> None:
+        node, each, charge = ask
+        if each.cause != "repair" or charge.counts or charge.strands:
+            self.nodes_of.setdefault(each.part_of, set()).add(node)
+        self.asked.setdefault(each.part_of, set()).add(each)
+        if paused:
+            self.paused_changes.add(each.part_of)
+        elif not charge.judged:
+            self.unjudged.add(each.part_of)
+        for name in charge.guards:
+            if not paused:
+                self._active.setdefault(name, []).append(ask)
+            elif (budget := self.all_budgets.get(name)) and _may_concern(budget, charge):
+                self._paused.setdefault(name, set()).add(each)
+
+    def of(self, budget: Budget) -> list[Ask]:
+        return self._active.get(budget.name, [])
+
+    def concerning(self, budget: Budget) -> list[Ask]:
+        """Return the changes that could pass one of the budget's limits."""
+        return [each for each in self.of(budget) if concerns(budget, each.charge)]
+
+    def paused(self, budget: Budget) -> Set[Disruption]:
+        return self._paused.get(budget.name, set())
+
+
+def concerns(budget: Budget, charge: Charge) -> bool:
+    strands = bool(charge.strands) and budget.rule.max_stranded is not None
+    return strands or budget.name in charge.counts
+
+
+def _may_concern(budget: Budget, charge: Charge) -> bool:
+    return concerns(budget, charge) or (budget.rule.judges_pods and not charge.judged)
 
 
 @dataclass(frozen=True)
@@ -89,11 +151,13 @@ class Situation:
     population: Population
     complete: bool
     """No change can be pending that a Node has not asked for. Only then may anything end."""
-    placed: Mapping[str, Counted] = field(default_factory=dict)
+    placed: Mapping[str, Mapping[Disruption, Charge]] = field(default_factory=dict)
     """The Nodes that have a place already."""
     batch_bases: Mapping[str, int] = field(default_factory=dict)
     taken_over_at: float | None = None
     """When this process began to serve the cluster. None for a command, which writes nothing."""
+    blind: str = ""
+    """Why the Pods could not be read."""
 
 
 class Claim(NamedTuple):
@@ -113,20 +177,29 @@ class ClusterHold(NamedTuple):
 class ClusterReview(NamedTuple):
     at: float
     holds: list[ClusterHold]
-    going: Mapping[str, tuple[Counted, float]]
+    going: Mapping[str, tuple[Mapping[Disruption, Charge], float]]
     """The Nodes that get a place, each with its changes and the time at which the place ends."""
     again_at: float
     limits: Mapping[str, int | None]
     """By budget, in Nodes."""
     pending: Mapping[str, int]
     """By budget, the Nodes that asked."""
-    stopped_by: Mapping[str, Collection[str]]
-    """By source, the budgets for which some of its changes wait."""
+    stopped: Set[Change]
+    waits_for: Mapping[Change, Collection[str]]
+    """The budgets for which some part of each change waits."""
+    held_by: Mapping[Change, Collection[str]]
+    why: Mapping[Change, str]
+    """For each change that is held, a few words on what it would do."""
+    nodes: Mapping[Change, Set[str]]
+    unjudged: Set[Change]
+    complete: bool
     batch_bases: Mapping[str, int]
     """By budget, its largest population during this change, so that batches do not shrink."""
 
 
-NO_REVIEW = ClusterReview(-math.inf, [], {}, math.inf, {}, {}, {}, {})
+NO_REVIEW = ClusterReview(
+    -math.inf, [], {}, math.inf, {}, {}, set(), {}, {}, {}, {}, set(), False, {}
+)
 
 
 def claims(situation: Situation, now: float) -> Iterator[Claim]:
@@ -135,28 +208,30 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
         entry = budget.entries.of(situation.cluster)
         if (approval := budget.approval) is None or entry.finished:
             continue
-        to_do = {node for node, _ in _covered(situation, budget)}
+        pending, approves = situation.pending, partial(budget.approves, cluster=situation.cluster)
+        covered = [
+            e for e in pending.of(budget) if _may_concern(budget, e.charge) and approves(e.change)
+        ]
+        to_do = {each.node for each in covered if concerns(budget, each.charge)}
+        counted = {node for node in to_do if not pending.nodes[node].late}
         done = situation.marks.under(budget.name, approval.id)
-        if not (claimed := max(entry.claimed, len(done | to_do))):
+        if not (claimed := max(entry.claimed, len(done | counted), bool(to_do))):
             continue
-        paused = situation.pending.paused.get(budget.name, ())
         more_may_come = (
             approval.from_git
             and budget.claimed - entry.claimed + claimed < approval.nodes
             and now < budget.progressed_at + GIT_PATIENCE
         )
-        goes_on = (
-            to_do or more_may_come or any(budget.approves(e, situation.cluster) for e in paused)
-        )
+        goes_on = covered or more_may_come or any(map(approves, pending.paused(budget)))
         finished = situation.complete and not goes_on
-        entry = entry.but(approval=approval.id, claimed=claimed, finished=finished)
+        entry = entry._replace(approval=approval.id, claimed=int(claimed), finished=finished)
         yield Claim(budget, entry, now if to_do else None)
 
 
 def review(situation: Situation, now: float) -> ClusterReview:
     pending = situation.pending
     usage = {CLOSED: Usage({}, {})} | {b.name: _usage(situation, b, now) for b in pending.budgets}
-    terms, bases = {CLOSED: Terms(batch=0, not_before=math.inf)}, {}
+    terms, bases = {CLOSED: Terms(held={EVERYTHING}, paused=not pending.all_budgets.listed)}, {}
     for budget in pending.budgets:
         size = _population(situation, budget.rule, usage[budget.name], now)
         bases[budget.name] = max(size, situation.batch_bases.get(budget.name, 0))
@@ -171,21 +246,27 @@ def review(situation: Situation, now: float) -> ClusterReview:
             for each in pending.budgets
         ],
         going={
-            node: (changes, now + _lifetime_of_place(changes, terms))
+            node: (
+                changes,
+                min(now + _lifetime_of_place(changes, terms), pending.nodes[node].judged_until),
+            )
             for node, changes in admission.going.items()
         },
         again_at=min([admission.again_at, *(at for at in patience if at > now)]),
         limits={name: each.limit for name, each in terms.items()},
-        pending={name: len({node for node, _ in asked}) for name, asked in pending.active.items()},
-        stopped_by=admission.stopped_by,
-        batch_bases={name: base for name, base in bases.items() if name in pending.active},
+        pending={b.name: len({e.node for e in pending.concerning(b)}) for b in pending.budgets},
+        stopped=admission.stopped,
+        waits_for=admission.waits_for,
+        held_by=admission.held_by,
+        why={
+            change: _in_short(change, names, situation)
+            for change, names in admission.held_by.items()
+        },
+        nodes=pending.nodes_of,
+        unjudged=pending.unjudged,
+        complete=situation.complete,
+        batch_bases={b.name: bases[b.name] for b in pending.budgets if pending.of(b)},
     )
-
-
-def _covered(situation: Situation, budget: Budget) -> list[tuple[str, Disruption]]:
-    """Return the pending changes that the budget's approval covers, each with its Node."""
-    asked = situation.pending.of(budget) if budget.approval else ()
-    return [(node, each) for node, each in asked if budget.approves(each, situation.cluster)]
 
 
 def _usage(situation: Situation, budget: Budget, now: float) -> Usage:
@@ -194,7 +275,7 @@ def _usage(situation: Situation, budget: Budget, now: float) -> Usage:
     placed = {
         node: now
         for node, changes in situation.placed.items()
-        if any(budget.name in names for names in changes.values())
+        if any(budget.name in charge.counts for charge in changes.values())
     }
     return usage._replace(disrupted={**usage.disrupted, **placed})
 
@@ -212,74 +293,114 @@ def _terms(situation: Situation, budget: Budget, size: int, batch_base: int) -> 
     rule, since = budget.rule, situation.taken_over_at
     # Whoever served the cluster before may have sent writes that have not landed yet.
     follows_another = since is not None and not budget.is_new_in(situation.cluster)
+    asked = {each.change for each in situation.pending.of(budget)} if budget.approval else ()
     return Terms(
         limit=rule.limit.of(size) if rule.limit else None,
+        max_stranded=rule.max_stranded,
         batch=rule.batch.of(batch_base) if rule.batch else None,
         interval=rule.interval,
-        per_change=not rule.holds_everything,
+        per_change=not rule.source,
+        paused=rule.paused,
         held=budget.held,
-        approved={each for _, each in _covered(situation, budget)},
+        approved={each for each in asked if budget.approves(each, situation.cluster)},
         approval_stored=since is None or budget.claim_is_stored(situation.cluster),
         skips_batches=budget.approval is not None and budget.approval.now,
         not_before=since + rule.interval if since is not None and follows_another else -math.inf,
     )
 
 
-def _lifetime_of_place(changes: Counted, terms: Mapping[str, Terms]) -> float:
-    paced = (terms[n].interval for names in changes.values() for n in names if terms[n].batch)
+def _lifetime_of_place(changes: Mapping[Disruption, Charge], terms: Mapping[str, Terms]) -> float:
+    paced = (terms[n].interval for each in changes.values() for n in each.counts if terms[n].batch)
     return max(min(paced, default=math.inf), SHORTEST_PLACE)
 
 
-def _hold(situation: Situation, budget: Budget, terms: Terms, overrun: set[str]) -> ClusterHold:
+def _hold(
+    situation: Situation, budget: Budget, terms: Terms, overrun: Set[Disruption]
+) -> ClusterHold:
     """Return the cluster's entry with the holds that go on, and those that begin with `overrun`."""
-    entry = budget.entries.of(situation.cluster)
-    held = _still_held(situation, budget, terms, entry.held) | overrun
+    entry = _still_held(situation, budget, terms, overrun)
 
     # A change that another cluster holds waits here too, and is counted for status.
-    everywhere = held | budget.held_outside(situation.cluster)
-    waiting = [
-        (node, each)
-        for node, each in situation.pending.of(budget)
-        if not everywhere.isdisjoint((each.change, EVERYTHING)) and each not in terms.approved
+    here: set[str | Change] = {*entry.held, *entry.changes}
+    everywhere = here | budget.held_outside(situation.cluster)
+    asks = [
+        each for each in situation.pending.concerning(budget) if each.change not in terms.approved
     ]
-    nodes = len({node for node, _ in waiting})
-    known = bool(nodes or (held and situation.complete))
-    why = _describe(each for _, each in waiting) if waiting else entry.why
+    waiting = [each for each in asks if holds(everywhere, each.change, counts=True)]
+    nodes = len({each.node for each in waiting})
+    known = bool(nodes or (entry.held and situation.complete and not situation.pending.unjudged))
+    if own := [each for each in waiting if holds(here, each.change, counts=True)]:
+        change, why, _ = _describe(own, budget, situation.blind)
+        # Messages name the first.
+        changes = tuple(dict.fromkeys((change, *entry.changes)))[:MOST_LISTED]
+        entry = entry._replace(why=why, changes=changes)
+    entry = entry._replace(nodes=nodes) if known and entry.held else entry
 
     notice = None
-    if not all(map(budget.holds, overrun)):
-        notice = Notice(
-            "ApprovalRequired",
-            f"{why} in {situation.cluster}, past the limit of {terms.limit}. "
-            f"Revert the change, or run: {budget.rule.approve_command}",
+    new = [e for e in asks if e.change in overrun and not holds(terms.held, e.change, counts=True)]
+    if new:
+        change, why, many = _describe(new, budget, situation.blind)
+        message = held_message(
+            why, many, situation.cluster, situation.pending.all_budgets.name_of(change)
         )
-    if held:
-        entry = entry.but(held=tuple(sorted(held)), nodes=nodes if known else entry.nodes, why=why)
-    else:
-        entry = entry.but(held=(), nodes=0, why="")
+        notice = Notice("ApprovalRequired", message)
     return ClusterHold(budget, entry, nodes if known else None, notice)
 
 
 def _still_held(
-    situation: Situation, budget: Budget, terms: Terms, held: Iterable[str]
-) -> set[str]:
-    """A hold ends once its change is no longer asked for, or is approved wherever it is."""
+    situation: Situation, budget: Budget, terms: Terms, overrun: Set[Disruption]
+) -> Entry:
+    """A hold ends once its change no longer counts, or is approved wherever it does."""
+    entry, pending = budget.entries.of(situation.cluster), situation.pending
     released = terms.approved if terms.approval_stored else frozenset()
-    if not (situation.complete or released):
-        return set(held)  # What looks like a revert may be a source that is not listed yet.
-    asked = {each.change for _, each in situation.pending.of(budget) if each not in released}
+    asked = {e.change for e in pending.of(budget) if _may_concern(budget, e.charge)} - released
     # A paused Node keeps a hold up. But it is no part of an approval, and must not block one.
-    paused = {each.change for each in situation.pending.paused.get(budget.name, ())}
-    asked |= paused - {each.change for each in released}
-    return {each for each in held if each in asked or (each == EVERYTHING and asked)}
+    names = {each.change for each in released}
+    asked.update(each for each in pending.paused(budget) if each.change not in names)
+    before: set[str | Change] = {*entry.held, *entry.changes}
+    parts = {each for each in asked if holds(before, each, counts=True)} | overrun
+    held = held_by(parts, terms)
+    if not (situation.complete or released):
+        held |= before  # What looks like a revert may be a source that is not listed yet.
+
+    changes = sorted(each for each in held if isinstance(each, Change))
+    # An edit is held by its name, so its keys need not all be listed.
+    of_edits = {each.change for each in parts} - {e.change for e in parts if e.cause != "edit"}
+    keys = sorted(
+        (each for each in held if isinstance(each, str)), key=lambda e: (e in of_edits, e)
+    )
+    if max(len(changes), len({*keys} - of_edits)) > MOST_LISTED:
+        keys = [EVERYTHING]
+    if not keys:
+        return entry.unheld()
+    return entry._replace(held=tuple(keys[:MOST_LISTED]), changes=tuple(changes[:MOST_LISTED]))
 
 
-def _describe(changes: Iterable[Disruption]) -> str:
-    """Describe the change that has the most Nodes."""
-    by_change: dict[str, list[Disruption]] = {}
-    for each in changes:
-        by_change.setdefault(each.change, []).append(each)
-    largest = max(by_change.values(), key=len)
-    sources, first = sorted({each.source for each in largest}), largest[0]
-    who = sources[0] + (f" and {len(sources) - 1} more" if sources[1:] else "")
-    return f"{who} would {_VERBS[first.kind].format(first.key.name)} {count(len(largest), 'Node')}"
+def _in_short(change: Change, held_by: Collection[str], situation: Situation) -> str:
+    for budget in (each for each in situation.pending.budgets if each.name in held_by):
+        asks = [e for e in situation.pending.concerning(budget) if e.change.part_of == change]
+        if asks:
+            _, why, _ = _describe(asks, budget, situation.blind)
+            words, since, _ = why[why.index(" would") + 1 :].partition(", since")
+            return words if since else f"{words} Nodes"
+    return ""
+
+
+def _describe(asks: Sequence[Ask], budget: Budget, blind: str) -> tuple[Change, str, int]:
+    """Describe the worst change, in words that a number of Nodes is to follow, and count those."""
+    by_change: dict[str, list[Ask]] = {}
+    for each in asks:
+        by_change.setdefault(each.change.change, []).append(each)
+    worst = max(
+        by_change.values(), key=lambda group: (any(e.charge.strands for e in group), len(group))
+    )
+    sources, first = sorted({each.change.source for each in worst}), worst[0].change
+    who = sources[0] + (" and others" if sources[1:] else "")
+    what = _VERBS[first.kind].format(first.key.name)
+    strands = sorted({name for each in worst for name in each.charge.strands})
+    if strands and budget.rule.max_stranded is not None:
+        what = f"strand {some(strands, 2)}, since it would {what}"
+    elif first.kind not in budget.rule.counts:
+        doubt = f"perhaps harm Pods ({blind})" if blind else "harm Pods"
+        what = f"{doubt}, since it would {what}"
+    return first.part_of, f"{who} would {what}", len(worst)

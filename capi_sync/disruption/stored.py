@@ -5,29 +5,41 @@ and `kubectl replace` drops annotations. So holds and used approvals are in both
 them from either.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from capi_sync.api.budget import APPROVED_CHANGE
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import Condition, condition, find_condition
-from capi_sync.api.policy import APPROVED_ANNOTATION
+from capi_sync.api.policy import APPROVED_ANNOTATION, PolicySpec
 from capi_sync.api.policy_status import UsedApprovals
 from capi_sync.decision.evidence import digest
 from capi_sync.decision.keys import DOMAIN
 from capi_sync.disruption.approval import Approved, parse_approved, parse_change
+from capi_sync.disruption.entries import Entry, parse_entries, render_entries
 from capi_sync.disruption.gate import EVERYTHING
-from capi_sync.disruption.rule import Guard, Rule
+from capi_sync.disruption.rule import Guard, Rule, version_of
 
 USED_CONDITION = "ApprovalUsed"
 CARRIED = "-"
 """Stands for the clusters in which the first release used part of an approval."""
 
-_ENTRY_PREFIX = f"limits.{DOMAIN}/"
+NO_SPEC = "none"
+"""The version of a new policy, of which nothing has been let through yet."""
+RELABELLED = "-"
+"""Stands for labels of a Cluster that are not known any more."""
+
+ENTRIES = f"{DOMAIN}/limits"
+LET_THROUGH = f"{DOMAIN}/let-through"
+_OLD_ENTRY = f"limits.{DOMAIN}/"
+_LONGEST_SPECS = 64 * 1024
 _ENDED = f"{DOMAIN}/approvals-ended"
 _SPEC_SEEN = f"{DOMAIN}/spec-seen"
 _BEGUN = "begun:"
@@ -46,33 +58,35 @@ class _Json(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def text(self) -> str:
-        return self.model_dump_json(exclude_defaults=True)
+        return self.model_dump_json(exclude_defaults=True, by_alias=True)
 
 
 _JsonT = TypeVar("_JsonT", bound=_Json)
 
 
-class Entry(_Json):
-    """One cluster's part. One with nothing in it says that a hold in status has ended."""
+class _OldEntry(_Json):
+    """Release 507a6e2 had one annotation for each cluster."""
 
     cluster: str
     held: tuple[str, ...] = ()
-    """The changes that passed the limit there."""
     nodes: int = 0
     why: str = ""
     approval: str = ""
     claimed: int = Field(default=0, ge=0)
-    """How many of the approval's Nodes the cluster has taken. It is stored before they go."""
     finished: bool = False
     guarded: str = ""
-    """The digest of the rule's scope, if that has selected the cluster."""
 
-    @property
-    def empty(self) -> bool:
-        return not (self.held or self.approval or self.guarded)
+    def entry(self) -> Entry:
+        return Entry(**dict(self))._replace(why=re.sub(r" \d+ Nodes?$", "", self.why))
 
-    def but(self, **fields: object) -> "Entry":
-        return self.model_copy(update=fields)
+
+class LetThrough(_Json):
+    """What a policy's Nodes follow while an edit of it is held."""
+
+    version: str = ""
+    """The last one that was let through in every cluster. It is empty if that is not known."""
+    specs: Mapping[str, PolicySpec] = {}
+    """By version, those that were last let through in some cluster."""
 
 
 class Ended(_Json):
@@ -102,6 +116,7 @@ class Stored:
     ended: Ended
     spec_seen: float | None
     """When a manager first saw the current spec."""
+    let_through: LetThrough
     carried: Entry | None
     damaged: tuple[str, ...]
     """The annotations that were meant to be entries."""
@@ -154,6 +169,7 @@ def read(
         approved=approved,
         ended=Ended(count=ended.count).adding(*over),
         spec_seen=seen.at.timestamp() if seen and seen.spec == rule.spec else None,
+        let_through=_let_through(obj),
         carried=_carried(obj, approved, entries),
         damaged=tuple(damaged),
         flaws=tuple(flaws),
@@ -163,36 +179,58 @@ def read(
 
 def is_untouched(obj: Guard) -> bool:
     """Whether no manager has ever stored anything on the object."""
-    names = obj.metadata.annotations
-    return obj.status is None and not any(n.startswith((_ENTRY_PREFIX, _SPEC_SEEN)) for n in names)
+    ours = ENTRIES, LET_THROUGH, _OLD_ENTRY, _SPEC_SEEN
+    return obj.status is None and not any(n.startswith(ours) for n in obj.metadata.annotations)
 
 
 def mentions(obj: Guard, cluster: str) -> bool:
-    """Whether the object holds, approves or guards anything in the cluster."""
-    entry = _parsed(Entry, obj.metadata.annotations.get(_entry_name(cluster), ""))
-    return cluster in _held_in_status(obj) if entry is None else not entry.empty
+    """Whether the object holds or approves anything in the cluster."""
+    annotations = obj.metadata.annotations
+    if cluster in _held_in_status(obj):
+        return True
+    old = _parsed(_OldEntry, annotations.get(_old_name(cluster), ""))
+    entry = (_entries_in(annotations.get(ENTRIES, "")) or {}).get(cluster) or old
+    return entry is not None and bool(entry.held or entry.approval)
+
+
+@lru_cache(maxsize=256)
+def _entries_in(text: str) -> Mapping[str, Entry] | None:
+    with suppress(ValueError):
+        return parse_entries(text)
+    return None
 
 
 def _entries(obj: Guard, rule: Rule, clusters: Iterable[str]) -> tuple[dict[str, Entry], list[str]]:
-    entries, damaged = {}, []
-    for name, text in obj.metadata.annotations.items():
-        if name.startswith(_ENTRY_PREFIX):
-            if (entry := _parsed(Entry, text)) and _entry_name(entry.cluster) == name:
-                entries[entry.cluster] = entry
+    entries, damaged = dict[str, Entry](), []
+    for name, text in sorted(obj.metadata.annotations.items(), key=lambda e: e[0] == ENTRIES):
+        if name == ENTRIES and (found := _entries_in(text)) is not None:
+            entries |= found
+        elif name == ENTRIES or name.startswith(_OLD_ENTRY):
+            if (old := _parsed(_OldEntry, text)) and _old_name(old.cluster) == name:
+                entries[old.cluster] = old.entry()
             else:
                 damaged.append(name)
-    # A damaged entry may have been a hold.
-    known = {_entry_name(cluster): cluster for cluster in clusters} if damaged else {}
-    for cluster in filter(None, map(known.get, damaged)):
-        entries[cluster] = Entry(cluster=cluster, held=(EVERYTHING,))
+    # What is damaged may have been a hold.
+    for cluster in clusters if damaged else ():
+        if (ENTRIES in damaged and rule.reaches(cluster_key(cluster))) or _old_name(
+            cluster
+        ) in damaged:
+            entries[cluster] = Entry(cluster, held=(EVERYTHING,))
     if obj.status and (hold := obj.status.hold):
         held = getattr(hold, "changes", ()) or (EVERYTHING,)
         share = -(-hold.nodes // max(len(hold.clusters), 1))
-        current = obj.status.observed_generation == obj.metadata.generation
-        guarded = rule.scope.digest if current and rule.scope else ""
+        guarded = RELABELLED if rule.scope else ""
         for cluster in set(hold.clusters) - entries.keys():
-            entries[cluster] = Entry(cluster=cluster, held=held, nodes=share, guarded=guarded)
+            entries[cluster] = Entry(cluster, held=held, nodes=share, guarded=guarded)
     return entries, damaged
+
+
+def _let_through(obj: Guard) -> LetThrough:
+    texts = obj.metadata.annotations.get(LET_THROUGH), getattr(obj.status, "let_through", None)
+    for found in filter(None, (_parsed(LetThrough, text or "") for text in texts)):
+        specs = {version: e for version, e in found.specs.items() if version_of(e) == version}
+        return LetThrough(version=found.version, specs=specs)
+    return LetThrough(version=NO_SPEC if is_untouched(obj) else "")
 
 
 def _used_in_status(obj: Guard) -> UsedApprovals:
@@ -221,17 +259,21 @@ def _carried(obj: Guard, approved: Approved | None, entries: Mapping[str, Entry]
 def entry_changes(
     obj: Guard, stored: Stored, own: Mapping[str, Entry], *, main: bool
 ) -> dict[str, str | None]:
-    """Return the annotations that store a process's own entries. None removes one.
-
-    The main process also clears away damage, and puts back the entries that only status still has.
-    """
-    wanted: dict[str, str | None] = dict.fromkeys(stored.damaged if main else ())
+    """Return the annotations that store a process's entries among the others. None removes one."""
     in_status = set(_held_in_status(obj))
-    for cluster, entry in ({**stored.entries, **own} if main else own).items():
-        # The main process keeps another shard's hold in status until an entry says otherwise.
-        says_ended = cluster in in_status and not (main and cluster in own)
-        wanted[_entry_name(cluster)] = entry.text() if says_ended or not entry.empty else None
-    return _differing(obj, wanted)
+    # The main process keeps another shard's hold in status until an entry says otherwise.
+    says_ended = in_status - own.keys() if main else in_status
+    entries = {**stored.entries, **own}.values()
+    text = render_entries(each for each in entries if not each.empty or each.cluster in says_ended)
+    old = dict.fromkeys(name for name in obj.metadata.annotations if name.startswith(_OLD_ENTRY))
+    return _differing(obj, old | {ENTRIES: text})
+
+
+def let_through_changes(obj: Guard, let_through: LetThrough) -> dict[str, str | None]:
+    """A spec too large to keep is lost at a restart, so a joining Node then waits for a hold."""
+    if len(text := let_through.text()) > _LONGEST_SPECS:
+        text = LetThrough(version=let_through.version).text()
+    return _differing(obj, {LET_THROUGH: None if text == "{}" else text})
 
 
 def approval_changes(obj: Guard, stored: Stored, *, ending: bool) -> dict[str, str | None]:
@@ -245,11 +287,8 @@ def approval_changes(obj: Guard, stored: Stored, *, ending: bool) -> dict[str, s
     return _differing(obj, wanted | {_ENDED: None if ended == Ended() else ended.text()})
 
 
-def spec_seen_changes(
-    obj: Guard, stored: Stored, rule: Rule, at: float, *, needed: bool
-) -> dict[str, str | None]:
-    """Unless it is `needed`, the annotation is only kept true, and not added."""
-    if stored.spec_seen is not None or not (needed or _SPEC_SEEN in obj.metadata.annotations):
+def spec_seen_changes(obj: Guard, stored: Stored, rule: Rule, at: float) -> dict[str, str | None]:
+    if stored.spec_seen is not None:
         return {}
     seen = _SpecSeen(spec=rule.spec, at=datetime.fromtimestamp(at, UTC))
     return _differing(obj, {_SPEC_SEEN: seen.text()})
@@ -284,8 +323,13 @@ def as_applied(obj: Guard, live: Guard) -> Guard:
     )
 
 
-def _entry_name(cluster: str) -> str:
-    return _ENTRY_PREFIX + digest(cluster) + digest(cluster, "")
+def cluster_key(cluster: str) -> ObjectKey:
+    namespace, _, name = cluster.partition("/")
+    return ObjectKey(namespace, name)
+
+
+def _old_name(cluster: str) -> str:
+    return _OLD_ENTRY + digest(cluster) + digest(cluster, "")
 
 
 def _held_in_status(obj: Guard) -> tuple[str, ...]:

@@ -5,6 +5,15 @@ from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.settings import Settings
 
 
+def budget_selections(settings: Settings) -> list[tuple[str, str]]:
+    """Return the namespaces and selectors to list. No setting hides the system namespace's."""
+    system = settings.system_namespace, ""
+    if settings.namespace == settings.system_namespace:
+        return [system]
+    served = settings.namespace, settings.selector
+    return [served, system] if any(served) else [served]
+
+
 async def why_unlisted(client: Client, error: KubeError) -> str:
     """Return why the budgets cannot be listed, or nothing if there is no such kind."""
     resource = NodeChangeBudget.resource

@@ -3,17 +3,20 @@
 The manager and the simulation both run it. Each brings a `NodeAccess` for the clock and the I/O.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from capi_sync import ApiError
+from capi_sync.api.meta import Object
 from capi_sync.decision.confirmation import UNCONFIRMED, to_confirm
 from capi_sync.decision.keys import Key, KeyValue
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.requests import Apply, Patch, requests_for
-from capi_sync.disruption.limits import Limits, Restricted
+from capi_sync.disruption.limits import Limits
 from capi_sync.disruption.queue import WriteResult
+from capi_sync.disruption.restrict import Restricted, restrict, send
 from capi_sync.fleet.writer import KeysRefused, PremiseUndone, StaleNode
 
 
@@ -28,7 +31,8 @@ class NodeAccess(Protocol):
 
     def reads_are_late(self) -> bool: ...
 
-    def decide_without(self, changes: Set[KeyValue]) -> NodePlan: ...
+    def decide(self, without: Set[KeyValue], earlier: Mapping[str, Object | None]) -> NodePlan:
+        """Decide the Node again: without some changes, and with some policies as they were."""
 
     async def write(
         self, plan: NodePlan, requests: Sequence[Apply | Patch], undone: set[Key]
@@ -44,21 +48,25 @@ class Carried(NamedTuple):
 
 async def carry_out(limits: Limits, plan: NodePlan, node: NodeAccess) -> Carried:
     # 1. Restrict: leave out what waits for a batch or an approval.
-    allowed = limits.restrict(plan, node.now())
+    allowed = restrict(limits, plan, node.now(), partial(node.decide, frozenset()))
     if allowed.news:
         node.review_soon()
+    if allowed.plan is None:
+        return Carried(None, False)
 
     # 2. Confirm: leave out what rests on a cache that may be behind.
     if awaited := node.unconfirmed(allowed.plan):
         if awaited == to_confirm(allowed.plan.decision) and not node.reads_are_late():
             return Carried(None, True)  # The answer queues the Node, which is then written once.
         allowed = _confirmed_part(limits, allowed.plan, awaited, node)
+    if allowed.plan is None:
+        return Carried(None, True)
 
     # 3. Send: the Node counts as disrupted from here on, and its requests record that on it.
     cluster, name, plan = plan.context.cluster.key, plan.context.node.metadata.name, allowed.plan
     changing = {each.key for each in plan.decision.changes} if allowed.going else ()
-    going = {each: names for each, names in allowed.going.items() if each.key in changing}
-    decision = limits.send(cluster, plan.decision, going, node.now())
+    going = {each: charge for each, charge in allowed.going.items() if each.key in changing}
+    decision = send(limits, plan, going, node.now())
     plan = plan if decision is plan.decision else replace(plan, decision=decision)
     result, undone = WriteResult.UNKNOWN, set[Key]()
     try:
@@ -81,7 +89,10 @@ def _confirmed_part(
 ) -> Restricted:
     """Decide again without the awaited changes, since a selector may read a label that stays."""
     confirmed = to_confirm(plan.decision) - awaited
-    rest = limits.restrict(node.decide_without(awaited), node.now(), asks=False)
+    decide = partial(node.decide, awaited)
+    rest = restrict(limits, decide({}), node.now(), decide, asks=False)
+    if rest.plan is None:
+        return rest
     # That decision may have risky changes of its own, about which nothing has been read.
     unasked = {key for key, _ in to_confirm(rest.plan.decision) - confirmed}
     decision = rest.plan.decision.keeping(unasked, *UNCONFIRMED)

@@ -36,6 +36,10 @@ class Fit(NamedTuple):
     after: NodeSet
 
     @property
+    def lost(self) -> NodeSet:
+        return self.before & ~self.after
+
+    @property
     def lost_last_node(self) -> bool:
         return bool(self.before and not self.after)
 
@@ -79,6 +83,19 @@ class Judge:
     def fit(self, of: PodGroup | Template) -> Fit:
         """Return the Nodes that fit. For a DaemonSet, those on which its controller wants a Pod."""
         return self._fit(self._template_of(of).constraints, bool(of.daemon_set))
+
+    def losses(self) -> Iterator[tuple[PodGroup | Template, Fit]]:
+        """Yield each kind of Pod that stops fitting some Node, with the Nodes that fit it."""
+        by_owner = defaultdict[tuple[str, ...], list[PodGroup]](list)
+        for group in self._pods.groups:
+            by_owner[_owner(group)] += [] if group.static else [group]
+        found: list[PodGroup | Template] = [each for groups in by_owner.values() for each in groups]
+        templates = self._pods.templates
+        found += (e for e in templates if not self._has(e, by_owner.get(_owner(e), ())))
+        return ((each, fit) for each in found if (fit := self.fit(each)).lost)
+
+    def names(self, nodes: NodeSet) -> set[str]:
+        return {each.name for each in self._before.members(nodes)}
 
     def findings(self) -> Iterator[Finding]:
         """Call this once."""
@@ -177,7 +194,7 @@ class Judge:
     def _has(self, template: Template, groups: Sequence[PodGroup]) -> bool:
         """Whether it has a Pod, which is the better witness: admission may have added to it."""
         wants = self._pods.constraints[template.constraints]
-        return any(
+        return bool(template.daemon_set and groups) or any(
             {*wants.node_selector} <= {*own.node_selector}
             and wants.node_affinity in (None, own.node_affinity)
             for own in (self._pods.constraints[each.constraints] for each in groups)

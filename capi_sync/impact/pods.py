@@ -67,5 +67,7 @@ class ClusterPods:
     """Why something is missing here. The impact may then be larger than it looks."""
     evictions_unread: bool = False
     """What is missing could also hide an eviction."""
+    fit_unread: bool = False
+    """It could hide a workload that a Node no longer fits."""
     of_every_node: bool = True
     """Only then is it known how much room the Nodes have left."""

@@ -61,6 +61,7 @@ class Selection:
     namespace: str = ""
     label_selector: str = ""
     metadata_only: bool = False
+    field_selector: str = ""
 
 
 EVERYTHING = Selection()
@@ -133,6 +134,7 @@ class Client:
         token, progress = "", ListProgress(operation, self.options.patience)
         while True:
             query = {"limit": size, "continue": token, "labelSelector": selection.label_selector}
+            query["fieldSelector"] = selection.field_selector
             path = await self._path(resource, ObjectKey(selection.namespace, ""), query)
             request = Request(operation, "GET", path, accept=accept)
             try:

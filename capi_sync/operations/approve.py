@@ -36,7 +36,7 @@ async def held_change(reader: FleetReader, obj: Guard, *, paced: bool) -> HeldCh
     survey, impact = Survey(reader, reader.fleet, reader.budgets), FleetImpact()
 
     async def look(visit: Visit) -> None:
-        survey.look(visit)
+        await survey.look(visit)
 
     def reached(cluster: Cluster) -> bool:
         return budget.rule.reaches(cluster.key)

@@ -10,6 +10,8 @@ from capi_sync.decision.keys import Key, owners_of, value_on
 from capi_sync.decision.ledger import BOOKKEEPING
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
+from capi_sync.disruption.changes import HARMLESS
+from capi_sync.disruption.exemptions import sort_changes
 from capi_sync.operations.reader import Visit
 from capi_sync.operations.records import drift, wanted_value
 from capi_sync.sources.nfd.merging import Values
@@ -86,15 +88,14 @@ def explain(visit: Visit, node: Node) -> Explanation:
     assessment, fleet = visit.assess(node), visit.fleet
     stored = fleet.inventory.of(NodeLabelPolicy)
     budgets, where = visit.budgets, str(visit.cluster.key)
-    counted, held = budgets.counted(assessment.plan, visit.now), {}
-    for each, names in counted.items():
-        guards = filter(None, map(budgets.get, names))
-        if holding := [
-            b.name for b in guards if b.holds(each.change) and not b.approves(each, where)
-        ]:
-            held[each] = holding
-    plan = budgets.without(assessment.plan, held, ())
-    against = {each.key: tuple(names) for each, names in counted.items()}
+    plan, held, against = assessment.plan, dict[Key, str](), {}
+    for key, each in sort_changes(budgets, plan, visit.now, None).asking.items():
+        guards = budgets.guards_of(visit.cluster, each)
+        holding = [b.name for b in guards if b.holds(each) and not b.approves(each, where)]
+        held |= {key: f"waits for {' and '.join(holding)}"} if holding else {}
+        against[key] = tuple(budgets.charge(visit.cluster, each, HARMLESS).counts)
+    for key, reason in held.items():
+        plan = replace(plan, decision=plan.decision.keeping([key], State.HELD, reason))
     decided = {outcome.key: outcome for outcome in plan.decision.outcomes}
     keys = {
         *decided,

@@ -5,7 +5,7 @@ into the command's copy of the budgets, which is never stored.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -17,11 +17,31 @@ from capi_sync.decision.stock import synced_by_stock
 from capi_sync.disruption.approval import change_id, parse_change
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.changes import Disruption
+from capi_sync.disruption.changes import Change, Disruption, Harm
+from capi_sync.disruption.exemptions import sort_changes
+from capi_sync.disruption.gate import holds
 from capi_sync.disruption.marks import Marks
-from capi_sync.disruption.review import Asking, ClusterReview, Pending, Situation, claims, review
+from capi_sync.disruption.review import (
+    Ask,
+    Asking,
+    ClusterReview,
+    Pending,
+    Situation,
+    claims,
+    concerns,
+    review,
+)
 from capi_sync.disruption.rule import Rule
 from capi_sync.fleet.assessment import Assessment
+from capi_sync.fleet.verdicts import (
+    MAY_HARM,
+    able_nodes,
+    asked_by_pools,
+    judge,
+    nodes_to_read,
+    of_nodes,
+)
+from capi_sync.impact.pods import ClusterPods
 from capi_sync.operations.reader import Visit
 from capi_sync.operations.records import KeyChange
 from capi_sync.sources.policy.summary import Reports
@@ -39,6 +59,8 @@ class Held(NamedTuple):
     """The ID that approves them, with those in the other clusters."""
     budget: str
     """Empty for a policy."""
+    why: str = ""
+    """A few words on what the worst of them would do."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +70,7 @@ class PendingChange:
     id: str
     nodes: int
     changes: list[KeyChange]
+    parts: frozenset[Change] = frozenset()
 
 
 @dataclass
@@ -56,11 +79,11 @@ class _Found:
 
     cluster: Cluster
     complete: bool
-    nodes: list[str]
+    nodes: Collection[str]
     marks: Marks
     asking: dict[str, Asking] = field(default_factory=dict)
-    changes: dict[str, list[tuple[KeyChange, str | None]]] = field(default_factory=dict)
-    """By Node, each with the source that the ledger names."""
+    changes: dict[tuple[str, Disruption], KeyChange] = field(default_factory=dict)
+    blind: str = ""
 
 
 class Forecast:
@@ -78,18 +101,50 @@ class Forecast:
             marks.saw(node, visit.now)
         complete = visit.fleet.sees_all_changes(cluster, visit.workload)
         complete &= not cluster.paused and not self._budgets.closed(cluster.key)
-        names = [node.metadata.name for node in visit.workload.nodes]
+        names = able_nodes(visit.fleet, cluster.key, visit.workload.nodes)
         self._found[cluster.key] = _Found(cluster, complete, names, marks)
 
     def add_node(self, assessment: Assessment) -> None:
         plan = assessment.plan
-        if counted := self._budgets.counted(plan, self._now()):
-            key, node = plan.context.cluster.key, plan.context.node
-            found, name = self._found[key], node.metadata.name
-            found.asking[name] = Asking(frozenset(counted), bool(assessment.blocked))
-            changes = plan.decision.changes
-            found.changes[name] = [(KeyChange.of(key, name, e), e.old_claim) for e in changes]
-            self.by_stock.update(str(e.key) for e in counted if synced_by_stock(node, e.key))
+        _, _, asking, late = sort_changes(self._budgets, plan, self._now(), None)
+        if not asking:
+            return
+        key, node = plan.context.cluster.key, plan.context.node
+        found, name = self._found[key], node.metadata.name
+        found.asking[name] = Asking(frozenset(asking.values()), bool(assessment.blocked), late)
+        for each in plan.decision.changes:
+            if each.key in asking:
+                found.changes[name, asking[each.key]] = KeyChange.of(key, name, each)
+
+    async def judge(self, visit: Visit) -> None:
+        """Call this after the cluster's last Node."""
+        cluster, budgets, found = visit.cluster, self._budgets, self._found[visit.cluster.key]
+        edits = [each for each in budgets if each.rule.source and each.is_edited_in(cluster)]
+        for name, changes in asked_by_pools(visit.fleet, cluster, visit.workload, edits).items():
+            if changes:
+                found.asking[name] = Asking(changes, paused=cluster.paused, pool=True)
+        asked = {
+            name: changes
+            for name, each in found.asking.items()
+            if not each.paused
+            if (changes := frozenset(filter(partial(budgets.needs_verdict, cluster), each.changes)))
+        }
+        pods = ClusterPods() if nodes_to_read(asked) is None else await visit.read_pods()
+        found.blind = pods.unread[0] if pods.fit_unread else ""
+        harms = defaultdict[str, dict[Disruption, Harm]](dict)
+        for verdict in judge(
+            visit.fleet, cluster, visit.workload, asked, {}, of_nodes(pods, asked), asked
+        ):
+            for name, own in verdict.harms.items():
+                harms[name] |= own
+        found.asking |= {
+            name: found.asking[name]._replace(harms=own) for name, own in harms.items()
+        }
+        for name, each in found.changes:
+            node = visit.workload.nodes.get(ObjectKey("", name))
+            if node and synced_by_stock(node, each.key):
+                charge = budgets.charge(cluster, each, harms[name].get(each, Harm()))
+                self.by_stock.update([str(each.key)] * bool(charge.counts or charge.strands))
 
     def run(self) -> None:
         now = self._now()
@@ -106,11 +161,18 @@ class Forecast:
     def _situation(self, found: _Found, now: float) -> Situation:
         def population(rule: Rule) -> Collection[str]:
             report = self._reports[rule.source].get(found.cluster.key) if rule.source else None
-            return report.statuses.keys() if report else found.nodes
+            return report.statuses.keys() & found.nodes if report else found.nodes
 
         found.marks.forget_unless(partial(self._budgets.still_counts, now=now))
-        pending = Pending(self._budgets, found.cluster, found.asking)
-        return Situation(str(found.cluster.key), pending, found.marks, population, found.complete)
+        pending = Pending(self._budgets, found.cluster, found.asking, now)
+        return Situation(
+            str(found.cluster.key),
+            pending,
+            found.marks,
+            population,
+            found.complete,
+            blind=found.blind,
+        )
 
     def held(self) -> Iterator[Held]:
         for budget in self._budgets:
@@ -119,43 +181,88 @@ class Forecast:
             name = str(budget.rule.key)
             policy, other = (name, "") if budget.rule.source else ("", name)
             for key, pending in self._pending.items():
-                if nodes := {node for node, e in pending.of(budget) if _waits(budget, key, e)}:
-                    limit = self._reviews[key].limits[budget.name] or 0
-                    yield Held(policy, str(key), len(nodes), limit, change.id, other)
+                if asks := [e for e in pending.concerning(budget) if _waits(budget, key, e)]:
+                    found, nodes = self._reviews[key], len({each.node for each in asks})
+                    why = max(found.why.get(each.change.part_of, "") for each in asks)
+                    limit = found.limits[budget.name] or 0
+                    yield Held(policy, str(key), nodes, limit, change.id, other, why)
 
     def held_changes(self) -> set[KeyChange]:
         found = (self.change(each) for each in self._budgets if each.held)
         return {each for change in found if change for each in change.changes}
 
-    def change(self, budget: Budget, *, paced: bool = False) -> PendingChange | None:
-        """Return what the budget holds, or with `paced` all that waits for it."""
-        covered, found, waits = set(), defaultdict[tuple[ObjectKey, str], set[str]](set), False
-        for key, pending in self._pending.items():
-            for node, each in pending.of(budget):
-                waits |= paced or _waits(budget, key, each)
-                # A new approval replaces the last, so it must cover what that one did.
-                if paced or budget.holds(each.change) or budget.approves(each, str(key)):
-                    covered.add(each)
-                    found[key, node].add(each.key.name)
-        if not waits:
-            return None
-        changes = [
-            change
-            for (key, node), keys in found.items()
-            for change, holder in self._found[key].changes[node]
-            if change.key in keys or budget.name in (change.source, holder)
+    def holders(self) -> dict[Change, set[str]]:
+        """Return each change that is held, with the budgets whose approval it needs."""
+        found = defaultdict[Change, set[str]](set)
+        for each in self._reviews.values():
+            for change, names in each.held_by.items():
+                found[change].update(filter(self._budgets.get, names))
+        return {change: names for change, names in found.items() if names}
+
+    def pending_changes(self, part: Change) -> list[KeyChange]:
+        found = (each.changes.items() for each in self._found.values())
+        changes = [change for items in found for (_, e), change in items if e.part_of == part]
+        return sorted(changes, key=lambda change: change[:4])
+
+    def change(
+        self,
+        budget: Budget,
+        *,
+        paced: bool = False,
+        only: Collection[Change] | None = None,
+        unseen: Iterable[Change] = (),
+        unseen_nodes: int = 0,
+    ) -> PendingChange | None:
+        """Return what the budget holds, or with `paced` all that waits for it.
+
+        `only` narrows that to some changes. The `unseen` ones are in clusters that were not read.
+        """
+        asks = [
+            (key, each) for key, pending in self._pending.items() for each in pending.of(budget)
         ]
-        changes.sort(key=lambda change: change[:4])
+        wanted = [
+            (key, each)
+            for key, each in asks
+            if only is None or each.change.part_of in only
+            if _waits(budget, key, each) or (paced and concerns(budget, each.charge))
+        ]
+        if not (wanted or unseen_nodes):
+            return None
+        # An edit goes whole, and so does a policy on each Node.
+        parts = {each.change.part_of for _, each in wanted}
+        edits = {each.change.part_of for _, each in wanted if each.change.cause == "edit"}
+        on = {(key, each.node, each.change.part_of) for key, each in wanted}
+        shown = [
+            (k, e)
+            for k, e in asks
+            if e.change.part_of in edits or (k, e.node, e.change.part_of) in on
+        ]
+        # A new approval replaces the last, so it must cover what that one did.
+        covered = shown + [
+            (key, each) for key, each in asks if budget.approves(each.change, str(key))
+        ]
+        # Pods move, so a Node that has none now may count by the time that its turn comes.
+        nodes = unseen_nodes + len(
+            {
+                (key, each.node)
+                for key, each in covered
+                if concerns(budget, each.charge)
+                or (budget.rule.judges_pods and each.change.kind in MAY_HARM)
+            }
+        )
+        found = (self._found[key].changes.get((each.node, each.change)) for key, each in shown)
+        changes = sorted(filter(None, found), key=lambda change: change[:4])
         # An ID works once, so the same change, made again, gets the next ceiling.
-        ids = (change_id(budget.rule.spec, covered, nodes) for nodes in count(len(found)))
+        listed, unseen = [(str(key), each.change) for key, each in covered], list(unseen)
+        ids = (change_id(budget.rule, listed, most, unseen) for most in count(max(nodes, 1)))
         used = budget.stored.ended.changes
         unused = next(each for each in ids if parse_change(each).id not in used)
-        return PendingChange(unused, len(found), changes)
+        return PendingChange(unused, max(nodes, 1), changes, frozenset(parts))
 
     def waits_for(self, source: str) -> list[str]:
-        stopped_by = {key: each.stopped_by for key, each in self._reviews.items()}
-        return self._budgets.waits_for(source, stopped_by)
+        return self._budgets.waits_for(source, {k: e.waits_for for k, e in self._reviews.items()})
 
 
-def _waits(budget: Budget, cluster: ObjectKey, change: Disruption) -> bool:
-    return budget.holds(change.change) and not budget.approves(change, str(cluster))
+def _waits(budget: Budget, cluster: ObjectKey, ask: Ask) -> bool:
+    held = holds(budget.entries.held.keys(), ask.change, counts=concerns(budget, ask.charge))
+    return held and budget.rule.can_hold and not budget.approves(ask.change, str(cluster))

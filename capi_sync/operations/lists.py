@@ -17,21 +17,22 @@ from capi_sync.api.core import ListedNode, Namespace
 from capi_sync.api.lease import MAIN, Lease, lease_name, shard_of
 from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.store import Unparsable
 from capi_sync.api.syntax import object_name_error
 from capi_sync.api.templates import ClusterClass, ControlPlane, ControlPlaneTemplate, served_as
 from capi_sync.cluster_api import Cluster
 from capi_sync.decision.context import Workload
 from capi_sync.decision.source import Kind
-from capi_sync.fleet.budgets import why_unlisted
+from capi_sync.fleet.budgets import budget_selections, why_unlisted
 from capi_sync.fleet.fleet import KUBE_SYSTEM, Fleet
 from capi_sync.fleet.nfd import read_features
+from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.providers import PAGE_SIZE, list_wanted
 from capi_sync.fleet.uninstall import is_uninstalling
 from capi_sync.kube.client import Selection
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.errors import TimedOut
 from capi_sync.operations.edits.layers import Listed
-from capi_sync.operations.pods import read_pods
 from capi_sync.operations.reader import (
     FleetReader,
     Progress,
@@ -69,14 +70,15 @@ class LiveReader(FleetReader):
         for policy in fleet.inventory.of(NodeLabelPolicy):
             # A reader who may not see the CRD is shown the worse case: that the keys go.
             with suppress(Forbidden):
-                if policy.metadata.deletion_timestamp and await is_uninstalling(client, policy.key):
+                if policy.metadata.deletion_timestamp and await is_uninstalling(client, policy):
                     fleet.policy_source.uninstalling[policy.metadata.uid] = True
         unlisted = ""
         try:
-            budgets = Kind(NodeChangeBudget, selector=settings.selector)
-            fleet.inventory.stores[NodeChangeBudget] = await _list(
-                client, budgets, settings.namespace
-            )
+            budgets: list[NodeChangeBudget | Unparsable] = []
+            for namespace, selector in budget_selections(settings):
+                found = await _list(client, Kind(NodeChangeBudget, selector=selector), namespace)
+                budgets += [*found, *found.quarantined.values()]
+            fleet.inventory.stores[NodeChangeBudget] = Store(budgets)
         except KubeError as error:
             unlisted = await why_unlisted(client, error)
         reader = cls(fleet, progress, unlisted, client)

@@ -29,13 +29,13 @@ class Baseline:
         self.rules_differ = False
         """In some cluster, the files' feature rules are not the live ones."""
 
-    def look(self, visit: Visit) -> set[KeyChange]:
+    async def look(self, visit: Visit) -> set[KeyChange]:
         """Call this before the files' feature rules are put into the cluster."""
         survey = self._survey
         if (cluster := survey.fleet.cluster(visit.cluster.key)) is None:
             return set()
         own = replace(visit, fleet=survey.fleet, budgets=survey.budgets, cluster=cluster)
-        return set(survey.look(own))
+        return set(await survey.look(own))
 
     async def subtract(
         self,

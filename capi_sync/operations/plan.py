@@ -38,10 +38,11 @@ async def preview(
     baseline = Baseline(reader, without_files) if without_files else None
 
     async def look(visit: Visit) -> None:
+        visit = visit.reading_pods_once()
         resumed_nodes = resume_nodes(visit.workload.nodes)
-        others = baseline.look(visit) if baseline else set()
+        others = await baseline.look(visit) if baseline else set()
         edits_rules = proposal is not None and proposal.apply_in(visit)
-        changes = survey.look(visit, resumed_nodes)
+        changes = await survey.look(visit, resumed_nodes)
         if baseline and edits_rules:
             baseline.rules_differ = True
         own = [each for each in changes if each not in others]

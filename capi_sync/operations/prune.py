@@ -19,11 +19,11 @@ from capi_sync.decision.intent import State, source_name
 from capi_sync.decision.keys import MANAGER, Key, has_value
 from capi_sync.decision.pruning import prune_all, prune_stale
 from capi_sync.decision.requests import Apply, Patch, requests_for
+from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, write
 from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from capi_sync.operations.impact import daemon_set_warnings
 from capi_sync.operations.lists import LiveReader, LiveVisit
-from capi_sync.operations.pods import read_pods
 from capi_sync.operations.reader import Unreached
 from capi_sync.operations.records import KeyChange
 from capi_sync.runtime.objects import finalizer_patch
@@ -183,7 +183,7 @@ class Pruner:
             for _ in range(visit.fleet.settings.workers):
                 workers.create_task(work())
         if self.confirmed is None and any(each.type == "label" for each in done):
-            pods = await read_pods(visit.client, only_daemon_sets=True)
+            pods = await read_pods(visit.client, nodes=())
             result.warnings += daemon_set_warnings(visit, pods, done)
             for why in pods.unread:
                 result.warnings.append(f"the DaemonSets of {cluster} were not checked: {why}")

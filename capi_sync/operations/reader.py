@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from capi_sync.api.authors import Authors
@@ -45,6 +45,15 @@ class Visit:
     workload: Workload
     now: float
     read_pods: Callable[[], Awaitable[ClusterPods]]
+
+    def reading_pods_once(self) -> "Visit":
+        found: list[ClusterPods] = []
+
+        async def read() -> ClusterPods:
+            found.extend([] if found else [await self.read_pods()])
+            return found[0]
+
+        return replace(self, read_pods=read)
 
     def assess(self, node: Node) -> Assessment:
         return self.fleet.assess(self.cluster, self.workload, node)

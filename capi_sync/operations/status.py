@@ -13,6 +13,7 @@ from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.api.text import count
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.source import UNREADABLE
+from capi_sync.disruption.budgets import Budgets
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.operations.reader import FleetReader, Visit, Wanted, every_cluster
 from capi_sync.operations.records import drift
@@ -148,7 +149,7 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
                     filter(None, [f"no running {who} serves it", state.message])
                 )
     result.policies = [
-        _policy(each, [*reports[each.name].values()], reader.budgets[each.name].foreign_cause)
+        _policy(each, [*reports[each.name].values()], reader.budgets)
         for each in fleet.policies
         if clusters is every_cluster
         or reports[each.name]
@@ -174,7 +175,7 @@ def _budgets(reader: FleetReader, clusters: list[ClusterRow]) -> Iterator[Budget
     store = reader.fleet.inventory.of(NodeChangeBudget)
     for obj in store:
         budget, name = reader.budgets[source_name(obj)], str(obj.key)
-        reason, message = budget.verdict()
+        reason, message = budget.verdict(reader.budgets.name_of)
         if obj.status is None or obj.status.observed_generation != obj.metadata.generation:
             message += _NOT_REPORTED
         guarded = sum(name in each.budgets for each in clusters)
@@ -208,10 +209,11 @@ def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeP
             yield NodeProblem(cluster, node, "Drifted", message, outcome.source)
 
 
-def _policy(policy: Policy, reports: list[ClusterReport], cause: str) -> PolicyRow:
-    obj = policy.object
+def _policy(policy: Policy, reports: list[ClusterReport], budgets: Budgets) -> PolicyRow:
+    obj, own = policy.object, budgets[policy.name]
+    held = own.held_message(budgets.name_of) if own.held else ""
     status = obj.status or PolicyStatus()
-    summary = summarize(policy, reports, status.hold, cause=cause)
+    summary = summarize(policy, reports, status.hold if held else None, held=held)
     reason, message = summary.reason, summary.message
     if status.observed_generation != obj.metadata.generation:
         message += _NOT_REPORTED

@@ -81,7 +81,7 @@ class Survey:
         self._result, self._reached = Preview(), list[ObjectKey]()
         self._notes: defaultdict[str, list[str]] = defaultdict(list)
 
-    def look(self, visit: Visit, resumed_nodes: Collection[str] = ()) -> list[KeyChange]:
+    async def look(self, visit: Visit, resumed_nodes: Collection[str] = ()) -> list[KeyChange]:
         """Return the cluster's changes."""
         cluster, changes, result = visit.cluster.key, list[KeyChange](), self._result
         self._reached.append(cluster)
@@ -107,6 +107,7 @@ class Survey:
                 kinds = [e.resource.kind for e in owners if source_name(e) in self._resumed]
                 for kind in (kinds or ["Node"] * (node in resumed_nodes))[:1]:
                     result.paused.append(PausedNode(str(cluster), node, f"the {kind} is paused"))
+        await self.forecast.judge(visit)
         result.changes += changes
         result.holds_unknown |= bool(changes and self.budgets.closed(cluster))
         self._look_at_the_rest(visit)

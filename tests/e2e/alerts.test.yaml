@@ -24,19 +24,12 @@ tests:
     exp_alerts:
     - exp_labels: {job: capi-sync, severity: critical}
       exp_annotations: {summary: No capi-sync process is being scraped.}
-- name: a hold is summed over shards, and a short outage is not reported
+- name: a short outage is not reported
   interval: 1m
   input_series:
-  - {series: 'capi_sync_held_nodes{policy="ml/gpu",pod="a"}', values: 3x30}
-  - {series: 'capi_sync_held_nodes{policy="ml/gpu",pod="b"}', values: 4x30}
   - {series: 'capi_sync_cluster_connected{cluster="ml/eu"}', values: 0x10 1x20}
   - {series: 'capi_sync_cluster_connected{cluster="ml/us"}', values: 0x30}
   alert_rule_test:
-  - eval_time: 10m
-    alertname: CapiSyncChangeHeld
-    exp_alerts:
-    - exp_labels: {policy: ml/gpu, severity: warning}
-      exp_annotations: {summary: Policy ml/gpu waits for approval to disrupt 7 Nodes.}
   - eval_time: 20m
     alertname: CapiSyncClusterUnreachable
     exp_alerts:
@@ -61,19 +54,28 @@ tests:
     exp_alerts:
     - exp_labels: {cluster: fleet/down, severity: warning}
       exp_annotations: {summary: Cluster fleet/down cannot be reached.}
-- name: a budget's hold is summed over shards, and one that is approved soon is not reported
+- name: a held change fires one alert, and one that is approved soon fires none
   interval: 1m
   input_series:
-  - {series: 'capi_sync_budget_held_nodes{budget="ops/prod",pod="a"}', values: 100x30}
-  - {series: 'capi_sync_budget_held_nodes{budget="ops/prod",pod="b"}', values: 40x30}
-  - {series: 'capi_sync_budget_held_nodes{budget="ops/test",pod="a"}', values: 0x6 9x3 0x20}
+  - {series: 'capi_sync_change_held{change="gpu-7f3a9",source="NodeLabelPolicy/ml/gpu",pod="a"}', values: 1x30}
+  - {series: 'capi_sync_change_held{change="gpu-7f3a9",source="NodeLabelPolicy/ml/gpu",pod="b"}', values: 1x30}
+  - {series: 'capi_sync_change_held{change="rack-02c1e",source="NodeLabelPolicy/ml/rack",pod="a"}', values: _x6 1x3 stale}
+  - {series: 'capi_sync_paused{object="NodeChangeBudget/capi-sync-system/workloads"}', values: 1x40}
   alert_rule_test:
-  - {eval_time: 4m, alertname: CapiSyncBudgetHeld}
+  - {eval_time: 4m, alertname: CapiSyncChangeHeld}
   - eval_time: 10m
-    alertname: CapiSyncBudgetHeld
+    alertname: CapiSyncChangeHeld
     exp_alerts:
-    - exp_labels: {budget: ops/prod, severity: warning}
-      exp_annotations: {summary: Budget ops/prod holds a change that would disrupt 140 Nodes.}
+    - exp_labels: {change: gpu-7f3a9, source: NodeLabelPolicy/ml/gpu, severity: warning}
+      exp_annotations:
+        summary: "A change of NodeLabelPolicy/ml/gpu is held, and no more Nodes get it. To see it and decide, run: capi-sync approve gpu-7f3a9"
+  - {eval_time: 20m, alertname: CapiSyncPaused}
+  - eval_time: 35m
+    alertname: CapiSyncPaused
+    exp_alerts:
+    - exp_labels: {object: NodeChangeBudget/capi-sync-system/workloads, severity: warning}
+      exp_annotations:
+        summary: "NodeChangeBudget/capi-sync-system/workloads is paused, so the Nodes that it covers are not kept right. To see how to go on, run: capi-sync status"
 - name: one process that cannot read budgets is reported, but not while it starts
   interval: 1m
   input_series:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.api.policy_crd import budget_crd, change_crd, policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds
 from envtest import Environment
 
@@ -19,7 +19,7 @@ def capi_crds(version):
 
 @cache
 def _management_crds(capi):
-    return [*capi_crds(capi), policy_crd(), budget_crd()]
+    return [*capi_crds(capi), policy_crd(), budget_crd(), change_crd()]
 
 
 class Planes:

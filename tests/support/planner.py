@@ -31,6 +31,8 @@ from capi_sync.decision.pruning import prune_all, prune_stale
 from capi_sync.decision.requests import Apply, requests_for
 from capi_sync.decision.source import History
 from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.changes import Harm
+from capi_sync.disruption.exemptions import sort_changes
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.settled import statuses_if_settled
 from capi_sync.kube.decoding import decode_page
@@ -188,7 +190,7 @@ def _plan(objects, written):
         if facts["unreachable"]:
             reports.append(ClusterReport(served.key._replace(name="us"), unreachable=True))
         hold = Hold(nodes=1, clusters=(str(served.key),)) if facts["held"] else None
-        summaries[each.name] = summarize(each, reports, hold)
+        summaries[each.name] = summarize(each, reports, hold, held="held")
     outcomes = {_PREFIXES[each.key.type] + each.key.name: each for each in decision.outcomes}
     return {
         "keys": {key: (o.state.value, o.old, o.new, o.source) for key, o in outcomes.items()},
@@ -216,11 +218,18 @@ def _limited(fleet, assessment, facts):
     context = assessment.plan.context
     born = context.node.metadata.creation_timestamp.timestamp()
     now = born + (60 if facts["new"] else 3600)
-    limits = Budgets(SYSTEM, fleet.inventory.of(Cluster), None)
+    budgets, plan = Budgets(SYSTEM, fleet.inventory.of(Cluster), None), assessment.plan
     for each in fleet.inventory.of(NodeLabelPolicy):
-        limits.update(each, born - 60)
-    counted = {} if assessment.blocked else limits.counted(assessment.plan, now)
-    free = limits.without(assessment.plan, counted, ()).decision.changes
+        budgets.update(each, born - 60)
+    asking = {} if assessment.blocked else sort_changes(budgets, plan, now, None).asking
+    counted = {key: budgets.charge(context.cluster, e, Harm()).counts for key, e in asking.items()}
+    # A policy's changes to one Node are made together.
+    waits = {asking[key].part_of for key, names in counted.items() if names}
+    free = [
+        e
+        for e in plan.decision.changes
+        if e.key not in asking or asking[e.key].part_of not in waits
+    ]
     return {
         "limited": sorted({name for names in counted.values() for name in names}),
         "at_once": sorted(_PREFIXES[each.key.type] + each.key.name for each in free),

@@ -236,7 +236,7 @@ webhooks:
   failurePolicy: Ignore
   timeoutSeconds: 3
   sideEffects: None
-# Only this one and the next fail closed. Deleting, approving, annotating and removing a finalizer never call them.
+# A bad rollout must be stoppable while no replica runs. The manager makes the same checks again.
 - name: policies.capi-sync.io
   admissionReviewVersions: [v1]
   clientConfig:
@@ -254,8 +254,8 @@ webhooks:
   matchConditions:
   - name: spec-changes
     expression: request.operation == 'CREATE' || object.spec != oldObject.spec
-  failurePolicy: Fail
-  timeoutSeconds: 10
+  failurePolicy: Ignore
+  timeoutSeconds: 5
   sideEffects: None
 - name: budgets.capi-sync.io
   admissionReviewVersions: [v1]
@@ -274,8 +274,8 @@ webhooks:
   matchConditions:
   - name: spec-changes
     expression: request.operation == 'CREATE' || object.spec != oldObject.spec
-  failurePolicy: Fail
-  timeoutSeconds: 10
+  failurePolicy: Ignore
+  timeoutSeconds: 5
   sideEffects: None
 - name: machines.capi-sync.io
   admissionReviewVersions: [v1]

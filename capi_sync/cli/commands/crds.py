@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.api.policy_crd import budget_crd, change_crd, policy_crd
 from capi_sync.cli import options, terminal
 from capi_sync.cli.options import Format
 from capi_sync.cli.views.layout import print_rows
@@ -15,6 +15,7 @@ class Which(StrEnum):
     ALL = "all"
     POLICY = "policy"
     BUDGET = "budget"
+    CHANGE = "change"
 
 
 def crds(
@@ -30,8 +31,8 @@ def crds(
     if which is None and output is Format.JSON:
         # Programs read this output as one CRD, and neither a List nor a second object is one.
         which = Which.POLICY
-        terminal.note("this is only the NodeLabelPolicy CRD. `crds all -o json` prints both")
-    known = {Which.POLICY: policy_crd, Which.BUDGET: budget_crd}
+        terminal.note("this is only the NodeLabelPolicy CRD. `crds all -o json` prints all")
+    known = {Which.POLICY: policy_crd, Which.BUDGET: budget_crd, Which.CHANGE: change_crd}
     chosen = [build() for name, build in known.items() if which in (None, Which.ALL, name)]
     if output is Format.JSON:
         listed = {"apiVersion": "v1", "kind": "List", "items": chosen}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capi_sync.api.cluster_api import DEPLOYMENT_NAME_LABEL, GROUP
-from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.api.policy_crd import budget_crd, change_crd, policy_crd
 from capi_sync.api.stand_ins import cluster_api_crds, nfd_crds, provider_crd
 from capi_sync.settings import ENV_PREFIX
 from envtest import Environment
@@ -88,7 +88,7 @@ def running_fleet(say: Callable[[str], object]) -> Iterator[DemoFleet]:
 
 
 def _install_crds(management: Environment) -> None:
-    management.install_crds(*cluster_api_crds(), policy_crd(), budget_crd())
+    management.install_crds(*cluster_api_crds(), policy_crd(), budget_crd(), change_crd())
     management.install_crds(
         provider_crd("Metal3Machine", INFRASTRUCTURE, "v1beta2", contract="v1beta2"),
         provider_crd("BareMetalHost", "metal3.io", "v1alpha1"),

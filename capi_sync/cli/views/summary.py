@@ -192,6 +192,8 @@ def _held(held: Held) -> str:
         else f"its limit of {held.limit}"
     )
     limit = f"past {whose}, so it" if held.nodes > held.limit else "and"
+    if held.why.startswith(("would strand", "would perhaps")):
+        limit = f"where it {held.why}, so it"
     who, flag = (f"policy {held.policy}", "") if held.policy else ("the change", "--budget ")
     return (
         f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held "

@@ -12,7 +12,7 @@ from functools import partial
 
 from capi_sync import FRESH, ApiError, Requeue
 from capi_sync.api.core import Node
-from capi_sync.api.meta import ObjectKey
+from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.nodes import admission
 from capi_sync.controllers.nodes.confirmer import Confirmer
@@ -29,6 +29,7 @@ from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.premises import premises
 from capi_sync.decision.requests import Apply, Patch
 from capi_sync.decision.source import History
+from capi_sync.disruption.restrict import note_blocked
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.carry_out import carry_out
 from capi_sync.fleet.fleet import Fleet
@@ -93,7 +94,11 @@ class NodeReconciler:
         return Requeue(min(waits)) if waits else None
 
     def assess(
-        self, cluster: ClusterState, node: Node, unconfirmed: Collection[KeyValue] = ()
+        self,
+        cluster: ClusterState,
+        node: Node,
+        unconfirmed: Collection[KeyValue] = (),
+        earlier: Mapping[str, Object | None] = {},
     ) -> Assessment | None:
         if (served := self.fleet.cluster(cluster.key)) is None:
             return None
@@ -104,17 +109,18 @@ class NodeReconciler:
             state.arrival.taints if state.arrival else None,
             state.missing_for,
             admission.not_admitted(state) | dict.fromkeys(unconfirmed, UNCONFIRMED),
+            earlier,
         )
         return self.fleet.assess(served, cluster.workload, node, history)
 
     async def _act(
         self, cluster: ClusterState, state: NodeState, assessment: Assessment
     ) -> bool | None:
-        """Return whether all is written, or None if the Node waits for live reads."""
+        """Return whether all is written, or None if the Node waits for reads or for a review."""
         plan, name = assessment.plan, assessment.plan.context.node.metadata.name
         if self.limits and assessment.blocked:
             # Its changes still keep a hold up, so the limits must know of them.
-            if self.limits.limits.restrict(plan, time.time(), paused=True).news:
+            if note_blocked(self.limits.limits, plan, time.time()):
                 self.limits.review_soon(cluster.key)
             state.write_error = 0
             self.confirmer.cancel(cluster, name)
@@ -187,10 +193,11 @@ class _Attempt:
     def unconfirmed(self, plan: NodePlan) -> frozenset[KeyValue]:
         # The reads outlive this attempt, and must not keep its decision in memory.
         reconciler, cluster, key = self.reconciler, self.cluster, plan.context.node.key
+        earlier = plan.question.history.earlier
 
         def decide() -> NodePlan | None:
             node = cluster.nodes.get(key)
-            assessment = reconciler.assess(cluster, node) if node else None
+            assessment = reconciler.assess(cluster, node, (), earlier) if node else None
             return assessment.plan if assessment else None
 
         return reconciler.confirmer.unconfirmed(cluster, plan, decide)
@@ -198,9 +205,11 @@ class _Attempt:
     def reads_are_late(self) -> bool:
         return bool(self.state.awaited)
 
-    def decide_without(self, changes: Set[KeyValue]) -> NodePlan:
+    def decide(self, without: Set[KeyValue], earlier: Mapping[str, Object | None]) -> NodePlan:
         node = self.assessment.plan.context.node
-        return (self.reconciler.assess(self.cluster, node, changes) or self.assessment).plan
+        return (
+            self.reconciler.assess(self.cluster, node, without, earlier) or self.assessment
+        ).plan
 
     async def write(
         self, plan: NodePlan, requests: Sequence[Apply | Patch], undone: set[Key]

@@ -59,7 +59,7 @@ class PolicyReconciler:
             await self.policies.informer.set_finalizer(obj, FINALIZER, present=True)
             return None
         if deleted and not self.fleet.policy_source.is_uninstalling(obj):
-            self.policies.set_uninstalling(obj, await is_uninstalling(self.client, obj.key))
+            self.policies.set_uninstalling(obj, await is_uninstalling(self.client, obj))
             if self.policies.informer.store.get(obj.key) is not obj:
                 return Requeue(0)
 
@@ -74,9 +74,8 @@ class PolicyReconciler:
         hold = None
         if budget.held and (self.shards.main or budget.held_nodes):
             hold = Hold(nodes=budget.held_nodes, clusters=budget.held_in)
-        summary = summarize(
-            policy, reports, hold, limits.waits_for(policy.name), budget.foreign_cause
-        )
+        held = budget.held_message(limits.budgets.name_of) if budget.held else ""
+        summary = summarize(policy, reports, hold, limits.waits_for(policy.name), held)
         released = deleted and self._released(obj, reports)
 
         # A shard that is uninstalled too may never answer, and the keys stay either way.
@@ -87,9 +86,9 @@ class PolicyReconciler:
         if deleted and not guarded:
             return None if decided else Requeue(self.tick)
 
-        if (wait := await self.runner.store(self.policies.informer, budget)) is None:
+        if (kept := await self.runner.store(self.policies.informer, budget)) is None:
             return None
-        approval = None
+        wait, approval = kept.wait, None
         if budget.approval and budget.claimed and not summary.ready:
             approval = Approval(
                 generation=obj.metadata.generation,
@@ -112,7 +111,7 @@ class PolicyReconciler:
             hold=hold,
             approval=approval,
         )
-        written = await self.status.write(obj, state, budget, own, others)
+        written = await self.status.write(obj, state, budget, own, others, held)
         if isinstance(written, NodeLabelPolicy):
             self.policies.informer.remember(written)
         elif written is not None:

@@ -13,8 +13,7 @@ from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.controllers.policies.state import PolicyState
 from capi_sync.decision.keys import MANAGER
 from capi_sync.disruption.budget import Budget
-from capi_sync.disruption.stored import USED_CONDITION
-from capi_sync.sources.policy.prepared import Policy
+from capi_sync.disruption.stored import LET_THROUGH, USED_CONDITION
 from capi_sync.sources.policy.shards import OtherShards, merge_summaries, summary_of
 
 INTERVAL = 1.0
@@ -40,6 +39,7 @@ class StatusWriter:
         budget: Budget,
         own: ShardStatus,
         others: OtherShards,
+        held: str,
     ) -> NodeLabelPolicy | float | None:
         """Return the written policy, or the seconds until a write is due, or None if none is."""
         now = asyncio.get_running_loop().time()
@@ -57,7 +57,7 @@ class StatusWriter:
 
         entry = tuple(each for each in stored.shards if each.name == own.name)
         if own.name == MAIN:
-            new = _sum(obj, state.policy, budget, own, others)
+            new = _sum(obj, budget, own, others, held)
             # Other controllers may keep conditions of their own.
             ours = ("Ready", USED_CONDITION)
             ready = tuple(each for name in ours for each in stored.conditions if each.type == name)
@@ -105,7 +105,7 @@ def _merely_progress(old: PolicyStatus, new: PolicyStatus) -> bool:
 
 
 def _sum(
-    obj: NodeLabelPolicy, policy: Policy, budget: Budget, own: ShardStatus, others: OtherShards
+    obj: NodeLabelPolicy, budget: Budget, own: ShardStatus, others: OtherShards, held: str
 ) -> PolicyStatus:
     old = obj.status or PolicyStatus()
     if hold := own.hold:
@@ -113,7 +113,7 @@ def _sum(
         hold = Hold(
             nodes=hold.nodes + max(reported, budget.held_by_other_shards), clusters=hold.clusters
         )
-    summary = merge_summaries(policy, summary_of(own), others, hold, budget.foreign_cause)
+    summary = merge_summaries(summary_of(own), others, hold, held)
     approval = own.approval
     if approval is not None:
         used = (each.approval for each in (own, *others.entries))
@@ -133,5 +133,6 @@ def _sum(
         approval=approval,
         shards=(own,) if others.entries or others.behind else (),
         used_approvals=used_approvals,
+        let_through=obj.metadata.annotations.get(LET_THROUGH),
         conditions=(ready, *shown),
     )

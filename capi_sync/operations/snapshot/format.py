@@ -87,6 +87,7 @@ class ClusterFacts(Model):
     """By kind, why it could not be listed."""
     pods_unread: tuple[str, ...] = ()
     evictions_unread: bool = False
+    fit_unread: bool = False
     features: FeatureFacts | None = None
 
 

@@ -149,6 +149,7 @@ class SnapshotReader(FleetReader):
             list(self._file.read(Constraints, "constraints", cluster)),
             list(self._file.read(PodGroup, "pods", cluster)),
             unread=list(facts.pods_unread),
+            fit_unread=facts.fit_unread,
             evictions_unread=facts.evictions_unread,
         )
         if self._file.header.version > 1:
@@ -156,7 +157,8 @@ class SnapshotReader(FleetReader):
         else:
             for each in self._file.read(Template, "daemonSets", cluster):
                 pods.templates.append(each.model_copy(update={"daemon_set": each.name}))
-            pods.evictions_unread, pods.of_every_node = bool(pods.unread), False
+            pods.evictions_unread = pods.fit_unread = bool(pods.unread)
+            pods.of_every_node = False
             pods.unread.append(_NOT_IN_VERSION_1)
         users: list[PodGroup | Template] = [*pods.groups, *pods.templates]
         if not all(0 <= each.constraints < len(pods.constraints) for each in users):

@@ -128,6 +128,7 @@ class _Output:
         facts = ClusterFacts(
             unread={str(model.resource): why for model, why in workload.unread.items()},
             pods_unread=tuple(pods.unread),
+            fit_unread=pods.fit_unread,
             evictions_unread=pods.evictions_unread,
             features=features,
         )

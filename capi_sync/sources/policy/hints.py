@@ -17,7 +17,7 @@ from capi_sync.api.cluster_api import (
     MachineSpec,
 )
 from capi_sync.api.core import Node, NodeMeta
-from capi_sync.api.meta import OwnedMeta
+from capi_sync.api.meta import Object, OwnedMeta
 from capi_sync.decision.context import NodeContext, Workload
 from capi_sync.decision.intent import Keep, State
 from capi_sync.decision.keys import DOMAIN, Key, KeyType
@@ -40,14 +40,24 @@ Hints = Mapping[Key, str | None]
 """None keeps the entry that we have for a key."""
 
 
+Earlier = Mapping[str, Object | None]
+
+
 def has_hints(group: MachineGroup) -> bool:
     return OPT_IN in group.metadata.annotations or LEDGER in group.metadata.annotations
 
 
 def predicted(
-    sources: Sources, policies: PolicySource, cluster: Cluster, group: MachineGroup
+    sources: Sources,
+    policies: PolicySource,
+    cluster: Cluster,
+    group: MachineGroup,
+    earlier: Earlier | None = None,
 ) -> Hints:
-    """Return the labels and taints that are certain before any Node exists."""
+    """Return the labels and taints that are certain before any Node exists.
+
+    `earlier` has the policies whose edit is held, as they were before it.
+    """
     if group.metadata.annotations.get(OPT_IN) != "true":
         return {}
     template, is_pool = group.spec.template, isinstance(group, MachinePool)
@@ -80,7 +90,7 @@ def predicted(
     known = {*labels, *(key for key in template.metadata.labels if managed.manages("label", key))}
     certain = [
         policy
-        for policy in policies.policies.selecting(cluster)
+        for policy in policies.as_if(earlier or {}).selecting(cluster)
         if not policy.spec.node_selector
         or all(key in known for key, _, _ in policy.spec.node_selector.requirements)
     ]
@@ -174,6 +184,12 @@ def advice(
         harmful and f"Remove {harmful}, which is set only once and keeps the pool from growing",
     ]
     return ". ".join(each for each in sentences if each)
+
+
+def hinted_keys(annotations: Mapping[str, str]) -> dict[Key, str]:
+    """Return the keys that the autoscaler expects on a pool's next Node."""
+    entries = ((kind, entry) for kind in ANNOTATIONS for entry in _entries(annotations, kind))
+    return {(key := _key(kind, entry)): _value(key, entry) for kind, entry in entries}
 
 
 def _value(key: Key, entry: str) -> str:

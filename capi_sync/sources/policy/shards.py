@@ -10,7 +10,7 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
 from capi_sync.api.text import count
 from capi_sync.sources.policy.prepared import Policy
-from capi_sync.sources.policy.summary import PolicySummary, held_message
+from capi_sync.sources.policy.summary import PolicySummary
 
 _REASONS = ("ApprovalRequired", "Conflict", "InvalidValue", "Unreachable", "Progressing", "Synced")
 
@@ -53,21 +53,21 @@ class OtherShards:
 
 
 def merge_summaries(
-    policy: Policy, own: PolicySummary, others: OtherShards, hold: Hold | None, cause: str
+    own: PolicySummary, others: OtherShards, hold: Hold | None, held: str
 ) -> PolicySummary:
     parts = [own, *(summary_of(entry) for entry in others.entries)]
     columns = zip(*(part[:4] for part in parts), strict=True)
     matched, synced, conflicted, unreachable = map(sum, columns)
     verdicts = [(own.reason, own.message)]
     # A shard that still speaks of a hold that has ended is behind too.
-    held = [e.name for e in others.entries if e.reason == "ApprovalRequired" and hold is None]
-    behind = sorted({*others.behind, *held})
+    stale = [e.name for e in others.entries if e.reason == "ApprovalRequired" and hold is None]
+    behind = sorted({*others.behind, *stale})
     verdicts += [(e.reason, e.message) for e in others.entries if e.name not in behind]
     if behind:
         verdicts.append(("Progressing", f"waiting for shard {', '.join(behind[:5])}"))
     reason, message = min(verdicts, key=lambda verdict: _rank(verdict[0]))
     if hold is not None:
-        reason, message = "ApprovalRequired", held_message(policy, hold, cause)
+        reason, message = "ApprovalRequired", held
     elif reason == "Synced" and matched != own.matched:
         message = f"on {count(matched, 'Node')}"
     return PolicySummary(matched, synced, conflicted, unreachable, reason, message)

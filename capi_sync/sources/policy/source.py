@@ -5,7 +5,7 @@ that the old or the new version matches, and those whose ledger may name the pol
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION, Cluster
 from capi_sync.api.core import Node
@@ -20,7 +20,7 @@ from capi_sync.decision.keys import GATE, Key
 from capi_sync.decision.ledger import may_name, read_ledger
 from capi_sync.decision.node_plan import NodePlan, selectable_labels
 from capi_sync.decision.protected import ProtectedKeys
-from capi_sync.decision.source import Answer, Kind, LiveRead, Question, Sources
+from capi_sync.decision.source import Answer, History, Kind, LiveRead, Question, Sources
 from capi_sync.sources.policy.intents import policy_intent
 from capi_sync.sources.policy.prepared import (
     GOING,
@@ -38,6 +38,7 @@ from capi_sync.sources.settings import ConfiguredSource, FleetSettings
 
 MAX_KEYS_READ = 100_000
 """How many keys of one Node's Machine, group and Cluster all policies may search to `propagate`."""
+_MOST_VARIANTS = 64
 _READS_TOO_MUCH = f"with the policies before it, `propagate` reads over {MAX_KEYS_READ:,} keys"
 
 
@@ -93,6 +94,7 @@ class PolicySource(ConfiguredSource):
         self.uninstalling: dict[str, bool] = {}
         """By UID, whether a deleted policy goes only because its CRD or its namespace does."""
         self._protected = ProtectedKeys(settings.allow_keys)
+        self._variants: dict[object, tuple[PolicySet, object]] = {}
         self._itself = Sources([self])
 
     def kinds(self) -> list[Kind]:
@@ -103,6 +105,7 @@ class PolicySource(ConfiguredSource):
         old = self.policies.get(name)
         if (new := self._prepared(key, old)) is old:
             return []
+        self._variants.clear()
         if new is None:
             self.policies.remove(name)
         else:
@@ -120,21 +123,39 @@ class PolicySource(ConfiguredSource):
             ]
         return sorted(nodes)  # So that batches go by name, whichever Node was written last.
 
-    def selects_on(self, context: NodeContext) -> Collection[str]:
-        return self.policies.selecting(context.cluster).node_keys if self.policies else ()
+    def selects_on(self, context: NodeContext, history: History) -> Collection[str]:
+        policies = self.as_if(history.earlier)
+        return policies.selecting(context.cluster).node_keys if policies else ()
+
+    def as_if(self, earlier: Mapping[str, Object | None]) -> PolicySet:
+        """Return the policies, with some as they were before an edit."""
+        if not earlier:
+            return self.policies
+        versions = tuple((name, id(obj)) for name, obj in earlier.items())
+        if versions not in self._variants:
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
+            found = PolicySet(self.policies)
+            for name, obj in earlier.items():
+                if isinstance(obj, NodeLabelPolicy):
+                    found.put(prepare(obj, effective_mode(obj), self._protected, self.providers))
+                elif new := found.get(name):  # As a dry run, it adds no key and takes none away.
+                    found.put(replace(new, mode=EffectiveMode.DRY_RUN))
+            self._variants[versions] = found, earlier  # Kept, so that no id is used again.
+        return self._variants[versions][0]
 
     def wants(self, question: Question) -> Answer:
         context, ledger = question.context, question.ledger
-        if not self.policies:
+        if not (policies := self.as_if(question.history.earlier)):
             return _PolicyAnswer()
         cluster, named = context.cluster, ledger.sources
-        mismatches = self.policies.selecting(cluster).mismatches(context, question.labels)
+        mismatches = policies.selecting(cluster).mismatches(context, question.labels)
         # If a Cluster served a local Node before, its absence is no reason to remove anything.
         if not (context.local and ledger.owner):
             mismatches = mismatches | {
                 policy: mismatch
                 for name in sorted(named)
-                if (policy := self.policies.get(name))
+                if (policy := policies.get(name))
                 and policy.may_reach(cluster)
                 and (mismatch := policy.cluster_mismatch(cluster))
             }
@@ -166,7 +187,7 @@ class PolicySource(ConfiguredSource):
         for namespace in {context.cluster.metadata.namespace, settings.system_namespace}:
             if settings.namespace in ("", namespace):
                 yield LiveRead(NodeLabelPolicy, namespace)
-        selecting = self.policies.selecting(context.cluster)
+        selecting = self.as_if(question.history.earlier).selecting(context.cluster)
         if key == GATE or selecting.depends_on_machine(key):
             yield from (
                 LiveRead(type(obj), *obj.key) for obj in (context.machine, context.group) if obj

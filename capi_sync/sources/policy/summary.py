@@ -53,9 +53,12 @@ def summarize(
     reports: Sequence[ClusterReport],
     hold: Hold | None,
     waits_for: Sequence[str] = (),
-    cause: str = "",
+    held: str = "",
 ) -> PolicySummary:
-    """Messages hold no times and pick their example by name, so they change only with the facts."""
+    """Messages hold no times and pick their example by name, so they change only with the facts.
+
+    `held` is the message for a hold.
+    """
     matched = synced = conflicted = pending = 0
     explained: dict[SyncState, list[tuple[str, PolicyNodeStatus]]] = {}
     own = policy.object.metadata.namespace
@@ -75,7 +78,7 @@ def summarize(
     flaw = next((message for _, message in flaws(policy)), None)
 
     if hold is not None:
-        reason, message = "ApprovalRequired", held_message(policy, hold, cause)
+        reason, message = "ApprovalRequired", held
     elif SyncState.CONFLICT in explained:
         reason, message = "Conflict", _example(explained[SyncState.CONFLICT])
     elif flaw or SyncState.INVALID in explained:
@@ -87,7 +90,7 @@ def summarize(
     elif policy.mode is EffectiveMode.PAUSED and policy.object.metadata.deletion_timestamp:
         reason = "Progressing"
         message = "Paused: to finish deleting it, set mode: Enforce or deletionPolicy: Orphan"
-    elif pending:
+    elif pending or waits_for:
         reason, message = "Progressing", _pending(policy, pending, explained.get(SyncState.PENDING))
         message += f"; waiting for {' and '.join(waits_for)}" if waits_for else ""
     elif not all(report.decided for report in reports) or policy.mode is EffectiveMode.STARTING:
@@ -98,15 +101,6 @@ def summarize(
             message += f"; {_example(explained[SyncState.SHARED])}, with the same value"
     return PolicySummary(
         matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE]
-    )
-
-
-def held_message(policy: Policy, hold: Hold, cause: str) -> str:
-    """`cause` describes the held change, if it is another source's."""
-    where = _first(hold.clusters) + (f": {cause}" if cause else "")
-    return (
-        f"{count(hold.nodes, 'Node')} would be disrupted, past the limit in {where}. "
-        f"Revert the change, or run: capi-sync approve {policy.object.key}"
     )
 
 

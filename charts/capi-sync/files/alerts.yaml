@@ -30,17 +30,21 @@ groups:
     annotations:
       summary: '{{ $value }} Nodes of {{ $labels.cluster }} have changes that are not written.'
   - alert: CapiSyncChangeHeld
-    expr: sum by (policy) (capi_sync_held_nodes) > 0
+    expr: max by (change, source) (capi_sync_change_held) > 0
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: Policy {{ $labels.policy }} waits for approval to disrupt {{ $value }} Nodes.
-  - alert: CapiSyncBudgetHeld
-    expr: sum by (budget) (capi_sync_budget_held_nodes) > 0
-    for: 5m
+      summary: >-
+        A change of {{ $labels.source }} is held, and no more Nodes get it.
+        To see it and decide, run: capi-sync approve {{ $labels.change }}
+  - alert: CapiSyncPaused
+    expr: max by (object) (capi_sync_paused) > 0
+    for: 30m
     labels: {severity: warning}
     annotations:
-      summary: Budget {{ $labels.budget }} holds a change that would disrupt {{ $value }} Nodes.
+      summary: >-
+        {{ $labels.object }} is paused, so the Nodes that it covers are not kept right.
+        To see how to go on, run: capi-sync status
   - alert: CapiSyncBudgetsUnreadable
     expr: max(capi_sync_budgets_unreadable) > 0
     for: 5m

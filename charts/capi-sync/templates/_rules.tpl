@@ -31,11 +31,11 @@
 # For their contract labels.
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
 {{- end }}
-# To tell a policy's deletion from an uninstall.
+# To tell the deletion of a policy or a budget from an uninstall.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [nodelabelpolicies.capi-sync.io]
+  resourceNames: [nodelabelpolicies.capi-sync.io, nodechangebudgets.capi-sync.io]
   verbs: [get]
 {{- end }}
 
@@ -49,12 +49,22 @@
   resources: [configmaps]
   resourceNames: [capi-sync-settings]
   verbs: [get, create, patch]
+# The built-in budget, whatever namespace is served, and the records of changes.
+- {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [capi-sync.io], resources: [nodechangebudgets/status], verbs: [patch]}
+- {apiGroups: [capi-sync.io], resources: [nodechanges], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- end }}
 
 {{- define "rules.local" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+# To tell what a change does to Pods.
+- {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes], verbs: [list]}
+- {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list]}
+- {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
 {{- if .Values.settings.features }}
 - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures, nodefeaturerules], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
@@ -63,7 +73,6 @@
   resourceNames: [nodefeaturerules.nfd.k8s-sigs.io]
   verbs: [get]
 # To notice a running nfd-master.
-- {apiGroups: [apps], resources: [deployments], verbs: [list]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [nfd-master.nfd.kubernetes.io]

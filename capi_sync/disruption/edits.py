@@ -1,0 +1,178 @@
+"""Whether each policy's latest edit has been let through in each cluster.
+
+An edit starts *undecided*. Its keys then stay as they are, and joining Nodes wait. Once its Nodes
+have been judged, a review either lets it *through* or *withholds* it. While it is withheld, the
+cluster is decided by the last version that was let through there. When no Node asks for it any
+more, it is done, and the cluster's entry names it as that last version.
+
+A harmless cluster must not get an edit that another is about to hold. So no cluster lets one
+through until all of this process's clusters have judged it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.changes import DELETED, Change
+from capi_sync.disruption.review import ClusterReview, Pending
+from capi_sync.disruption.stored import NO_SPEC
+
+Patience = Callable[[ObjectKey], float]
+"""Gives the seconds for which the other clusters wait for one cluster's verdict."""
+
+
+class Restraint(NamedTuple):
+    """What keeps one cluster from simply following the objects as they are."""
+
+    earlier: Mapping[str, NodeLabelPolicy | None]
+    """The policies whose edit is withheld, each as it was before. None if it is new."""
+    lost: frozenset[str]
+    """Those whose edit is withheld, and whose earlier spec is not known."""
+    undecided: frozenset[str]
+    paused: frozenset[str]
+    all_paused: bool
+
+
+UNRESTRAINED = Restraint({}, frozenset(), frozenset(), frozenset(), all_paused=False)
+
+
+class _Decided(NamedTuple):
+    version: str
+    withheld: bool
+    had_keys: bool = False
+    """Some Node has keys that it would change, so it cannot be a new policy."""
+
+
+@dataclass
+class _Awaited:
+    version: str
+    since: float
+    clusters: set[ObjectKey]
+    """Those that have not judged it yet."""
+    waiting: set[ObjectKey] = field(default_factory=set)
+
+
+class Edits:
+    def __init__(
+        self, budgets: Budgets, served: Callable[[], Iterable[Cluster]], patience: Patience
+    ) -> None:
+        self._budgets, self._served, self._patience = budgets, served, patience
+        self._decided: dict[ObjectKey, dict[str, _Decided]] = {}
+        self._awaited: dict[str, _Awaited] = {}
+        self._restraints: dict[ObjectKey, tuple[int, Cluster, Restraint]] = {}
+        self._revision = 0
+
+    def changed(self) -> None:
+        """Call this after any change to a budget."""
+        self._revision += 1
+
+    def superseded(self, policy: Budget, version: str) -> None:
+        """A version that was under way is then the last that was let through."""
+        for cluster, decided in self._decided.items():
+            known = decided.pop(policy.name, None)
+            if known and (known.version, known.withheld) == (version, False) and version != DELETED:
+                policy.done_in(str(cluster), version)
+        self._awaited.pop(policy.name, None)
+
+    def forget(self, cluster: ObjectKey) -> None:
+        self._decided.pop(cluster, None)
+        self._restraints.pop(cluster, None)
+
+    def undecided_in(self, policy: str) -> list[ObjectKey]:
+        found = self._restraints.items()
+        return [key for key, (_, _, restraint) in found if policy in restraint.undecided]
+
+    def has_any(self, cluster: ObjectKey) -> bool:
+        return bool(self._decided.get(cluster))
+
+    def open_in(self, cluster: Cluster) -> Iterator[Budget]:
+        return (each for each in self._budgets if each.rule.source and each.is_edited_in(cluster))
+
+    def is_through(self, cluster: ObjectKey, change: Change) -> bool:
+        known = self._decided.get(cluster, {}).get(change.subject)
+        return known is not None and (known.version, known.withheld) == (change.version, False)
+
+    def restraint(self, cluster: Cluster) -> Restraint:
+        """The result is the same object for as long as it is equal."""
+        revision, seen, known = self._restraints.get(cluster.key, (-1, None, UNRESTRAINED))
+        if revision != self._revision or seen is not cluster:
+            found = self._restraint(cluster)
+            known = next((each for each in (known, UNRESTRAINED) if each == found), found)
+            self._restraints[cluster.key] = self._revision, cluster, known
+        return known
+
+    def _restraint(self, cluster: Cluster) -> Restraint:
+        earlier, lost, undecided = dict[str, NodeLabelPolicy | None](), set(), set()
+        for policy in self.open_in(cluster):
+            known = self._decided.get(cluster.key, {}).get(policy.name)
+            version = policy.version_in(str(cluster.key))
+            if known is None:
+                undecided.add(policy.name)
+            elif known.withheld and (
+                policy.as_of(version) or (version == NO_SPEC and not known.had_keys)
+            ):
+                earlier[policy.name] = policy.as_of(version)
+            elif known.withheld:
+                lost.add(policy.name)
+        paused = (each.name for each in self._budgets if each.rule.source and each.rule.paused)
+        return Restraint(
+            earlier,
+            frozenset(lost),
+            frozenset(undecided),
+            frozenset(paused),
+            self._budgets.pauses(cluster),
+        )
+
+    def decide(
+        self,
+        cluster: Cluster,
+        pending: Pending,
+        review: ClusterReview,
+        is_known: Callable[[str], bool],
+    ) -> set[ObjectKey]:
+        """Take a review's word on the cluster's open edits. Return the clusters that waited for it.
+
+        `is_known` says whether a policy has told the Nodes what it wants.
+        """
+        decided, released = self._decided.setdefault(cluster.key, {}), set[ObjectKey]()
+        before, edited = dict(decided), list(self.open_in(cluster))
+        for name in decided.keys() - {each.name for each in edited}:
+            del decided[name]
+        for policy in edited:
+            edit = Change(policy.name, policy.rule.version)
+            if edit in pending.unjudged or not is_known(policy.name):
+                continue
+            guards = [policy, *self._budgets.over(cluster)]
+            held = edit not in pending.asked and any(edit in each.entries.held for each in guards)
+            withheld = held or edit in review.stopped or any(e.rule.paused for e in guards)
+            awaited = self._others(policy, cluster.key, review.at)
+            if not awaited.clusters:
+                released |= awaited.waiting
+                awaited.waiting = set()
+            if cluster.paused:
+                decided.pop(policy.name, None)  # Its Nodes have not been judged.
+            elif withheld or not awaited.clusters:
+                had_keys = any(e.holder == policy.name for e in pending.asked.get(edit, ()))
+                decided[policy.name] = _Decided(edit.version, withheld, had_keys)
+            else:
+                awaited.waiting.add(cluster.key)
+        if decided != before:
+            self.changed()
+        return released - {cluster.key}
+
+    def _others(self, policy: Budget, judged: ObjectKey, now: float) -> _Awaited:
+        awaited = self._awaited.get(policy.name)
+        if awaited is None or awaited.version != policy.rule.version:
+            clusters = {each.key for each in self._served() if policy.is_edited_in(each)}
+            awaited = self._awaited[policy.name] = _Awaited(policy.rule.version, now, clusters)
+        awaited.clusters.discard(judged)
+        while awaited.clusters:
+            if now < awaited.since + self._patience(other := awaited.clusters.pop()):
+                awaited.clusters.add(other)
+                break
+        return awaited

@@ -1,0 +1,212 @@
+"""The limits' side for one Node: what of its plan may be written now, and what that must record."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from capi_sync.api.meta import Object
+from capi_sync.decision.decision import Decision
+from capi_sync.decision.evidence import (
+    Before,
+    Mark,
+    digest,
+    render_record,
+    value_digest,
+    values_before,
+)
+from capi_sync.decision.intent import Keep, State
+from capi_sync.decision.keys import GATE, Key, value_on
+from capi_sync.decision.node_plan import NodePlan, plan_node
+from capi_sync.decision.outcome import Outcome
+from capi_sync.disruption.changes import HARMLESS
+from capi_sync.disruption.edits import UNRESTRAINED, Restraint
+from capi_sync.disruption.exemptions import Sorted, sort_changes
+from capi_sync.disruption.gate import WINDOW
+from capi_sync.disruption.limits import DOUBT_PATIENCE, Limits
+from capi_sync.disruption.queue import Going
+from capi_sync.disruption.review import Asking
+
+AsIf = Callable[[Mapping[str, Object | None]], NodePlan]
+"""Decides the Node again, with some policies as they were before an edit."""
+
+
+class Restricted(NamedTuple):
+    plan: NodePlan | None
+    """None if nothing at all is to be written for now."""
+    going: Going
+    """The changes that had to ask, and have a place."""
+    news: bool = False
+    """The cluster must be reviewed."""
+
+
+def note_blocked(limits: Limits, plan: NodePlan, now: float) -> bool:
+    """A Node that cannot be written still keeps a hold up. Return whether this is news."""
+    node, queue = plan.context.node, limits.queues[plan.context.cluster.key]
+    found = sort_changes(limits.budgets, plan, now, queue.young.get(node.metadata.name))
+    return queue.ask(
+        node.metadata.name, Asking(frozenset(found.asking.values()), paused=True), node
+    )
+
+
+def restrict(
+    limits: Limits, plan: NodePlan, now: float, as_if: AsIf, *, asks: bool = True
+) -> Restricted:
+    """Return the plan less what must wait. With `asks`, the Node queues for that."""
+    cluster, node, budgets = plan.context.cluster, plan.context.node, limits.budgets
+    queue, name, restraint = (
+        limits.queues[cluster.key],
+        node.metadata.name,
+        limits.edits.restraint(cluster),
+    )
+    seen, undone = queue.young.get(name), queue.undone.get(name, ())
+    if restraint is not UNRESTRAINED:
+        limits.restrained.setdefault(cluster.key, {})[name] = restraint
+        if seen:
+            seen.missed.update(restraint.earlier, restraint.lost)
+
+    # The Node asks for what the objects want now, and gets what was last let through.
+    found = sort_changes(budgets, plan, now, seen, undone)
+    asked, late = set(found.asking.values()), found.late
+    if restraint.earlier:
+        plan = as_if(restraint.earlier)
+        found = sort_changes(budgets, plan, now, seen, undone)
+        asked.update(
+            each
+            for each in found.asking.values()
+            if each.cause == "repair" or each.part_of.subject not in restraint.earlier
+        )
+    known = queue.waiting.get(name)
+    new = asked - known.asking.changes if known else asked
+    news = asks and queue.ask(name, Asking(frozenset(asked), late=late), node)
+    if news and any(budgets.charge(cluster, each, HARMLESS).counts for each in new):
+        queue.disrupted(now)
+    for each in new if news else ():
+        progress, policy = queue.progress.get(each.part_of), budgets.get(each.part_of.subject)
+        if progress and policy and each.cause == "edit" and not progress.earlier_spec:
+            progress.earlier_spec = policy.earlier_spec(str(cluster.key))
+
+    place = queue.places.get(name)
+    granted = place.changes if place and now < place.until else {}
+    going = {each: granted[each] for each in found.asking.values() if each in granted}
+    if asks and place and not going:
+        queue.to_the_back(name, now)
+        news = True
+
+    unanswered = not going and not asked <= (known.answered if known else set())
+    in_doubt = unanswered or _involves(plan, restraint.undecided)
+    if asks and in_doubt and now < queue.in_doubt_since + DOUBT_PATIENCE:
+        news |= name not in queue.deferred
+        queue.deferred.add(name)
+        return Restricted(None, {}, news)
+    if restraint.all_paused and not found.first:
+        return Restricted(None, {}, news)
+    return Restricted(_allowed_part(limits, plan, found, going, restraint), going, news)
+
+
+def _involves(plan: NodePlan, sources: Collection[str]) -> bool:
+    return bool(sources) and (
+        plan.context.gated or any(_moves(e, sources) for e in plan.decision.outcomes)
+    )
+
+
+def _moves(each: Outcome, sources: Collection[str]) -> bool:
+    moves = each.changed or each.old_claim != each.new_claim
+    return moves and (each.source in sources or each.old_claim in sources)
+
+
+def _allowed_part(
+    limits: Limits, plan: NodePlan, found: Sorted, going: Going, restraint: Restraint
+) -> NodePlan:
+    waiting = [each for each in found.asking.values() if each not in going]
+    if not waiting and restraint is UNRESTRAINED:
+        return plan
+    blocked, unknown = {each.key for each in waiting}, restraint.undecided | restraint.lost
+    # A policy's changes to one Node are made together, so its ledger entries wait for its keys.
+    whole = {each.part_of.subject for each in waiting if limits.budgets.get(each.part_of.subject)}
+    allowed = found.first | found.free | {each.key for each in going}
+    for each in plan.decision.outcomes:
+        if each.key in found.free:
+            stays = restraint.all_paused or _moves(each, restraint.paused | restraint.undecided)
+        else:
+            stays = _moves(each, unknown) or (each.key not in allowed and _moves(each, whole))
+        blocked.update([each.key] * stays)
+    if unknown and plan.context.gated:
+        blocked.add(GATE)
+    if not (blocked or unknown):
+        return plan
+    return _holding(plan, blocked, whole | unknown, "waits for a budget, or for a pause to end")
+
+
+def _holding(plan: NodePlan, blocked: set[Key], policies: Collection[str], reason: str) -> NodePlan:
+    """Return the plan with the blocked keys left as they are."""
+    question, sources = plan.question, plan.decision.sources
+    selected = (
+        name for each in sources for name in each.selects_on(plan.context, question.history)
+    )
+    if not blocked.isdisjoint(Key("label", name) for name in selected):
+        # A nodeSelector must go on seeing the label that stays.
+        first = {(each.key, each.new) for each in plan.decision.changes}
+        kept = {change: Keep(State.HELD, reason) for change in first if change[0] in blocked}
+        history = replace(question.history, kept={**question.history.kept, **kept})
+        plan = plan_node(sources, plan.context, question.ledger, history)
+        blocked |= {each.key for each in plan.decision.changes if (each.key, each.new) not in first}
+
+    decision = plan.decision
+    # A policy must not be recorded as having set a key once while that key is held back.
+    waiting = {*policies, *(each.source for each in decision.outcomes if each.key in blocked)}
+    once = {name: set_once for name, set_once in decision.once.items() if name not in waiting}
+    once |= {name: set_once for name, set_once in decision.ledger.once.items() if name in waiting}
+    return replace(plan, decision=replace(decision.keeping(blocked, State.HELD, reason), once=once))
+
+
+def send(limits: Limits, plan: NodePlan, going: Going, now: float) -> Decision:
+    """Return the decision with the record that its requests are to leave on the Node."""
+    decision, cluster, budgets = plan.decision, plan.context.cluster.key, limits.budgets
+    if not going and decision.record is None:
+        return decision
+    queue, node = limits.queues[cluster], decision.node.metadata.name
+    earlier = queue.marks.of(node).items()
+    kept = {name: mark for name, mark in earlier if budgets.still_counts(name, mark, now)}
+    marks: dict[str, Mark] = {}
+    for change, charge in going.items():
+        for name in charge.counts:
+            budget, approval = budgets[name], (kept | marks).get(name, Mark(now)).approval
+            late = node in queue.waiting and queue.waiting[node].asking.late
+            if budget.approval and budget.approves(change, str(cluster)) and not late:
+                approval = budget.approval.id
+            marks[name] = Mark(now, approval)
+    if going:
+        queue.send(node, marks)
+    before, rewritten = _way_back(limits, decision, going, now)
+    if not (kept or marks or before):
+        return decision if decision.record is None else replace(decision, record=None)
+    return replace(
+        decision, record=render_record(kept | marks, before), disrupts=frozenset(rewritten)
+    )
+
+
+def _way_back(
+    limits: Limits, decision: Decision, going: Going, now: float
+) -> tuple[dict[str, Before], set[Key]]:
+    """Return the values from before the changes that may be taken back, and the keys affected."""
+
+    def is_open(origin: str) -> bool:
+        return limits.budgets.open_since(origin) < math.inf
+
+    known, rewritten = values_before(decision.node).items(), set()
+    before = {key: each for key, each in known if is_open(each.origin) or now - each.at < WINDOW}
+    for outcome in decision.changes if before else ():
+        was = before.get(digest(*outcome.key))
+        if was and was.value == value_digest(outcome.key, outcome.new):
+            del before[digest(*outcome.key)]
+            rewritten.add(outcome.key)
+    for each, charge in going.items():
+        was = before.pop(digest(*each.key), None)
+        rewritten.add(each.key)
+        # A change that counts may be held a few Nodes later, and is then open.
+        if charge.counts or is_open(each.origin):
+            old = value_digest(each.key, value_on(decision.node, each.key))
+            value = was.value if was and is_open(was.origin) else old
+            before[digest(*each.key)] = Before(each.origin, value, now)
+    return before, rewritten

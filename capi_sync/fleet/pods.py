@@ -1,0 +1,82 @@
+"""Lists a workload cluster's Pods in pages, with their workloads and all that these name."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+
+from capi_sync import Client, Forbidden, KubeError
+from capi_sync.api.meta import ObjectT
+from capi_sync.api.pods import (
+    DaemonSet,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Pod,
+    PodDisruptionBudget,
+    RuntimeClass,
+)
+from capi_sync.api.store import Unparsable
+from capi_sync.api.text import count
+from capi_sync.impact.grouping import WORKLOAD_KINDS, Grouping, TooManyPods
+from capi_sync.impact.pods import ClusterPods
+from capi_sync.kube.client import Selection
+from capi_sync.kube.errors import Unreachable
+
+PAGE_SIZE = 250
+_ONE_BY_ONE = 40
+"""Of so many Nodes the Pods are asked for by name. For more, one list of all is quicker."""
+
+
+async def read_pods(client: Client, nodes: Collection[str] | None = None) -> ClusterPods:
+    """With `nodes`, keep only the Pods of those. A failure does not raise: the result says why."""
+    grouping = Grouping()
+    budgets, workloads, evictions = list[str](), list[str](), list[str]()
+    read = partial(_read, client)
+
+    def add_pod(pod: Pod) -> None:
+        if nodes is None or pod.spec.node_name in nodes:
+            grouping.add_pod(pod)
+
+    try:
+        if nodes is None:
+            budgets += await read(PodDisruptionBudget, grouping.add_budget)
+        few = nodes is not None and len(nodes) <= _ONE_BY_ONE
+        for selector in [f"spec.nodeName={each}" for each in nodes or ()] if few else [""]:
+            evictions += [] if evictions else await read(Pod, add_pod, selector)
+        evictions += await read(DaemonSet, grouping.add_workload)
+        for model in WORKLOAD_KINDS[1:]:
+            workloads += await read(model, grouping.add_workload)
+        if grouping.runtime_classes:
+            workloads += await read(RuntimeClass, grouping.add_runtime_class)
+        if grouping.claims:
+            workloads += await read(PersistentVolumeClaim, grouping.add_claim)
+        if grouping.volumes:
+            workloads += await read(PersistentVolume, grouping.add_volume)
+        pods = grouping.result()
+    except (Unreachable, TooManyPods) as error:
+        pods, evictions = ClusterPods(), [*evictions, str(error)]
+    pods.unread, pods.of_every_node = evictions + workloads + budgets, nodes is None
+    pods.evictions_unread, pods.fit_unread = bool(evictions), bool(evictions or workloads)
+    return pods
+
+
+async def _read(
+    client: Client, model: type[ObjectT], add: Callable[[ObjectT], None], fields: str = ""
+) -> list[str]:
+    """Return why not all could be read."""
+    kind, unparsable = model.resource.kind, 0
+    kinds = kind + model.resource.plural[len(kind) :]
+    try:
+        async for page in client.pages(model, Selection(field_selector=fields), size=PAGE_SIZE):
+            for item in page.items:
+                if isinstance(item, Unparsable):
+                    unparsable += 1
+                else:
+                    add(item)
+            if unparsable > PAGE_SIZE:
+                return [f"more than {PAGE_SIZE} {kinds} cannot be parsed"]
+    except Forbidden:
+        return [f"its kubeconfig may not list {kinds}"]
+    except Unreachable:
+        raise  # Each further list would take as long.
+    except KubeError as error:
+        return [str(error)]
+    return [f"{count(unparsable, kind, kinds)} cannot be parsed"] if unparsable else []

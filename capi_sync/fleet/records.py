@@ -1,0 +1,235 @@
+"""What a change's record is to say, from how the change stands in each cluster.
+
+No decision reads a record. Each process brings its own clusters up to date in it, and the phase of
+the whole follows from all of them.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import count as attempts
+from typing import NamedTuple, get_args
+
+from capi_sync.api.change import (
+    MOST_IMPACT,
+    MOST_KEYS,
+    MOST_NAMES,
+    NEW_POLICY,
+    OPEN,
+    ChangedKey,
+    ChangeImpact,
+    ChangeSpec,
+    ChangeStatus,
+    ClusterProgress,
+    NodeChange,
+    Phase,
+)
+from capi_sync.api.policy import PolicySpec
+from capi_sync.api.text import count
+from capi_sync.decision.evidence import timestamp
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.changes import DELETED, Change
+from capi_sync.disruption.queue import ClusterQueue, Progress
+from capi_sync.disruption.rule import version_of
+from capi_sync.impact.effects import EFFECTS, Impact
+
+REOPENED_FOR = 60.0
+"""Seconds for which more of the same change joins a record that was done."""
+KEPT_FOR, MOST_ENDED = 30 * 86400.0, 1000
+
+
+class Standing(NamedTuple):
+    """How a change stands in one cluster that this process has reviewed."""
+
+    waiting: Sequence[str]
+    progress: Progress | None
+    """None if this process has not seen it there."""
+    held_by: Sequence[str] = ()
+    paused: bool = False
+    why: str = ""
+
+
+def standing_in(budgets: Budgets, queue: ClusterQueue, change: Change) -> Standing:
+    review = queue.last_review
+    waiting = [
+        node
+        for node in sorted(review.nodes.get(change, ()))
+        if (known := queue.waiting.get(node))
+        if any(each.part_of == change for each in known.asking.changes)
+    ]
+    guards = list(filter(None, map(budgets.get, sorted(review.waits_for.get(change, ())))))
+    held_by = [each.name for each in guards if each.name in review.held_by.get(change, ())]
+    pauses = [each.name for each in guards if each.rule.paused]
+    blocked = bool(waiting) and all(queue.waiting[node].asking.paused for node in waiting)
+    if held_by:
+        why = review.why.get(change, "")
+    elif pauses or blocked:
+        why = f"{pauses[0]} is paused" if pauses else "its Nodes are paused, or cannot be written"
+    else:
+        why = f"waits for a batch of {guards[0].name}" if guards else ""
+    return Standing(waiting, queue.progress.get(change), held_by, bool(pauses or blocked), why)
+
+
+def current_record(
+    records: Iterable[NodeChange], seen: Iterable[Progress], now: float
+) -> NodeChange | None:
+    """Of one change's records, return the one that is open, or that more of it is to join."""
+    latest = max(records, key=lambda each: (each.is_open, each.spec.started_at), default=None)
+    if latest is None or latest.is_open:
+        return latest
+    if latest.status.phase != "Done" or now - ended_at(latest) >= REOPENED_FOR:
+        return None
+    # What starts from the values that this one left is another change.
+    left = {(each.type, each.key, each.new) for each in latest.status.keys}
+    follows = any((*key, old) in left for each in seen for key, old, _ in each.keys)
+    return None if follows else latest
+
+
+def unused_name(change: Change, taken: Collection[str]) -> str:
+    return next(name for name in map(change.name, attempts()) if name not in taken)
+
+
+def new_spec(change: Change, seen: Sequence[Progress], now: float) -> ChangeSpec:
+    source = next((each.source for each in seen if each.source), change.subject)
+    return ChangeSpec(
+        source=change.subject if change.version else source,
+        key="" if change.version else change.subject,
+        version=change.version,
+        started_at=timestamp(now),
+        earlier_spec=next((each.earlier_spec for each in seen if each.earlier_spec), ""),
+    )
+
+
+def updated(
+    record: NodeChange,
+    budgets: Budgets,
+    standings: Mapping[str, Standing],
+    impact: Mapping[str, Sequence[Impact]],
+    now: float,
+) -> ChangeStatus:
+    """`standings` and `impact` are by cluster. The other clusters stay as the record has them."""
+    old, ending = record.status, _ending(record, budgets)
+    clusters = {each.name: each for each in old.clusters}
+    room = MOST_NAMES - sum(len(each.nodes) for each in old.clusters)
+    for name, standing in sorted(standings.items()):
+        known = clusters.get(name)
+        if known or standing.waiting or (standing.progress and standing.progress.done):
+            clusters[name] = new = _cluster(name, known, standing, room)
+            room -= len(new.nodes) - len(known.nodes if known else ())
+    for name, each in clusters.items() if ending else ():
+        if each.phase in OPEN or each.phase == "Withdrawn":
+            clusters[name] = each.model_copy(update={"phase": ending, "why": ""})
+
+    found = sorted(clusters.values(), key=lambda each: each.name)
+    phase: Phase = min((e.phase for e in found), key=get_args(Phase).index, default="Withdrawn")
+    alike = [each for each in found if each.phase == phase and each.why]
+    seen = [each.progress for each in standings.values() if each.progress]
+    keys = [ChangedKey(type=k.type, key=k.name, old=a, new=b) for e in seen for k, a, b in e.keys]
+    held_by = {name for each in standings.values() for name in each.held_by}
+    done, held = sum(each.done for each in found), phase == "Held"
+    return ChangeStatus(
+        phase=phase,
+        nodes=f"{done}/{done + sum(each.waiting for each in found)}",
+        why=alike[0].why + (f" in {count(len(alike), 'cluster')}" * held) if alike else "",
+        message=_advice(record, phase),
+        held_by=tuple(sorted(held_by or old.held_by)) if held else (),
+        held_since=timestamp(now) if held and old.phase != "Held" else old.held_since,
+        approved_by=next((each.approved_by for each in seen if each.approved_by), old.approved_by),
+        ended_at="" if phase in OPEN else _ended_at(old, done, now),
+        keys=tuple(dict.fromkeys((*old.keys, *sorted(keys, key=repr))))[:MOST_KEYS],
+        impact=_impact(old, impact),
+        clusters=tuple(found),
+    )
+
+
+def _cluster(
+    name: str, known: ClusterProgress | None, standing: Standing, room: int
+) -> ClusterProgress:
+    known, progress = known or ClusterProgress(name=name, phase="Progressing"), standing.progress
+    phase, waiting, done = known.phase, len(standing.waiting), progress.done if progress else set()
+    if waiting:
+        phase = "Held" if standing.held_by else "Paused" if standing.paused else "Progressing"
+    elif phase in OPEN or done:
+        # After a restart, only the record says how it stood.
+        withdrawn = progress.withdrawn if progress else phase != "Progressing"
+        phase, waiting = ("Withdrawn", known.waiting) if withdrawn else ("Done", 0)
+    else:
+        return known
+    more = sorted({*standing.waiting, *done}.difference(known.nodes))[: max(room, 0)]
+    return ClusterProgress(
+        name=name,
+        phase=phase,
+        done=known.done + len(done.difference(standing.waiting)),
+        waiting=waiting,
+        why=standing.why if phase in OPEN else "",
+        nodes=tuple(sorted((*known.nodes, *more))),
+    )
+
+
+def _ending(record: NodeChange, budgets: Budgets) -> Phase | None:
+    """Return how the change of a policy has ended, if that has been edited since."""
+    spec = record.spec
+    if spec.key or not spec.source.startswith("NodeLabelPolicy/"):
+        return None
+    policy = budgets.get(spec.source)
+    version = policy.rule.version if policy else DELETED
+    if version == spec.version:
+        return None
+    return "Withdrawn" if version == earlier_version(record) else "Superseded"
+
+
+def earlier_version(record: NodeChange) -> str:
+    """Return nothing if the record does not say."""
+    if record.spec.earlier_spec == NEW_POLICY:
+        return DELETED
+    try:
+        return version_of(PolicySpec.model_validate(json.loads(record.spec.earlier_spec)))
+    except (ValueError, RecursionError):
+        return ""
+
+
+def _advice(record: NodeChange, phase: Phase) -> str:
+    name = record.metadata.name
+    undo = f" To take it back, run: capi-sync undo {name}" if record.spec.earlier_spec else ""
+    if phase == "Held":
+        return f"To see it and decide, run: capi-sync approve {name}{'.' * bool(undo)}{undo}"
+    return undo.strip() if phase in OPEN else ""
+
+
+def _impact(old: ChangeStatus, found: Mapping[str, Sequence[Impact]]) -> tuple[ChangeImpact, ...]:
+    """As a change is made, less is left of its impact. So the record keeps the most that it saw."""
+    items = {(each.cluster, each.workload, each.effect): each for each in old.impact}
+    for each in (item for items in found.values() for item in items):
+        name = f"{each.kind} {each.namespace}/{each.name}" if each.namespace else each.name
+        known = items.get((each.cluster, name, each.effect))
+        if known is None or known.pods < each.pods:
+            items[each.cluster, name, each.effect] = ChangeImpact(
+                cluster=each.cluster,
+                workload=name,
+                effect=each.effect,
+                pods=each.pods,
+                reason=each.reason,
+            )
+    ranks: dict[str, int] = {effect: rank for rank, effect in enumerate(EFFECTS)}
+    worst = sorted(
+        items.values(), key=lambda e: (ranks.get(e.effect, 0), -e.pods, e.cluster, e.workload)
+    )
+    return tuple(worst[:MOST_IMPACT])
+
+
+def _ended_at(old: ChangeStatus, done: int, now: float) -> str:
+    same = old.ended_at and done == sum(each.done for each in old.clusters)
+    return old.ended_at if same else timestamp(now)
+
+
+def ended_at(record: NodeChange) -> float:
+    try:
+        return datetime.fromisoformat(record.status.ended_at).timestamp()
+    except ValueError:
+        created = record.metadata.creation_timestamp
+        return created.timestamp() if created else 0
+
+
+def expired(records: Iterable[NodeChange], now: float) -> list[NodeChange]:
+    ended = sorted((each for each in records if not each.is_open), key=ended_at, reverse=True)
+    return [e for n, e in enumerate(ended) if n >= MOST_ENDED or now - ended_at(e) > KEPT_FOR]

@@ -1,0 +1,253 @@
+"""What the waiting changes of one cluster do to its Pods, for the manager and `plan` alike.
+
+It asks the preview's judge, but about the cluster as it stands in the long run: cordons and other
+passing taints are ignored, Nodes that come or go are left out, and an empty pool with hints stands
+for one Node. Each source's changes are judged alone, and again after all others, since either may
+be written first.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from capi_sync.api.cluster_api import Cluster, MachineDeployment, MachineGroup, MachinePool
+from capi_sync.api.core import Node
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.store import Index
+from capi_sync.decision.context import Workload
+from capi_sync.decision.intent import source_name
+from capi_sync.decision.keys import GATE, Key, KeyValue, value_on
+from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm, kind_of
+from capi_sync.disruption.limits import Asked
+from capi_sync.fleet.fleet import Fleet
+from capi_sync.impact.effects import Impact, bears_on_pods, impact_of, keys_of, known_key_impact
+from capi_sync.impact.fit import NodeKeys
+from capi_sync.impact.judge import Judge, changed
+from capi_sync.impact.known_keys import what_follows
+from capi_sync.impact.pods import ClusterPods, PodGroup
+from capi_sync.sources.policy.hints import OPT_IN, hinted_keys, predicted
+
+_STARTING = (
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+)
+_PASSING = (
+    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/disrupted"),
+    *("node.cluster.x-k8s.io/uninitialized", "ToBeDeletedByClusterAutoscaler"),
+)
+MAY_HARM = "LabelChanged", "LabelRemoved", "NoExecuteAdded", "NoScheduleAdded", "ResourceReduced"
+"""The kinds of change that count as harm wherever the Pods are not known."""
+_HINTED = Index[MachineGroup](
+    lambda e: [e.cluster] * (e.metadata.annotations.get(OPT_IN) == "true")
+)
+
+
+class Verdict(NamedTuple):
+    """On the changes of one source."""
+
+    harms: dict[str, dict[Disruption, Harm]]
+    """By Node."""
+    impact: list[Impact]
+    unread: set[str]
+    """The Nodes whose Pods must be read too, since an added label keeps some workload off them."""
+
+
+def in_service(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> Iterator[Node]:
+    """Leave out the Nodes that are still gated, or are being deleted."""
+    for node in nodes:
+        if value_on(node, GATE) is None and node.metadata.deletion_timestamp is None:
+            machines = fleet.inventory.machines_of(cluster, node)
+            if not any(each.metadata.deletion_timestamp for each in machines):
+                yield node
+
+
+def able_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> set[str]:
+    """Return the Nodes of which a percentage is taken: those that can run Pods, if any can."""
+    found = list(in_service(fleet, cluster, nodes))
+    ready = [node for node in found if not any(t.key in _STARTING for t in node.spec.taints)]
+    return {node.metadata.name for node in ready or found}
+
+
+def empty_pools(fleet: Fleet, cluster: Cluster, workload: Workload) -> Iterator[MachineGroup]:
+    models: tuple[type[MachineGroup], ...] = MachineDeployment, MachinePool
+    for model in models:
+        for group in fleet.inventory.of(model).find(_HINTED, cluster.key):
+            has_nodes = any(fleet.inventory.nodes_of_group(group, workload.nodes))
+            if not (has_nodes or group.metadata.deletion_timestamp):
+                yield group
+
+
+def asked_by_pools(
+    fleet: Fleet, cluster: Cluster, workload: Workload, edits: Sequence[Budget]
+) -> Asked:
+    """Return what the policies' edits would change in the hints of each empty pool."""
+    asked: dict[str, frozenset[Disruption]] = {}
+    earlier = {each.name: each.as_of(each.version_in(str(cluster.key))) for each in edits}
+    for group in empty_pools(fleet, cluster, workload) if edits else ():
+        before, found = (
+            predicted(fleet.sources, fleet.policy_source, cluster, group, earlier),
+            set(),
+        )
+        for policy in edits:
+            others = {name: each for name, each in earlier.items() if name != policy.name}
+            after = predicted(fleet.sources, fleet.policy_source, cluster, group, others)
+            for key in before.keys() | after.keys():
+                old, new, edit = (
+                    before.get(key),
+                    after.get(key),
+                    Change(policy.name, policy.rule.version),
+                )
+                # A hint that is named with no value stays as it is.
+                if old != new and not (key in after and new is None):
+                    name = f"{kind_of(key, old, new)} {key.name}"
+                    found.add(Disruption(name, "Other", key, policy.name, "", new, edit, "edit"))
+        asked[source_name(group)] = frozenset(found)
+    return asked
+
+
+def nodes_to_read(asked: Asked) -> set[str] | None:
+    """Return the Nodes whose Pods a verdict needs, or None if it needs not even the templates."""
+    found = {node: [e for e in changes if bears_on_pods(e.key)] for node, changes in asked.items()}
+    if not any(found.values()):
+        return None
+    # What keeps no running Pod from its Node is judged from the templates alone.
+    return {node for node, changes in found.items() if any(e.kind in MAY_HARM for e in changes)}
+
+
+def judge(
+    fleet: Fleet,
+    cluster: Cluster,
+    workload: Workload,
+    asked: Asked,
+    others: Asked,
+    pods: ClusterPods,
+    read: Collection[str],
+) -> Iterator[Verdict]:
+    """`others` may be written beside the changes `asked`. `read` says whose Pods these are."""
+    mentioned, where = _mentioned(pods), str(cluster.key)
+
+    def bears(each: Disruption) -> bool:
+        return bears_on_pods(each.key) and (each.key.type != "label" or each.key.name in mentioned)
+
+    bearing = any(bears(each) for changes in asked.values() for each in changes)
+    nodes = _lasting_keys(fleet, cluster, workload, mentioned) if bearing else []
+    everything = {n: [*asked.get(n, ()), *others.get(n, ())] for n in {*asked, *others} if bearing}
+    for own in _by_source(asked):
+        harm, values = _Harm(read), _keyed({n: filter(bears, found) for n, found in own.items()})
+        if values:
+            harm.add(Judge(nodes, values, pods))
+            rest = {n: [e for e in es if e not in own.get(n, ())] for n, es in everything.items()}
+            if first := _keyed({n: filter(bears, found) for n, found in rest.items()}):
+                harm.add(Judge([changed(e, first.get(e.name, ())) for e in nodes], values, pods))
+        real = {name: node for name in own if (node := workload.nodes.get(ObjectKey("", name)))}
+        on_node = partial(_own_harm, blind=pods.fit_unread)
+        harms = {
+            name: {
+                e: on_node(e, real.get(name), harm.on(name) if bears(e) else HARMLESS) for e in es
+            }
+            for name, es in own.items()
+        }
+        impact = impact_of(where, nodes, values, pods) if harm.narrowed or harm.hurt else []
+        impact += known_key_impact(where, list(real.values()), _keyed(own))
+        yield Verdict(harms, impact, harm.unread & real.keys())
+
+
+def _by_source(asked: Asked) -> Iterable[dict[str, list[Disruption]]]:
+    """The changes of Machines and hosts stay together, since a workload may need several keys."""
+    sources = defaultdict[str, dict[str, list[Disruption]]](dict)
+    for node, changes in asked.items():
+        for each in changes:
+            source = each.part_of.subject if each.part_of.version else ""
+            sources[source].setdefault(node, []).append(each)
+    return sources.values()
+
+
+class _Harm:
+    """What one source's changes do, gathered over the states in which they may be written."""
+
+    def __init__(self, read: Collection[str]) -> None:
+        self._read = read
+        self.hurt, self.narrowed, self.unread = set[str](), set[str](), set[str]()
+        self._stranding, self._stranded = set[str](), frozenset[str]()
+
+    def add(self, judge: Judge) -> None:
+        self.hurt |= {
+            each.node for each in judge.findings() if each.node and each.effect != "Started"
+        }
+        narrowed = stranding = daemons = 0
+        for of, fit in judge.losses():
+            narrowed |= fit.lost
+            daemons |= fit.lost if of.daemon_set else 0
+            if isinstance(of, PodGroup) and fit.lost_last_node:
+                self.hurt |= judge.names(fit.lost).intersection(of.nodes)
+            suspended = not isinstance(of, PodGroup) and of.suspended
+            if 2 * fit.lost.bit_count() > fit.before.bit_count() and not suspended:
+                stranding |= fit.lost
+                self._stranded |= {f"{of.kind} {of.namespace}/{of.name}"}
+        self.narrowed |= judge.names(narrowed)
+        self._stranding |= judge.names(stranding)
+        # A DaemonSet has a Pod on every Node that fits it. Of other workloads, only Pods can tell.
+        self.hurt |= judge.names(daemons).difference(self._read)
+        self.unread |= self.narrowed.difference(self._read, self.hurt)
+
+    def on(self, node: str) -> Harm:
+        strands = self._stranded if node in self._stranding else frozenset()
+        return Harm(node in self.hurt, node in self.narrowed, strands)
+
+
+def _own_harm(each: Disruption, node: Node | None, harm: Harm, *, blind: bool) -> Harm:
+    if node is None:
+        return harm._replace(hurts=False)  # A pool has no Pods.
+    known = what_follows(each.key, value_on(node, each.key), each.value)
+    return harm._replace(hurts=True) if known or (blind and each.kind in MAY_HARM) else harm
+
+
+def _keyed(changes: Mapping[str, Iterable[Disruption]]) -> dict[str, list[KeyValue]]:
+    found = {node: [(each.key, each.value) for each in own] for node, own in changes.items()}
+    return {node: own for node, own in found.items() if own}
+
+
+def _mentioned(pods: ClusterPods) -> set[str]:
+    """Return the labels that any Pod or template asks about. No other label matters."""
+    keys = set[str]()
+    for each in pods.constraints:
+        keys.update(each.topology_keys, (key for key, _ in each.node_selector))
+        for terms in (each.node_affinity or (), *each.volumes):
+            keys.update(needed.key for term in terms for needed in term.match_expressions)
+    return keys
+
+
+def _lasting_keys(
+    fleet: Fleet, cluster: Cluster, workload: Workload, labels: set[str]
+) -> list[NodeKeys]:
+    found = []
+    for node in in_service(fleet, cluster.key, workload.nodes):
+        keys = keys_of(node)
+        taints = frozenset(each for each in keys.taints if not each.key.startswith(_PASSING))
+        # Only with features does the manager cache what a Node has to offer.
+        offers = keys.allocatable if fleet.settings.features else {}
+        found.append(
+            NodeKeys(
+                keys.name, {k: v for k, v in keys.labels.items() if k in labels}, taints, offers
+            )
+        )
+    for group in empty_pools(fleet, cluster, workload):
+        # The autoscaler assumes these two of every new Node.
+        assumed: list[KeyValue] = [
+            (Key("label", f"kubernetes.io/{k}"), v) for k, v in (("os", "linux"), ("arch", "amd64"))
+        ]
+        hinted = [*assumed, *hinted_keys(group.metadata.annotations).items()]
+        found.append(changed(NodeKeys(source_name(group), {}, frozenset(), {}), hinted))
+    return found
+
+
+def of_nodes(pods: ClusterPods, nodes: Collection[str]) -> ClusterPods:
+    """Return what the manager would have read of all of a cluster's Pods."""
+    kept = ((each, tuple(node for node in each.nodes if node in nodes)) for each in pods.groups)
+    groups = [each.model_copy(update={"nodes": own}) for each, own in kept if own]
+    return replace(pods, groups=groups, of_every_node=False)
