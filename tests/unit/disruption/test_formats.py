@@ -9,7 +9,9 @@ from capi_sync.decision.evidence import Mark, last_wrote, parse_record, render_r
 from capi_sync.decision.keys import Key
 from capi_sync.disruption.approval import change_id, parse_approved, parse_change
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.changes import Disruption
+from capi_sync.disruption.changes import Change
+from capi_sync.disruption.entries import Entry, parse_entries, render_entries
+from tests.support.limits import a_change
 
 CHANGE = "LabelRemoved example.com/gpu"
 ENTRY = "limits.capi-sync.io/fa5fecebc4ef62f1"
@@ -46,9 +48,9 @@ def test_a_digest_proves_only_the_value_that_was_written(text, value, proven):
     assert last_wrote(node, Key("label", "a"), value) is proven
 
 
-def budget(annotations=None, status=None, **spec):
+def budget(annotations=None, status=None, name="b", **spec):
     metadata = {
-        "name": "b",
+        "name": name,
         "namespace": "fleet",
         "generation": 2,
         "annotations": annotations or {},
@@ -59,16 +61,45 @@ def budget(annotations=None, status=None, **spec):
     return Budgets("capi-sync-system", Store([cluster]), "").update(obj, 0)
 
 
-def change(value=None):
-    kind = "LabelRemoved" if value is None else "LabelChanged"
-    key = Key("label", "example.com/gpu")
-    return Disruption(f"{kind} {key.name}", kind, key, "s", "s", value)
+def change(value=None, **fields):
+    return a_change("example.com/gpu", value, **fields)
 
 
-def test_a_change_id_that_is_in_git_keeps_its_meaning():
-    assert change_id(budget().rule.spec, [change()], 140) == "ea542b46-140"
-    assert change_id(budget().rule.spec, [change("a100")], 140) == "762ca0fc-140"
-    assert not parse_change("ea542b46-140").covers(budget(maxDisruptedNodes=2).rule.spec, change())
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("ea542b46-140", None),
+        ("762ca0fc-140", "a100"),
+        ("4007242ebbf3dd1e-140", None),
+        ("09cdce284007242e-140", "a100"),
+    ],
+    ids=["507a6e2", "507a6e2 with a value", "today", "today with a value"],
+)
+def test_a_change_id_that_is_in_git_keeps_its_meaning(text, value):
+    covers = parse_change(text).covers
+    assert covers(budget().rule, "fleet/eu", change(value))
+    assert not covers(budget(maxDisruptedNodes=2).rule, "fleet/eu", change(value))
+
+
+EDIT = {"part_of": Change("NodeLabelPolicy/fleet/p", "2"), "cause": "edit"}
+
+
+@pytest.mark.parametrize(
+    ("approved", "name", "cluster", "asked", "covered"),
+    [
+        ({"group": "test"}, "b", "eu", {"group": "test"}, True),
+        ({"group": "test"}, "b", "eu", {"group": "prod"}, False),
+        ({"group": "test"}, "b", "us", {"group": "test"}, False),
+        ({"group": "test"}, "renamed", "eu", {"group": "test"}, False),
+        (EDIT, "b", "us", EDIT, True),
+        (EDIT, "b", "eu", EDIT | {"part_of": Change("NodeLabelPolicy/fleet/p", "3")}, False),
+        (EDIT, "b", "eu", EDIT | {"part_of": Change("NodeLabelPolicy/fleet/q", "2")}, False),
+        (EDIT, "b", "eu", {}, False),
+    ],
+)
+def test_an_id_covers_one_edit_under_one_budget(approved, name, cluster, asked, covered):
+    approval = parse_change(change_id(budget().rule, [("eu", change(**approved))], 140))
+    assert approval.covers(budget(name=name).rule, cluster, change(**asked)) is covered
 
 
 @pytest.mark.parametrize(
@@ -85,9 +116,9 @@ def test_a_change_id_that_is_in_git_keeps_its_meaning():
     ],
 )
 def test_an_id_covers_the_values_that_were_shown_unless_they_are_many(approved, value, covered):
-    spec = budget().rule.spec
-    approval = parse_change(change_id(spec, map(change, approved), 140))
-    assert approval.covers(spec, change(value)) is covered
+    rule = budget().rule
+    approval = parse_change(change_id(rule, [("fleet/eu", change(e)) for e in approved], 140))
+    assert approval.covers(rule, "fleet/eu", change(value)) is covered
 
 
 @pytest.mark.parametrize(
@@ -107,6 +138,8 @@ def test_a_malformed_approval(text):
 
 HELD = f'{{"cluster":"fleet/eu","held":["{CHANGE}"],"nodes":4}}'
 IN_STATUS = {"hold": {"nodes": 4, "clusters": ["fleet/eu"], "changes": [CHANGE]}}
+ENTRIES = "capi-sync.io/limits"
+HELD_2 = f'{{"version":2,"entries":[{{"clusters":{{"fleet/eu":[4,0,0]}},"held":["{CHANGE}"]}}]}}'
 
 
 @pytest.mark.parametrize(
@@ -118,11 +151,32 @@ IN_STATUS = {"hold": {"nodes": 4, "clusters": ["fleet/eu"], "changes": [CHANGE]}
         ({ENTRY: '{"cluster":"fleet/eu"}'}, IN_STATUS, set()),
         ({ENTRY: HELD[:-1]}, None, {"*"}),
         ({ENTRY: HELD.replace("/eu", "/us")}, None, {"*"}),
+        ({ENTRIES: HELD_2}, None, {CHANGE}),
+        ({ENTRIES: HELD_2[:-1]}, None, {"*"}),
+        ({ENTRIES: HELD_2.replace(":2,", ":3,")}, None, {"*"}),
     ],
-    ids=["none", "annotation", "status", "ended", "cut short", "another cluster's"],
+    ids=[
+        *("none", "version 1", "status", "ended", "cut short", "another cluster's"),
+        *("version 2", "version 2 cut short", "a later version"),
+    ],
 )
 def test_a_hold_is_read_from_either_place(annotations, status, held):
     assert budget(annotations, status).held == held
+
+
+def test_entries_are_written_as_they_are_read():
+    assert render_entries(parse_entries(HELD_2).values()) == HELD_2
+
+
+@pytest.mark.parametrize("alike", [True, False])
+def test_a_hold_in_a_thousand_clusters_fits_in_an_annotation(alike):
+    def entry(number):
+        keys = tuple(f"LabelChanged example.com/key-{number * (not alike)}-{n}" for n in range(16))
+        return Entry(f"production-fleet/cluster-{number}", nodes=100, held=keys, guarded="0" * 8)
+
+    text = render_entries(map(entry, range(1000)))
+    assert len(text) < 128 * 1024
+    assert [bool(each.held) for each in parse_entries(text).values()] == [True] * 1000
 
 
 BY_HAND, FROM_GIT = "capi-sync.io/approved", "capi-sync.io/approved-change"

@@ -1,19 +1,23 @@
-"""The gate as a table. A Node is `name:change>budgets`, such as `a:x>PQ`, and the time is 1000."""
+"""The gate as a table. A Node is `name:change>budgets`, such as `a:x>PQ`, and the time is 1000.
+
+A change named in capitals is part of one edit. `a:x>P/w` strands the workload w, `a:x>p` is guarded
+by P but does not count against it, and `a:x>P?` has no verdict yet.
+"""
 
 import math
 
 import pytest
 
-from capi_sync.decision.keys import Key
-from capi_sync.disruption.changes import Disruption
-from capi_sync.disruption.gate import Terms, Usage, Waiting, gate
+from capi_sync.disruption.changes import Change
+from capi_sync.disruption.gate import Charge, Terms, Usage, Waiting, gate, held_by
+from tests.support.limits import a_change
 
-NOW = 1000
+NOW, EDIT = 1000, Change("policy", "2")
 X, Y = "LabelRemoved x", "LabelRemoved y"
 
 
 def removal(key):
-    return Disruption(f"LabelRemoved {key}", "LabelRemoved", Key("label", key), "s", "s")
+    return a_change(key, part_of=EDIT, cause="edit") if key.isupper() else a_change(key)
 
 
 def paced(batch, **terms):
@@ -25,7 +29,10 @@ def run(queue, budgets, disrupted=None, tried=None):
     for word in queue.split():
         node, _, rest = word.partition(":")
         key, _, names = rest.partition(">")
-        nodes.setdefault(node, {})[removal(key)] = list(names)
+        names, *strands = names.removesuffix("?").split("/")
+        counts = [name for name in names if name.isupper()]
+        charge = Charge(list(names.upper()), counts, set(strands), judged="?" not in word)
+        nodes.setdefault(node, {})[removal(key)] = charge
     waiting = [Waiting(n.rstrip("!"), changes, "!" not in n) for n, changes in nodes.items()]
     usage = {
         name: Usage((disrupted or {}).get(name, {}), (tried or {}).get(name, {}))
@@ -82,6 +89,30 @@ LIMITS = {
         "",
         None,
     ),
+    "what harms nothing goes": ("a:x>p b:x>p", Terms(limit=0), {}, "a:x b:x", None),
+    "one stranded workload is too many": ("a:x>p/w", Terms(max_stranded=0), {}, "", {"*"}),
+    "unless the budget allows one": ("a:x>P/w b:x>P/w", Terms(max_stranded=1), {}, "a:x b:x", None),
+    "they add up over the Nodes": ("a:x>P/w b:x>P/v", Terms(max_stranded=1), {}, "", {"*"}),
+    "a budget that says nothing of them": ("a:x>P/w", Terms(limit=1), {}, "a:x", None),
+    "an edit is held whole": (
+        "a:X>P b:Y>p c:y>P",
+        Terms(limit=0, per_change=True, approved={removal("y")}),
+        {},
+        "c:y",
+        {"LabelRemoved X"},
+    ),
+    "so is one that another cluster holds": ("a:Y>p", Terms(limit=9, held={EDIT}), {}, "", None),
+    "an edit's keys count together": (
+        "a:X>P b:Y>P",
+        Terms(limit=1, per_change=True),
+        {},
+        "",
+        {"LabelRemoved X", "LabelRemoved Y"},
+    ),
+    "an edit waits for its last verdict": ("a:X>p b:Y>p?", Terms(limit=1), {}, "", None),
+    "what is no edit waits for its own alone": ("a:x>p b:x>p?", Terms(limit=1), {}, "a:x", None),
+    "a pause stops what harms nothing": ("a:x>p", Terms(paused=True), {}, "", None),
+    "and what is approved": ("a:x>P", Terms(paused=True, approved={removal("x")}), {}, "", None),
 }
 
 
@@ -90,7 +121,8 @@ LIMITS = {
 )
 def test_limits(queue, terms, past, going, overrun):
     found, result = run(queue, {"P": terms}, {"P": past})
-    assert (found, result.overruns.get("P")) == (going, overrun)
+    held = {each for each in held_by(result.overruns.get("P", ()), terms) if isinstance(each, str)}
+    assert (found, held or None) == (going, overrun)
 
 
 BATCHES = {

@@ -6,12 +6,14 @@ from capi_sync import Store
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.decision.keys import Key
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.changes import Disruption
 from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.review import Asking
+from capi_sync.disruption.upkeep import upkeep
+from tests.support.limits import Connections, a_change
 
-CHANGE = Disruption("LabelRemoved a", "LabelRemoved", Key("label", "a"), "s", "s")
+CHANGE = a_change("a")
+ASKING = Asking(frozenset([CHANGE]))
 
 
 def cluster(env, **spec):
@@ -21,7 +23,7 @@ def cluster(env, **spec):
 
 def start(annotations=None):
     clusters = Store([cluster("prod")])
-    limits = Limits(Budgets("capi-sync-system", clusters, ""))
+    limits = Limits(Budgets("capi-sync-system", clusters, ""), Connections(down=True))
     metadata = {"name": "b", "namespace": "fleet", "generation": 1}
     spec = {"clusterSelector": {"matchLabels": {"env": "prod"}}, "maxDisruptedNodes": 0}
     obj = {"metadata": metadata | {"annotations": annotations or {}}, "spec": spec}
@@ -45,12 +47,13 @@ def test_a_relabelled_cluster_is_let_go_after_ten_calm_minutes(state, now, guard
     queue = limits.connected(relabelled.key, [], lambda _: (), 0)
     limits.cluster_changed(relabelled.key, 0, served=True)
     limits.review(relabelled, 0)
+    upkeep(limits, budget, 0)
     if state == "a change waits":
-        queue.wait("a", frozenset([CHANGE]), False, 0)
+        queue.ask("a", ASKING)
     if state == "unreachable":
         queue.disconnected()
-    limits.upkeep(budget, now, connecting=False)
-    assert limits.budgets.guarding(relabelled) == [budget] * guarded
+    upkeep(limits, budget, now)
+    assert (budget in limits.budgets.guarding(relabelled)) == guarded
 
 
 @pytest.mark.parametrize(("held", "waits"), [("[]", False), ('["LabelRemoved a"]', True)])
@@ -62,7 +65,7 @@ def test_an_approval_outlasts_an_unseen_cluster_that_holds_something(held, waits
             "capi-sync.io/approved": '{"generation":1,"nodes":4}',
         }
     )
-    assert (limits.upkeep(budget, 9000, connecting=False).ending is None) == waits
+    assert (upkeep(limits, budget, 9000).ending is None) == waits
 
 
 def test_a_damaged_time_is_named_and_the_spec_counts_from_now():

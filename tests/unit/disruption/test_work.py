@@ -10,12 +10,15 @@ import pytest
 from capi_sync import Store
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.decision.keys import Key
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.changes import Disruption
+from capi_sync.disruption.changes import Harm
 from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.review import Asking
+from capi_sync.disruption.upkeep import upkeep
+from tests.support.limits import Connections, a_change
 
-CHANGE = Disruption("LabelRemoved a", "LabelRemoved", Key("label", "a"), "s", "s")
+CHANGE = a_change("a")
+ASKING = Asking(frozenset([CHANGE]))
 
 
 def cluster(number, **labels):
@@ -32,25 +35,27 @@ def budget(namespace, **annotations):
 def calls(size, others, env):
     """Relabel every Cluster, hold a change in each, and approve it."""
     clusters = Store(cluster(number, env="prod") for number in range(size))
-    limits, made = Limits(Budgets("system", clusters, "")), 0
+    limits, made = Limits(Budgets("system", clusters, ""), Connections()), 0
     for namespace in ("fleet", *(f"other-{number}" for number in range(others))):
         limits.update(budget(namespace), 0)
     guard = limits.budgets["NodeChangeBudget/fleet/b"]
 
     def store(**more):
         kept = guard.object.metadata.annotations
-        changes = limits.upkeep(guard, 10, connecting=False).annotations
+        changes = upkeep(limits, guard, 10).annotations
         limits.update(budget("fleet", **{**kept, **changes, **more}), 10)
 
     def review_all():
-        return [node for each in clusters for node in limits.review(each, 10).placed]
+        return [node for each in clusters for node in limits.review(each, 10).nodes]
 
     def count(*_):
         nonlocal made
         made += 1
 
     for each in clusters:
-        limits.connected(each.key, [], lambda _: "n", 0).wait("n", frozenset([CHANGE]), False, 0)
+        queue = limits.connected(each.key, [], lambda _: "n", 0)
+        queue.ask("n", ASKING)
+        queue.judged({"n": {CHANGE: Harm()}}, 0, 0)
     store()
     sys.setprofile(count)
     try:
@@ -73,5 +78,6 @@ def test_the_work_is_linear_in_clusters(env):
 
 
 def test_the_work_is_linear_in_budgets():
-    none, some, many = (calls(20, others, "prod") for others in (0, 25, 100))
+    # The first run fills the cache of parsed annotations.
+    _, none, some, many = (calls(20, others, "prod") for others in (0, 0, 25, 100))
     assert many - none < 4.1 * (some - none)

@@ -48,8 +48,8 @@ def other(name, *ours, **options):
             ("keeping a label", A, A, False),
             ("changing an annotation", {"@a": "1"}, {"@a": "2"}, False),
             ("removing an annotation", {"@a": "1"}, {}, False),
-            ("adding a NoSchedule taint", {}, {SOFT: ""}, False),
-            ("changing a NoSchedule taint", {SOFT: "1"}, {SOFT: "2"}, False),
+            ("adding a NoSchedule taint", {}, {SOFT: ""}, True),
+            ("changing a NoSchedule taint", {SOFT: "1"}, {SOFT: "2"}, True),
             ("removing a NoSchedule taint", {SOFT: ""}, {}, True),
             ("adding a NoExecute taint", {}, {HARD: ""}, True),
             ("changing a NoExecute taint", {HARD: "1"}, {HARD: "2"}, True),
@@ -90,10 +90,10 @@ def other(name, *ours, **options):
         after=A,
     ),
     rule(
-        "restoring a NoExecute taint does not count",
+        "restoring a NoExecute taint counts",
         limited({HARD: ""}),
         node({P: {HARD: ""}}, lost=[HARD]),
-        limited=[],
+        limited=[P],
         after={HARD: ""},
     ),
     rule(
