@@ -1,4 +1,4 @@
-# Limit how many Nodes of each cluster any change may disrupt, whatever its source.
+# Limit how many Nodes of each cluster may get another label or taint, even if no Pod minds.
 apiVersion: capi-sync.io/v1alpha1
 kind: NodeChangeBudget
 metadata:

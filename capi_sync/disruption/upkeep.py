@@ -7,6 +7,7 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.lease import MAIN, shard_of
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.disruption.budget import Budget, labels_digest
+from capi_sync.disruption.changes import Change
 from capi_sync.disruption.entries import Entry
 from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.limits import Effects, Limits
@@ -55,6 +56,9 @@ def upkeep(limits: Limits, budget: Budget, now: float) -> Upkeep:
 def _edit_is_done(limits: Limits, policy: Budget) -> bool:
     if not policy.rule.source or policy.rule.deleted or policy.let_through == policy.rule.version:
         return False
+    edit = Change(policy.name, policy.rule.version)
+    if any(edit in each.held for each in limits.budgets):
+        return False  # The Cluster that holds it may be on its way from another management cluster.
     edited = filter(policy.is_edited_in, limits.clusters())
     return all(map(limits.connections.never_started, edited))
 

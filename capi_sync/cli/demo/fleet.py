@@ -42,10 +42,13 @@ class DemoFleet:
 
     def plan(self, policy: dict[str, Any]) -> str:
         """Return what `capi-sync plan` prints for this policy."""
+        return self.command("plan", "-f", "-", given=json.dumps(policy))
+
+    def command(self, *args: str, given: str = "") -> str:
         kubeconfig = f"--kubeconfig={self.management.kubeconfig}"
         return subprocess.run(
-            [sys.executable, "-m", "capi_sync", "plan", kubeconfig, "-f", "-"],
-            input=json.dumps(policy),
+            [sys.executable, "-m", "capi_sync", *args, kubeconfig],
+            input=given,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -14,7 +14,7 @@ ZONE = "example.com/zone"
 NVIDIA = "feature.node.kubernetes.io/nvidia-gpus"
 OWNER = "node.cluster.x-k8s.io/owner"
 RACK = "dc.example.com/rack"
-BUDGET = "ask-first"
+SYSTEM = "capi-sync-system"
 GPU_MACHINES = tuple(name for name, (_, pool) in NODES.items() if pool == "gpu")
 
 Labels = Mapping[str, str | None]
@@ -51,66 +51,51 @@ def _zone_policy(pool: str) -> dict[str, Any]:
             "clusterSelector": {},
             "machineSelector": {"matchLabels": {POOL: pool}},
             "labelsFrom": [{"key": ZONE, "kind": "Machine", "fieldPath": "spec.failureDomain"}],
-            "rollout": {"maxDisruptedNodes": 1},
         },
     }
 
 
-def _wait_for_reason(fleet: DemoFleet, kind: str, name: str, reason: str) -> str:
-    """Return the object's condition with this reason as a line of text, once it has one."""
+def _wait_until_synced(fleet: DemoFleet) -> str:
+    def found() -> str:
+        policy = fleet.management.api.get("NodeLabelPolicy", "gpu-zone", NAMESPACE)
+        current = [
+            each
+            for each in policy.get("status", {}).get("conditions", ())
+            if each.get("observedGeneration") == policy["metadata"]["generation"]
+        ]
+        return next((f"Synced: {e['message']}" for e in current if e["reason"] == "Synced"), "")
 
-    def found() -> dict[str, str]:
-        status = fleet.management.api.get(kind, name, NAMESPACE).get("status", {})
-        return next((c for c in status.get("conditions", ()) if c["reason"] == reason), {})
-
-    condition = wait_for(found, message=f"the status of {kind} {name} to say {reason}")
-    return f"{condition['reason']}: {condition['message']}"
-
-
-def _plan_and_apply(pool: str, reason: str) -> Callable[[DemoFleet], str]:
-    def act(fleet: DemoFleet) -> str:
-        policy = _zone_policy(pool)
-        shown = fleet.plan(policy)
-        fleet.management.api.apply(policy)
-        status = _wait_for_reason(fleet, "NodeLabelPolicy", "gpu-zone", reason)
-        return f"$ capi-sync plan -f gpu-zone.yaml\n{shown}\n{status}"
-
-    return act
+    return wait_for(found, message="the policy gpu-zone to be synced")
 
 
-def _revert_the_typo(fleet: DemoFleet) -> str:
-    fleet.management.api.apply(_zone_policy("gpu"))
-    _wait_for_reason(fleet, "NodeChangeBudget", BUDGET, "Enforced")
-    return _wait_for_reason(fleet, "NodeLabelPolicy", "gpu-zone", "Synced")
+def _plan_and_apply(fleet: DemoFleet) -> str:
+    shown = fleet.plan(policy := _zone_policy("gpu"))
+    fleet.management.api.apply(policy)
+    return f"$ capi-sync plan -f gpu-zone.yaml\n{shown}\n{_wait_until_synced(fleet)}"
 
 
-def _set_pool_label(fleet: DemoFleet, value: str | None) -> str:
-    """Edit every Machine of the pool gpu, and return the command that does the same."""
-    for name in GPU_MACHINES:
-        fleet.edit("Machine", name, {"metadata": {"labels": {POOL: value}}})
-    label = f"{POOL}-" if value is None else f"{POOL}={value}"
-    return f"$ kubectl -n {NAMESPACE} label machine {' '.join(GPU_MACHINES)} {label}"
+def _held_change(fleet: DemoFleet) -> dict[str, Any]:
+    def found() -> dict[str, Any]:
+        changes = fleet.management.api.list("NodeChange", SYSTEM)
+        return next((each for each in changes if each["status"]["phase"] == "Held"), {})
+
+    return wait_for(found, message="a change to be held")
 
 
-def _strip_a_guarded_pool(fleet: DemoFleet) -> str:
-    # Machines are edited in turn, so under a higher limit a slow edit would let the first Node go.
-    spec = {"clusterSelector": {}, "maxDisruptedNodes": 0}
-    fleet.add("NodeChangeBudget", BUDGET, api_version="capi-sync.io/v1alpha1", spec=spec)
-    # Budgets and Machines have separate watches, so the manager could see the mistake first.
-    _wait_for_reason(fleet, "NodeChangeBudget", BUDGET, "Enforced")
-    command = _set_pool_label(fleet, None)
-
-    def holds_them_all() -> bool:
-        status = fleet.management.api.get("NodeChangeBudget", BUDGET, NAMESPACE)["status"]
-        return bool(status.get("hold", {}).get("nodes") == len(GPU_MACHINES))
-
-    wait_for(holds_them_all, message="the budget to hold every Node of the pool")
-    return f"{command}\n{_wait_for_reason(fleet, 'NodeChangeBudget', BUDGET, 'ApprovalRequired')}"
+def _mistype_the_selector(fleet: DemoFleet) -> str:
+    fleet.management.api.apply(_zone_policy("gup"))
+    change = _held_change(fleet)
+    status = change["status"]
+    return (
+        f"NodeChange {change['metadata']['name']} is Held at {status['nodes']} Nodes:\n"
+        f"it {status['why']}.\n" + status["message"].replace(". ", ".\n")
+    )
 
 
-def _restore_the_pool(fleet: DemoFleet) -> str:
-    command = _set_pool_label(fleet, "gpu")
-    return f"{command}\n{_wait_for_reason(fleet, 'NodeChangeBudget', BUDGET, 'Enforced')}"
+def _undo_the_typo(fleet: DemoFleet) -> str:
+    name = _held_change(fleet)["metadata"]["name"]
+    shown = fleet.command("undo", name, "--yes")
+    return f"$ capi-sync undo {name} --yes\n{shown}\n{_wait_until_synced(fleet)}"
 
 
 def _publish_hardware(fleet: DemoFleet) -> None:
@@ -252,20 +237,6 @@ STEPS = (
         {"us-web-1": {RACK: "r7"}},
     ),
     Step(
-        "A mistake in a pool is held",
-        "A NodeChangeBudget allows no disruption without approval. Both GPU Machines lose a label.",
-        _strip_a_guarded_pool,
-        {},
-        writes_nothing=True,
-    ),
-    Step(
-        "The mistake is undone",
-        "The Machines get the label back. The hold ends by itself, and no Node ever lost it.",
-        _restore_the_pool,
-        {},
-        writes_nothing=True,
-    ),
-    Step(
         "Hardware becomes a label",
         "NFD's agent reports each GPU Node's devices, and a NodeFeatureRule counts NVIDIA's.",
         _publish_hardware,
@@ -274,21 +245,8 @@ STEPS = (
     Step(
         "A policy sets any key",
         "A team wants each GPU Node's zone as a label. It previews a policy, then applies it.",
-        _plan_and_apply("gpu", "Synced"),
+        _plan_and_apply,
         {"eu-gpu-1": {ZONE: "eu-a"}, "eu-gpu-2": {ZONE: "eu-a"}},
-    ),
-    Step(
-        "A typo is held",
-        "The selector becomes pool=gup, and is applied despite the warning. No label goes.",
-        _plan_and_apply("gup", "ApprovalRequired"),
-        {},
-    ),
-    Step(
-        "The typo is reverted",
-        "The selector becomes pool=gpu again, and the hold ends.",
-        _revert_the_typo,
-        {},
-        writes_nothing=True,
     ),
     Step(
         "A Pending Pod is scheduled",
@@ -301,5 +259,19 @@ STEPS = (
         "A Deployment selects Nodes by the zone label. Someone proposes to rename that label.",
         _strand_a_deployment,
         {},
+    ),
+    Step(
+        "A typo is held",
+        "The selector becomes pool=gup, with no plan and no budget. The Pods keep their Nodes.",
+        _mistype_the_selector,
+        {},
+        writes_nothing=True,
+    ),
+    Step(
+        "The typo is undone",
+        "One command puts the policy's earlier spec back, and the hold ends.",
+        _undo_the_typo,
+        {},
+        writes_nothing=True,
     ),
 )

@@ -19,6 +19,7 @@ from tests.support.waiting import wait_for
 STEPS = section("operations.md", "Move to another management cluster")
 BLOCKS = re.findall(r"(?ms)^```sh\n(.*?)^```$", STEPS)
 LOOKED_AT, MOVES = "clusterctl.cluster.x-k8s.io", "clusterctl.cluster.x-k8s.io/move"
+BUILT_IN = "NodeChangeBudget", "workloads"
 ROW, TEAM = "example.com/row", "example.com/team"
 
 
@@ -73,6 +74,10 @@ def look_provisioned(fleet):
         fleet.management.api.patch("CustomResourceDefinition", f"{crd}.cluster.x-k8s.io", patch)
 
 
+def records(fleet):
+    return {each["metadata"]["name"] for each in fleet.management.api.list("NodeChange", SYSTEM)}
+
+
 def add_table(fleet, namespace, value):
     metadata = {"name": "rows", "namespace": namespace, "labels": {"capi-sync.io/inventory": ""}}
     data = {"rows.csv": f"node,value\na,{value}\nnew,{value}\n"}
@@ -118,20 +123,26 @@ def test_the_how_to_moves_a_fleet_with_its_fleet_wide_policy(
     old = run()
     fleet.wait_for_policy("all", namespace=SYSTEM)
     fleet.wait_for_policy("team")
+    fleet.apply_policy("later", labels={"later": "1"})
+    fleet.wait_for_policy("later")
+    wait_for(lambda: records(fleet))
     fleet.apply_budget("all", SYSTEM, allNamespaces=True, maxDisruptedNodes=0)
     fleet.wait_for_budget("all", namespace=SYSTEM)
 
     check, install, copy, mark_and_move, verify = BLOCKS
     with fleet.no_writes():
         follow(check + install)
-        launch(other_workload.kubeconfig).wait_for_log("started")
+        fleet.management.api.patch(*BUILT_IN, {"spec": {"interval": "1m"}}, SYSTEM)
         follow(copy + mark_and_move)
         if not real:
             move(fleet, target)
+        launch(other_workload.kubeconfig)
         old.wait_for_log("cluster is no longer served")
         wait_for(lambda: target.wait_for_policy("all", namespace=SYSTEM)["syncedNodes"] == 1)
         target.wait_for_policy("team")
         assert follow(verify) == "No changes to 1 Node in 1 cluster.\n"
+    assert other_workload.api.get(*BUILT_IN, SYSTEM)["spec"]["interval"] == "1m"
+    assert records(target) >= records(fleet) != set()
 
     with fleet.workload.api.watch("Node") as watch:
         target.add_machine("new", {POOL: "gpu"})
@@ -141,6 +152,6 @@ def test_the_how_to_moves_a_fleet_with_its_fleet_wide_policy(
         {GATE["key"], "dedicated"} & {t["key"] for t in n["spec"]["taints"]}
         for _, n in watch.events
     )
-    assert fleet.labels("new") == {POOL: "gpu", ROW: "r1", TEAM: "ml"}
+    assert fleet.labels("new") == {POOL: "gpu", ROW: "r1", TEAM: "ml", "later": "1"}
     target.label("Machine", "a", {POOL: None})
     target.wait_for_budget("all", "ApprovalRequired", SYSTEM)

@@ -3,10 +3,11 @@
 from itertools import pairwise
 
 from tests.integration.policies.steps import message
-from tests.support.fleet import POOL, taints_of
+from tests.support.fleet import POOL, SYSTEM, taints_of
+from tests.support.pods import a_pod, a_workload
 from tests.support.waiting import wait_for
 
-BUDGET = "NodeChangeBudget"
+BUDGET, BUILT_IN = "NodeChangeBudget", "workloads"
 RECORD, FROM_GIT = "capi-sync.io/disrupted", "capi-sync.io/approved-change"
 
 
@@ -55,3 +56,36 @@ def wait_until_waiting(manager, nodes):
     held = "capi_sync_held_nodes", "capi_sync_budget_held_nodes"
     wait_for(lambda: max(map(manager.metric, held)) == nodes)
     manager.wait_until_idle()
+
+
+def add_workload(fleet, kind, name, nodes=(), **spec):
+    """With a Pod on each of the Nodes."""
+    api = fleet.workload.api
+    api.create(a_workload(kind, name, **spec))
+    fleet.each(lambda n: api.create(a_pod(f"{name}-{n}", n, f"{kind}/{name}", **spec)), nodes)
+
+
+def changes(fleet, *phases):
+    found = fleet.management.api.list("NodeChange", SYSTEM)
+    return [each for each in found if not phases or each["status"]["phase"] in phases]
+
+
+def wait_for_change(fleet, phase, **status):
+    """Wait until this is the only open change, or the only one in its phase."""
+
+    def found():
+        records = changes(fleet, phase, *(("Held", "Paused", "Progressing") * (phase != "Done")))
+        assert len(records) == 1, records
+        assert (status | {"phase": phase}).items() <= records[0]["status"].items(), records
+        return records[0]
+
+    return wait_for(found)
+
+
+def wait_until_calm(fleet):
+    wait_for(lambda: not changes(fleet, "Held", "Paused", "Progressing"))
+    fleet.wait_for_budget(BUILT_IN, namespace=SYSTEM)
+
+
+def edit_built_in(fleet, patch):
+    fleet.management.api.patch(BUDGET, BUILT_IN, patch, SYSTEM)
