@@ -356,8 +356,13 @@ def _still_held(
     asked = {e.change for e in pending.of(budget) if _may_concern(budget, e.charge)} - released
     # A paused Node keeps a hold up. But it is no part of an approval, and must not block one.
     names = {each.change for each in released}
-    asked.update(each for each in pending.paused(budget) if each.change not in names)
     before: set[str | Change] = {*entry.held, *entry.changes}
+    for each in pending.paused(budget):
+        # It gets no verdict, so it is not taken to harm Pods unless it is of what did.
+        counts = each.kind in budget.rule.counts or not before.isdisjoint(
+            (each.change, each.part_of)
+        )
+        asked.update([each] * (counts and each.change not in names))
     parts = {each for each in asked if holds(before, each, counts=True)} | overrun
     held = held_by(parts, terms)
     if not (situation.complete or released):

@@ -71,7 +71,7 @@ def standing_in(budgets: Budgets, queue: ClusterQueue, change: Change) -> Standi
 
 
 def current_record(
-    records: Iterable[NodeChange], seen: Iterable[Progress], now: float
+    records: Iterable[NodeChange], seen: Sequence[Progress], now: float
 ) -> NodeChange | None:
     """Of one change's records, return the one that is open, or that more of it is to join."""
     latest = max(records, key=lambda each: (each.is_open, each.spec.started_at), default=None)
@@ -79,7 +79,9 @@ def current_record(
         return latest
     if latest.status.phase != "Done" or now - ended_at(latest) >= REOPENED_FOR:
         return None
-    # What starts from the values that this one left is another change.
+    # What starts from another spec, or from the values that this one left, is another change.
+    if _earlier_spec(seen) != latest.spec.earlier_spec:
+        return None
     left = {(each.type, each.key, each.new) for each in latest.status.keys}
     follows = any((*key, old) in left for each in seen for key, old, _ in each.keys)
     return None if follows else latest
@@ -96,8 +98,12 @@ def new_spec(change: Change, seen: Sequence[Progress], now: float) -> ChangeSpec
         key="" if change.version else change.subject,
         version=change.version,
         started_at=timestamp(now),
-        earlier_spec=next((each.earlier_spec for each in seen if each.earlier_spec), ""),
+        earlier_spec=_earlier_spec(seen),
     )
+
+
+def _earlier_spec(seen: Iterable[Progress]) -> str:
+    return next((each.earlier_spec for each in seen if each.earlier_spec), "")
 
 
 def updated(

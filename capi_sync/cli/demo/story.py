@@ -63,9 +63,9 @@ def _wait_until_synced(fleet: DemoFleet) -> str:
             for each in policy.get("status", {}).get("conditions", ())
             if each.get("observedGeneration") == policy["metadata"]["generation"]
         ]
-        return next((f"Synced: {e['message']}" for e in current if e["reason"] == "Synced"), "")
+        return next((each["message"] for each in current if each["reason"] == "Synced"), "")
 
-    return wait_for(found, message="the policy gpu-zone to be synced")
+    return f"Synced: {wait_for(found, message='the policy gpu-zone to be synced')}"
 
 
 def _plan_and_apply(fleet: DemoFleet) -> str:

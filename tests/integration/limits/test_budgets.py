@@ -13,9 +13,10 @@ from tests.integration.limits.steps import (
     recreate,
     relabel,
     wait_for_budget_hold,
+    wait_for_change,
     wait_until_waiting,
 )
-from tests.integration.policies.steps import GPU, TIER, edit, match, message, wait_for_values
+from tests.integration.policies.steps import GPU, TIER, edit, match, message, taint, wait_for_values
 from tests.support.fleet import GATE, POOL, RACK, Fleet, a_budget, a_policy
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds
 from tests.support.waiting import wait_for
@@ -48,7 +49,8 @@ def test_a_relabelled_pool_is_held_while_all_else_goes_on(fleet, run, cli):
         "clusters": [fleet.key],
         "changes": [f"LabelChanged {POOL}"],
     }
-    assert message(status).endswith("capi-sync approve --budget fleet/all")
+    name = wait_for_change(fleet, "Held")["metadata"]["name"]
+    assert message(status).endswith(f"capi-sync approve {name}")
     assert manager.metric("capi_sync_budget_held_nodes", budget="fleet/all") == 4
     assert fleet.wait_for_event("ApprovalRequired")["regarding"]["kind"] == BUDGET
     assert len(manager.logged(reason="ApprovalRequired")) == 1
@@ -187,7 +189,7 @@ def test_an_approval_waits_for_a_shard_that_is_down(fleet, other_workload, run, 
     wait_for_values(east, POOL, dict.fromkeys("xyz", "cpu"))
 
 
-def test_a_relabelled_cluster_does_not_leave_its_budget_behind(fleet, run):
+def test_a_relabelled_cluster_does_not_leave_its_budget_behind(fleet, run, cli):
     fleet.label("Cluster", fleet.name, {"env": "prod"})
     add_pool(fleet, "abcd")
     fleet.apply_policy("gpu", clusterSelector=match(env="prod"), labels={GPU: "1"})
@@ -200,10 +202,58 @@ def test_a_relabelled_cluster_does_not_leave_its_budget_behind(fleet, run):
         fleet.label("Cluster", fleet.name, {"env": "prd"})
         wait_until_waiting(run(), 4)
         wait_for_budget_hold(fleet, "all", 4)
-
-    # Whoever owns the budget can let the Cluster go.
-    fleet.edit(BUDGET, "all", {"spec": {"clusterSelector": match(env="other")}})
+        fleet.edit(BUDGET, "all", {"spec": {"clusterSelector": match(env="other")}})
+        wait_for_budget_hold(fleet, "all", 4)
+        fleet.apply_budget("renamed", clusterSelector=match(env="prod"), maxDisruptedNodes=1)
+        fleet.delete(BUDGET, "all")
+        wait_for_budget_hold(fleet, "all", 4)
+    cli("approve", "--budget", "fleet/all", "--yes")
     wait_for_values(fleet, GPU, {})
+
+
+def test_a_cluster_that_holds_a_change_and_goes_down_can_be_let_go(fleet, other_workload, run):
+    east = Fleet(fleet.management, other_workload, name="east").create()
+    for each, names in ((fleet, "a"), (east, "xyz")):
+        add_pool(each, names)
+        each.label("Cluster", each.name, {"site": each.name})
+    fleet.apply_budget("all", maxDisruptedNodes=1)
+    manager = run()
+    wait_for_values(east, POOL, dict.fromkeys("xyz", "gpu"))
+    relabel(east, "xyz", {POOL: "typo"})
+    wait_for_budget_hold(fleet, "all", 3)
+    fleet.delete("Secret", "east-kubeconfig")
+    manager.wait_for_log(reason="KubeconfigMissing")
+    relabel(east, "xyz", {POOL: "gpu"})
+    with fleet.no_writes():
+        relabel(fleet, "a", {POOL: "new"})
+        wait_for(lambda: fleet.budget("all")["status"]["hold"]["nodes"] == 4)
+    fleet.edit(BUDGET, "all", {"spec": {"clusterSelector": match(site=fleet.name)}})
+    fleet.wait_for_labels("a", {POOL: "new"})
+
+
+def test_a_percentage_is_of_the_nodes_that_can_run_pods(fleet, run):
+    add_pool(fleet, "abcde")
+    fleet.apply_budget("all", maxDisruptedNodes="20%")
+    fleet.each(lambda number: fleet.add_node(f"joining-{number}", taints=[GATE]), range(10))
+    run()
+    wait_for_values(fleet, POOL, dict.fromkeys("abcde", "gpu"))
+    relabel(fleet, "a", {POOL: None})
+    fleet.wait_for_labels("a", {POOL: None})
+    with fleet.no_writes():
+        relabel(fleet, "b", {POOL: None})
+        wait_for_budget_hold(fleet, "all", 1)
+
+
+def test_a_taint_keeps_its_old_effect_while_the_new_one_is_held(fleet, run):
+    add_pool(fleet, "ab")
+    fleet.apply_budget("all", maxDisruptedNodes=0, counts=["NoExecuteAdded"])
+    fleet.apply_policy("gpu", taints=[taint("t")])
+    run()
+    fleet.wait_for_policy("gpu")
+    with fleet.no_writes():
+        edit(fleet, "gpu", taints=[taint("t", effect="NoExecute")])
+        wait_for_budget_hold(fleet, "all", 2)
+    assert fleet.taints("a") == {"t:NoSchedule": "v"}
 
 
 @pytest.mark.parametrize(
@@ -241,7 +291,9 @@ def test_a_forbidden_budget_stops_only_disruptions(fleet, launch, management_pro
     fleet.wait_for_labels("a", {POOL: "cpu"})
 
 
-def test_no_crd_means_no_budget_and_an_unparsable_budget_stops_disruptions(fleet, run, cli):
+def test_no_crd_means_the_built_in_budget_and_an_unparsable_budget_stops_disruptions(
+    fleet, run, cli
+):
     api, crd = fleet.management.api, budget_crd()
     name = crd["metadata"]["name"]
     lax = json.loads(json.dumps(crd))
@@ -252,11 +304,10 @@ def test_no_crd_means_no_budget_and_an_unparsable_budget_stops_disruptions(fleet
         api.delete("CustomResourceDefinition", name)
         wait_for(lambda: name not in str(api.list("CustomResourceDefinition")))
         manager = run()
-        manager.wait_for_log("no NodeChangeBudget guards this cluster", cluster=fleet.key)
         fleet.wait_for_labels("a", {POOL: "gpu"})
         relabel(fleet, "a", {POOL: "cpu"})
         fleet.wait_for_labels("a", {POOL: "cpu"})
-        assert cli.json("plan")["unguarded"] == [fleet.key]
+        assert cli.json("plan")["unguarded"] == []
 
         fleet.management.install_crds(lax)
         fleet.apply_budget("broken", maxDisruptedNodes="many")

@@ -165,7 +165,9 @@ def test_a_hold_survives_the_loss_of_status_or_of_annotations(fleet, run, loses)
     with fleet.no_writes():
         wait_until_waiting(run(), 2)
         wait_for_hold(fleet, "gpu", 2)
-        wait_for(lambda: "limits.capi-sync.io/" in str(fleet.policy("gpu")["metadata"]))
+        wait_for(
+            lambda: "held" in fleet.policy("gpu")["metadata"]["annotations"]["capi-sync.io/limits"]
+        )
 
 
 def test_a_revert_ends_a_hold_while_another_shard_is_down(fleet, other_workload, run):
@@ -181,7 +183,7 @@ def test_a_revert_ends_a_hold_while_another_shard_is_down(fleet, other_workload,
 
     with fleet.no_writes():
         edit(fleet, "gpu", machineSelector=match(role="typo"))
-        assert wait_for(lambda: says("3 Nodes would be disrupted"))["hold"]
+        assert wait_for(lambda: says("from 3 Nodes in fleet/orchard. It is held"))["hold"]
         edit(fleet, "gpu", machineSelector=match(role="gpu"))
         assert "hold" not in wait_for(lambda: says("waiting for shard b"))
 
@@ -197,16 +199,18 @@ def test_a_budget_holds_a_taint_on_every_node_and_approve_now_undoes_it(fleet, r
             "NoScheduleAdded t:NoSchedule"
         ]
     cli("approve", "--budget", "fleet/all", "--yes")
-    wait_for(lambda: len(tainted(fleet)) == 4)
-
-    fleet.delete(BUDGET, "all")
-    fleet.delete(KIND, "typo")
-    wait_for(lambda: len(tainted(fleet)) == 3)
-    assert "holds nothing back" in cli("approve", "fleet/typo", "--yes").stdout
+    wait_for(lambda: len(tainted(fleet)) == 1)
     assert cli.json("approve", "fleet/typo", "--now", "--yes")["nodes"] == 3
+    fleet.wait_for_policy("typo")
+
+    fleet.edit(BUDGET, "all", {"spec": {"maxDisruptedNodes": 4}})
+    fleet.delete(KIND, "typo")
+    wait_for(lambda: manager.metric("capi_sync_budget_waiting_nodes") == 4)
+    assert "holds nothing back" in cli("approve", "fleet/typo", "--yes").stdout
+    assert cli.json("approve", "fleet/typo", "--now", "--yes")["nodes"] == 4
     wait_until_gone(fleet, "typo")
     assert not tainted(fleet)
-    assert len(manager.logged(reason="Approved")) == 2
+    assert len(manager.logged(reason="Approved")) == 3
 
 
 def test_a_write_that_changes_nothing_we_read_does_not_keep_a_hold_from_being_stored(fleet, run):

@@ -39,7 +39,7 @@ def test_a_selector_typo_is_held_across_a_restart_until_it_is_reverted(fleet, pr
         edit(fleet, "gpu", clusterSelector=match(env="typo"))
         status = wait_for_hold(fleet, "gpu", 4)
         assert status["hold"] == {"nodes": 4, "clusters": [fleet.key]}
-        assert message(status).endswith("capi-sync approve fleet/gpu")
+        assert message(status).rpartition("-")[0].endswith("capi-sync approve gpu")
         manager.stop()
 
         # Until the cluster connects, nothing shows that the policy has keys there.
@@ -69,10 +69,10 @@ def test_an_approval_covers_one_generation_and_so_many_nodes(fleet, run):
             approve(fleet, "gpu", nodes, generation)
             wait_for_lapse(fleet, "gpu")
 
-    # The Nodes that it would not disrupt get the current spec.
+    # A Node that joins gets the earlier spec, and needs no place in the approval.
     fleet.add_pair("e", {"pool": "gpu"})
-    fleet.wait_for_labels("e", {GPU: "2", TIER: "new"})
-    assert values(fleet, TIER) == {"e": "new"}
+    fleet.wait_for_labels("e", {GPU: "1"})
+    assert values(fleet, TIER) == {}
 
     approve(fleet, "gpu", 4)
     status = fleet.wait_for_policy("gpu")
@@ -111,9 +111,9 @@ def test_new_nodes_and_drift_never_wait_but_what_resembles_them_does(fleet, run)
     for name in ("a", "no-machine"):
         fleet.add_node(name, {GPU: "from-the-image"})
     wait_for_values(fleet, GPU, {"a": "1", "no-machine": "1"})
-    fleet.edit_node("a", {"metadata": {"labels": {GPU: "drift"}}, "spec": {"taints": None}})
-    fleet.wait_for_labels("a", {GPU: "1"})
     fleet.wait_for_taints("a", {"t:NoExecute": "1"})
+    fleet.label_node("a", {GPU: "drift"})
+    fleet.wait_for_labels("a", {GPU: "1"})
 
     with fleet.no_writes():
         # A Node that is young and has no Machine is not new for ever.

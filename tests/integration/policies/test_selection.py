@@ -79,8 +79,8 @@ def test_an_edit_reconciles_only_the_nodes_it_can_affect_and_a_filtered_one_none
     edit(fleet, "gpu", labels={GPU: "2"})
     fleet.wait_for_policy("gpu")
     manager.wait_until_idle()
-    # Once for the edit. Its own write went as it was sent, and needs no second decision.
-    assert manager.reconciles() - before == 1
+    # Once to ask, and once to be written. That went as it was sent, and needs no third decision.
+    assert manager.reconciles() - before == 2
     assert values(fleet, GPU) == {"a": "2"}
 
 
