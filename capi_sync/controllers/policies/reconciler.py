@@ -13,6 +13,7 @@ from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.policies.status import StatusWriter
 from capi_sync.controllers.served import ServedClusters
+from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.uninstall import is_uninstalling
 from capi_sync.sources.policy.prepared import Policy, policy_name
@@ -75,7 +76,8 @@ class PolicyReconciler:
         if budget.held and (self.shards.main or budget.held_nodes):
             hold = Hold(nodes=budget.held_nodes, clusters=budget.held_in)
         held = budget.held_message(limits.budgets.name_of) if budget.held else ""
-        summary = summarize(policy, reports, hold, limits.waits_for(policy.name), held)
+        deletion = limits.budgets.name_of(Change(policy.name, DELETED)) if deleted else ""
+        summary = summarize(policy, reports, hold, limits.waits_for(policy.name), held, deletion)
         released = deleted and self._released(obj, reports)
 
         # A shard that is uninstalled too may never answer, and the keys stay either way.

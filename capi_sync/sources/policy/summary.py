@@ -54,10 +54,11 @@ def summarize(
     hold: Hold | None,
     waits_for: Sequence[str] = (),
     held: str = "",
+    deletion: str = "",
 ) -> PolicySummary:
     """Messages hold no times and pick their example by name, so they change only with the facts.
 
-    `held` is the message for a hold.
+    `held` is the message for a hold, and `deletion` the name of the change that deletes it.
     """
     matched = synced = conflicted = pending = 0
     explained: dict[SyncState, list[tuple[str, PolicyNodeStatus]]] = {}
@@ -99,6 +100,9 @@ def summarize(
         reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
         if SyncState.SHARED in explained:
             message += f"; {_example(explained[SyncState.SHARED])}, with the same value"
+    if deletion and policy.mode is EffectiveMode.DELETE and (hold or waits_for):
+        way_back = f". To keep the policy, run: capi-sync undo {deletion}"
+        message = message[: _MAX_MESSAGE - len(way_back)] + way_back
     return PolicySummary(
         matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE]
     )
