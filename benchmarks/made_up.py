@@ -31,6 +31,7 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.impact.grouping import Grouping
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.operations.edits.layers import Listed
+from capi_sync.operations.history import History
 from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted, every_cluster
 from capi_sync.operations.snapshot.writer import write_snapshot
 from capi_sync.settings import Settings
@@ -128,7 +129,7 @@ class _MadeUp(FleetReader):
         }
         for model, items in listed.items():
             fleet.inventory.stores[model] = Store(map(model.model_validate, items))
-        super().__init__(fleet, lambda *_: None, "")
+        super().__init__(fleet, lambda *_: None, "", History())
 
     def now(self) -> float:
         return time.time()

@@ -9,9 +9,10 @@ import typer
 import capi_sync.runtime.logs  # noqa: F401
 
 COMMANDS = (
-    *("demo", "run", "webhook", "gc", "plan", "explain", "status", "approve", "prune"),
-    *("snapshot", "validate", "apf", "crds"),
+    *("demo", "run", "webhook", "gc", "plan", "explain", "status", "approve", "undo"),
+    *("pause", "resume", "history", "prune", "snapshot", "validate", "apf", "crds"),
 )
+_MODULES = {"demo": "demo.command", "resume": "commands.pause"}
 
 
 def build_app(only: str | None = None) -> typer.Typer:
@@ -27,7 +28,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     )
     app.callback()(_capi_sync)
     for name in [only] if only in COMMANDS else COMMANDS:
-        module = "demo.command" if name == "demo" else f"commands.{name}"
+        module = _MODULES.get(name, f"commands.{name}")
         app.command()(getattr(import_module(f"capi_sync.cli.{module}"), name))
     return app
 

@@ -22,6 +22,13 @@ def find_key(kind: str, argument: str, keys: Collection[ObjectKey]) -> ObjectKey
     return found[0]
 
 
+def no_such_change(argument: str, names: Collection[str], unlisted: str) -> CommandError:
+    close = difflib.get_close_matches(argument, names, n=1, cutoff=0.5)
+    hint = f"Did you mean {close[0]}?" if close else "See `capi-sync history`"
+    hint = f"Its record cannot be read, because {unlisted}" if unlisted and not close else hint
+    return CommandError(f"there is no change {argument[:100]}. {hint}")
+
+
 def wanted_clusters(arguments: Sequence[str] | None, fleet: Fleet) -> Wanted:
     if not arguments:
         return every_cluster

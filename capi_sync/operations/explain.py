@@ -12,6 +12,7 @@ from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.disruption.changes import HARMLESS
 from capi_sync.disruption.exemptions import sort_changes
+from capi_sync.operations.history import History
 from capi_sync.operations.reader import Visit
 from capi_sync.operations.records import drift, wanted_value
 from capi_sync.sources.nfd.merging import Values
@@ -45,6 +46,8 @@ class ExplainedKey:
     losers: tuple[Loser, ...] = ()
     budgets: tuple[str, ...] = ()
     """Those that its pending change counts against."""
+    change: str = ""
+    """The name of its last change."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Explanation:
     """The NodeChangeBudgets that guard its cluster."""
 
 
-def explain(visit: Visit, node: Node) -> Explanation:
+def explain(visit: Visit, node: Node, history: History) -> Explanation:
     assessment, fleet = visit.assess(node), visit.fleet
     stored = fleet.inventory.of(NodeLabelPolicy)
     budgets, where = visit.budgets, str(visit.cluster.key)
@@ -113,7 +116,7 @@ def explain(visit: Visit, node: Node) -> Explanation:
         ExplainedPolicy(str(key), "", False, f"it cannot be parsed: {item.reason}")
         for key, item in stored.quarantined.items()
     ]
-    rules = _rules(plan)
+    rules, last = _rules(plan), history.last_changes(where, node.metadata.name)
     matched = {each.rule: each.reason for each in rules if each.matches}
     return Explanation(
         str(visit.cluster.key),
@@ -126,7 +129,11 @@ def explain(visit: Visit, node: Node) -> Explanation:
             if each.reason in _OF_THE_NODE
         ],
         [
-            replace(_key(plan, key, decided.get(key), matched), budgets=against.get(key, ()))
+            replace(
+                _key(plan, key, decided.get(key), matched),
+                budgets=against.get(key, ()),
+                change=last.get(key, ""),
+            )
             for key in sorted(keys, key=lambda key: (_ORDER.index(key.type), key.name))
         ],
         sorted(policies, key=lambda policy: not policy.matches),

@@ -61,6 +61,8 @@ class Held(NamedTuple):
     """Empty for a policy."""
     why: str = ""
     """A few words on what the worst of them would do."""
+    name: str = ""
+    """That one's name as a NodeChange."""
 
 
 @dataclass(frozen=True)
@@ -129,12 +131,21 @@ class Forecast:
             if not each.paused
             if (changes := frozenset(filter(partial(budgets.needs_verdict, cluster), each.changes)))
         }
-        pods = ClusterPods() if nodes_to_read(asked) is None else await visit.read_pods()
+        others = {
+            name: rest
+            for name, each in found.asking.items()
+            if not each.paused and (rest := each.changes - asked.get(name, frozenset()))
+        }
+        read = nodes_to_read(asked)
+        pods = ClusterPods() if read is None else await visit.read_pods()
         found.blind = pods.unread[0] if pods.fit_unread else ""
         harms = defaultdict[str, dict[Disruption, Harm]](dict)
-        for verdict in judge(
-            visit.fleet, cluster, visit.workload, asked, {}, of_nodes(pods, asked), asked
-        ):
+        # The manager reads the Pods of only some Nodes, and judges the rest by the templates.
+        nodes, on = read or set(), partial(judge, visit.fleet, cluster, visit.workload)
+        verdicts = list(on(asked, others, of_nodes(pods, nodes), nodes))
+        if more := {node for each in verdicts for node in each.unread}:
+            verdicts = list(on(asked, others, of_nodes(pods, nodes | more), nodes | more))
+        for verdict in verdicts:
             for name, own in verdict.harms.items():
                 harms[name] |= own
         found.asking |= {
@@ -183,9 +194,11 @@ class Forecast:
             for key, pending in self._pending.items():
                 if asks := [e for e in pending.concerning(budget) if _waits(budget, key, e)]:
                     found, nodes = self._reviews[key], len({each.node for each in asks})
-                    why = max(found.why.get(each.change.part_of, "") for each in asks)
+                    parts = sorted({each.change.part_of for each in asks})
+                    worst = max(parts, key=lambda part: _badness(found.why.get(part, "")))
+                    why, record = found.why.get(worst, ""), self._budgets.name_of(worst)
                     limit = found.limits[budget.name] or 0
-                    yield Held(policy, str(key), nodes, limit, change.id, other, why)
+                    yield Held(policy, str(key), nodes, limit, change.id, other, why, record)
 
     def held_changes(self) -> set[KeyChange]:
         found = (self.change(each) for each in self._budgets if each.held)
@@ -198,6 +211,14 @@ class Forecast:
             for change, names in each.held_by.items():
                 found[change].update(filter(self._budgets.get, names))
         return {change: names for change, names in found.items() if names}
+
+    def parts(self) -> set[Change]:
+        return {change for each in self._pending.values() for change in each.asked}
+
+    def why(self, change: Change) -> str:
+        """Say in a few words what a held change would do where it is worst."""
+        found = (each.why.get(change, "") for each in self._reviews.values())
+        return max(found, key=_badness, default="")
 
     def pending_changes(self, part: Change) -> list[KeyChange]:
         found = (each.changes.items() for each in self._found.values())
@@ -261,6 +282,10 @@ class Forecast:
 
     def waits_for(self, source: str) -> list[str]:
         return self._budgets.waits_for(source, {k: e.waits_for for k, e in self._reviews.items()})
+
+
+def _badness(why: str) -> tuple[bool, str]:
+    return why.startswith("would strand"), why
 
 
 def _waits(budget: Budget, cluster: ObjectKey, ask: Ask) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, Self
 from capi_sync import Client, Forbidden, KubeError, NotFound, NotServed, Store
 from capi_sync.api.authors import Authors, Written, written
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.change import NodeChange
 from capi_sync.api.cluster_api import ClusterApiObject
 from capi_sync.api.core import ListedNode, Namespace
 from capi_sync.api.lease import MAIN, Lease, lease_name, shard_of
@@ -33,6 +34,7 @@ from capi_sync.kube.client import Selection
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.errors import TimedOut
 from capi_sync.operations.edits.layers import Listed
+from capi_sync.operations.history import History
 from capi_sync.operations.reader import (
     FleetReader,
     Progress,
@@ -57,8 +59,10 @@ class LiveVisit(Visit):
 
 
 class LiveReader(FleetReader):
-    def __init__(self, fleet: Fleet, progress: Progress, unlisted: str, client: Client) -> None:
-        super().__init__(fleet, progress, unlisted)
+    def __init__(
+        self, fleet: Fleet, progress: Progress, unlisted: str, history: History, client: Client
+    ) -> None:
+        super().__init__(fleet, progress, unlisted, history)
         self.client = client
 
     @classmethod
@@ -81,7 +85,7 @@ class LiveReader(FleetReader):
             fleet.inventory.stores[NodeChangeBudget] = Store(budgets)
         except KubeError as error:
             unlisted = await why_unlisted(client, error)
-        reader = cls(fleet, progress, unlisted, client)
+        reader = cls(fleet, progress, unlisted, await _history(client, settings), client)
         await reader.read_values()
         return reader
 
@@ -131,6 +135,11 @@ class LiveReader(FleetReader):
     async def running_shards(self) -> Mapping[str, bool | None]:
         shards = sorted({shard_of(cluster) for cluster in self.fleet.clusters()})
         return dict(zip(shards, await asyncio.gather(*map(self._runs, shards)), strict=True))
+
+    async def running_managers(self) -> Mapping[str, bool | None]:
+        """Like `running_shards`, with the main process even if it serves no Cluster."""
+        shards = await self.running_shards()
+        return shards if MAIN in shards else {**shards, MAIN: await self._runs(MAIN)}
 
     async def _runs(self, shard: str) -> bool | None:
         key = ObjectKey(self.fleet.settings.system_namespace, lease_name(shard))
@@ -229,6 +238,19 @@ async def _list(client: Client, kind: Kind, namespace: str = "") -> Store[Any]:
         optional=kind.optional,
         page_size=kind.page_size,
     )
+
+
+async def _history(client: Client, settings: Settings) -> History:
+    resource = NodeChange.resource
+    try:
+        return History(await client.list(NodeChange, namespace=settings.system_namespace))
+    except NotServed:
+        why = f"the CRD {resource} is not installed. Run: capi-sync crds | kubectl apply -f -"
+    except Forbidden:
+        why = f"this user may not list {resource} in {settings.system_namespace}"
+    except KubeError as error:
+        why = str(error)
+    return History(unlisted=why)
 
 
 async def _identity(client: Client) -> str:

@@ -59,6 +59,13 @@ async def preview(
     warnings = [*impact.warnings, *result.warnings, *_about_pauses(result)]
     if proposal is None:
         return replace(result, warnings=warnings)
+    others = proposal.policies or proposal.rules or proposal.edits or proposal.tables
+    if result.changes and (others or proposal.others or proposal.deleted):
+        warnings += [
+            f"budget {key} is new or tighter, and must land first. The plan counts on it, but "
+            "nothing waits for it if the other files are applied a moment earlier"
+            for key in proposal.tightened
+        ]
     return replace(
         result,
         warnings=list(dict.fromkeys(warnings + proposal.warnings)),

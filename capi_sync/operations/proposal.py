@@ -7,15 +7,18 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from capi_sync import Store
-from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.budget import BUDGET_FINALIZER, BudgetSpec, NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment, MachinePool
 from capi_sync.api.infrastructure import InventoryMap
-from capi_sync.api.meta import Object
+from capi_sync.api.meta import Object, ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.selector import LabelSelector
 from capi_sync.api.templates import ClusterClass
 from capi_sync.api.text import some
+from capi_sync.decision.intent import source_name
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.disruption.rule import Guard
 from capi_sync.disruption.stored import as_applied
 from capi_sync.operations.edits.apply import EDITABLE, Edit, Outcome, apply_edits
@@ -29,6 +32,7 @@ from capi_sync.operations.edits.other_kinds import (
 from capi_sync.operations.edits.own_kinds import with_others_fields
 from capi_sync.operations.reader import FleetReader, Visit
 from capi_sync.operations.templates import read_templates
+from capi_sync.operations.tightening import is_tighter
 from capi_sync.sources.nfd.cluster import ClusterFeatures
 from capi_sync.sources.policy.values.providers import TABLES
 
@@ -61,6 +65,8 @@ class Proposal:
     """The Machines that Cluster API would replace."""
     is_about_rules: bool = False
     """It could add, change or delete a feature rule."""
+    tightened: list[ObjectKey] = field(default_factory=list)
+    """The budgets in the files that are new, or stricter than the live ones."""
     _other_features: set[str] = field(default_factory=set)
     """The NodeFeatures in the files that differ from the live one in some cluster."""
 
@@ -68,6 +74,7 @@ class Proposal:
         """Change the management cluster's objects, in the reader's memory."""
         fleet = reader.fleet
         await self._put(reader, NodeLabelPolicy, self.policies)
+        self.tightened = [each.key for each in self.budgets if _tightens(each, reader)]
         await self._put(reader, NodeChangeBudget, self.budgets)
         self.is_about_rules = fleet.settings.features and bool(self.rules or self.prune)
         if not fleet.settings.features:
@@ -145,8 +152,17 @@ class Proposal:
         for live in self._lacking(store, given):
             if live.metadata.deletion_timestamp is not None:
                 continue
+            default = reader.budgets.stand_in
+            if (live.key, live.spec) == (default.key, default.spec):
+                continue  # It is the manager's own, and would be made again as it is.
             self.deleted.append(Deleted(model.resource.kind, str(live.key)))
-            if model is NodeChangeBudget:
+            if model is NodeChangeBudget and BUDGET_FINALIZER in live.metadata.finalizers:
+                self.warnings.append(
+                    f"budget {live.key} would be deleted, and its limits with it once nothing "
+                    "that it guards is pending"
+                )
+                store.put(_with_deletion(live, reader.now()))
+            elif model is NodeChangeBudget:
                 self.warnings.append(f"budget {live.key} would be deleted, and its limits with it")
                 store.remove(live.key)
             else:
@@ -155,12 +171,13 @@ class Proposal:
         authors = await reader.authors(model) if given else {}
         for obj in given:
             live = store.get(obj.key)
-            if reason := reader.fleet.settings.unserved(obj.metadata):
+            reason = reader.fleet.settings.unserved(obj.metadata)
+            if reason and not _in_system(obj, reader):
                 self.warnings.append(f"{noun} {obj.key} would be ignored: {reason}")
                 store.remove(obj.key)
             elif isinstance(live, NodeLabelPolicy) and live.metadata.deletion_timestamp:
-                self.warnings.append(f"policy {obj.key} {being_deleted(live)}")
-            elif live and live.metadata.deletion_timestamp is None:
+                self.warnings.append(being_deleted(live, reader.budgets))
+            elif live:
                 if known := authors.get(obj.key):
                     obj, warnings = with_others_fields(obj, live, known, self.field_manager)
                     self.warnings += warnings
@@ -175,6 +192,20 @@ class Proposal:
         return [e for e in store if e.key not in kept and not selector.unmet(e.metadata.labels)]
 
 
+def _tightens(budget: NodeChangeBudget, reader: FleetReader) -> bool:
+    if reader.fleet.settings.unserved(budget.metadata) and not _in_system(budget, reader):
+        return False
+    live = reader.budgets.get(source_name(budget))
+    spec = live.object.spec if live else None
+    return not isinstance(spec, BudgetSpec) or is_tighter(budget.spec, spec)
+
+
+def _in_system(obj: Guard, reader: FleetReader) -> bool:
+    """No setting hides a budget in the system namespace."""
+    system = reader.fleet.settings.system_namespace
+    return isinstance(obj, NodeChangeBudget) and obj.metadata.namespace == system
+
+
 def _authored(edits: Sequence[Edit]) -> set[type[Object]]:
     """Return the inventory's kinds whose field managers decide what these edits do."""
     models = {type(each.object) for each in edits}
@@ -187,17 +218,17 @@ def _cannot_judge(names: str, why: str) -> str:
     return f"cannot tell what {names} would do to keys: {why}"
 
 
-def being_deleted(policy: NodeLabelPolicy) -> str:
+def being_deleted(policy: NodeLabelPolicy, budgets: Budgets) -> str:
+    name = budgets.name_of(Change(source_name(policy), DELETED))
     return (
-        "is being deleted, and applying its file does not stop that. To keep its keys, run "
-        f"`kubectl -n {policy.metadata.namespace} patch nodelabelpolicy {policy.metadata.name} "
-        """--type=merge -p '{"metadata":{"finalizers":null}}'`, and then apply the file"""
+        f"policy {policy.key} is being deleted, and applying its file does not stop that. "
+        f"To keep it and its keys, run: capi-sync undo {name}"
     )
 
 
-def _with_deletion(policy: NodeLabelPolicy, now: float) -> NodeLabelPolicy:
+def _with_deletion(obj: Guard, now: float) -> Guard:
     fields = {
         "deletion_timestamp": datetime.fromtimestamp(now, UTC),
-        "generation": policy.metadata.generation + 1,
+        "generation": obj.metadata.generation + 1,
     }
-    return policy.model_copy(update={"metadata": policy.metadata.model_copy(update=fields)})
+    return obj.model_copy(update={"metadata": obj.metadata.model_copy(update=fields)})

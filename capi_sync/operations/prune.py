@@ -8,21 +8,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from capi_sync.api.budget import BUDGET_FINALIZER, NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster, MachineDeployment, MachineGroup, MachinePool
 from capi_sync.api.core import Node
+from capi_sync.api.lease import lease_name
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.objects import header_of
+from capi_sync.api.objects import ApiObject, header_of
 from capi_sync.api.policy import FINALIZER, NodeLabelPolicy
+from capi_sync.api.text import some
 from capi_sync.decision.context import NodeContext
 from capi_sync.decision.decision import Decision
 from capi_sync.decision.intent import State, source_name
 from capi_sync.decision.keys import MANAGER, Key, has_value
 from capi_sync.decision.pruning import prune_all, prune_stale
 from capi_sync.decision.requests import Apply, Patch, requests_for
-from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.budgets import budget_selections
 from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, write
 from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
-from capi_sync.operations.impact import daemon_set_warnings
+from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.lists import LiveReader, LiveVisit
 from capi_sync.operations.reader import Unreached
 from capi_sync.operations.records import KeyChange
@@ -36,6 +39,11 @@ _UNDONE = "admission undid the change"
 
 _POLICY = header_of(NodeLabelPolicy.resource)
 """A policy whose spec cannot be parsed has a finalizer too."""
+_BUDGET = header_of(NodeChangeBudget.resource)
+
+
+class ManagerRuns(Exception):
+    """A manager would put back all that is pruned. The message says which."""
 
 
 class Skipped(NamedTuple):
@@ -51,10 +59,14 @@ class Pruning:
     nodes: dict[tuple[ObjectKey, str], set[Key]] = field(default_factory=dict)
     """Each Node that is written, with the keys that change or leave its ledger."""
     hints: list[tuple[type[MachineGroup], ObjectKey]] = field(default_factory=list)
-    finalizers: list[ObjectKey] = field(default_factory=list)
+    finalizers: list[tuple[str, ObjectKey]] = field(default_factory=list)
+    """Each with its object's kind."""
+    impact: FleetImpact = field(default_factory=FleetImpact)
     skipped: list[Skipped] = field(default_factory=list)
     unreachable: list[Unreached] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    managers_unknown: bool = False
+    """No Lease says whether a manager is running."""
     left: "Pruning | None" = None
     """What a signal kept it from doing, of all that was agreed to."""
 
@@ -122,6 +134,8 @@ class Pruner:
     async def run(self, reader: LiveReader) -> Pruning:
         self.reader = reader
         fleet, result = reader.fleet, self._result
+        if not self.stale:
+            await self._check_managers()
         # Without the watch filter: a policy that another manager serves is not gone.
         policies = await self.reader.client.list(
             _POLICY, namespace=fleet.settings.namespace, optional=True, metadata_only=True
@@ -130,6 +144,8 @@ class Pruner:
         result.unreachable = await self.reader.visit(self._visit)
         result.warnings += self.reader.pending_warnings
         result.changes.sort(key=lambda change: change[:4])
+        result.impact.sort()
+        result.warnings += result.impact.warnings
         if self.stale:
             return result
         served = {cluster.key: cluster for cluster in fleet.clusters()}
@@ -142,18 +158,40 @@ class Pruner:
                 async with self._taking():
                     await self._prune_hints(group, served[group.cluster])
         guarded = [
-            policy.key
+            (_POLICY, policy.key, FINALIZER)
             for policy in policies
             if FINALIZER in policy.metadata.finalizers
             and not fleet.settings.unserved(policy.metadata)
         ]
+        guarded += [(_BUDGET, key, BUDGET_FINALIZER) for key in await self._guarded_budgets()]
         if result.complete or self.keep_keys:
-            for key in guarded:
+            for model, key, finalizer in guarded:
                 async with self._taking():
-                    await self._prune_finalizer(key)
+                    await self._prune_finalizer(model, key, finalizer)
         elif guarded:
-            result.warnings.append("the policies keep their finalizers until every Node is pruned")
+            result.warnings.append(
+                "the policies keep their finalizers until every Node is pruned, as do the budgets"
+            )
         return result
+
+    async def _check_managers(self) -> None:
+        running = await self.reader.running_managers()
+        namespace = self.reader.fleet.settings.system_namespace
+        if leases := sorted(f"{namespace}/{lease_name(e)}" for e, runs in running.items() if runs):
+            raise ManagerRuns(f"a manager holds the Lease {some(leases)}")
+        self._result.managers_unknown = None in running.values()
+
+    async def _guarded_budgets(self) -> list[ObjectKey]:
+        if why := self.reader.budgets_unlisted:
+            self._result.warnings.append(f"the budgets keep their finalizers, because {why}")
+            return []
+        found = set[ObjectKey]()
+        for namespace, selector in budget_selections(self.reader.fleet.settings):
+            budgets = await self.reader.client.list(
+                _BUDGET, namespace=namespace, selector=selector, optional=True, metadata_only=True
+            )
+            found.update(e.key for e in budgets if BUDGET_FINALIZER in e.metadata.finalizers)
+        return sorted(found)
 
     async def _visit(self, visit: LiveVisit) -> None:
         cluster, result = visit.cluster.key, self._result
@@ -182,11 +220,8 @@ class Pruner:
         async with asyncio.TaskGroup() as workers:
             for _ in range(visit.fleet.settings.workers):
                 workers.create_task(work())
-        if self.confirmed is None and any(each.type == "label" for each in done):
-            pods = await read_pods(visit.client, nodes=())
-            result.warnings += daemon_set_warnings(visit, pods, done)
-            for why in pods.unread:
-                result.warnings.append(f"the DaemonSets of {cluster} were not checked: {why}")
+        if self.confirmed is None:
+            await result.impact.add(visit, done)
 
     async def _prune_node(self, visit: LiveVisit, node: Node) -> Decision | str | None:
         """Return what was decided, or why the Node is skipped, or None if it needs nothing."""
@@ -266,19 +301,20 @@ class Pruner:
                 return
         self._result.hints.append((type(group), group.key))
 
-    async def _prune_finalizer(self, policy: ObjectKey) -> None:
+    async def _prune_finalizer(self, model: type[ApiObject], key: ObjectKey, name: str) -> None:
+        kind = model.resource.kind
         if self.confirmed is not None:
             client = self.reader.client
             try:
-                live = await client.get(_POLICY, policy, metadata_only=True)
-                patch = finalizer_patch(live, FINALIZER, present=False)
-                await client.patch(_POLICY, policy, patch, manager=MANAGER)
+                live = await client.get(model, key, metadata_only=True)
+                patch = finalizer_patch(live, name, present=False)
+                await client.patch(model, key, patch, manager=MANAGER)
             except NotFound:
                 pass
             except ApiError as error:
-                self._result.skipped.append(Skipped(f"NodeLabelPolicy {policy}", str(error)))
+                self._result.skipped.append(Skipped(f"{kind} {key}", str(error)))
                 return
-        self._result.finalizers.append(policy)
+        self._result.finalizers.append((kind, key))
 
 
 def _touched(decision: Decision) -> set[Key]:

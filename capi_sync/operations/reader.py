@@ -20,6 +20,7 @@ from capi_sync.fleet.budgets import unknown_budgets
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.operations.edits.layers import Listed
+from capi_sync.operations.history import History
 
 Progress = Callable[[int, int], None]
 """Is called with how many clusters are done, and how many there are."""
@@ -64,9 +65,12 @@ class Visit:
 
 
 class FleetReader(ABC):
-    def __init__(self, fleet: Fleet, progress: Progress, budgets_unlisted: str) -> None:
+    def __init__(
+        self, fleet: Fleet, progress: Progress, budgets_unlisted: str, history: History
+    ) -> None:
         """The fleet's inventory must have the management cluster's objects."""
         self.fleet, self.progress, self.budgets_unlisted = fleet, progress, budgets_unlisted
+        self.history = history
         self.pending: dict[ObjectKey, str] = {}
         """The Clusters that are still being created, each with why it could not be visited."""
         policies = fleet.inventory.of(NodeLabelPolicy)
@@ -108,6 +112,7 @@ class FleetReader(ABC):
 
     def budgets_of(self, fleet: Fleet) -> Budgets:
         budgets = Budgets(fleet.settings.system_namespace, fleet.inventory.of(Cluster), None)
+        budgets.name_of = lambda change: self.history.name_of(change, self.now())
         listed = fleet.inventory.of(NodeChangeBudget)
         guards: list[Guard] = [*fleet.inventory.of(NodeLabelPolicy), *listed]
         for obj in guards:

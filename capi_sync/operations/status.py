@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.change import NodeChange
 from capi_sync.api.lease import shard_of
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import PolicyStatus
 from capi_sync.api.text import count
 from capi_sync.decision.intent import source_name
+from capi_sync.decision.keys import PAUSED_ANNOTATION
 from capi_sync.decision.source import UNREADABLE
 from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.operations.reader import FleetReader, Visit, Wanted, every_cluster
 from capi_sync.operations.records import drift
@@ -77,11 +80,19 @@ class Overview:
     problems: list[NodeProblem] = field(default_factory=list)
     budgets: list[BudgetRow] = field(default_factory=list)
     unguarded: list[str] = field(default_factory=list)
+    paused: bool = False
+    """`capi-sync pause` is on."""
+    pauses: dict[str, str] = field(default_factory=dict)
+    """By each policy and budget that has the annotation which pauses it, that one's text."""
+    changes: list[NodeChange] = field(default_factory=list)
+    """Those that are open."""
 
     def failed_checks(self) -> Iterator[str]:
         """Say what keeps the fleet from being served, in sync and Ready."""
         if not self.clusters:
             yield "there is no cluster. Check the kubeconfig and --namespace"
+        if self.paused:
+            yield "the fleet is paused. To go on, run: capi-sync resume"
         for each in self.clusters:
             if each.served is False or not (each.connected or each.pending):
                 yield f"cluster {each.cluster} is not served: {each.message}"
@@ -164,6 +175,19 @@ async def overview(reader: FleetReader, clusters: Wanted = every_cluster) -> Ove
         for each in _budgets(reader, result.clusters)
         if clusters is every_cluster or each.clusters or each.reason == "Unparsable"
     )
+    result.paused = reader.budgets.built_in.rule.paused
+    result.pauses = {
+        each.name: each.object.metadata.annotations[PAUSED_ANNOTATION]
+        for each in sorted(reader.budgets, key=lambda each: (not each.rule.built_in, each.name))
+        if each.rule.paused
+    }
+    shown = {each.cluster for each in result.clusters}
+    result.changes = [
+        each
+        for each in reader.history
+        if each.is_open
+        if clusters is every_cluster or any(e.name in shown for e in each.status.clusters)
+    ]
     result.unguarded.sort()
     result.clusters.sort(key=lambda state: state.cluster)
     result.policies.sort()
@@ -213,7 +237,8 @@ def _policy(policy: Policy, reports: list[ClusterReport], budgets: Budgets) -> P
     obj, own = policy.object, budgets[policy.name]
     held = own.held_message(budgets.name_of) if own.held else ""
     status = obj.status or PolicyStatus()
-    summary = summarize(policy, reports, status.hold if held else None, held=held)
+    undo = budgets.name_of(Change(policy.name, DELETED))
+    summary = summarize(policy, reports, status.hold if held else None, held=held, deletion=undo)
     reason, message = summary.reason, summary.message
     if status.observed_generation != obj.metadata.generation:
         message += _NOT_REPORTED

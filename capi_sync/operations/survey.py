@@ -145,7 +145,7 @@ class Survey:
         changing = {each.source for each in result.changes}
         for policy in fleet.policies:
             if policy.object.key in self._reader.deleting and policy.name in changing:
-                result.warnings.append(f"policy {policy.object.key} {being_deleted(policy.object)}")
+                result.warnings.append(being_deleted(policy.object, self.budgets))
             if about is None or policy.object.key in about:
                 found = _about(policy, fleet, [*self._reports[policy.name].values()], complete)
                 result.warnings += [f"policy {policy.object.key} {message}" for message in found]
@@ -188,7 +188,11 @@ def _unparsable(stores: Mapping[type[Object], Store[Any]]) -> Iterator[str]:
 def _about_limits(budgets: Budgets, forecast: Forecast, clusters: list[ObjectKey]) -> Iterator[str]:
     for why in sorted(set(filter(None, map(budgets.closed, clusters)))):
         yield f"a manager that sees what this user sees writes nothing disruptive, because {why}"
+    if budgets.built_in.rule.paused:
+        yield "the fleet is paused, so no existing Node changes until: capi-sync resume"
     for budget in budgets:
+        if budget.rule.paused and not budget.rule.built_in:
+            yield f"{budget.name} is paused, so the changes that it covers wait"
         approved = budget.stored.approved
         lapse = budget.lapse() if approved and approved.from_git else None
         yield from (

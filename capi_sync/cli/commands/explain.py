@@ -39,7 +39,7 @@ async def explain(
         if (parsed := visit.workload.nodes.get(name)) is None:
             reason = visit.workload.nodes.quarantined[name].reason
             raise CommandError(f"Node {name} cannot be parsed, and is left as it is: {reason}")
-        found.append(explain_node(visit, parsed))
+        found.append(explain_node(visit, parsed, reader.history))
 
     async with read_fleet(invocation.params) as (reader, *_):
         key = find_key("served Cluster", cluster, [each.key for each in reader.fleet.clusters()])
@@ -104,4 +104,5 @@ def _notes(key: ExplainedKey) -> Text:
     if key.budgets and key.state != "held":
         notes.append(f"counts against {' and '.join(key.budgets)}")
     notes += [f"beats {loser.source} ({value(loser.value)})" for loser in key.losers]
+    notes += [f"last change: {key.change}"] if key.change else []
     return text("; ".join(notes))

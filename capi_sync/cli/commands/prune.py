@@ -7,7 +7,9 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import MachineDeployment, MachineGroup, MachinePool
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.text import count, some
 from capi_sync.cli import options
 from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, CommandError
@@ -16,7 +18,9 @@ from capi_sync.cli.session import Session, open_session
 from capi_sync.cli.signals import Stopped, ask_until_signal, until_signal
 from capi_sync.cli.terminal import confirm, console, print_data, text
 from capi_sync.cli.views.changes import print_changes, print_warnings, unreachable_data
-from capi_sync.operations.prune import Pruner, Pruning
+from capi_sync.cli.views.impact import impact_data, print_impact
+from capi_sync.disruption.rule import Guard
+from capi_sync.operations.prune import ManagerRuns, Pruner, Pruning
 
 
 @options.with_options(options.FLEET)
@@ -39,7 +43,13 @@ async def prune(
 
     async def run(session: Session, pruner: Pruner, doing: str) -> Pruning:
         async with session.read(doing) as reader:
-            return await pruner.run(reader)
+            try:
+                return await pruner.run(reader)
+            except ManagerRuns as error:
+                raise CommandError(
+                    f"{error}, and would put everything back. Stop it first, or pass --stale. "
+                    "The Lease of one that was killed runs out by itself"
+                ) from None
 
     async def preview() -> tuple[Session, Pruning]:
         session = await stack.enter_async_context(open_session(invocation.params, writes=True))
@@ -54,7 +64,7 @@ async def prune(
     async with AsyncExitStack() as stack:
         try:
             session, result = await until_signal(preview())
-            if not stale and not result.empty:
+            if result.managers_unknown and not result.empty:
                 result.warnings.append(
                     "a manager that is running puts all this back: stop it first"
                 )
@@ -65,6 +75,7 @@ async def prune(
                 "stopped by a signal. Nothing was pruned", CHANGES_OR_INVALID
             ) from None
         declined = not result.empty and not confirmed
+        impact = result.impact
         if confirmed:
             pruner = Pruner(stale, keep_keys, confirmed=result)
             result = await until_signal(
@@ -75,7 +86,7 @@ async def prune(
             out.print("Nothing was pruned.")
 
     if output is not Format.TABLE:
-        print_data(prune_data(result, done=confirmed), output)
+        print_data(prune_data(result, done=confirmed) | impact_data(impact), output)
     if result.unreachable:
         raise typer.Exit(COULD_NOT_TELL)
     raise typer.Exit(CHANGES_OR_INVALID if declined or result.skipped or result.left else 0)
@@ -99,12 +110,17 @@ def _management_data(pruning: Pruning) -> dict[str, list[str]]:
     return {
         "hints": _hinted(pruning, MachineDeployment),
         "poolHints": _hinted(pruning, MachinePool),
-        "finalizers": sorted(map(str, pruning.finalizers)),
+        "finalizers": _released(pruning, NodeLabelPolicy),
+        "budgetFinalizers": _released(pruning, NodeChangeBudget),
     }
 
 
 def _hinted(pruning: Pruning, kind: type[MachineGroup]) -> list[str]:
     return sorted(str(key) for each, key in pruning.hints if each is kind)
+
+
+def _released(pruning: Pruning, model: type[Guard]) -> list[str]:
+    return sorted(str(key) for kind, key in pruning.finalizers if kind == model.resource.kind)
 
 
 def _node_names(pruning: Pruning) -> list[str]:
@@ -137,6 +153,8 @@ def print_pruning(out: Console, pruning: Pruning, *, done: bool, every_node: boo
             )
     if not done:
         print_changes(out, pruning.changes, every_node=every_node)
+    if pruning.changes and not done:
+        print_impact(out, pruning.impact, every_row=every_node)
     skipped: defaultdict[str, list[str]] = defaultdict(list)
     for name, reason in sorted(pruning.skipped):
         skipped[reason].append(name)

@@ -17,8 +17,10 @@ from capi_sync.cli.names import wanted_clusters
 from capi_sync.cli.options import Format
 from capi_sync.cli.session import read_fleet
 from capi_sync.cli.terminal import console, print_data, text
-from capi_sync.cli.views.changes import node_names, print_unguarded, without_own_name
+from capi_sync.cli.views.changes import node_names, print_unguarded, value, without_own_name
+from capi_sync.cli.views.history import print_open, record_data
 from capi_sync.cli.views.layout import print_rows
+from capi_sync.decision.keys import PAUSED_ANNOTATION
 from capi_sync.operations.status import (
     ClusterRow,
     NodeProblem,
@@ -45,7 +47,7 @@ async def status(
     clusters: options.Clusters = None,
     snapshot: options.Snapshot = None,
 ) -> None:
-    """Show how each cluster and policy stands."""
+    """Show how each cluster and policy stands, and which changes are open."""
 
     async with read_fleet(invocation.params) as (reader, *_):
         result = await overview(reader, wanted_clusters(clusters, reader.fleet))
@@ -67,6 +69,9 @@ def status_data(overview: Overview) -> dict[str, Any]:
         "policies": [_camel(policy._asdict()) for policy in overview.policies],
         "budgets": [_camel(budget._asdict()) for budget in overview.budgets],
         "problems": [problem._asdict() for problem in overview.problems],
+        "changes": list(map(record_data, overview.changes)),
+        "paused": overview.paused,
+        "pauses": list(overview.pauses),
     }
 
 
@@ -84,6 +89,13 @@ def print_status(out: Console, overview: Overview, *, every_node: bool) -> None:
     if unserved := sum(each.served is False for each in clusters):
         parts.append(f"{count(unserved, 'cluster')} not served")
     out.print(text(", ".join(parts) + ".", "bold"), soft_wrap=True)
+    for number, (name, detail) in enumerate(overview.pauses.items()):
+        whole = overview.paused and not number
+        remedy = "run: capi-sync resume" if whole else f"remove its annotation {PAUSED_ANNOTATION}"
+        detail = f" ({value(detail)})" if detail else ""
+        line = f"{'The fleet' if whole else name} is paused{detail}. To go on, {remedy}"
+        out.print(text(line, "bold yellow"), soft_wrap=True)
+    print_open(out, overview.changes)
     troubles = "Pending", "Conflicts", "Paused", "Stale keys"
     headings: Sequence[str] = "Cluster", "Connected", "Nodes", "In sync", *troubles, ""
     print_rows(out, headings, map(_cluster, clusters), lead=1)

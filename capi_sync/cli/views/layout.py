@@ -8,7 +8,7 @@ from rich.text import Text
 
 from capi_sync.cli.terminal import text
 
-_WORD = re.compile(r"capi-sync approve (?:--budget )?\S+|\S+")
+_WORD = re.compile(r"capi-sync (?:approve|undo) (?:--budget )?\S+|capi-sync resume|\S+")
 """A command counts as one word, so that it can be copied."""
 _INDENT = "    "
 

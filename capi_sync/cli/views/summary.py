@@ -192,8 +192,10 @@ def _held(held: Held) -> str:
         else f"its limit of {held.limit}"
     )
     limit = f"past {whose}, so it" if held.nodes > held.limit else "and"
-    if held.why.startswith(("would strand", "would perhaps")):
+    if held.why.startswith("would strand"):
         limit = f"where it {held.why}, so it"
+    elif held.why.startswith(("would harm", "would perhaps")):
+        limit = f"where it {held.why}, {limit}"
     who, flag = (f"policy {held.policy}", "") if held.policy else ("the change", "--budget ")
     return (
         f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held "

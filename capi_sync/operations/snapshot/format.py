@@ -52,6 +52,7 @@ class Header(Model):
     """The published settings that it was taken with, and the system namespace."""
     default_namespace: str
     budgets_unlisted: str = ""
+    changes_unlisted: str = ""
     uninstalling: tuple[str, ...] = ()
     """The UIDs of the policies that go only because their CRD or namespace does."""
     template_kinds: dict[str, str] = Field(default_factory=dict)

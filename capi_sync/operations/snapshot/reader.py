@@ -6,6 +6,7 @@ from typing import Any
 
 from capi_sync import Store
 from capi_sync.api.authors import Authors
+from capi_sync.api.change import NodeChange
 from capi_sync.api.cluster_api import ClusterApiObject
 from capi_sync.api.core import ListedNode
 from capi_sync.api.infrastructure import InventoryMap, ProviderObject
@@ -17,6 +18,7 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.providers import TOO_MANY_KINDS
 from capi_sync.impact.pods import ClusterPods, Constraints, PodGroup, Template
 from capi_sync.operations.edits.layers import Listed
+from capi_sync.operations.history import History
 from capi_sync.operations.reader import (
     FleetReader,
     Progress,
@@ -57,7 +59,10 @@ class SnapshotReader(FleetReader):
             fleet.inventory.stores[model] = self._store(model)
         fleet.policy_source.uninstalling |= dict.fromkeys(header.uninstalling, True)
         fleet.twins.update(ObjectKey(*each) for each in file.end.twins)
-        super().__init__(fleet, progress, header.budgets_unlisted)
+        history = History(unlisted="the snapshot is from a release without records. Take a new one")
+        if file.has("objects", kind=str(NodeChange.resource)):
+            history = History(self._store(NodeChange), header.changes_unlisted)
+        super().__init__(fleet, progress, header.budgets_unlisted, history)
         kinds = file.read(ListedKind, "listing") if file.has("listing") else ()
         self._listed = {each.kind: each for each in kinds}
         self._load_values()

@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 from capi_sync import Store
 from capi_sync.api.authors import LAST_APPLIED
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.change import NodeChange
 from capi_sync.api.core import ListedNode
 from capi_sync.api.meta import Model, Object, ObjectMeta
 from capi_sync.api.policy import NodeLabelPolicy
@@ -66,6 +67,7 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
             settings=settings,
             default_namespace=default_namespace,
             budgets_unlisted=reader.budgets_unlisted,
+            changes_unlisted=reader.history.unlisted,
             uninstalling=tuple(fleet.policy_source.uninstalling),
             template_kinds={kind: each.unlisted for kind, each in templates.items()},
             running_shards=dict(await reader.running_shards()),
@@ -73,6 +75,7 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
     )
     for model in fleet.management_kinds:
         out.objects(str(model.resource), fleet.inventory.of(model))
+    out.objects(str(NodeChange.resource), Store(reader.history))
     in_files: list[type[Object]] = [*EDITABLE, NodeLabelPolicy, NodeChangeBudget]
     for model in in_files:
         known = fleet.inventory.of(model)

@@ -1,0 +1,204 @@
+"""A change from the alert to its end: approve, undo, pause and history."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.support.fleet import POOL, SYSTEM, a_budget, a_policy, wait_until_equal
+from tests.support.waiting import wait_for
+
+GPU = "example.com/gpu"
+BUILT_IN, POLICY = f"NodeChangeBudget/{SYSTEM}/workloads", "NodeLabelPolicy/fleet/gpu"
+NODES = "abc"
+
+
+@pytest.fixture
+def manager(fleet, run):
+    """A default install, on which a DaemonSet needs the label that the policy `gpu` sets."""
+    for name in NODES:
+        fleet.add_pair(name, {POOL: "blue"})
+    fleet.apply_policy("gpu", labels={GPU: "yes"})
+    manager = run()
+    settle(fleet, "yes")
+    fleet.add_daemon_set("driver", {GPU: "yes"})
+    return manager
+
+
+def settle(fleet, value):
+    """Wait until the Nodes have the value, and the policy says that its edit is done."""
+    wait_until_equal(lambda: values(fleet), [value] * 3)
+    fleet.wait_for_policy("gpu")
+
+    def let_through():
+        kept = json.loads(
+            fleet.policy("gpu")["metadata"]["annotations"]["capi-sync.io/let-through"]
+        )
+        return kept["specs"][kept["version"]]["labels"][GPU]
+
+    wait_for(lambda: let_through() == value)
+
+
+def values(fleet):
+    return [fleet.labels(name).get(GPU) for name in NODES]
+
+
+def records(fleet):
+    return {each["metadata"]["name"]: each for each in fleet.management.api.list("NodeChange")}
+
+
+def held(fleet, number=1):
+    def names():
+        found = [name for name, each in records(fleet).items() if each["status"]["phase"] == "Held"]
+        return sorted(found) if len(found) == number else None
+
+    return wait_for(names)
+
+
+def wait_for_phase(fleet, name, phase):
+    wait_until_equal(lambda: records(fleet)[name]["status"]["phase"], phase)
+
+
+def forge(fleet, name, value):
+    earlier = json.dumps({"clusterSelector": {}, "labels": {GPU: value}})
+    fleet.management.api.patch("NodeChange", name, {"spec": {"earlierSpec": earlier}}, SYSTEM)
+
+
+def test_a_typo_is_planned_held_approved_and_found_again(fleet, manager, cli, tmp_path):
+    assert cli("approve").stdout == "Nothing is held.\n"
+    typo = a_policy("gpu", labels={GPU: "yse"}, rollout={"maxDisruptedNodes": 1})
+    planned = cli.json("plan", files=[typo, a_budget("new", batchSize=9)], code=1)
+    assert {each["why"] for each in planned["held"]} == {"would strand DaemonSet default/driver"}
+    assert any("fleet/new is new or tighter, and must land first" in e for e in planned["warnings"])
+
+    fleet.management.api.apply(typo)
+    [name] = held(fleet)
+    assert {each["name"] for each in planned["held"]} == {name}
+    shown = cli("approve", name, input="n\n", code=1).stdout
+    assert "DaemonSet default/driver" in shown
+    assert f"capi-sync undo {name}" in shown
+    assert f"Did you mean {name}?" in cli("approve", name[:-1], code=2).stderr
+    assert "is empty" in cli("approve", "", "--yes", code=2).stderr
+    assert [each["name"] for each in cli.json("status")["changes"]] == [name]
+    assert cli.json("approve", name, code=1)["heldBy"] == [BUILT_IN, POLICY]
+
+    alone = cli("approve", "fleet/gpu", "--yes").stdout
+    assert f"still held by budget {SYSTEM}/workloads" in alone
+    assert f"capi-sync approve {name}" in alone
+    assert values(fleet) == ["yes"] * 3
+    assert cli.json("approve", name, "--now", "--yes")["approved"]
+    settle(fleet, "yse")
+    wait_for_phase(fleet, name, "Done")
+    assert "is not held" in cli("approve", name).stdout
+
+    cli("snapshot", "-o", snapshot := tmp_path / "fleet.snapshot")
+    [last, *_] = cli.json("history", "orchard", "a", f"--key={GPU}", "--since=1h")["changes"]
+    assert last == cli.json("history", f"--snapshot={snapshot}")["changes"][0]
+    assert (last["name"], last["source"], last["phase"]) == (name, POLICY, "Done")
+    assert last["keys"] == [{"type": "label", "key": GPU, "old": "yes", "new": "yse"}]
+    assert last["approvedBy"] not in ("", "Git", "an annotation")
+    assert cli.json("history", "orchard", "z") == cli.json("history", "--key=x") == {"changes": []}
+    assert f"{GPU}: yes -> yse" in cli("history").stdout
+    assert f"last change: {name}" in cli("explain", "orchard", "a").stdout
+
+    # Now that the change is done, only the Nodes can bear its record out.
+    forge(fleet, name, "forged")
+    assert "only its record says" in cli("undo", name, "--yes", code=2).stderr
+    forge(fleet, name, "yes")
+    cli("undo", name, "--yes")
+    spec = fleet.policy("gpu")["spec"]
+    assert (spec["labels"], spec["rollout"]) == ({GPU: "yes"}, {"maxDisruptedNodes": 1})
+    [revert] = held(fleet)
+    assert "capi-sync undo" not in cli("approve", revert, code=1).stdout
+
+
+def test_undo_takes_back_an_edit_a_new_policy_and_a_deletion(fleet, manager, cli):
+    with fleet.no_writes():
+        fleet.apply_policy("gpu", labels={GPU: "yse"})
+        [edit] = held(fleet)
+        forge(fleet, edit, "forged")
+        earlier = yaml.safe_load(cli("undo", edit, "--dry-run").stdout)
+        assert earlier == a_policy("gpu", labels={GPU: "yes"})
+        shown = cli("undo", edit, input="n\n", code=1).stdout
+        assert re.search(f"(?m)^- +{GPU}: yse\n\\+ +{GPU}: 'yes'$", shown)
+        forge(fleet, edit, "yes")
+        assert "Git must follow" in cli("undo", edit, input="y\n").stdout
+        wait_for_phase(fleet, edit, "Withdrawn")
+        assert "taken back already" in cli("undo", edit).stdout
+
+        fleet.apply_policy("evict", taints=[{"key": "example.com/out", "effect": "NoExecute"}])
+        [new] = held(fleet)
+        assert cli.json("undo", new, "--yes")["action"] == "delete"
+        wait_for(lambda: len(fleet.management.api.list("NodeLabelPolicy")) == 1)
+        wait_for_phase(fleet, new, "Withdrawn")
+
+        fleet.label("NodeLabelPolicy", "gpu", {"team": "ml"})
+        fleet.delete("NodeLabelPolicy", "gpu")
+        [deletion] = held(fleet)
+        way_back = f"capi-sync undo {deletion}"
+        wait_for(lambda: way_back in fleet.policy("gpu")["status"]["conditions"][0]["message"])
+        assert way_back in cli("plan", files=[earlier], code=1).stdout
+        assert "has been deleted since" in cli("undo", edit, "--yes", code=2).stderr
+        cli("undo", deletion, "--yes")
+        settle(fleet, "yes")
+        metadata = fleet.policy("gpu")["metadata"]
+        assert (metadata["labels"], metadata.get("deletionTimestamp")) == ({"team": "ml"}, None)
+        wait_for_phase(fleet, deletion, "Withdrawn")
+
+        # This is what a command leaves that is killed halfway.
+        fleet.delete("NodeLabelPolicy", "gpu")
+        [deletion] = held(fleet)
+        fleet.edit("NodeLabelPolicy", "gpu", {"metadata": {"finalizers": None}})
+        wait_for(lambda: records(fleet)[deletion]["status"]["phase"] != "Held")
+        assert cli.json("undo", deletion, "--yes")["action"] == "restore"
+        settle(fleet, "yes")
+
+
+def test_changes_are_approved_without_the_clusters_and_without_a_record(fleet, manager, cli, run):
+    fleet.add_daemon_set("agent", {POOL: "blue"})
+    cli("pause")
+    for name in NODES:
+        fleet.label("Machine", name, {POOL: "green"})
+    fleet.apply_policy("gpu", labels={GPU: "yse"})
+    cli("resume")
+    edit, machines = held(fleet, 2)
+    assert f"label {POOL} back" in cli("undo", machines, code=2).stderr
+    wait_for(lambda: fleet.budget("workloads", SYSTEM)["status"]["hold"]["changes"][1])
+    manager.stop()
+
+    fleet.management.api.delete("Secret", "orchard-kubeconfig", "fleet")
+    assert "capi-sync approve" in cli("approve", "--budget", "workloads", code=2).stderr
+    fleet.management.api.delete("NodeChange", machines, SYSTEM)
+    assert "It has no record" in cli("approve", machines, code=1).stdout
+    shown = cli("approve", edit, code=1).stdout
+    assert "Its record says that it changes 3 Nodes" in shown
+    assert f"{GPU}: yes -> yse" in shown
+    result = cli.json("approve", "--now", input="y\ny\n")
+    assert [(e["name"], e["approved"]) for e in result["held"]] == [(edit, True), (machines, True)]
+
+    fleet.set_kubeconfig(fleet.workload.kubeconfig.read_text())
+    run()
+    for name in NODES:
+        fleet.wait_for_labels(name, {GPU: "yse", POOL: "green"})
+
+
+def test_pause_needs_no_manager(fleet, cli, run):
+    fleet.add_pair("a")
+    assert cli.json("resume") == {"paused": False, "changed": False}
+    assert "--system-namespace" in cli("pause", "--system-namespace=other", code=2).stderr
+    assert "capi-sync resume" in cli("pause").stdout
+    assert cli.json("pause") == {"paused": True, "changed": False}
+    assert fleet.budget("workloads", SYSTEM)["spec"]["maxStrandedWorkloads"] == 0
+
+    fleet.apply_policy("gpu", labels={GPU: "yes"})
+    run()
+    fleet.wait_for_budget("workloads", "Paused", SYSTEM)
+    wait_for(lambda: [each["phase"] for each in cli.json("status")["changes"]] == ["Paused"])
+    assert "The fleet is paused (since " in cli("status", "--check", code=1).stdout
+    assert "the fleet is paused" in cli("plan", code=1).stdout
+    assert GPU not in fleet.labels("a")
+
+    cli("resume")
+    fleet.wait_for_labels("a", {GPU: "yes"})
+    assert not cli.json("status")["paused"]
