@@ -27,10 +27,10 @@ from capi_sync.decision.intent import source_name
 from capi_sync.decision.keys import Key
 from capi_sync.disruption.budget import Budget, Standing, labels_digest
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.changes import Change, Disruption
+from capi_sync.disruption.changes import Change, Disruption, Harm
 from capi_sync.disruption.edits import UNRESTRAINED, Edits, Restraint
 from capi_sync.disruption.gate import WINDOW
-from capi_sync.disruption.queue import ClusterQueue, Going, Place, WriteResult
+from capi_sync.disruption.queue import ClusterQueue, Going, WriteResult
 from capi_sync.disruption.review import (
     ClusterReview,
     Pending,
@@ -200,8 +200,6 @@ class Limits:
         if not served:
             self.disconnected(key)
             self.queues.pop(key, None)
-        elif queue := self.queues.get(key):
-            queue.revoke()  # Other budgets may guard it now.
         self.budgets.reconsider(key)
         name, cluster = str(key), self.budgets.clusters.get(key)
         owned = self.budgets.owns(name)
@@ -223,6 +221,8 @@ class Limits:
                 _follow(budget, cluster)
             self.changed(budget, before, effects)
             effects.stores.add(budget)
+        if cluster and (queue := self.queues.get(key)):  # Other budgets may guard it now.
+            queue.revoke_if(lambda e, c: c.guards != self.budgets.charge(cluster, e, Harm()).guards)
         self.edits.changed()
         return effects
 
@@ -332,13 +332,12 @@ class Limits:
             of_policy = each.cause == "edit" and self.budgets.get(each.part_of.subject)
             return not of_policy or self.edits.is_through(cluster, each.part_of)
 
-        places = {
-            node: Place(going, until)
+        return [
+            node
             for node, (changes, until) in result.going.items()
             if (going := {each: charge for each, charge in changes.items() if may_go(each)})
-        }
-        queue.places |= places
-        return list(places)
+            if queue.give_place(node, going, until)
+        ]
 
     def _finish_edits(
         self, cluster: Cluster, pending: Pending, rules: str, effects: Effects

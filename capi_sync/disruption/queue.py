@@ -220,13 +220,25 @@ class ClusterQueue:
         self.young = {node: seen for node, seen in self.young.items() if now - seen.at < YOUTH}
         return {
             node: each.asking._replace(
-                ready=now >= each.not_before and node not in self.places and not each.asking.pool,
+                ready=now >= each.not_before and self._lacks_place(node, each.asking),
                 harms={change: harm for change, (harm, _) in each.verdicts.items()},
                 judged_until=min((at for _, at in each.verdicts.values()), default=now)
                 + VERDICT_LASTS,
             )
             for node, each in self.waiting.items()
         }
+
+    def _lacks_place(self, node: str, asking: Asking) -> bool:
+        if place := self.places.get(node):
+            return not (place.sending or asking.changes <= place.changes.keys())
+        return not asking.pool
+
+    def give_place(self, node: str, changes: Going, until: float) -> bool:
+        """Return whether that is news. A place that grows by more changes does not last longer."""
+        place = self.places.setdefault(node, Place({}, until))
+        known, place.changes = place.changes, {**place.changes, **changes}
+        place.until = min(place.until, until)
+        return known.keys() != place.changes.keys()
 
     def next_expiry(self, now: float) -> float:
         times = [each.not_before for each in self.waiting.values()]
@@ -238,8 +250,11 @@ class ClusterQueue:
 
     def revoke(self, source: str = "") -> None:
         """Take back the places of the changes to one source's keys, or else all places."""
+        self.revoke_if(lambda each, _: not source or source in (each.source, each.holder))
+
+    def revoke_if(self, is_void: Callable[[Disruption, Charge], bool]) -> None:
         for node, place in list(self.places.items()):
-            if not source or any(source in (each.source, each.holder) for each in place.changes):
+            if any(is_void(*each) for each in place.changes.items()):
                 self._revoke(node)
 
     def _revoke(self, node: str) -> None:

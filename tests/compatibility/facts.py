@@ -48,12 +48,17 @@ _IDENTIFIED_BY = {
     "keys": ("type", "key", "value", "source"),
 }
 _REQUIRED = " is required"
+CHANGED = {
+    r"v1alpha1\.spec\.counts defaults to ": "So does a new budget without `counts`.",
+}
+"""What a release offered and this one does not, each with the changelog's words on it."""
 
 
 def broken(recorded, today):
     """Return the recorded lines that no longer hold, and the demands that are new."""
     recorded = set(recorded)
     lost = {line for line in recorded - today if not line.endswith(_REQUIRED)}
+    lost = {line for line in lost if not any(re.match(each, line) for each in CHANGED)}
     # What is required inside a new command or field is no demand on an old program.
     known = {line.removesuffix(" exists") for line in recorded}
     demands = {line for line in today - recorded if line.endswith(_REQUIRED)}

@@ -22,6 +22,11 @@ def test_additions_pass_unless_they_demand_something_of_an_old_program():
     assert broken(recorded, today - {"plan: -f takes a value"}) == ["plan: -f takes a value"]
 
 
+def test_what_has_changed_on_purpose_is_in_the_changelog():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert [words for words in facts.CHANGED.values() if words not in changelog] == []
+
+
 def test_the_python_interface(release):
     # tests/unit/test_public_api.py holds the code to today's lines.
     pinned = set((ROOT / "tests/unit/public_api.txt").read_text().splitlines())

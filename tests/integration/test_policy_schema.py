@@ -150,7 +150,7 @@ def test_the_server_defaults_a_budget_and_says_what_an_empty_one_lacks(managemen
     stored = management.api.request("POST", BUDGET_DRY_RUN, body)
     assert stored["spec"]["counts"] == list(DEFAULT_COUNTS)
     del body["spec"]["batchSize"]
-    with pytest.raises(ApiError, match="Set maxDisruptedNodes, batchSize or both"):
+    with pytest.raises(ApiError, match="Set maxDisruptedNodes, batchSize or maxStrandedWorkloads"):
         management.api.request("POST", BUDGET_DRY_RUN, body)
 
 
@@ -261,4 +261,6 @@ def test_kubectl_explains_the_fields(management):
 def test_the_kustomization_holds_only_the_crds(management):
     crds = yaml.safe_load_all(management.kubectl("kustomize", API).stdout)
     names = {crd["metadata"]["name"] for crd in crds}
-    assert names == {"nodelabelpolicies.capi-sync.io", "nodechangebudgets.capi-sync.io"}
+    assert names == {
+        f"node{each}.capi-sync.io" for each in ("labelpolicies", "changebudgets", "changes")
+    }

@@ -5,7 +5,7 @@ from tests.support.process import capi_sync
 from tests.support.waiting import wait_for
 
 SHARD, TEAM = "capi-sync.io/shard", "example.com/team"
-AT_REST = {"capi-sync.io/spec-seen", "capi-sync.io/approvals-ended"}
+AT_REST = {f"capi-sync.io/{name}" for name in ("spec-seen", "approvals-ended", "let-through")}
 LIMIT = {"maxDisruptedNodes": 2}
 
 

@@ -85,11 +85,9 @@ def _held_change(fleet: DemoFleet) -> dict[str, Any]:
 def _mistype_the_selector(fleet: DemoFleet) -> str:
     fleet.management.api.apply(_zone_policy("gup"))
     change = _held_change(fleet)
-    status = change["status"]
-    return (
-        f"NodeChange {change['metadata']['name']} is Held at {status['nodes']} Nodes:\n"
-        f"it {status['why']}.\n" + status["message"].replace(". ", ".\n")
-    )
+    name, status = change["metadata"]["name"], change["status"]
+    advice = status["message"].replace(". ", ".\n")
+    return f"{name} is Held at {status['nodes']} Nodes, since it\n{status['why']}.\n{advice}"
 
 
 def _undo_the_typo(fleet: DemoFleet) -> str:

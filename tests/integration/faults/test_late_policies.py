@@ -38,6 +38,6 @@ def test_a_node_that_waited_for_its_batch_keeps_a_key_that_a_new_policy_wants(fl
     fleet.apply_policy("new", **select("b"))
     wait_for(lambda: fleet.policy("new")["status"].get("syncedNodes"))
 
-    fleet.delete("NodeChangeBudget", "pace")
+    fleet.apply_budget("pace", batchSize=2, interval="1h")
     fleet.wait_for_labels(late, {POOL: "b", TEAM: "ml"})
     assert not manager.logged("changed", node=late, key=TEAM, new=None)

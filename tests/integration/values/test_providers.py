@@ -175,7 +175,7 @@ def test_a_kind_is_watched_only_while_it_is_read(fleet, management_proxy, launch
     fleet.label("BareMetalHost", "host-b", {RACK: "r3"})
     fleet.wait_for_labels("b", {RACK: "r3"})
     manager.wait_until_idle()
-    assert manager.reconciles() - before == 1
+    assert manager.reconciles() - before == 2  # To ask for a place, and to be written.
 
     # The Machine gets another host, and then loses that.
     fleet.annotate("Metal3Machine", "a", {"metal3.io/BareMetalHost": "fleet/host-b"})
