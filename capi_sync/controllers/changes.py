@@ -99,6 +99,8 @@ class ChangeRecorder:
             if self._reported != type(error).__name__:
                 structlog.get_logger().warning("cannot record a change", error=str(error))
             self._reported = type(error).__name__
+            for progress in self._seen(change):
+                progress.done.clear()
             self._forget(change, {})
             return Requeue(FAILURE_DELAY) if self._seen(change) else None
         return Requeue(INTERVAL) if waiting else None
@@ -149,7 +151,7 @@ class ChangeRecorder:
         """Drop what the record now has, and all of a change that no Node asks for any more."""
         for key, queue in self._limits.queues.items():
             if progress := queue.progress.get(change):
-                progress.done -= counted.get(str(key), progress.done if not counted else set())
+                progress.done -= counted.get(str(key), set())
                 if not (progress.done or _is_asked(queue.waiting.values(), change, asked=True)):
                     del queue.progress[change]
                     self._runner.forget_impact(key, change)

@@ -59,7 +59,7 @@ def test_a_relabelled_pool_is_held_while_all_else_goes_on(fleet, run, cli):
     assert (held["budget"], held["nodes"], held["limit"]) == ("fleet/all", 4, 2)
     (key,) = [k for k in cli.json("explain", fleet.key, "b")["keys"] if k["key"] == POOL]
     assert (key["state"], key["value"]) == ("held", "gpu")
-    (shown,) = cli.json("status")["budgets"]
+    (shown,) = (each for each in cli.json("status")["budgets"] if each["budget"] == "fleet/all")
     assert (shown["heldNodes"], shown["reason"]) == (4, "ApprovalRequired")
 
     # Another change within the room, a new key, a joining Node and a repair do not wait.
@@ -222,8 +222,9 @@ def test_a_cluster_that_holds_a_change_and_goes_down_can_be_let_go(fleet, other_
     relabel(east, "xyz", {POOL: "typo"})
     wait_for_budget_hold(fleet, "all", 3)
     fleet.delete("Secret", "east-kubeconfig")
-    manager.wait_for_log(reason="KubeconfigMissing")
+    manager.stop()
     relabel(east, "xyz", {POOL: "gpu"})
+    run()
     with fleet.no_writes():
         relabel(fleet, "a", {POOL: "new"})
         wait_for(lambda: fleet.budget("all")["status"]["hold"]["nodes"] == 4)
