@@ -105,7 +105,9 @@ class Holds:
         waiting = {each.name: each.waiting for each in recorded if each.phase in OPEN}
         for cluster in (str(each.cluster) for each in self.unreachable):
             entries = (each.entries.of(cluster) for each in held_by)
-            counts = [each.nodes for each in entries if change in each.changes]
+            counts = [
+                each.nodes for each in entries if each.held and change in (each.changes or [change])
+            ]
             if counts or waiting.get(cluster):
                 unseen[cluster] = max(waiting.get(cluster, 0), *counts, 1)
         why = self.forecast.why(change) or (record.status.why if record else "")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 from capi_sync.api.change import MOST_KEYS, ChangedKey, ClusterProgress, NodeChange
 from capi_sync.disruption.changes import Change
@@ -87,8 +87,8 @@ class History:
 
 def started_at(record: NodeChange) -> float:
     try:
-        return datetime.fromisoformat(record.spec.started_at).timestamp()
-    except ValueError:
+        return datetime.fromisoformat(record.spec.started_at).astimezone(UTC).timestamp()
+    except (ValueError, OverflowError):
         created = record.metadata.creation_timestamp
         return created.timestamp() if created else 0
 

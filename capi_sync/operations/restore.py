@@ -38,6 +38,15 @@ def manifest(key: ObjectKey, spec: PolicySpec, labels: Mapping[str, str]) -> dic
 
 
 async def go_back(client: Client, key: ObjectKey, way: WayBack, say: Callable[[str], None]) -> None:
+    await _write(client, key, way, say)
+    try:
+        if way.spec:
+            await _disown(client, key)
+    except KubeError as error:
+        say(f"a server-side apply may be unable to remove the fields that were put back: {error}")
+
+
+async def _write(client: Client, key: ObjectKey, way: WayBack, say: Callable[[str], None]) -> None:
     shown, spec = way.policy, way.spec
     if shown is None:
         assert spec is not None
@@ -62,6 +71,24 @@ async def go_back(client: Client, key: ObjectKey, way: WayBack, say: Callable[[s
                 await client.patch(NodeLabelPolicy, key, patch, manager=_MANAGER)
             return
     raise CannotUndo(_CHANGED)
+
+
+async def _disown(client: Client, key: ObjectKey) -> None:
+    """A field that we went on owning would stay on the policy when Git later drops it."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        metadata = (await client.get_json(NodeLabelPolicy.resource, key))["metadata"]
+        for entry in (entries := metadata.get("managedFields", [])):
+            fields = entry.get("fieldsV1", {})
+            if entry.get("manager") in (MANAGER, _MANAGER) and "f:spec" in fields:
+                fields["f:spec"] = {}  # That still says who made the edit.
+                fields.get("f:metadata", {}).pop("f:labels", None)
+        patch = {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}
+        try:
+            await client.patch(NodeLabelPolicy, key, {"metadata": patch}, manager=_MANAGER)
+            return
+        except Conflict:
+            if not attempts_left:
+                raise
 
 
 async def _make_anew(client: Client, live: NodeLabelPolicy, say: Callable[[str], None]) -> None:

@@ -13,10 +13,8 @@ from capi_sync.cli.terminal import console, print_data, text
 from capi_sync.kube.errors import NotFound, NotServed
 from capi_sync.operations.pause import set_paused
 
-_OPTIONS = options.CLUSTER | options.settings("system_namespace")
 
-
-@options.with_options(_OPTIONS)
+@options.with_options(options.FLEET)
 async def pause(invocation: typer.Context, output: options.Output = Format.TABLE) -> None:
     """Stop every write to existing Nodes, in the whole fleet. Joining Nodes get their keys."""
     changed = await _set(invocation.params, output, paused=True)
@@ -27,7 +25,7 @@ async def pause(invocation: typer.Context, output: options.Output = Format.TABLE
     )
 
 
-@options.with_options(_OPTIONS)
+@options.with_options(options.FLEET)
 async def resume(invocation: typer.Context, output: options.Output = Format.TABLE) -> None:
     """End what `pause` began."""
     changed = await _set(invocation.params, output, paused=False)

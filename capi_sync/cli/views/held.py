@@ -26,7 +26,8 @@ def holders(budgets: Iterable[Budget]) -> str:
 
 def print_held(out: Console, held: HeldChange, impact: FleetImpact, *, every_node: bool) -> None:
     record, deleted = held.record, held.change.version == DELETED
-    title = f"Change {held.name} {'deletes' if deleted else 'is of'} {held.change.subject}."
+    verb = "deletes" if deleted else "comes from" if held.change.version else "changes the"
+    title = f"Change {held.name} {verb} {held.change.subject}."
     print_wrapped(out, text(title, "bold"))
     if record and record.spec.author:
         print_wrapped(out, text(f"It was made by {record.spec.author}."))
@@ -36,6 +37,10 @@ def print_held(out: Console, held: HeldChange, impact: FleetImpact, *, every_nod
         print_wrapped(out, text(f"It has {summary(held.changes)}."))
         print_changes(out, held.changes, every_node=every_node)
         print_impact(out, impact, every_row=every_node)
+    if record and record.status.impact and not (impact.items or held.unseen):
+        # The manager looks past a cordon or a Node that is not Ready, which a plan does not.
+        print_wrapped(out, text("That is as the Nodes are now. Its record says:"))
+        _print_recorded(out, record.status.impact)
     if not held.unseen:
         return
     where = some(sorted(held.unseen), len(held.unseen) if every_node else 3)
@@ -45,8 +50,7 @@ def print_held(out: Console, held: HeldChange, impact: FleetImpact, *, every_nod
     print_wrapped(out, text(f"{where} cannot be read. {says} that it changes {nodes} there."))
     if record:
         print_rows(out, ("Key",), ([key_change(each)] for each in record.status.keys), lead=1)
-        rows = [(e.effect, e.workload, e.pods, e.cluster, e.reason) for e in _recorded(held)]
-        print_rows(out, ("Effect", "Workload", "Pods", "In", "Why"), rows)
+        _print_recorded(out, _recorded(held))
     else:
         stored = (budget.entries.of(name) for budget in held.held_by for name in held.unseen)
         for words in sorted({e.why for e in stored if e.changes[:1] == (held.change,)}):
@@ -82,6 +86,11 @@ def held_data(held: HeldChange, impact: FleetImpact, *, approved: bool) -> dict[
         "recorded": recorded if held.unseen else None,
         **impact_data(impact),
     }
+
+
+def _print_recorded(out: Console, impact: Iterable[ChangeImpact]) -> None:
+    rows = [(e.effect, e.workload, e.pods, e.cluster, e.reason) for e in impact]
+    print_rows(out, ("Effect", "Workload", "Pods", "In", "Why"), rows)
 
 
 def _recorded(held: HeldChange) -> list[ChangeImpact]:
