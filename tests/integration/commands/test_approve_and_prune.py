@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from tests.support.fleet import POOL, RACK, SYSTEM
+from tests.support.pods import a_workload
 from tests.support.process import COMMAND, environment
 from tests.support.waiting import wait_for
 
@@ -63,9 +64,12 @@ def hint(fleet):
 
 @pytest.mark.usefixtures("synced")
 def test_prune_asks_skips_what_is_paused_and_leaves_others_keys(fleet, cli):
+    pod = {"nodeSelector": {TEAM: "ml"}, "tolerations": [{"operator": "Exists"}]}
+    fleet.workload.api.create(a_workload("DaemonSet", "driver", **pod))
     with fleet.no_writes():
         shown = cli("prune", input="no\n", code=1).stdout
     assert shown.startswith("To prune: 8 keys, ledger entries on 2 Nodes, hints on 1 Machine")
+    assert "Unschedulable  DaemonSet default/driver" in shown
 
     fleet.annotate_node("b", {"capi-sync.io/paused": ""})
     result = cli.json("prune", "--yes", code=1)
@@ -83,12 +87,24 @@ def test_prune_asks_skips_what_is_paused_and_leaves_others_keys(fleet, cli):
 
 
 @pytest.mark.usefixtures("synced")
-def test_prune_can_keep_the_keys(fleet, cli):
+def test_prune_can_keep_the_keys(fleet, cli, run):
+    fleet.apply_budget("guard", maxDisruptedNodes=1)
+    manager = run()
+    wait_for(lambda: fleet.budget("guard")["metadata"]["finalizers"])
+    assert f"holds the Lease {SYSTEM}/capi-sync" in cli("prune", "--yes", code=2).stderr
+    assert cli("prune", "--stale").stdout == "Nothing to prune.\n"
+    manager.stop()
+    fleet.label("Cluster", "orchard", {"capi-sync.io/shard": "east"})
+    shard = run("--shard=east")
+    assert f"Lease {SYSTEM}/capi-sync-shard-east" in cli("prune", "--yes", code=2).stderr
+    shard.stop()
+
     labels, taints = fleet.labels("a"), fleet.taints("a")
     assert cli.json("prune", "--keep-keys", "--yes")["changes"] == []
     assert (fleet.labels("a"), fleet.taints("a"), fleet.annotations("a")) == (labels, taints, {})
     assert ("capi-sync", "Apply") not in fleet.owners("a", TEAM)
     assert TEAM in hint(fleet)
+    assert "finalizers" not in fleet.budget("guard")["metadata"]
     assert "finalizers" not in fleet.policy("team")["metadata"]
 
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.support.fleet import POOL, SYSTEM, a_budget, a_policy, wait_until_equal
+from tests.support.pods import a_workload, affinity, need, term
 from tests.support.waiting import wait_for
 
 GPU = "example.com/gpu"
@@ -76,7 +77,7 @@ def test_a_typo_is_planned_held_approved_and_found_again(fleet, manager, cli, tm
     [name] = held(fleet)
     assert {each["name"] for each in planned["held"]} == {name}
     shown = cli("approve", name, input="n\n", code=1).stdout
-    assert "DaemonSet default/driver" in shown
+    assert "Unschedulable  DaemonSet default/driver" in shown
     assert f"capi-sync undo {name}" in shown
     assert f"Did you mean {name}?" in cli("approve", name[:-1], code=2).stderr
     assert "is empty" in cli("approve", "", "--yes", code=2).stderr
@@ -110,7 +111,35 @@ def test_a_typo_is_planned_held_approved_and_found_again(fleet, manager, cli, tm
     spec = fleet.policy("gpu")["spec"]
     assert (spec["labels"], spec["rollout"]) == ({GPU: "yes"}, {"maxDisruptedNodes": 1})
     [revert] = held(fleet)
+    assert records(fleet)[revert]["spec"]["author"] == "capi-sync-undo"
     assert "capi-sync undo" not in cli("approve", revert, code=1).stdout
+
+
+def test_plan_says_held_exactly_when_the_manager_holds(fleet, manager, cli):
+    shy = affinity(term(need("example.com/new", "DoesNotExist")))
+    fleet.workload.api.create(a_workload("DaemonSet", "shy", affinity=shy))
+    but_a = {"matchExpressions": [need("kubernetes.io/hostname", "NotIn", "a")]}
+    for name in "de":
+        fleet.add_pair(name)
+    fleet.wait_for_policy("gpu")
+    two = {"matchExpressions": [need("kubernetes.io/hostname", "In", "d", "e")]}
+    for name, why, spec in (
+        ("plain", "", {"labels": {"example.com/plain": "1"}}),
+        ("some", "would harm Pods", {"labels": {"example.com/new": "1"}, "nodeSelector": two}),
+        ("most", "would strand", {"labels": {"example.com/new": "1"}, "nodeSelector": but_a}),
+    ):
+        plan = cli.json("plan", files=[policy := a_policy(name, **spec)], code=1)
+        fleet.management.api.apply(policy)
+        if not why:
+            assert plan["held"] == []
+            fleet.wait_for_policy(name)
+            continue
+        [planned] = plan["held"]
+        wait_for(lambda e=planned: records(fleet)[e["name"]]["status"]["why"].startswith(e["why"]))
+        assert planned["why"].startswith(why)
+        assert any(planned["why"] in each for each in plan["warnings"])
+        fleet.delete("NodeLabelPolicy", name)
+        wait_for_phase(fleet, planned["name"], "Withdrawn")
 
 
 def test_undo_takes_back_an_edit_a_new_policy_and_a_deletion(fleet, manager, cli):
@@ -154,6 +183,13 @@ def test_undo_takes_back_an_edit_a_new_policy_and_a_deletion(fleet, manager, cli
         assert cli.json("undo", deletion, "--yes")["action"] == "restore"
         settle(fleet, "yes")
 
+        # Git takes the policy over again, and can drop what `undo` has put back.
+        for _ in ("after a deletion", "after an edit"):
+            fleet.apply_policy("gpu", labels={GPU: "yes"})
+            assert fleet.apply_policy("gpu")["spec"]["labels"] == {}
+            cli("undo", *held(fleet), "--yes")
+            wait_for(lambda: all(e["status"]["phase"] != "Held" for e in records(fleet).values()))
+
 
 def test_changes_are_approved_without_the_clusters_and_without_a_record(fleet, manager, cli, run):
     fleet.add_daemon_set("agent", {POOL: "blue"})
@@ -181,6 +217,32 @@ def test_changes_are_approved_without_the_clusters_and_without_a_record(fleet, m
     run()
     for name in NODES:
         fleet.wait_for_labels(name, {GPU: "yse", POOL: "green"})
+
+
+def test_the_commands_work_for_a_user_who_may_not_read_the_records(fleet, cli, commands):
+    fleet.add_pair("a")
+    fleet.apply_policy("evict", taints=[{"key": "example.com/out", "effect": "NoExecute"}])
+    fleet.add_daemon_set("driver", {})
+    plane, groups = fleet.management, ["", "cluster.x-k8s.io", "coordination.k8s.io"]
+    own = ["nodelabelpolicies", "nodechangebudgets"]
+    rules = [
+        {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]},
+        {"apiGroups": ["capi-sync.io"], "resources": own, "verbs": ["*"]},
+    ]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+    plane.api.apply(role | {"metadata": {"name": "on-call"}, "rules": rules})
+    plane.kubectl("create", "clusterrolebinding", "on-call", "--clusterrole=on-call", "--user=ada")
+    ada = commands(plane.add_user("ada"))
+    wait_for(lambda: "may not list nodechanges" in ada("history", code=2).stderr)
+    assert ada.json("status")["changes"] == []
+
+    # No manager has run, so the built-in budget is not stored yet either.
+    [name] = {each["name"] for each in ada.json("plan", code=1)["held"]}
+    assert "deletes the new policy fleet/evict" in ada("undo", name, code=1).stdout
+    ada("approve", name, "--yes")
+    annotations = fleet.budget("workloads", SYSTEM)["metadata"]["annotations"]
+    assert json.loads(annotations["capi-sync.io/approved"])["by"] == "ada"
+    assert cli.json("plan", code=1)["held"] == []
 
 
 def test_pause_needs_no_manager(fleet, cli, run):

@@ -55,6 +55,7 @@ def test_explain_gives_the_winner_the_losers_and_the_mismatches(fleet, cli):
     explained = cli.json("explain", "fleet/orchard", "a")
     keys = {each["key"]: each for each in explained["keys"]}
     assert keys[TEAM] == {
+        "change": "",
         "type": "label",
         "key": TEAM,
         "value": None,

@@ -16,7 +16,7 @@ import random
 from collections import Counter
 from itertools import count
 
-from tests.support.fleet import a_policy, wait_until_equal
+from tests.support.fleet import SYSTEM, a_policy, wait_until_equal
 from tests.support.pods import (
     REQUIRED,
     a_cron_job,
@@ -251,6 +251,8 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
         judges.add_node(name)
     fleet.workload.start_scheduler()
     fleet.workload.start_controller_manager()
+    # These edits harm Pods on purpose, and the judges must see them made.
+    fleet.apply_budget("workloads", SYSTEM, maxDisruptedNodes="100%")
     run()
 
     for seed in SEEDS:

@@ -6,7 +6,8 @@ from copy import deepcopy
 import pytest
 import yaml
 
-from tests.support.fleet import POOL, Fleet, a_budget, a_policy
+from capi_sync.api.budget import built_in_manifest
+from tests.support.fleet import POOL, SYSTEM, Fleet, a_budget, a_policy
 from tests.support.pods import (
     a_cron_job,
     a_disruption_budget,
@@ -89,19 +90,26 @@ def test_a_deleted_file_and_a_file_in_a_subdirectory(fleet, manager, cli, tmp_pa
     asked = cli("approve", "--budget", "guard", input="n\n", code=1)
     assert "Unschedulable  Deployment default/train" in asked.stdout
     approved = cli.json("approve", "--budget", "guard", "--yes")
-    assert (approved["change"], approved["impact"]) == (plan["held"][0]["change"], [STRANDED])
+    held = {each["budget"]: each for each in plan["held"]}
+    assert (approved["change"], approved["impact"]) == (held["fleet/guard"]["change"], [STRANDED])
+    assert approved["alsoHeldBy"] == [f"NodeChangeBudget/{SYSTEM}/workloads"]
+    cli("approve", held[f"{SYSTEM}/workloads"]["name"], "--now", "--yes")
     fleet.wait_for_labels("b", {GPU: None})
 
 
 def test_pruning_from_a_wrong_path_says_so_first(fleet, manager, cli, tmp_path):
     fleet.apply_budget("guard", maxDisruptedNodes=1)
+    fleet.wait_for_budget("guard")
     words = f"there is no NodeLabelPolicy in {tmp_path}"
     result = cli("plan", "-f", tmp_path, "--prune", code=1)
     assert words in result.stdout.splitlines()[0]
     assert "budget fleet/guard would be deleted" in result.stdout
     markdown = cli("plan", "-f", tmp_path, "--prune", "-o", "markdown", code=1).stdout
     assert words in markdown.splitlines()[0]
-    assert words in cli.json("plan", "-f", tmp_path, "--prune", code=1)["warnings"][0]
+    plan = cli.json("plan", "-f", tmp_path, "--prune", code=1)
+    assert words in plan["warnings"][0]
+    # A budget that is pruned with the policy still guards it.
+    assert {each["budget"] for each in plan["held"]} == {"fleet/guard", f"{SYSTEM}/workloads"}
 
 
 def test_a_relabelled_cluster_and_an_edited_template(fleet, manager, cli):
@@ -175,7 +183,7 @@ def test_applying_a_policy_that_is_being_deleted_gives_the_way_back(fleet, manag
         plan = cli.json("plan", files=files, code=1)
         assert changes(plan) == LOSS
         [way_back] = [each for each in plan["warnings"] if "is being deleted" in each]
-    fleet.management.kubectl(*shlex.split(way_back.split("`")[1])[1:])
+    cli(*shlex.split(way_back.partition("run: capi-sync ")[2]), "--yes")
     fleet.management.api.apply(GPU_POLICY)
     fleet.wait_for_budget("guard", "Enforced")
     assert changes(cli.json("plan")) == []
@@ -210,11 +218,15 @@ def test_changed_only_blames_the_files_for_what_they_cause(fleet, manager, cli):
     for file in (a_policy("everywhere", labels={"x": "1"}), lab):
         assert [each["cluster"] for each in plan(file, code=2)["unreachable"]] == ["fleet/lab"]
     # Files that let a held change through are its cause.
-    approved = deepcopy(guard)
-    [held] = cli.json("plan", "--cluster=orchard", code=1)["held"]
-    approved["metadata"]["annotations"] = {"capi-sync.io/approved-change": held["change"]}
+    approved, built_in = deepcopy(guard), built_in_manifest(SYSTEM)
+    held = {e["budget"]: e["change"] for e in cli.json("plan", "--cluster=orchard", code=1)["held"]}
+    for file, name in ((approved, "fleet/guard"), (built_in, f"{SYSTEM}/workloads")):
+        file["metadata"]["annotations"] = {"capi-sync.io/approved-change": held.pop(name)}
+    assert not held
+    assert changes(plan(approved, typo, code=0)) == []
+    fleet.delete("Cluster", "lab")  # The built-in budget reaches it too.
     for file in (approved, a_budget("guard", clusterSelector=PROD, batchSize=5)):
-        found = plan(file, typo, code=3)
+        found = plan(file, built_in, typo, code=3)
         assert (len(found["changes"]), found["impact"]) == (2, [STRANDED])
     assert "Name them with -f" in cli("plan", "--changed-only", code=2).stderr
 
@@ -228,7 +240,9 @@ def test_fail_on_and_what_a_user_may_not_list(fleet, manager, cli):
     assert [(e["name"], e["pods"]) for e in impact if e["effect"] == "Evicted"] == [
         ("train", 2), ("db", 1),
     ]  # fmt: skip
-    cli("plan", "--fail-on=held,conflicts", files=[DRAIN], code=1)
+    cli("plan", "--fail-on=conflicts", files=[DRAIN], code=1)
+    cli("plan", "--fail-on=held", files=[DRAIN], code=3)
+    cli("plan", "--fail-on=held,conflicts", files=[a_policy("new", labels={"x": "1"})], code=1)
     cli("plan", "--fail-on=warnings", files=[a_policy("lost", "elsewhere")], code=3)
     relabel = {"files": [a_cluster()], "code": 3}
     impact = cli.json("plan", "--fail-on", "unschedulable", **relabel)["impact"]

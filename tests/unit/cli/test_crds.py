@@ -4,14 +4,16 @@ from pathlib import Path
 import pytest
 import yaml
 
-from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.api.policy_crd import budget_crd, change_crd, policy_crd
 from capi_sync.cli.files.manifests import read_manifests
 from tests.support.validation import invoke
 
 API = Path(__file__).parents[3] / "api"
 
 
-@pytest.mark.parametrize(("which", "crd"), [("policy", policy_crd()), ("budget", budget_crd())])
+@pytest.mark.parametrize(
+    ("which", "crd"), [("policy", policy_crd()), ("budget", budget_crd()), ("change", change_crd())]
+)
 def test_each_generated_file_is_up_to_date(which, crd):
     file = API / f"capi-sync.io_{crd['spec']['names']['plural']}.yaml"
     current = file.read_text() == invoke("crds", which).stdout
@@ -21,19 +23,20 @@ def test_each_generated_file_is_up_to_date(which, crd):
     assert "clusterctl.cluster.x-k8s.io/move" in crd["metadata"]["labels"]
 
 
-def test_every_format_gives_both_crds():
-    both = [policy_crd(), budget_crd()]
-    assert list(yaml.safe_load_all(invoke("crds").stdout)) == both
+def test_every_format_gives_all_crds():
+    crds = [policy_crd(), budget_crd(), change_crd()]
+    assert list(yaml.safe_load_all(invoke("crds").stdout)) == crds
     listed = json.loads(invoke("crds", "all", "-o", "json").stdout)
-    assert listed == {"apiVersion": "v1", "kind": "List", "items": both}
+    assert listed == {"apiVersion": "v1", "kind": "List", "items": crds}
     _, *rows = invoke("crds", "-o", "table").stdout.strip().splitlines()
     assert [row.split()[:3] for row in rows] == [
         ["nodelabelpolicies.capi-sync.io", "NodeLabelPolicy", "nlp"],
         ["nodechangebudgets.capi-sync.io", "NodeChangeBudget", "ncb"],
+        ["nodechanges.capi-sync.io", "NodeChange", "nc"],
     ]
 
 
-def test_plain_json_is_the_policys_crd_and_says_how_to_get_both():
+def test_plain_json_is_the_policys_crd_and_says_how_to_get_all():
     result = invoke("crds", "-o", "json")
     assert json.loads(result.stdout) == policy_crd()
     assert "crds all -o json" in result.stderr

@@ -13,7 +13,7 @@ APPROVAL = "capi-sync.io/approved-change"
     ("content", "line", "field", "fix"),
     [
         (budget_text("maxDisruptedNode: 1"), 6, "spec.maxDisruptedNode", "'maxDisruptedNodes'?"),
-        (budget_text("interval: 2m"), 4, "spec", "Set maxDisruptedNodes, batchSize or both"),
+        (budget_text("interval: 2m"), 4, "spec", "batchSize or maxStrandedWorkloads"),
         (budget_text("maxDisruptedNodes: 101%"), 6, "spec.maxDisruptedNodes", "0% to 100%"),
         (budget_text("maxDisruptedNodes: '5'"), 6, "spec.maxDisruptedNodes", "without quotes"),
         (budget_text("batchSize: 0%"), 6, "spec.batchSize", "1% to 100%"),
