@@ -196,9 +196,9 @@ def earlier_version(record: NodeChange) -> str:
 
 def _advice(record: NodeChange, phase: Phase) -> str:
     name = record.metadata.name
-    undo = f" To take it back, run: capi-sync undo {name}" if record.spec.earlier_spec else ""
+    undo = f"\nTo take it back, run: capi-sync undo {name}" if record.spec.earlier_spec else ""
     if phase == "Held":
-        return f"To see it and decide, run: capi-sync approve {name}{'.' * bool(undo)}{undo}"
+        return f"To see it and decide, run: capi-sync approve {name}{undo}"
     return undo.strip() if phase in OPEN else ""
 
 

@@ -86,8 +86,8 @@ def _mistype_the_selector(fleet: DemoFleet) -> str:
     fleet.management.api.apply(_zone_policy("gup"))
     change = _held_change(fleet)
     name, status = change["metadata"]["name"], change["status"]
-    advice = status["message"].replace(". ", ".\n")
-    return f"{name} is Held at {status['nodes']} Nodes, since it\n{status['why']}.\n{advice}"
+    held = f"The change {name} is held at {status['nodes']} Nodes."
+    return f"{held}\nIt {status['why']}.\n{status['message']}"
 
 
 def _undo_the_typo(fleet: DemoFleet) -> str:

@@ -1,5 +1,6 @@
 """The how-tos of docs/how-to.md, through the real commands."""
 
+from tests.integration.policies.steps import wait_for_message
 from tests.support.fleet import Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.waiting import wait_for
 
@@ -121,14 +122,15 @@ def test_a_label_is_renamed_in_batches_across_a_pause_and_a_restart(fleet, cli, 
     assert [set(labels_of(node)) & {old, new} for _, node in watch.events] == [{new}] * 6
 
 
-def test_a_selector_typo_is_warned_of_held_and_reverted(fleet, cli, run):
+def test_a_selector_typo_is_warned_of_held_and_undone(fleet, cli, run):
     for name in "abcd":
         fleet.add_pair(name, {"pool": "gpu"})
     fleet.add_daemon_set("driver", {TIER: "gold"})
 
     def policy(pool):
-        selector, limit = {"matchLabels": {"pool": pool}}, {"maxDisruptedNodes": "25%"}
-        return a_policy("gpu", machineSelector=selector, labels={TIER: "gold"}, rollout=limit)
+        return a_policy(
+            "gpu", machineSelector={"matchLabels": {"pool": pool}}, labels={TIER: "gold"}
+        )
 
     fleet.management.api.apply(policy("gpu"))
     run()
@@ -140,17 +142,16 @@ def test_a_selector_typo_is_warned_of_held_and_reverted(fleet, cli, run):
             "Plan: 4 changes on 4 Nodes in 1 cluster: 0 added, 0 changed, 4 rem"
         )
         assert "policy fleet/gpu matches no Node" in shown
-        assert "would disrupt 4 Nodes in fleet/orchard, past its limit of 1" in shown
+        assert "would strand DaemonSet default/driver, so it is held" in " ".join(shown.split())
         assert "DaemonSet default/driver in fleet/orchard selects Nodes by example.com/ti" in shown
 
         fleet.management.api.apply(policy("gup"))
-        fleet.wait_for_policy("gpu", "ApprovalRequired")
-        assert (
-            "holds 4 changes on 4 Nodes" in cli("approve", "fleet/gpu", input="n\n", code=1).stdout
-        )
-
-        fleet.management.api.apply(policy("gpu"))
-        assert "hold" not in fleet.wait_for_policy("gpu")
+        status = wait_for_message(fleet, "gpu", "capi-sync approve", "Progressing")
+        name = status["conditions"][0]["message"].split()[-1]
+        assert "DaemonSet" in cli("approve", name, input="n\n", code=1).stdout
+        wait_for(lambda: fleet.management.api.list("NodeChange"))
+        cli("undo", name, "--yes")
+        fleet.wait_for_policy("gpu")
 
 
 def test_a_writer_that_keeps_flipping_a_label_is_named(fleet, cli, run):
