@@ -1,24 +1,48 @@
-"""One manager in virtual time: the real decision, limits and write sequence, with no I/O."""
+"""One manager in virtual time: the shipped decision, verdicts, limits and write sequence.
+
+It does what `controllers/limits.py` and the reconcilers do around them, with a list of what is due
+in place of their queues.
+"""
 
 import math
+from functools import lru_cache
 
 from capi_sync import ApiError
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.lease import shard_of
+from capi_sync.controllers.budgets import STATUS_DELAY
+from capi_sync.controllers.limits import BLIND_AGE, TICK
 from capi_sync.decision.source import History
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.gate import EVERYTHING
+from capi_sync.disruption.limits import Effects, Limits
+from capi_sync.disruption.stored import LET_THROUGH
+from capi_sync.disruption.upkeep import upkeep
 from capi_sync.fleet.carry_out import carry_out
+from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.reviewing import prepare_review
+from capi_sync.fleet.verdicts import able_nodes, judge, nodes_to_read
 from capi_sync.fleet.writer import StaleNode
+from capi_sync.impact.pods import ClusterPods
+from tests.simulation.pod_server import PodServer
+from tests.simulation.recorder import Recorder
 from tests.simulation.servers import SETTINGS
 
-TICK = 0.1
-_NODE, _OBJECT, _GATE = range(3)
-_NO_HISTORY = History()
+READ_TIME = 0.05
+"""Seconds from a list of Pods to its verdict, in which anything may happen."""
+_NODE, _OBJECT, _VERDICT, _GATE = range(4)
 
 
 class Crash(Exception):
     pass
+
+
+def _run(coroutine):
+    """Nothing here waits, so one step takes a coroutine to its end."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("it waited for I/O")
 
 
 class Attempt:
@@ -29,23 +53,28 @@ class Attempt:
         self.landed = self.altered = False
 
     def now(self):
-        return self._world.servers.now
+        return self._world.now
 
     def review_soon(self):
-        self._process.queue(_GATE, self._host.cluster, TICK)
+        self._process.review_soon(self._host.site.name)
 
     def unconfirmed(self, plan):
         return frozenset()  # These caches are never behind.
 
+    def decide(self, without, earlier):
+        servers, host = self._world.servers, self._host
+        where = servers.clusters[host.site], servers.workloads[host.site], servers.nodes[host]
+        return servers.fleet.assess(*where, History(earlier=earlier)).plan
+
     async def write(self, plan, requests, undone):
         servers, host = self._world.servers, self._host
         for request in requests:
-            fault = self._world.fault(host)
+            fault = self._world.fault(host, request)
             servers.attempt(host, request)
             if fault in (None, "altered", "lost reply", "crash"):
                 undone |= servers.carry_out(host, request, altered=fault == "altered")
                 servers.put_node(host)
-                self._world.model.changed(servers.now)
+                self._world.changed()
                 self.landed, self.altered = True, bool(undone)
             if fault in ("crash", "stale"):
                 raise Crash if fault == "crash" else StaleNode
@@ -56,59 +85,86 @@ class Attempt:
 
 class Process:
     def __init__(self, world, shard):
-        self._world, self._servers, self.shard = world, world.servers, shard
-        self._due, self._backoff, self.clusters = {}, {}, set()
+        self._world, self._servers, self._state = world, world.servers, world.state
+        self.shard, self.sites = shard, []
+        self._due, self._backoff, self._reading = {}, {}, {}
         clusters = self._servers.fleet.inventory.of(Cluster)
-        self.limits = Limits(Budgets(SETTINGS.system_namespace, clusters, shard))
-        for guard in world.model.guards.values():
+        self.limits = Limits(Budgets(SETTINGS.system_namespace, clusters, shard), self)
+        self._recorder = Recorder(self.limits, self._servers.records)
+        for guard in self._state.guards.values():
             self.saw_guard(guard)
-        for name in self._servers.clusters:
-            self.saw_cluster(name)
+        for site in self._state.sites.values():
+            self.saw_cluster(site)
 
-    def queue(self, kind, name, after=0):
-        at = self._servers.now + after
-        self._due[kind, name] = min(self._due.get((kind, name), math.inf), at)
+    # What the limits ask of the manager.
 
-    def _do(self, effects):
-        for key in effects.reviews:
-            self.queue(_GATE, key.name, TICK)
-        for budget in effects.stores:
-            self.queue(_OBJECT, budget.name)
+    def local(self):
+        return None
+
+    def is_down(self, cluster):
+        site = self._state.sites[cluster.name]
+        return site.down and site.shard == self.shard
+
+    def never_started(self, cluster):
+        return False
+
+    # What its watches show.
 
     def saw_guard(self, guard):
-        self._do(self.limits.update(self._servers.objects[guard], self._servers.now))
-        self.queue(_OBJECT, guard.name)
+        self._do(self.limits.update(self._servers.objects[guard], self._world.now))
+        for key in self.limits.edits.undecided_in(guard.name):
+            self.review_soon(key.name)
+        self._queue(_OBJECT, guard.name)
 
-    def saw_cluster(self, name):
-        cluster, now = self._servers.clusters[name], self._servers.now
-        served, nodes = shard_of(cluster) == self.shard, self._servers.workloads[name].nodes
-        self._do(self.limits.cluster_changed(cluster.key, now, served=served))
-        if served and name not in self.clusters:
-            self.clusters.add(name)
-            self._world.model.restarted(name)
-            self.limits.connected(cluster.key, nodes, lambda _: [n.key.name for n in nodes], now)
-            for host in self._world.model.in_cluster(name):
-                self.decide(host)
-        elif not served:
-            self.clusters.discard(name)
+    def saw_deletion(self, guard):
+        self._do(self.limits.remove(guard.name, self._world.now))
+
+    def saw_cluster(self, site):
+        key, now, served = (
+            self._servers.clusters[site].key,
+            self._world.now,
+            site.shard == self.shard,
+        )
+        self._do(self.limits.cluster_changed(key, now, served=served))
+        if served and not site.down and site not in self.sites:
+            self._connect(site, key)
+        elif site in self.sites and (site.down or not served):
+            self.sites.remove(site)
+            self._reading.pop(site, None)
+            self.limits.disconnected(key)
+        self._do(Effects(stores={e for e in self.limits.budgets if e.entries.of(str(key)).held}))
+        for host in self._state.hosts_of(site):
+            self.decide(host)
+
+    def _connect(self, site, key):
+        fleet, nodes = self._servers.fleet, self._servers.workloads[site].nodes
+        self.sites.append(site)
+        self._world.referee.restarted(site, self._world.now)
+        able = lru_cache(maxsize=1)(lambda _: able_nodes(fleet, key, nodes))
+        self.limits.connected(key, nodes, lambda _: able(self._servers.version), self._world.now)
+        self.review_soon(site.name)
 
     def saw_node(self, host, *, deleted=None, joining=False):
-        if host.cluster in self.clusters:
-            queue = self.limits.queues[self._servers.clusters[host.cluster].key]
+        if host.site in self.sites:
+            queue = self._queue_of(host.site)
             if deleted:
                 queue.deleted(deleted)
-                self.queue(_GATE, host.cluster, TICK)
+                self.review_soon(host.site.name)
             else:
-                queue.saw(self._servers.nodes[host], self._servers.now, joining=joining)
+                queue.saw(self._servers.nodes[host], self._world.now, joining=joining)
                 self.decide(host)
 
     def saw_own_write(self, host):
-        queue = self.limits.queues[self._servers.clusters[host.cluster].key]
-        queue.saw(self._servers.nodes[host], self._servers.now)
+        self._queue_of(host.site).saw(self._servers.nodes[host], self._world.now)
+
+    # What is due.
 
     def decide(self, host):
-        if host.cluster in self.clusters:
-            self.queue(_NODE, host.name)
+        if host.site in self.sites:
+            self._queue(_NODE, host.name)
+
+    def review_soon(self, name):
+        self._queue(_GATE, name, TICK)
 
     def next(self):
         return min(((at, *what) for what, at in self._due.items()), default=(math.inf,))
@@ -116,57 +172,103 @@ class Process:
     def step(self):
         _, kind, name = self.next()
         del self._due[kind, name]
-        (self._reconcile, self._store, self._review)[kind](name)
+        (self._reconcile, self._store, self._judge, self._review)[kind](name)
+
+    def _queue(self, kind, name, after=0):
+        self._due[kind, name] = min(self._due.get((kind, name), math.inf), self._world.now + after)
+
+    def _queue_of(self, site):
+        return self.limits.queues[self._servers.clusters[site].key]
+
+    def _do(self, effects):
+        for key in sorted(effects.reviews):
+            self.review_soon(key.name)
+        for budget in effects.stores:
+            self._queue(_OBJECT, budget.name, STATUS_DELAY)
 
     def _reconcile(self, name):
-        servers, host = self._servers, self._world.model.hosts.get(name)
-        if host is None or host.cluster not in self.clusters:
+        host = self._state.hosts.get(name)
+        if host is None or host.site not in self.sites:
             return
-        cluster, workload = servers.clusters[host.cluster], servers.workloads[host.cluster]
-        assessment = servers.fleet.assess(cluster, workload, servers.nodes[host], _NO_HISTORY)
-        attempt, failure = Attempt(self, self._world, host), None
+        attempt, failure, plan = Attempt(self, self._world, host), None, None
         try:
-            # Nothing here waits, so one step takes the coroutine to its end.
-            carry_out(self.limits, assessment.plan, attempt).send(None)
-        except StopIteration:
-            pass
+            plan, _ = _run(carry_out(self.limits, attempt.decide((), {}), attempt))
         except (ApiError, StaleNode) as error:
             failure = error
+        host.arriving &= not (plan and host.has_machine and not host.gated)
         if attempt.landed and failure:
             self.saw_own_write(host)
         if failure or attempt.altered:
             self._backoff[name] = min(self._backoff.get(name, 0.25) * 3, 60)
-            self.queue(_NODE, name, 0 if isinstance(failure, StaleNode) else self._backoff[name])
+            self._queue(_NODE, name, 0 if isinstance(failure, StaleNode) else self._backoff[name])
         elif attempt.landed:
             self._backoff.pop(name, None)
             self.decide(host)
 
     def _review(self, name):
-        if name in self.clusters:
-            now, model = self._servers.now, self._world.model
-            placed, again_at, effects = self.limits.review(self._servers.clusters[name], now)
-            self._do(effects)
-            for budget, notice in effects.notices:
-                if notice.reason == "ApprovalRequired":
-                    model.begins_to_hold(model.guards[budget.name], name, now)
-            for node in placed:
-                self.queue(_NODE, node)
-            self.queue(_GATE, name, max(again_at - now, TICK))
+        if (site := self._state.sites[name]) not in self.sites:
+            return
+        servers, now = self._servers, self._world.now
+        cluster = servers.clusters[site]
+        sources = prepare_review(self.limits, servers.fleet, cluster, servers.workloads[site])
+        if site not in self._reading and (due := self.limits.to_judge(cluster, now))[0]:
+            self._reading[site] = *due, now
+            self._queue(_VERDICT, name, READ_TIME)
+        nodes, again_at, effects = self.limits.review(cluster, now, sources)
+        self._do(effects)
+        for budget, notice in effects.notices:
+            if notice.reason == "ApprovalRequired":
+                self._world.begins_to_hold(self._state.guards[budget.name], site, notice.message)
+        for node in nodes:
+            self._queue(_NODE, node)
+        if self._world.recording:
+            self._recorder.reviewed(cluster.key, now)
+        self._queue(_GATE, name, max(again_at - now, TICK))
+
+    def _judge(self, name):
+        if (site := self._state.sites[name]) not in self._reading:
+            return
+        servers, (asked, others, read_at) = self._servers, self._reading.pop(site)
+        where = servers.fleet, servers.clusters[site], servers.workloads[site]
+        nodes, server = nodes_to_read(asked), PodServer(site, self._state.hosts_of(site))
+        for _ in range(2):
+            pods = ClusterPods() if nodes is None else _run(read_pods(server, nodes))
+            verdicts = list(judge(*where, asked, others, pods, nodes or ()))
+            if not (more := {node for each in verdicts for node in each.unread}):
+                break
+            nodes = more.union(nodes or ())
+        for each in verdicts:
+            at = read_at - BLIND_AGE * pods.fit_unread
+            self._queue_of(site).judged(each.harms, at, self._world.now)
+        self._queue(_GATE, name, 0.001)
 
     def _store(self, name):
-        now, guard = self._servers.now, self._world.model.guards[name]
-        budget, stored = self.limits.budgets[name], self._servers.stored[guard]
-        upkeep = self.limits.upkeep(budget, now, connecting=False)
-        self._do(upkeep.effects)
-        if upkeep.annotations:
-            self._world.annotate(guard, upkeep.annotations)
+        if (guard := self._state.guards.get(name)) is None:
             return
-        self.queue(_OBJECT, name, max(upkeep.again_at - now, TICK))
-        if self.limits.main:
-            used, _ = budget.used_status()
-            status = {"usedApprovals": used and used.model_dump(mode="json")}
-            if budget.held:
-                status["hold"] = {"nodes": 1, "clusters": budget.held_in}
-                status["hold"] |= {} if guard.keys is not None else {"changes": sorted(budget.held)}
-            if status != stored.get("status"):
-                self._world.publish(guard, status, budget.entries)
+        now, budget, stored = (
+            self._world.now,
+            self.limits.budgets[name],
+            self._servers.stored[guard],
+        )
+        kept = upkeep(self.limits, budget, now)
+        self._do(kept.effects)
+        if kept.annotations:
+            self._world.annotate(guard, kept.annotations)
+            return
+        self._queue(_OBJECT, name, max(kept.again_at - now, TICK))
+        if self.limits.main and kept.released:
+            self._world.release(guard)
+        elif self.limits.main and (status := _status(budget, stored)) != stored.get("status"):
+            self._world.publish(guard, status, budget.entries)
+
+
+def _status(budget, stored):
+    used, _ = budget.used_status()
+    status = {"usedApprovals": used and used.model_dump(mode="json")}
+    if budget.held:
+        status["hold"] = {"nodes": 1, "clusters": budget.held_in}
+    if budget.rule.source:
+        status["letThrough"] = stored["annotations"].get(LET_THROUGH)
+    elif budget.held and EVERYTHING not in budget.held:
+        status["hold"]["changes"] = sorted(e for e in budget.held if isinstance(e, str))
+    return status

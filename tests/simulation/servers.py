@@ -2,21 +2,22 @@
 
 import json
 from datetime import UTC, datetime
-from itertools import count
 
 from capi_sync import Store
-from capi_sync.api.budget import NodeChangeBudget
-from capi_sync.api.cluster_api import Cluster, Machine
+from capi_sync.api.budget import NodeChangeBudget, built_in_manifest
+from capi_sync.api.cluster_api import Cluster, Machine, MachineDeployment
 from capi_sync.api.core import Node
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.decision.context import Workload
 from capi_sync.decision.requests import Apply
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.settings import Settings
-from tests.simulation.model import KEYS, LABELS, POOL, TAINTS, change_of
+from tests.simulation.model.objects import GATE, KEYS, LABELS, POOL, TAINTS
 
 SETTINGS = Settings()
 START = 1_800_000_000.0
+GROUPS = "test", "prod"
+_TAINTS = *TAINTS, GATE
 
 
 def _time(seconds):
@@ -24,28 +25,36 @@ def _time(seconds):
 
 
 def _keys(keys):
-    taints = [(*key.split(":"), value) for key, value in keys.items() if key in TAINTS]
+    taints = [(*key.split(":"), value) for key, value in keys.items() if key in _TAINTS]
     return (
         {key: value for key, value in keys.items() if key in LABELS},
         [{"key": key, "effect": effect, "value": value} for key, effect, value in taints],
     )
 
 
+def _selector(label, value):
+    return {"matchLabels": {label: value}} if value else {}
+
+
 class Servers:
-    def __init__(self, model):
-        self.model, self.now, self._serial = model, START, count(1)
+    def __init__(self, referee):
+        self.referee, self.now, self.version = referee, START, 0
         self.fleet, self.workloads, self.clusters = Fleet(SETTINGS), {}, {}
         for kind in (*self.fleet.kinds, NodeChangeBudget):
             self.fleet.inventory.stores[kind] = Store()
         self.fleet.policy_source.writing = True
         self.fleet.load()
-        self.nodes, self.objects = {}, {}
+        self.nodes, self.objects, self.records = {}, {}, {}
         self.stored = {}
         """By guard, the fields that users and managers write besides the spec."""
         self._uids, self._owners = {}, {}
 
+    def _next(self):
+        self.version += 1
+        return self.version
+
     def _put(self, kind, name, body, **metadata):
-        metadata = {"uid": name, "resourceVersion": str(next(self._serial))} | metadata
+        metadata = {"uid": name, "resourceVersion": str(self._next())} | metadata
         body = {"metadata": {"name": name, "namespace": "fleet", **metadata}, **body}
         obj, store = kind.model_validate_json(json.dumps(body)), self.fleet.inventory.of(kind)
         old = store.get(obj.key)
@@ -54,20 +63,25 @@ class Servers:
             self.fleet.changed([old, obj] if old else [obj])
         return obj
 
-    def put_cluster(self, name, shard):
-        labels = {"capi-sync.io/shard": shard} if shard else {}
-        self.clusters[name] = self._put(Cluster, name, {"spec": {}}, labels=labels)
-        self.workloads.setdefault(name, Workload(Store()))
+    def put_cluster(self, site):
+        labels = {"env": site.env} | ({"capi-sync.io/shard": site.shard} if site.shard else {})
+        self.clusters[site] = self._put(Cluster, site.name, {"spec": {}}, labels=labels)
+        for group in GROUPS if site not in self.workloads else ():
+            spec = {"clusterName": site.name}
+            self._put(MachineDeployment, f"{site.name}-{group}", {"spec": spec})
+        self.workloads.setdefault(site, Workload(Store()))
 
     def put_machine(self, host):
         labels = {"role": host.role} | ({POOL: host.pool} if host.pool else {})
-        spec = {"clusterName": host.cluster, "providerID": f"id://{host.name}"}
-        self._put(Machine, host.name, {"spec": spec}, labels=labels)
+        labels["cluster.x-k8s.io/deployment-name"] = f"{host.site.name}-{host.group}"
+        spec = {"clusterName": host.site.name, "providerID": f"id://{host.name}"}
+        metadata = {"deletionTimestamp": _time(START)} if host.leaving else {}
+        self._put(Machine, host.name, {"spec": spec}, labels=labels, **metadata)
 
     def create_guard(self, guard):
         """Also what `clusterctl move` does: the annotations are all that it keeps."""
         annotations = self.stored.get(guard, {}).get("annotations", {})
-        uid = f"uid-{next(self._serial)}"
+        uid = f"uid-{self._next()}"
         self.stored[guard] = {"uid": uid, "generation": 1, "annotations": annotations}
         self.fleet.policy_source.uninstalling[uid] = False
 
@@ -75,28 +89,36 @@ class Servers:
         terms = {"maxDisruptedNodes": guard.limit, "batchSize": guard.batch}
         terms = {name: value for name, value in terms.items() if value is not None}
         terms |= {"interval": f"{guard.interval}s"} if guard.batch else {}
-        metadata, kind, spec = dict(self.stored[guard]), NodeChangeBudget, terms
-        if guard.keys is not None:
-            kind, (labels, taints) = NodeLabelPolicy, _keys(guard.keys)
+        (_, namespace, name), metadata = guard.name.split("/"), dict(self.stored[guard])
+        kind, spec = NodeChangeBudget, terms | {"clusterSelector": _selector("env", guard.env)}
+        if guard.built_in:
+            spec = built_in_manifest(namespace)["spec"]
+        elif own := guard.spec:
+            kind, (labels, taints) = NodeLabelPolicy, _keys(dict(own.keys))
             spec = {"labels": labels, "taints": taints, "rollout": terms}
             spec |= {"priority": guard.priority, "conflictPolicy": "Force"}
-            spec |= {"machineSelector": {"matchLabels": {"role": guard.role}}} if guard.role else {}
-            metadata |= {
-                "creationTimestamp": _time(START),
-                "finalizers": ["capi-sync.io/node-keys"],
-            }
-            metadata |= {"deletionTimestamp": _time(START)} if guard.deleted else {}
-        body = {"spec": spec | {"clusterSelector": {}}, "status": metadata.pop("status", None)}
-        self.objects[guard] = self._put(kind, guard.name.rpartition("/")[2], body, **metadata)
+            spec |= {"clusterSelector": _selector("env", own.env)}
+            spec |= {"machineSelector": _selector("role", own.role)} if own.role else {}
+            metadata["creationTimestamp"] = _time(START)
+            metadata["finalizers"] = ["capi-sync.io/node-keys"]
+        if guard.deleted_at or (guard.spec and guard.spec.deleted):
+            metadata["deletionTimestamp"] = _time(START)
+        body = {"spec": spec, "status": metadata.pop("status", None)}
+        self.objects[guard] = self._put(kind, name, body, namespace=namespace, **metadata)
+
+    def delete_budget(self, guard):
+        del self.stored[guard]
+        self.fleet.inventory.of(NodeChangeBudget).remove(self.objects.pop(guard).key)
 
     def create_node(self, host):
         """No manager owns what a restored Node brings along."""
-        self._uids[host], self._owners[host] = f"uid-{next(self._serial)}", {}
+        self._uids[host], self._owners[host] = f"uid-{self._next()}", {}
         return self.put_node(host)
 
     def delete_node(self, host):
         node = self.nodes.pop(host)
-        self.workloads[host.cluster].nodes.remove(node.key)
+        self._next()
+        self.workloads[host.site].nodes.remove(node.key)
         return node
 
     def put_node(self, host):
@@ -111,7 +133,7 @@ class Servers:
         metadata = {
             "name": host.name,
             "uid": self._uids[host],
-            "resourceVersion": str(next(self._serial)),
+            "resourceVersion": str(self._next()),
             "creationTimestamp": _time(host.born),
             "labels": labels,
             "annotations": host.annotations,
@@ -122,24 +144,24 @@ class Servers:
         }
         body = {"metadata": metadata, "spec": {"providerID": f"id://{host.name}", "taints": taints}}
         self.nodes[host] = node = Node.model_validate_json(json.dumps(body))
-        self.workloads[host.cluster].nodes.put(node)
+        self.workloads[host.site].nodes.put(node)
         return node
 
     def edit_node(self, host, values, writer):
         for key, value in values.items():
-            field = host.keys if key in KEYS else host.annotations
-            owned = "taints" if key in TAINTS else key
+            field = host.keys if key in (*KEYS, GATE) else host.annotations
+            owned = "taints" if key in _TAINTS else key
             field.pop(key, None)
             self._owners[host].pop(owned, None)
             if value is not None:
                 field[key] = value
-            if value is not None or key in TAINTS:
+            if value is not None or key in _TAINTS:
                 self._owners[host][owned] = writer
 
     def attempt(self, host, request):
         values = {key.name: value for key, value in request.values.items() if key.name in KEYS}
-        if any(change_of(key, host.keys.get(key), new) for key, new in values.items()):
-            self.model.attempted(host, self._uids[host], self.now)
+        if any(host.keys.get(key) != new for key, new in values.items()):
+            self.referee.budgets.attempted(host, self._uids[host], self.now)
 
     def carry_out(self, host, request, *, altered):
         """Return the keys to which admission gave back their old values."""
@@ -152,9 +174,9 @@ class Servers:
         undone = {key: host.keys.get(key) for key, new in changes.items() if altered and new}
         landed = {key: new for key, new in changes.items() if key not in undone}
         record = (host.annotations | values).get("capi-sync.io/disrupted")
-        self.model.landed(host, landed, record, self.now)
-        # A write that was exempt is still exempt when it is tried again.
-        host.undone |= {k for k in undone if self.model.charged(host, k, changes[k], self.now)[1]}
+        self.referee.landed(host, landed, record, self.now)
+        for key in undone:
+            self.referee.undone(host, key, changes[key], self.now)
 
         self.edit_node(host, values, writer)
         for key, old in undone.items():

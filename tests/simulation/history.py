@@ -1,0 +1,65 @@
+"""One seeded history: a fleet, random steps, and then the second half of the promise."""
+
+from random import Random
+
+from tests.simulation import mishaps, users
+from tests.simulation.ending import finish
+from tests.simulation.sequences import SEQUENCES
+from tests.simulation.world import World
+
+PAUSES = 0.05, 0.05, 1, 1, 3, 25, 25, 100, 650, 650
+LENGTH = 10
+STEPS = [
+    *[users.edit_policy, users.edit_machines, mishaps.begin_fault] * 4,
+    *[users.approve, users.revert, mishaps.restart] * 2,
+    *[users.create_policy, users.edit_selector, users.delete_policy, users.relabel_cluster],
+    *[users.deploy, users.delete_budget, users.rename_budget, users.pause, users.resume],
+    *[users.move, users.replace, users.change_shard, users.tamper_with_records],
+    *[mishaps.join, mishaps.go, mishaps.drain, mishaps.restore, mishaps.drift, mishaps.surge],
+    *[mishaps.stop_shard, mishaps.toggle_cluster, mishaps.toggle_pod_rights],
+]
+
+
+def a_fleet(seed):
+    """Half are default installs. The others have limits of their own, and half of them no Pods."""
+    random = Random(f"fleet {seed}")
+    world, limited = World(seed, ("", "b") if random.random() < 0.3 else ("",)), seed % 2
+    sizes = {"eu": random.choice([4, 4, 4, 11]), "us": 2}
+    for name, shard in zip(sizes, (world.shards[0], world.shards[-1]), strict=True):
+        world.add_site(name, shard)
+    for _ in range(2):
+        users.create_policy(world, limited=limited)
+    for _ in range(limited * random.choice([0, 1, 1, 2])):
+        users.create_budget(world)
+    world.recording = seed % 16 == 15
+    world.start()
+    world.wait(5)
+    for site in world.state.sites.values():
+        for _ in range(sizes[site.name]):
+            mishaps.add_host(world, site)
+    world.wait(1)
+    for site in world.state.sites.values() if seed % 4 != 1 else ():
+        for _ in range(random.choice([1, 2, 3])):
+            users.deploy(world, site)
+    world.wait(random.choice([5, 100, 700]))
+    return world
+
+
+def live(world, steps=None):
+    if steps is None:
+        # A history with few kinds of step repeats each, and so gets further than a mix of all.
+        kinds = [each for each in dict.fromkeys(STEPS) if world.random.random() < 0.35]
+        found = [each for each in STEPS if each in (*kinds, users.edit_machines)]
+        steps = world.random.choices(found, k=LENGTH)
+        steps[world.random.randrange(LENGTH)] = world.random.choice(SEQUENCES)
+    try:
+        for step in steps:
+            world.note(step.__name__, None)
+            world.note("  that was", step(world))
+            world.changed()
+            world.wait(world.random.choice(PAUSES))
+        finish(world)
+    except Exception as error:
+        error.add_note(world.told())
+        raise
+    return world

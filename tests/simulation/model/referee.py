@@ -1,0 +1,74 @@
+"""The one door to the model. It is told of each event and each write, and asks each check."""
+
+from tests.simulation.model import pods
+from tests.simulation.model.budgets import Budgets
+from tests.simulation.model.edits import Edits
+from tests.simulation.model.exemptions import Exemptions
+from tests.simulation.model.state import State
+
+
+class Referee:
+    def __init__(self):
+        self.state = State()
+        self.exemptions = Exemptions(self.state)
+        self.budgets = Budgets(self.state, self.exemptions)
+        self.edits = Edits(self.state, self.budgets, self.exemptions)
+        self.writes = []
+        """The (time, Node, key, value) of all that has landed."""
+
+    def landed(self, host, values, record, now):
+        """Call this before the Host changes."""
+        for key, new in values.items():
+            # If several specs explain a write, the manager may have meant any of them.
+            ways = self.edits.explain(host, key, new, now)
+            write = min(ways, key=lambda each: len(self.budgets.charged(each, now)))
+            self.edits.landed(min(ways, key=lambda e: sum(p.paused for p in e.policies)), now)
+            self.budgets.landed(write, record, now)
+            if self.exemptions.covers(write, now):
+                host.site.shaken_at = now
+            for each in ways:
+                self.exemptions.landed(each, now)
+            self.writes.append((now, host.name, key, new))
+        pods.note_write(host, values, now)
+
+    def undone(self, host, key, new, now):
+        """A write that did not count still does not when it is tried again."""
+        if self.budgets.charged(self.state.write(host, key, new), now):
+            host.undone.add(key)
+        else:
+            host.written[key] = new
+
+    def changed(self, now):
+        """Call this after every event."""
+        for site in self.state.sites.values():
+            pods.schedule(site, self.state.hosts_of(site), now)
+        self.state.refresh(now)
+        self.exemptions.changed(now)
+        self.budgets.changed(now)
+        self.edits.changed(now)
+        self.exemptions.note_arrivals(lambda *where: self.edits.specs_in(*where, now))
+
+    def begins_to_hold(self, guard, site, now):
+        """While one edit is withheld, another may have more to do than the objects say."""
+        state = self.state
+        pending = [
+            state.write(host, key, new, specs)
+            for specs in ({}, *self.edits.mixes(site))
+            for host in state.hosts_of(site)
+            for key, new in state.wrong(host, specs).items()
+        ]
+        self.budgets.begins_to_hold(guard, site, pending, now)
+
+    def restarted(self, site, now):
+        self.budgets.restarted(site)
+        for host in self.state.hosts_of(site):
+            host.unproven = set(host.undone)
+            # Nothing on a Node that has never had a key says that it has been seen before.
+            host.arriving |= not host.ledger()
+        self.changed(now)
+
+    def released(self, budget, now):
+        """A deleted budget goes on guarding until nothing that it guards is pending."""
+        for write, since in self.state.pending.items():
+            waits = since <= budget.deleted_at and budget in self.budgets.stops(write, now)
+            assert not waits, f"{budget.name}: gone while {write.change} was pending"
