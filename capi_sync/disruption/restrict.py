@@ -68,6 +68,11 @@ def restrict(
     # The Node asks for what the objects want now, and gets what was last let through.
     found = sort_changes(budgets, plan, now, seen, undone)
     asked, late = set(found.asking.values()), found.late
+    for edited in restraint.earlier if len(restraint.earlier) > 1 else ():
+        # Another edit may hide what this one does, which shows again as soon as it is let through.
+        alone = as_if({name: each for name, each in restraint.earlier.items() if name != edited})
+        own = sort_changes(budgets, alone, now, seen, undone).asking.values()
+        asked.update(each for each in own if each.part_of.subject == edited)
     if restraint.earlier:
         plan = as_if(restraint.earlier)
         found = sort_changes(budgets, plan, now, seen, undone)

@@ -1,0 +1,43 @@
+"""Histories that once broke a promise, cut down to the steps that it took.
+
+The model watches every write in them, and fails the test if one is not allowed.
+"""
+
+from tests.simulation import users
+from tests.simulation.ending import rest
+from tests.simulation.model.objects import TAINTS, Guard, Spec
+from tests.simulation.model.pods import Workload
+from tests.simulation.world import World
+
+EVICTING, REPELLING = TAINTS
+
+
+def a_cluster(*specs, roles=("web",) * 4, limit=None, job=None):
+    """Return a world at rest. It may have a budget with a `limit`, and a CronJob's constraints."""
+    world = World(0)
+    site = world.add_site("eu")
+    for number, spec in enumerate(specs):
+        world.add_guard(Guard(f"NodeLabelPolicy/fleet/p{number}", None, None, 0, spec, number))
+    if limit is not None:
+        world.add_guard(Guard("NodeChangeBudget/fleet/b", limit, None, 0))
+    world.start()
+    world.wait(5)
+    for role in roles:
+        world.add_host(site, role, "1", "prod")
+    world.wait(1)
+    if job is not None:
+        site.workloads.append(Workload("CronJob", "job", world.now, **job))
+    world.changed()
+    rest(world)
+    return world, list(world.state.hosts.values())
+
+
+def test_an_edit_that_another_held_edit_hides_is_held_once():
+    world, _ = a_cluster(Spec((("a", "1"), (REPELLING, "1"))), Spec((("a", "1"),)), limit=0)
+    holder, taker = world.state.policies
+    world.edit(taker, taker.spec.giving(REPELLING, "2"))
+    world.wait(5)
+    world.edit(holder, holder.spec.giving(REPELLING, None))
+    world.wait(60)
+
+    assert sum(what.endswith("holds") for _, what, _ in world.story) == 2
