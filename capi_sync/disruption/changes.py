@@ -51,8 +51,12 @@ class Disruption(NamedTuple):
 
     @property
     def origin(self) -> str:
-        """What a Node records of it, so that going back can be told from a new change."""
-        value = "" if self.part_of.version else repr(self.value)
+        """What a Node records of it, so that going back can be told from a new change.
+
+        A Machine that leaves a policy's selector and one that comes back are parts of one change.
+        Without the value, holding the second would make the first look unfinished.
+        """
+        value = "" if self.cause == "edit" else repr(self.value)
         return digest(*self.part_of, value)
 
 

@@ -41,3 +41,21 @@ def test_an_edit_that_another_held_edit_hides_is_held_once():
     world.wait(60)
 
     assert sum(what.endswith("holds") for _, what, _ in world.story) == 2
+
+
+def test_machines_that_come_back_after_a_finished_change_are_held():
+    world, hosts = a_cluster(Spec(((REPELLING, "1"),), role="web"), limit=0)
+    give_role(world, hosts, "db")
+    users.approve(world, way="all")
+    world.wait(60)
+    give_role(world, hosts, "web")
+    world.decide_all()
+    world.wait(5)
+
+    assert not any(REPELLING in host.keys for host in hosts)
+
+
+def give_role(world, hosts, role):
+    for host in hosts:
+        world.edit_machine(host, role=role)
+    world.wait(5)
