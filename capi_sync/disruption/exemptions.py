@@ -48,8 +48,8 @@ class Sorted(NamedTuple):
     free: set[Key]
     """The other exempt changes."""
     asking: dict[Key, Disruption]
-    late: bool = False
-    """It joined after an edit that it asks for, so no approval's count can have included it."""
+    late: frozenset[Change] = frozenset()
+    """The edits after which it joined, so that no approval's count can have included it."""
 
 
 def is_leaving(context: NodeContext) -> bool:
@@ -93,9 +93,12 @@ def sort_changes(
         for key, each in result.asking.items():
             if each.cause == "other" and budgets.get(each.part_of.subject):
                 result.asking[key] = each._replace(cause="hardware")
-    edits = {each.part_of.subject for each in result.asking.values() if each.cause == "edit"}
-    guards = filter(None, map(budgets.get, edits))
-    return result._replace(late=any(_joined(context, seen) > each.spec_seen for each in guards))
+    late = frozenset(
+        edit
+        for edit in {each.part_of for each in result.asking.values() if each.cause == "edit"}
+        if (policy := budgets.get(edit.subject)) and _joined(context, seen) > policy.spec_seen
+    )
+    return result._replace(late=late)
 
 
 def _is_new(plan: NodePlan, seen: Sighting, now: float) -> bool:

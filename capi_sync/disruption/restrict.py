@@ -177,7 +177,7 @@ def send(limits: Limits, plan: NodePlan, going: Going, now: float) -> Decision:
     for change, charge in going.items():
         for name in charge.counts:
             budget, approval = budgets[name], (kept | marks).get(name, Mark(now)).approval
-            late = node in queue.waiting and queue.waiting[node].asking.late
+            late = node in queue.waiting and change.part_of in queue.waiting[node].asking.late
             if budget.approval and budget.approves(change, str(cluster)) and not late:
                 approval = budget.approval.id
             marks[name] = Mark(now, approval)

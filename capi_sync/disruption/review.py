@@ -58,8 +58,8 @@ class Asking(NamedTuple):
 
     changes: frozenset[Disruption]
     paused: bool = False
-    late: bool = False
-    """It has joined since the edit that it asks for, so it takes nothing of an approval's count."""
+    late: frozenset[Change] = frozenset()
+    """The edits since which it has joined. For these it takes nothing of an approval's count."""
     pool: bool = False
     """It stands for the Nodes that an empty pool would get. Nothing is written to it."""
     ready: bool = True
@@ -212,8 +212,8 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
         covered = [
             e for e in pending.of(budget) if _may_concern(budget, e.charge) and approves(e.change)
         ]
-        to_do = {each.node for each in covered if concerns(budget, each.charge)}
-        counted = {node for node in to_do if not pending.nodes[node].late}
+        to_do = [each for each in covered if concerns(budget, each.charge)]
+        counted = {e.node for e in to_do if e.change.part_of not in pending.nodes[e.node].late}
         done = situation.marks.under(budget.name, approval.id)
         if not (claimed := max(entry.claimed, len(done | counted), bool(to_do))):
             continue

@@ -5,7 +5,7 @@ The model watches every write in them, and fails the test if one is not allowed.
 
 from tests.simulation import users
 from tests.simulation.ending import rest
-from tests.simulation.model.objects import TAINTS, Guard, Spec
+from tests.simulation.model.objects import POOL, TAINTS, Guard, Spec
 from tests.simulation.model.pods import Workload
 from tests.simulation.world import World
 
@@ -59,3 +59,18 @@ def give_role(world, hosts, role):
     for host in hosts:
         world.edit_machine(host, role=role)
     world.wait(5)
+
+
+def test_a_node_that_joined_during_a_hold_counts_for_any_other_approved_change():
+    world, hosts = a_cluster(Spec((("a", "1"),)), limit=0)
+    [policy] = world.state.policies
+    world.edit(policy, policy.spec.giving("a", "2"))
+    world.wait(5)
+    late = [world.add_host(hosts[0].site, "web", "1", "prod") for _ in range(3)]
+    world.wait(5)
+    users.approve(world, way="all", nodes=len(hosts))
+    for host in late:
+        world.edit_machine(host, pool="typo")
+    world.wait(60)
+
+    assert {host.keys[POOL] for host in late} == {"1"}
