@@ -27,8 +27,6 @@ class Entry(NamedTuple):
     """Those that are held."""
     claimed: int = 0
     """How many of the approval's Nodes the cluster has taken. It is stored before they go."""
-    since: int = 0
-    """When `open` ceased to be empty."""
     held: tuple[str, ...] = ()
     """The kinds of change, each with its key, that passed the limit there."""
     changes: tuple[Change, ...] = ()
@@ -41,8 +39,8 @@ class Entry(NamedTuple):
     spec: str = ""
     """On a policy, the version that was last let through, if it is not the one for all clusters.
     On the built-in budget, that of the feature rules."""
-    open: tuple[str, ...] = ()
-    """On the built-in budget, the origins of the unfinished changes that have had to wait."""
+    open: tuple[tuple[str, int], ...] = ()
+    """On the built-in budget, the origin of each unfinished change, and when it first waited."""
 
     @property
     def empty(self) -> bool:
@@ -53,15 +51,15 @@ class Entry(NamedTuple):
 
 
 class _Alike(BaseModel):
-    clusters: dict[str, tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]
-    """Each with its `nodes`, `claimed` and `since`."""
+    clusters: dict[str, tuple[NonNegativeInt, NonNegativeInt]]
+    """Each with its `nodes` and `claimed`."""
     held: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     why: str = ""
     approval: str = ""
     finished: bool = False
     spec: str = ""
-    open: tuple[str, ...] = ()
+    open: tuple[tuple[str, int], ...] = ()
 
 
 class _Text(BaseModel):
@@ -93,11 +91,11 @@ def render_entries(entries: Iterable[Entry]) -> str | None:
 
 
 def _rendered(entries: list[Entry]) -> str:
-    alike: dict[Entry, dict[str, tuple[int, int, int]]] = {}
+    alike: dict[Entry, dict[str, tuple[int, int]]] = {}
     for each in entries:
-        rest = each._replace(cluster="", nodes=0, claimed=0, since=0, guarded="")
+        rest = each._replace(cluster="", nodes=0, claimed=0, guarded="")
         if not (rest.empty and each.guarded):
-            alike.setdefault(rest, {})[each.cluster] = each.nodes, each.claimed, each.since
+            alike.setdefault(rest, {})[each.cluster] = each.nodes, each.claimed
     groups = [_Alike.model_validate(e._asdict() | {"clusters": each}) for e, each in alike.items()]
     guarded = {each.cluster: each.guarded for each in entries if each.guarded}
     return _Text(version=2, entries=groups, guarded=guarded).model_dump_json(exclude_defaults=True)
@@ -136,8 +134,8 @@ class Entries:
     def open_since(self, origin: str) -> float:
         """Return when a change first had to wait in any cluster, or infinity if it is not open."""
         if self._open is None:
-            latest_first = sorted(self, key=lambda each: -each.since)
-            self._open = {name: each.since for each in latest_first for name in each.open}
+            # Of one origin's times, the earliest comes last and stays.
+            self._open = dict(sorted({e for entry in self for e in entry.open}, reverse=True))
         return self._open.get(origin, math.inf)
 
     def _add(self, entry: Entry, sign: int) -> None:

@@ -368,18 +368,20 @@ class Limits:
         entry, asked = built_in.entries.of(situation.cluster), situation.pending.asked
         waits = {*result.waits_for, *situation.pending.paused_changes}
         origins = {each.origin: each.part_of in waits for parts in asked.values() for each in parts}
+        known = dict(entry.open)
         still = not situation.complete or self.budgets.pauses(cluster)
         queue.calm_since = {
             each: now if still else queue.calm_since.get(each, now)
-            for each in entry.open
+            for each in known
             if each not in origins and each not in queue.finished
         }
-        found = {each for each, waiting in origins.items() if waiting or each in entry.open}
+        found = {each for each, waiting in origins.items() if waiting or each in known}
         found |= {each for each, since in queue.calm_since.items() if now < since + WINDOW}
         queue.finished.clear()
-        if found != set(entry.open):
-            since = (entry.since or int(now)) if found else 0
-            built_in.put(entry._replace(open=tuple(sorted(found))[:_MOST_OPEN], since=since))
+        if (listed := sorted(found)[:_MOST_OPEN]) != list(known):
+            # With the same times in all clusters, their entries are stored together.
+            times = ((each, int(min(self.budgets.open_since(each), now))) for each in listed)
+            built_in.put(entry._replace(open=tuple(times)))
             effects.stores.add(built_in)
         return min(
             (at + WINDOW for at in queue.calm_since.values() if at + WINDOW > now), default=math.inf

@@ -74,3 +74,16 @@ def test_a_node_that_joined_during_a_hold_counts_for_any_other_approved_change()
     world.wait(60)
 
     assert {host.keys[POOL] for host in late} == {"1"}
+
+
+def test_an_old_hold_does_not_make_a_change_of_long_ago_free_to_take_back():
+    job = {"needs": (("a", None),), "tolerates": ((REPELLING, None),)}
+    world, hosts = a_cluster(Spec(((REPELLING, "1"),), role="web"), limit=0, job=job)
+    world.add_guard(Guard("NodeLabelPolicy/fleet/held", None, None, 0, Spec((("a", "1"),)), 1))
+    give_role(world, hosts[:1], "db")
+    users.approve(world, world.state.budgets[-1], "all")
+    world.wait(1500)
+    give_role(world, hosts[1:2], "db")
+    give_role(world, hosts[:1], "web")
+
+    assert REPELLING not in hosts[0].keys
