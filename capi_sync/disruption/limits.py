@@ -284,6 +284,11 @@ class Limits:
             blind=queue.blind,
         )
         result = self._hold_and_place(situation, queue, now, effects)
+        # The others were judged without a change that was stopped, so it must be judged with them.
+        if queue.outdate(released := queue.last_review.stopped - result.stopped):
+            unjudged = result.unjudged | released
+            queue.last_review = result._replace(holds=[], going={}, unjudged=unjudged)
+            return Reviewed([], now, effects)
 
         def is_known(policy: str) -> bool:
             return self.budgets.listed and sources.is_known(policy)

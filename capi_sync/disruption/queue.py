@@ -190,6 +190,18 @@ class ClusterQueue:
                     found.add(each.part_of)
         return found
 
+    def outdate(self, changes: Collection[Change]) -> bool:
+        """Have some changes judged again before they go. Return whether any had a verdict."""
+        found = [
+            (known, each)
+            for known in (self.waiting.values() if changes else ())
+            for each in known.verdicts
+            if each.part_of in changes
+        ]
+        for known, each in found:
+            known.verdicts[each] = known.verdicts[each][0], -math.inf
+        return bool(found)
+
     def judged(self, verdicts: Verdicts, read_at: float, now: float) -> None:
         for name, harms in verdicts.items():
             if (known := self.waiting.get(name)) is None:

@@ -87,3 +87,16 @@ def test_an_old_hold_does_not_make_a_change_of_long_ago_free_to_take_back():
     give_role(world, hosts[:1], "web")
 
     assert REPELLING not in hosts[0].keys
+
+
+def test_two_changes_that_are_released_together_do_not_strand_a_workload_between_them():
+    specs = (Spec((("a", "1"),), role=role) for role in users.ROLES)
+    world, hosts = a_cluster(*specs, roles=users.ROLES, limit=0, job={})
+    for policy in world.state.policies:
+        world.edit(policy, policy.spec.giving(REPELLING, "1"))
+        world.wait(5)
+    users.approve(world, way="all")
+    world.wait(60)
+
+    assert world.built_in in world.held()
+    assert not all(REPELLING in host.keys for host in hosts)
