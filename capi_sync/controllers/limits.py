@@ -32,13 +32,14 @@ from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.limits import Asked, Effects, Limits
 from capi_sync.disruption.rule import Rule
-from capi_sync.disruption.stored import LET_THROUGH, Notice
+from capi_sync.disruption.stored import Notice
 from capi_sync.disruption.upkeep import upkeep
 from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.reviewing import prepare_review
 from capi_sync.fleet.verdicts import able_nodes, judge, nodes_to_read
 from capi_sync.impact.effects import Impact
 from capi_sync.impact.pods import ClusterPods
+from capi_sync.sources.policy.prepared import PolicySet
 
 TICK = 0.1
 """The least time between two runs of a cluster's gate, unless a verdict has come."""
@@ -72,6 +73,7 @@ class LimitsController(Collector):
         """Each is called with a cluster in which an edit or a pause may have begun or ended."""
         self._management = manager.cache
         self._gates = manager.controller("limits", self._review)
+        self.fleet.policy_source.readers.before_edits = self._before_edits
         self.served.on_connect.append(self._connected)
         self.served.on_change.append(self._connection_changed)
         manager.add_task(partial(self._start, watches))
@@ -85,6 +87,11 @@ class LimitsController(Collector):
 
     def never_started(self, cluster: Cluster) -> bool:
         return self.served.pending(cluster)
+
+    def _before_edits(self, cluster: Cluster) -> PolicySet:
+        edited = self.limits.edits.open_in(cluster)
+        earlier = {each.name: each.as_of(each.version_in(str(cluster.key))) for each in edited}
+        return self.fleet.policy_source.as_if({n: each for n, each in earlier.items() if each})
 
     def _connection_changed(self, key: ObjectKey) -> None:
         held = {each for each in self.limits.budgets if each.entries.of(str(key)).held}
@@ -104,7 +111,7 @@ class LimitsController(Collector):
                 for key in self.limits.edits.undecided_in(source_name(change.new)):
                     self.review_soon(key)
             # A cluster that is not connected has no review to say so.
-            for each in self.fleet.clusters() if _moves_hints(change) else ():
+            for each in self.fleet.clusters() if _differs(change, PAUSED_ANNOTATION) else ():
                 for handler in () if each.key in self.served.states else self.on_restraint:
                     handler(each.key)
 
@@ -290,8 +297,5 @@ class LimitsController(Collector):
         yield from (held, paused)
 
 
-def _moves_hints(change: Change[Any]) -> bool:
-    def of(obj: Any, name: str) -> str | None:
-        return obj.metadata.annotations.get(name) if obj else None
-
-    return any(of(change.old, e) != of(change.new, e) for e in (LET_THROUGH, PAUSED_ANNOTATION))
+def _differs(change: Change[Any], annotation: str) -> bool:
+    return len({e and e.metadata.annotations.get(annotation) for e in (change.old, change.new)}) > 1

@@ -14,6 +14,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.state import NodeState, moment
 from capi_sync.controllers.watches import Watches
+from capi_sync.disruption.stored import LET_THROUGH
 from capi_sync.sources.policy.prepared import Policy, policy_name
 
 
@@ -36,7 +37,7 @@ class PolicyStates:
     def __init__(self, watches: Watches) -> None:
         self.informer: Objects[NodeLabelPolicy] = watches.informers[NodeLabelPolicy]
         self.on_change: list[Callable[[], None]] = []
-        """Each is called when a spec, an effective mode or a table changes."""
+        """Each is called when a spec, an effective mode or a table changes, or an edit is done."""
         self.wake: Callable[[str], None] = lambda _: None
         """Called with a policy's name when its status on a Node changes."""
         self._watches, self._fleet = watches, watches.fleet
@@ -44,7 +45,7 @@ class PolicyStates:
 
     async def start(self) -> None:
         """Begin as the leader, so that work is resumed from the last leader's status."""
-        self.informer.subscribe(lambda change: self._update(change.key))
+        self.informer.subscribe(self._changed)
         for obj in self.informer:
             self._update(obj.key)
 
@@ -59,6 +60,11 @@ class PolicyStates:
     def joined_after(self, node: NodeState, name: str) -> bool:
         joined = node.arrival.moment if node.arrival else None
         return joined is not None and joined > self._states[name].first_seen
+
+    def _changed(self, change: Change[NodeLabelPolicy]) -> None:
+        self._update(change.key)
+        if len({each.metadata.annotations.get(LET_THROUGH) for each in change.versions}) > 1:
+            self.notify()
 
     def _update(self, key: ObjectKey) -> None:
         """The Fleet has heard of the change already, since its handler was subscribed first."""

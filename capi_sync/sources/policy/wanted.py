@@ -1,6 +1,6 @@
 """Which kinds the policies read beside Cluster API's own, and which Nodes their objects affect."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from capi_sync.api.cluster_api import Cluster, Machine
@@ -56,6 +56,8 @@ class Readers:
     def __init__(self, inventory: Inventory, policies: PolicySet, providers: Providers) -> None:
         self._inventory, self._policies, self._providers = inventory, policies, providers
         self._by_host: dict[HostLink, Index[ProviderObject]] = {}
+        self.before_edits: Callable[[Cluster], PolicySet] = lambda _: policies
+        """Gives the policies as a cluster follows them while their edits are held."""
 
     def wanted(self, clusters: Iterable[Cluster], *, everything: bool = False) -> Wanted:
         """With `everything`, also all that a new policy could read."""
@@ -167,7 +169,8 @@ class Readers:
                         yield policy, cluster, message
 
     def _acting(self, cluster: Cluster) -> list[Policy]:
-        return [each for each in self._policies.selecting(cluster) if each.mode not in GOING]
+        either = *self._policies.selecting(cluster), *self.before_edits(cluster).selecting(cluster)
+        return [each for each in dict.fromkeys(either) if each.mode not in GOING]
 
 
 def _by_host_name(link: HostLink) -> Index[ProviderObject]:

@@ -338,3 +338,15 @@ def test_the_how_to_from_hosts_and_a_large_spreadsheet(fleet, run, cli, tmp_path
     broken = (tmp_path / "cmdb.yaml").read_text().replace("9ZP1M8", "7xk4q2")
     (tmp_path / "cmdb.yaml").write_text(broken)
     assert "lines 4, 5 give '7xk4q2' different" in capi_sync("validate", "-f", tmp_path).stdout
+
+
+def test_a_host_is_still_read_while_the_edit_that_drops_it_is_held(fleet, run):
+    add_metal(fleet, "a", "S1", {RACK: "r1"})
+    fleet.add_daemon_set("switch-agent", {RACK: "r1"})
+    fleet.apply_policy("racks", **RACKS)
+    run("--infrastructure")
+    fleet.wait_for_policy("racks")
+    fleet.apply_policy("racks", labels={ROW: "1"})
+    fleet.wait_for_budget("workloads", "ApprovalRequired", SYSTEM)
+    add_metal(fleet, "b", "S2", {RACK: "r2"})
+    fleet.wait_for_labels("b", {RACK: "r2", ROW: None})
