@@ -25,7 +25,7 @@ from capi_sync.api.text import count
 from capi_sync.decision.evidence import digest
 from capi_sync.disruption import stored
 from capi_sync.disruption.approval import Approved
-from capi_sync.disruption.changes import Change, Disruption
+from capi_sync.disruption.changes import DELETED, Change, Disruption
 from capi_sync.disruption.entries import Entries, Entry
 from capi_sync.disruption.gate import holds
 from capi_sync.disruption.rule import Guard, Rule, scope_of, version_of
@@ -270,6 +270,11 @@ class Budget:
             return earlier.spec.model_dump_json(exclude_defaults=True)
         return NEW_POLICY if version == NO_SPEC else ""
 
+    def was_at(self, version: str) -> bool:
+        """Whether it is one of the last two versions that were let through everywhere."""
+        known = self.let_through, self.stored.let_through.previous
+        return version in (DELETED if each == NO_SPEC else each for each in known if each)
+
     def is_edited_in(self, cluster: Cluster) -> bool:
         """Whether the policy has an edit that concerns a cluster, and that is not done there."""
         version = self.version_in(str(cluster.key))
@@ -308,7 +313,9 @@ class Budget:
                 if name in needed or name in (self.let_through, rule.version)
             }
             specs = {v: self._versions[v].spec for v in sorted(needed & self._versions.keys())}
-            changes |= stored.let_through_changes(obj, LetThrough(version=version, specs=specs))
+            previous = self.let_through if done else kept.let_through.previous
+            let_through = LetThrough(version=version, previous=previous, specs=specs)
+            changes |= stored.let_through_changes(obj, let_through)
         return changes
 
     def used_status(self) -> tuple[UsedApprovals | None, tuple[Condition, ...]]:

@@ -85,6 +85,8 @@ class LetThrough(_Json):
 
     version: str = ""
     """The last one that was let through in every cluster. It is empty if that is not known."""
+    previous: str = ""
+    """The one before that, which bears out a record's word for the way back."""
     specs: Mapping[str, PolicySpec] = {}
     """By version, those that were last let through in some cluster."""
 
@@ -229,7 +231,7 @@ def _let_through(obj: Guard) -> LetThrough:
     texts = obj.metadata.annotations.get(LET_THROUGH), getattr(obj.status, "let_through", None)
     for found in filter(None, (_parsed(LetThrough, text or "") for text in texts)):
         specs = {version: e for version, e in found.specs.items() if version_of(e) == version}
-        return LetThrough(version=found.version, specs=specs)
+        return found.model_copy(update={"specs": specs})
     return LetThrough(version=NO_SPEC if is_untouched(obj) else "")
 
 
@@ -272,7 +274,7 @@ def entry_changes(
 def let_through_changes(obj: Guard, let_through: LetThrough) -> dict[str, str | None]:
     """A spec too large to keep is lost at a restart, so a joining Node then waits for a hold."""
     if len(text := let_through.text()) > _LONGEST_SPECS:
-        text = LetThrough(version=let_through.version).text()
+        text = let_through.model_copy(update={"specs": {}}).text()
     return _differing(obj, {LET_THROUGH: None if text == "{}" else text})
 
 

@@ -137,7 +137,7 @@ def updated(
         phase=phase,
         nodes=f"{done}/{done + sum(each.waiting for each in found)}",
         why=alike[0].why + (f" in {count(len(alike), 'cluster')}" * held) if alike else "",
-        message=_advice(record, phase),
+        message=_advice(record, phase, budgets),
         held_by=tuple(sorted(held_by or old.held_by)) if held else (),
         held_since=timestamp(now) if held and old.phase != "Held" else old.held_since,
         approved_by=next((each.approved_by for each in seen if each.approved_by), old.approved_by),
@@ -194,9 +194,11 @@ def earlier_version(record: NodeChange) -> str:
         return ""
 
 
-def _advice(record: NodeChange, phase: Phase) -> str:
-    name = record.metadata.name
-    undo = f"\nTo take it back, run: capi-sync undo {name}" if record.spec.earlier_spec else ""
+def _advice(record: NodeChange, phase: Phase, budgets: Budgets) -> str:
+    name, policy = record.metadata.name, budgets.get(record.spec.source)
+    is_revert = policy and not policy.rule.deleted and policy.was_at(record.spec.version)
+    can_undo = record.spec.earlier_spec and not is_revert
+    undo = f"\nTo take it back, run: capi-sync undo {name}" if can_undo else ""
     if phase == "Held":
         return f"To see it and decide, run: capi-sync approve {name}{undo}"
     return undo.strip() if phase in OPEN else ""

@@ -2,8 +2,8 @@
 
 While an edit is unfinished, the policy itself says which spec was last let through. Once it is
 done, only the record has the earlier spec, and anyone who may edit a record could have put it
-there. So it then counts only if each key that it would change goes back to the value which its Node
-remembers from before that very change.
+there. So it then counts only if the policy has its digest, or if each key that it would change goes
+back to the value which its Node remembers from before that very change.
 """
 
 import math
@@ -115,6 +115,8 @@ async def way_back(reader: FleetReader, change: Change, record: NodeChange | Non
     else:
         way = WayBack("restore", None, _recorded_spec(record), finished=True)
     await _ask_the_nodes(reader, change, way)
+    if budget and budget.was_at(recorded):
+        way.doubt = ""
     return way
 
 

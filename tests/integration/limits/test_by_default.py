@@ -105,7 +105,7 @@ def test_each_kind_of_mistake_is_held_and_its_revert_writes_nothing(gpus, run):
     ).items()
 
 
-def test_what_harms_no_pod_goes_at_once_and_is_recorded(gpus, run):
+def test_what_harms_no_pod_goes_at_once_and_is_recorded(gpus, run, cli):
     fleet = gpus
     start(fleet, run)
     for labels in ({TIER: "1"}, {TIER: "2"}, {}):
@@ -123,6 +123,8 @@ def test_what_harms_no_pod_goes_at_once_and_is_recorded(gpus, run):
     edits = [e for e in changes(fleet) if TIER in str(e["status"]["keys"])]
     assert [(e["status"]["phase"], e["status"]["nodes"]) for e in edits] == [("Done", "4/4")] * 3
     assert all(each["spec"]["author"] and each["spec"]["earlierSpec"] for each in edits)
+    cli("undo", max(edits, key=lambda each: each["spec"]["startedAt"])["metadata"]["name"], "--yes")
+    wait_for_values(fleet, TIER, dict.fromkeys(GPUS, "2"))
 
 
 def test_a_held_edit_reaches_no_joining_node_no_repair_and_no_hint(gpus, run):

@@ -116,7 +116,7 @@ def test_machines_are_warned_of_keys_that_will_not_arrive(fleet, serve):
     )
 
 
-def test_with_the_webhook_down_only_a_policys_spec_is_blocked(fleet, serve):
+def test_with_the_webhook_down_a_policy_can_be_edited(fleet, serve):
     plane = fleet.management
     fleet.apply_policy("team", labels={TEAM: "ml"})
     fleet.edit("NodeLabelPolicy", "team", {"metadata": {"finalizers": ["capi-sync.io/node-keys"]}})
@@ -127,8 +127,8 @@ def test_with_the_webhook_down_only_a_policys_spec_is_blocked(fleet, serve):
     fleet.add_deployment("pickers")
     plane.api.patch(LEVEL, "exempt", exempt_shares(1))
     for name in ("new", "team"):
-        with pytest.raises(ApiError, match="failed calling webhook"):
-            fleet.apply_policy(name, labels={TEAM: "web"})
+        assert fleet.apply_policy(name, mode="Paused")["spec"]["mode"] == "Paused"
+    fleet.delete("NodeLabelPolicy", "new")
 
     fleet.delete("NodeLabelPolicy", "team")
     fleet.edit("NodeLabelPolicy", "team", {"metadata": {"finalizers": None}})
@@ -152,13 +152,13 @@ def test_budgets_are_refused_or_warned_of(fleet, serve):
     assert (edited.returncode, edited.stderr[:8]) == (0, "Warning:")
 
 
-def test_with_the_webhook_down_only_a_budgets_spec_is_blocked(fleet, serve):
+def test_with_the_webhook_down_a_budget_can_be_edited(fleet, serve):
     plane, budget = fleet.management, ("ncb", "prod", "-n", "fleet")
     plane.api.create(a_budget("prod"))
     serve(plane).stop()
 
     for name in ("new", "prod"):
-        assert "failed calling webhook" in apply(plane, a_budget(name, batchSize=1)).stderr
+        assert apply(plane, a_budget(name, batchSize=1)).returncode == 0
     approval = {"metadata": {"annotations": {"capi-sync.io/approved-change": "3fa9c2d1-140"}}}
     assert patch(plane, *budget, approval).stderr == ""
     held = {"status": {"hold": {"nodes": 140}}}
