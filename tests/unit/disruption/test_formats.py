@@ -139,7 +139,7 @@ def test_a_malformed_approval(text):
 HELD = f'{{"cluster":"fleet/eu","held":["{CHANGE}"],"nodes":4}}'
 IN_STATUS = {"hold": {"nodes": 4, "clusters": ["fleet/eu"], "changes": [CHANGE]}}
 ENTRIES = "capi-sync.io/limits"
-HELD_2 = f'{{"version":2,"entries":[{{"clusters":{{"fleet/eu":[4,0,0]}},"held":["{CHANGE}"]}}]}}'
+HELD_2 = f'{{"version":2,"entries":[{{"clusters":{{"fleet/eu":[4,0]}},"held":["{CHANGE}"]}}]}}'
 
 
 @pytest.mark.parametrize(
