@@ -66,6 +66,9 @@ def calls(size, others, env):
         store(**{"capi-sync.io/approved": f'{{"generation":1,"nodes":{size}}}'})
         review_all()
         store()
+        assert review_all() == []  # What is released is judged again.
+        for queue in limits.queues.values():
+            queue.judged({"n": {CHANGE: Harm()}}, 10, 10)
         assert len(review_all()) == size
     finally:
         sys.setprofile(None)
