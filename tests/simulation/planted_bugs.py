@@ -149,7 +149,7 @@ def no_key_has_a_known_effect(patch):
     patch(verdicts, "what_follows", lambda *_: "")
 
 
-def pods_that_cannot_be_read_are_not_there(patch):
+def unread_pods_are_not_there(patch):
     sound = verdicts._own_harm
     patch(verdicts, "_own_harm", lambda *args, blind: sound(*args, blind=False))
 

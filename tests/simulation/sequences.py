@@ -234,10 +234,54 @@ def pause_halfway(world):
         assert not world.state.pending, "a pause made an approval lapse"
 
 
+def deploy_while_writes_fail(world):
+    """What was harmless when it was first judged is no longer so when it may go."""
+    world.faults = "refused", 1, world.now + 100
+    _a_mistake(world)
+    world.wait(ANSWER)
+    for site in world.state.sites.values():
+        users.deploy(world, site)
+
+
+def _move_all(world):
+    value = world.random.choice(["typo", None])
+    for host in list(world.state.hosts.values()):
+        world.edit_machine(host, pool=value)
+    world.wait(ANSWER)
+
+
+def trickle_between_restarts(world):
+    for host in world.state.hosts_of(a_site(world))[:4]:
+        world.edit_machine(host, pool="typo")
+        world.wait(50)
+        mishaps.restart(world)
+
+
+def refuse_writes_for_some_batches(world):
+    world.faults = "refused", 1, world.now + 150
+    _move_all(world)
+    for guard in world.held():
+        users.approve(world, guard, "all", len(world.state.hosts))
+
+
+def approve_too_few(world):
+    _move_all(world)
+    for guard in world.held():
+        users.approve(world, guard, world.random.choice(["all", "git"]), 1)
+
+
+def rename_with_an_approval(world):
+    _move_all(world)
+    for guard in world.held():
+        users.approve(world, guard, "git", len(world.state.hosts))
+    users.rename_budget(world)
+
+
 SEQUENCES = [
     *[one_edit] * 3,
     *[join_during_a_hold, clear_taints_during_a_hold, lift_taints_while_down, undo_halfway],
     *[revert_when_done, trickle_and_revert, flip_roles, prune_policy_and_budget],
     *[relabel_after_joins, relabel_and_rename, reuse_an_approval, revert_while_a_cluster_is_down],
-    *[edit_during_a_surge, pause_halfway],
+    *[edit_during_a_surge, pause_halfway, deploy_while_writes_fail, trickle_between_restarts],
+    *[refuse_writes_for_some_batches, approve_too_few, rename_with_an_approval],
 ]

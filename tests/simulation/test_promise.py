@@ -7,7 +7,7 @@ import pytest
 from tests.simulation import sequences, users
 from tests.simulation.history import a_fleet, live
 
-HISTORIES = int(os.environ.get("HISTORIES", "20"))
+HISTORIES = int(os.environ.get("HISTORIES", "50"))
 PART = 1000
 
 

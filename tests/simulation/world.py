@@ -46,6 +46,7 @@ class World:
 
     def add_guard(self, guard, annotations=None):
         self.state.guards[guard.name], guard.since[guard.spec] = guard, self.now
+        guard.edited_at = self.now
         self.servers.create_guard(guard)
         self.servers.stored[guard]["annotations"] = annotations or {}
         self.put_guard(guard)
@@ -59,7 +60,7 @@ class World:
     def edit(self, policy, spec):
         if spec != policy.spec:
             self.referee.edits.editing(policy, self.now)
-            policy.spec = spec
+            policy.spec, policy.edited_at = spec, self.now
             for each in (policy.terms, spec):
                 policy.since.setdefault(each, self.now)
             self.servers.stored[policy]["generation"] += 1

@@ -88,4 +88,6 @@ class Edits:
     def rested(self):
         """Call this when every edit is done, and the manager has had the time to say so."""
         for policy, site in product(self._state.policies, self._state.sites.values()):
-            self._through[policy, site] = {policy.spec: None}
+            # Here a deleted policy never goes, so its deletion is never done.
+            if not policy.spec.deleted:
+                self._through[policy, site] = {policy.spec: None}

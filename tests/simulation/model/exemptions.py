@@ -14,12 +14,6 @@ class _Spell:
     end: float = math.inf
 
 
-def _changes_of(write):
-    """A policy's change is of one spec. That of Machines is of one key, and here of one value."""
-    of_machines = [(write.key, write.new)] * (write.key == POOL)
-    return {*((each, each.spec) for each in write.policies), *of_machines}
-
-
 class Exemptions:
     def __init__(self, state):
         self._state = state
@@ -56,13 +50,13 @@ class Exemptions:
         return free or self.is_first(write, now)
 
     def landed(self, write, now):
-        made = write.host.keys.get(write.key), now, _changes_of(write)
+        made = write.host.keys.get(write.key), now, self._changes_of(write, now)
         self._made.setdefault(write[:2], []).append(made)
 
     def changed(self, now):
         found = {}
         for write in self._state.pending:
-            for change in _changes_of(write) if self._is_new(write) else ():
+            for change in self._changes_of(write, now):
                 found.setdefault(change, []).append(write)
         for change in found.keys() - self._last.keys():
             self._spells.setdefault(change, []).append(_Spell(now))
@@ -74,12 +68,14 @@ class Exemptions:
                 spells[-1].end = now
         self._last = found
 
-    def _is_new(self, write):
-        """Taking a write back does not make the change that made it unfinished."""
-        return not any(
-            old == write.new and changes & _changes_of(write)
-            for old, _, changes in self._made.get(write[:2], ())[-1:]
-        )
+    def _changes_of(self, write, now):
+        """An edit is one change. Apart from that, a mistake and its revert are two."""
+        found = {(write.key, write.new)} if write.key == POOL else set()
+        for each in write.policies:
+            edit, gives = (each, each.spec), each.spec.on(write.host).get(write.key) == write.new
+            found.add((*edit, write.new is not None and gives))
+            found.update([edit] * (each.edited_at == now or edit in self._last))
+        return found
 
     def note_arrivals(self, specs_in):
         for host in (each for each in self._state.hosts.values() if each.arriving):

@@ -69,6 +69,7 @@ class Guard:
     """Of a budget."""
     since: dict = field(default_factory=dict)
     """When each of a policy's specs was first in force."""
+    edited_at: float = 0
     approvals: dict = field(default_factory=dict)
     """By annotation."""
     holds: dict = field(default_factory=dict)
@@ -124,6 +125,8 @@ class Host:
     gone: bool = False
     pods: dict = field(default_factory=dict)
     """By workload, since when its Pod has been here and has fitted."""
+    fitted_at: dict = field(default_factory=dict)
+    """By workload, when a write last made the Node fit it."""
     written: dict = field(default_factory=dict)
     """The value that the manager last gave each key."""
     arriving: bool = True

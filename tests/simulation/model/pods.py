@@ -56,9 +56,10 @@ def schedule(site, hosts, now):
 
 def note_write(host, values, now):
     """A Pod that fits its Node again is as new to the manager as one that has just come."""
-    for workload in host.pods:
+    for workload in host.site.workloads:
         if workload.suffers(changed(host.keys, values), host.keys):
-            host.pods[workload] = now
+            host.fitted_at[workload] = now
+            host.pods.update({workload: now} if workload in host.pods else {})
 
 
 def harms(host, values, now):
@@ -99,6 +100,7 @@ def stranded(site, hosts, writes, now, *, share):
     for each in site.workloads:
         fitting = [host for host in hosts if host.in_service and each.fits(host.keys)]
         lost = [h for h in fitting if h in writes and not each.fits(changed(h.keys, writes[h]))]
-        known = now - each.born > VERDICT_AGE and not each.suspended
+        latest = max([each.born, *(host.fitted_at.get(each, 0) for host in lost)])
+        known = now - latest > VERDICT_AGE and not each.suspended
         found += [each.name] * (known and len(lost) > share * len(fitting))
     return found
