@@ -112,7 +112,7 @@ def revert_when_done(world):
     """Pods may have come to depend on a change that is finished, so its revert is a new one."""
     specs = {each: each.spec for each in world.state.policies if not each.spec.deleted}
     world.random.choice([users.edit_policy, _lose_selector])(world)
-    mishaps.begin_fault(world) if world.random.random() < 0.3 else None
+    world.faults = "crash", 0.5, world.now + world.random.choice([0, 10])
     world.wait(ANSWER)
     for guard in world.held():
         users.approve(world, guard, "now", len(world.state.hosts))

@@ -119,7 +119,7 @@ class World:
         self.servers.stored[guard]["status"] = status
         for entry in entries:
             site = self.state.sites[entry.cluster.partition("/")[2]]
-            if entry.held and any(site in each.sites for each in self.processes.values()):
+            if entry.held and self.is_connected(site):
                 guard.holds[site] = None if "*" in entry.held else set(entry.held)
         self.changed()
         self.put_guard(guard)
@@ -150,9 +150,12 @@ class World:
             if shard not in self.processes:
                 self.processes[shard] = Process(self, shard)
 
+    def is_connected(self, site):
+        return any(site in each.sites for each in self.processes.values())
+
     def is_served(self, site):
-        """Whether a manager is connected to it, and its writes work."""
-        return self.now >= self.faults[2] and any(site in e.sites for e in self.processes.values())
+        """Whether its writes work too."""
+        return self.now >= self.faults[2] and self.is_connected(site)
 
     @property
     def is_healthy(self):
@@ -184,6 +187,8 @@ class World:
         else:
             raise AssertionError("the manager never comes to rest")
         self.servers.now = end
+        if seconds >= 1 and all(map(self.is_connected, self.state.sites.values())):
+            self.referee.exemptions.stored_until(end - 1)
         if calm and seconds >= _SETTLING and not self.held():
             self.referee.edits.rested()
 

@@ -87,7 +87,9 @@ class Budgets:
 
     def _fitting(self, guard, write):
         def covers(approval):
-            here = (write.host.site.name, write.host.group) in approval.pools
+            # A taint that is put back is shown for a whole cluster.
+            groups = write.host.group, *[""] * (write.host.written.get(write.key) == write.new)
+            here = any((write.host.site.name, each) in approval.pools for each in groups)
             sources = {(None, None), *((each, each.spec) for each in write.policies)}
             return approval.changes is None or any(
                 (change, new) == (write.change, write.new) and source in sources and (edit or here)

@@ -21,6 +21,8 @@ class Exemptions:
         """By Node and key: the old value, the time and the changes of each write that asked."""
         self._spells = {}
         """By change, the spells that did not end with its being done."""
+        self._just_done = []
+        """The changes, with their spells, whose end no manager may have stored yet."""
         self._last = {}
         """By change, what it had to do when last looked at."""
 
@@ -63,10 +65,20 @@ class Exemptions:
         for change in self._last.keys() - found.keys():
             spells, left = self._spells[change], self._last[change]
             if all(each.host.keys.get(each.key) == each.new for each in left):
-                spells.pop()
+                self._just_done.append((change, _Spell(spells.pop().start, now)))
             else:
                 spells[-1].end = now
         self._last = found
+
+    def stored_until(self, time):
+        self._just_done = [each for each in self._just_done if each[1].end > time]
+
+    def restarted(self):
+        """A change that was done and reverted behind a manager's back looks unfinished to it."""
+        for change, spell in self._just_done:
+            made = ((e.new, self._made.get(e[:2], ())) for e in self._state.pending)
+            if any(old == new and change in of for new, found in made for old, _, of in found):
+                self._spells[change].insert(0, spell)
 
     def _changes_of(self, write, now):
         """An edit is one change. Apart from that, a mistake and its revert are two."""
