@@ -367,7 +367,8 @@ class Limits:
         """Keep the list of the changes from which going back is free. Return when to look again.
 
         A change is open from when it has to wait until it is done. If it is withdrawn, it stays
-        open for ten minutes, since a revert may reach the Nodes one by one.
+        open for ten minutes, since a revert may reach the Nodes one by one. One that shows no sign
+        of either after a restart may have been done just before, and so is taken to be.
         """
         queue, built_in, now = self.queues[cluster.key], self.budgets.built_in, result.at
         entry, asked = built_in.entries.of(situation.cluster), situation.pending.asked
@@ -375,10 +376,12 @@ class Limits:
         origins = {each.origin: each.part_of in waits for parts in asked.values() for each in parts}
         known = dict(entry.open)
         still = not situation.complete or self.budgets.pauses(cluster)
+        queue.witnessed = (queue.witnessed & known.keys()) | origins.keys()
         queue.calm_since = {
             each: now if still else queue.calm_since.get(each, now)
             for each in known
             if each not in origins and each not in queue.finished
+            if still or each in queue.witnessed
         }
         found = {each for each, waiting in origins.items() if waiting or each in known}
         found |= {each for each, since in queue.calm_since.items() if now < since + WINDOW}

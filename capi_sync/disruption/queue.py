@@ -96,6 +96,8 @@ class ClusterQueue:
     progress: dict[Change, Progress] = field(default_factory=dict)
     finished: set[str] = field(default_factory=set)
     """The origins for which the last Node to stop asking had been changed."""
+    witnessed: set[str] = field(default_factory=set)
+    """The open origins that this process has seen a Node ask for, or go back from."""
     calm_since: dict[str, float] = field(default_factory=dict)
     """By open origin, since when no Node has asked for it."""
     shrunk: set[Change] = field(default_factory=set)

@@ -67,6 +67,8 @@ def restrict(
 
     # The Node asks for what the objects want now, and gets what was last let through.
     found = sort_changes(budgets, plan, now, seen, undone)
+    if found.free and (before := values_before(node)):
+        queue.witnessed.update(was.origin for e in found.free if (was := before.get(digest(*e))))
     asked, late = set(found.asking.values()), found.late
     for edited in restraint.earlier if len(restraint.earlier) > 1 else ():
         # Another edit may hide what this one does, which shows again as soon as it is let through.

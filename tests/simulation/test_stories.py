@@ -3,7 +3,7 @@
 The model watches every write in them, and fails the test if one is not allowed.
 """
 
-from tests.simulation import users
+from tests.simulation import mishaps, users
 from tests.simulation.ending import rest
 from tests.simulation.model.objects import POOL, TAINTS, Guard, Spec
 from tests.simulation.model.pods import Workload
@@ -100,3 +100,19 @@ def test_two_changes_that_are_released_together_do_not_strand_a_workload_between
 
     assert world.built_in in world.held()
     assert not all(REPELLING in host.keys for host in hosts)
+
+
+def test_a_restart_just_after_a_change_is_done_does_not_make_its_revert_free():
+    world, hosts = a_cluster(Spec((("a", "1"),)), limit=0)
+    [policy] = world.state.policies
+    world.edit(policy, policy.spec.giving("a", "2"))
+    world.wait(5)
+    users.approve(world, way="all")
+    while world.state.pending:
+        world.wait(0.05)
+    mishaps.restart(world)
+    world.wait(100)
+    world.edit(policy, policy.spec.giving("a", "1"))
+    world.wait(5)
+
+    assert {host.keys["a"] for host in hosts} == {"2"}
