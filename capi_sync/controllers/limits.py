@@ -1,15 +1,14 @@
 """Runs the limits in the manager: feeds them from the watches, and does what they return.
 
 Each cluster is reviewed by the controller `limits`, but only once the Nodes that were queued at
-that moment have been decided, so that a change is counted whole. Changes that lack a verdict get
-one in a task of the cluster, which reads the Pods and keeps none. The controllers of policies and
-of NodeChangeBudgets call `store`, which writes their objects' annotations.
+that moment have been decided, so that a change is counted whole. The controllers of policies and of
+NodeChangeBudgets call `store`, which writes their objects' annotations.
 """
 
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -23,6 +22,8 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
+from capi_sync.controllers.judging import Judging
+from capi_sync.controllers.limit_metrics import LimitMetrics
 from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.intent import source_name
@@ -32,11 +33,12 @@ from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.limits import Asked, Effects, Limits
 from capi_sync.disruption.rule import Rule
+from capi_sync.disruption.shortcut import place_harmless, to_judge_early
 from capi_sync.disruption.stored import Notice
 from capi_sync.disruption.upkeep import upkeep
 from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.reviewing import prepare_review
-from capi_sync.fleet.verdicts import able_nodes, judge, nodes_to_read
+from capi_sync.fleet.verdicts import Verdict, able_nodes, judge, nodes_to_read
 from capi_sync.impact.effects import Impact
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.sources.policy.prepared import PolicySet
@@ -44,11 +46,8 @@ from capi_sync.sources.policy.prepared import PolicySet
 TICK = 0.1
 """The least time between two runs of a cluster's gate, unless a verdict has come."""
 BARRIER_CHECK, RECHECK = 0.02, 2.0
-BLIND_AGE = 30.0
-"""A verdict without the Pods counts as so many seconds old, so that it is soon tried again."""
 _GATE = "the gate"
 """Its name among the policies that wait for a cluster's Nodes to be decided."""
-_JUDGING = ("judging",)
 
 
 class _Reviewed(Protocol):
@@ -61,7 +60,7 @@ class Kept(NamedTuple):
     released: bool
 
 
-class LimitsController(Collector):
+class LimitsController:
     def __init__(self, manager: Manager, watches: Watches) -> None:
         self.fleet, self.served, settings = watches.fleet, watches.served, watches.fleet.settings
         clusters = watches.informers[Cluster].store
@@ -73,11 +72,14 @@ class LimitsController(Collector):
         """Each is called with a cluster in which an edit or a pause may have begun or ended."""
         self._management = manager.cache
         self._gates = manager.controller("limits", self._review)
+        # Not at once, so that the verdict's task has ended and the review can begin the next.
+        judged = partial(self._gates.enqueue, after=0.001)
+        self._judging = Judging(self.limits, self.fleet, self._note_blind, judged)
         self.fleet.policy_source.readers.before_edits = self._before_edits
         self.served.on_connect.append(self._connected)
         self.served.on_change.append(self._connection_changed)
         manager.add_task(partial(self._start, watches))
-        manager.metrics.registry.register(self)
+        manager.metrics.registry.register(LimitMetrics(self.limits, self.fleet, self.served))
 
     def local(self) -> Cluster | None:
         return self.fleet.local
@@ -162,8 +164,11 @@ class LimitsController(Collector):
         if state := self.served.states.get(key):
             # The same event may disrupt more Nodes, and the gate must see them all.
             state.policies.wait_for_queued(_GATE)
-            due = self.limits.queues[key].last_review.at + TICK - time.time()
+            queue = self.limits.queues[key]
+            due = TICK if queue.fresh else queue.last_review.at + TICK - time.time()
             self._gates.enqueue(key, after=min(max(due, 0), TICK))
+            if queue.fresh:
+                self._judging.begin_early(state)
 
     async def _review(self, key: ObjectKey) -> Requeue | None:
         state, cluster = self.served.states.get(key), self.fleet.cluster(key)
@@ -175,8 +180,7 @@ class LimitsController(Collector):
         limits, now = self.limits, time.time()
         queue = limits.queues[key]
         sources = prepare_review(limits, self.fleet, cluster, state.workload)
-        if not state.runs(_JUDGING) and (due := limits.to_judge(cluster, now))[0]:
-            state.start(_JUDGING, partial(self._judge, state, cluster, *due))
+        self._judging.begin(state, cluster, now)
         was_complete = queue.last_review.complete
         nodes, again_at, effects = limits.review(cluster, now, sources)
         self.do(effects)
@@ -190,30 +194,6 @@ class LimitsController(Collector):
                 handler(key)
         wait = min(max(again_at - now, TICK), math.inf if sources.complete else RECHECK)
         return None if wait == math.inf else Requeue(wait)
-
-    async def _judge(
-        self, state: ClusterState, cluster: Cluster, asked: Asked, others: Asked
-    ) -> None:
-        nodes, queue, read_at = nodes_to_read(asked), self.limits.queues[state.key], time.time()
-        for _ in range(2):  # The templates may show that the Pods of more Nodes matter.
-            pods = ClusterPods() if nodes is None else await read_pods(state.cache.client, nodes)
-            verdicts = []
-            for each in judge(
-                self.fleet, cluster, state.workload, asked, others, pods, nodes or ()
-            ):
-                verdicts.append(each)
-                await asyncio.sleep(0)
-            if not (more := {node for each in verdicts for node in each.unread}):
-                break
-            nodes = more.union(nodes or ())
-        if nodes is not None:
-            self._note_blind(state.key, pods.unread[0] if pods.fit_unread else "")
-        for harms, impact, _ in verdicts:
-            queue.judged(harms, read_at - BLIND_AGE * pods.fit_unread, time.time())
-            parts = {each.part_of for found in harms.values() for each in found}
-            state.impact |= dict.fromkeys(parts & queue.progress.keys(), impact)
-        # After this task has ended, so that the review can start the next.
-        self._gates.enqueue(state.key, after=0.001)
 
     def _note_blind(self, key: ObjectKey, why: str) -> None:
         queue = self.limits.queues[key]
@@ -259,42 +239,6 @@ class LimitsController(Collector):
             self._management.event(
                 budget.object, notice.reason, notice.message, warning=notice.warning
             )
-
-    def collect(self) -> Iterator[Metric]:
-        about = "Nodes whose change waits for `capi-sync approve`"
-        policies = GaugeMetricFamily("capi_sync_held_nodes", about, labels=["policy"])
-        about = "Nodes whose change waits for `capi-sync approve --budget`"
-        budgets = GaugeMetricFamily("capi_sync_budget_held_nodes", about, labels=["budget"])
-        for each in self.limits.budgets:
-            (policies if each.rule.source else budgets).add_metric(
-                [str(each.object.key)], each.held_nodes
-            )
-        about = "Nodes that wait for a batch or for approval"
-        waiting = GaugeMetricFamily("capi_sync_budget_waiting_nodes", about, labels=["cluster"])
-        about = "NodeChangeBudgets that select the cluster"
-        guards = GaugeMetricFamily("capi_sync_cluster_budgets", about, labels=["cluster"])
-        for key in self.served.states:
-            if cluster := self.fleet.cluster(key):
-                waiting.add_metric([str(key)], len(self.limits.queues[key].waiting))
-                guards.add_metric([str(key)], len(self.limits.budgets.guarding(cluster)))
-        yield from (policies, budgets, waiting, guards, *self._of_the_fleet())
-
-    def _of_the_fleet(self) -> Iterator[Metric]:
-        """Only the main process has these, so that one held change fires one alert."""
-        about = "1 for each change that waits for `capi-sync approve`"
-        held = GaugeMetricFamily("capi_sync_change_held", about, labels=["change", "source"])
-        about = "1 for each policy or budget that has the annotation capi-sync.io/paused"
-        paused = GaugeMetricFamily("capi_sync_paused", about, labels=["object"])
-        names, budgets = dict[str, str](), self.limits.budgets
-        for each in budgets if self.limits.main else ():
-            names |= {budgets.name_of(change): change.subject for change in each.held_changes}
-            if each.held and not each.held_changes:
-                names[each.as_argument] = each.name
-            if each.rule.paused:
-                paused.add_metric([each.name], 1)
-        for name, source in names.items():
-            held.add_metric([name, source], 1)
-        yield from (held, paused)
 
 
 def _differs(change: Change[Any], annotation: str) -> bool:

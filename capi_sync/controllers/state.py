@@ -29,11 +29,14 @@ from capi_sync.disruption.edits import Restraint
 from capi_sync.fleet.assessment import NO_COUNTS, Counts
 from capi_sync.fleet.writer import Search
 from capi_sync.impact.effects import Impact
+from capi_sync.impact.pods import ClusterPods
 
 LogLine = Mapping[str, object]
 
 BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
+PLACED = BULK - 1
+"""That of a rollout's writes. A review waits for first decisions, so those must go ahead."""
 LIVE_READS = 16
 """How many of a cluster's objects are read live at once."""
 
@@ -126,6 +129,8 @@ class ClusterState:
     """By the name of a source's object in this cluster, its problems that have an Event."""
     impact: dict[changes.Change, Sequence[Impact]] = field(default_factory=dict)
     """From each change's last verdict, for its record."""
+    templates: tuple[ClusterPods, float] | None = None
+    """The workloads' templates and when they were read, for a moment after an early verdict."""
     restraint: Restraint | None = None
     """As the last review left it."""
     guarded: bool | None = None
@@ -171,7 +176,7 @@ class ClusterState:
         if not self.closed and (node := self.node_states.get(name)):
             if node.confirmation:
                 node.confirmation.disturbed = True
-            self._queue(NodeKey(self.key, name), max(node.priority, BULK))
+            self._queue(NodeKey(self.key, name), node.priority if node.priority > BULK else PLACED)
 
     def node_changed(self, name: str, priority: int) -> None:
         if (node := self.node_states.get(name)) and node.writing and not node.confirmation:

@@ -11,4 +11,5 @@ Read the modules in this order:
 - `gate` and `review`: pure functions that say which changes are held, and which Nodes may go.
 - `edits`: whether a policy's edit has been let through in a cluster.
 - `limits`: the manager's state. `restrict` is its side for one Node, and `upkeep` for one budget.
+- `shortcut`: how a harmless change to a few Nodes goes without a review.
 """

@@ -102,6 +102,8 @@ class ClusterQueue:
     """By open origin, since when no Node has asked for it."""
     shrunk: set[Change] = field(default_factory=set)
     """The changes that some Node has given up since their verdict, which may then be too harsh."""
+    fresh: set[str] = field(default_factory=set)
+    """The Nodes that have asked for more since the last early verdict was begun."""
     blind: str = ""
     """Why the last verdict had to do without the Pods."""
     deferred: set[str] = field(default_factory=set)
@@ -146,6 +148,7 @@ class ClusterQueue:
         for each in known.asking.changes - asking.changes:
             self._given_up(name, each, done=node is None or value_on(node, each.key) == each.value)
         for each in asking.changes - known.asking.changes:
+            self.fresh.update([name] * (each.cause != "edit"))
             if each.cause != "repair":
                 keys = self.progress.setdefault(each.part_of, Progress(source=each.source)).keys
                 if node and len(keys) < MOST_KEYS:
@@ -295,6 +298,11 @@ class ClusterQueue:
         if result is WriteResult.WRITTEN:
             self.places.pop(node, None)
             self._written(node, sent)
+            # What takes no room keeps its place, which it may have got during this write.
+            asked = self.waiting[node].asking.changes if node in self.waiting else frozenset()
+            rest = {e: c for e, c in place.changes.items() if e in asked} if place else {}
+            if place and rest and not any(charge.counts for charge in rest.values()):
+                self.give_place(node, rest, place.until)
         elif place and (result is WriteResult.STALE or (sent and not place.counts)):
             place.sending = False  # It takes no room from others, so it may try again.
         else:

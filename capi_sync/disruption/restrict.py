@@ -100,8 +100,8 @@ def restrict(
         queue.to_the_back(name, now)
         news = True
 
-    unanswered = not going and not asked <= (known.answered if known else set())
-    in_doubt = unanswered or _involves(plan, restraint.undecided)
+    answered = asked <= (known.answered if known else set())
+    in_doubt = not going and (not answered or _involves(plan, restraint.undecided))
     if asks and in_doubt and now < queue.in_doubt_since + DOUBT_PATIENCE:
         news |= name not in queue.deferred
         queue.deferred.add(name)

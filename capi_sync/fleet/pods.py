@@ -1,6 +1,7 @@
 """Lists a workload cluster's Pods in pages, with their workloads and all that these name."""
 
-from collections.abc import Callable, Collection
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 
 from capi_sync import Client, Forbidden, KubeError
@@ -23,13 +24,19 @@ from capi_sync.kube.errors import Unreachable
 PAGE_SIZE = 250
 _ONE_BY_ONE = 40
 """Of so many Nodes the Pods are asked for by name. For more, one list of all is quicker."""
+_List = Callable[[], Awaitable[list[str]]]
 
 
-async def read_pods(client: Client, nodes: Collection[str] | None = None) -> ClusterPods:
-    """With `nodes`, keep only the Pods of those. A failure does not raise: the result says why."""
+async def read_pods(
+    client: Client, nodes: Collection[str] | None = None, *, hurry: bool = False
+) -> ClusterPods:
+    """With `nodes`, keep only the Pods of those. A failure does not raise: the result says why.
+
+    With `hurry`, lists that do not depend on each other are made at once, in no fixed order.
+    """
     grouping = Grouping()
     budgets, workloads, evictions = list[str](), list[str](), list[str]()
-    read = partial(_read, client)
+    read, run = partial(_read, client), _at_once if hurry else _in_turn
 
     def add_pod(pod: Pod) -> None:
         if nodes is None or pod.spec.node_name in nodes:
@@ -39,11 +46,15 @@ async def read_pods(client: Client, nodes: Collection[str] | None = None) -> Clu
         if nodes is None:
             budgets += await read(PodDisruptionBudget, grouping.add_budget)
         few = nodes is not None and len(nodes) <= _ONE_BY_ONE
-        for selector in [f"spec.nodeName={each}" for each in nodes or ()] if few else [""]:
-            evictions += [] if evictions else await read(Pod, add_pod, selector)
-        evictions += await read(DaemonSet, grouping.add_workload)
-        for model in WORKLOAD_KINDS[1:]:
-            workloads += await read(model, grouping.add_workload)
+        selectors = [f"spec.nodeName={each}" for each in nodes or ()] if few else [""]
+        for why in await run(partial(read, Pod, add_pod, each) for each in selectors):
+            evictions += [] if evictions else why
+        # Pods lead to their owners, and those to theirs. Without Pods, the order does not matter.
+        steps = (WORKLOAD_KINDS[:3], WORKLOAD_KINDS[3:]) if selectors else (WORKLOAD_KINDS,)
+        for models in steps:
+            found = await run(partial(read, each, grouping.add_workload) for each in models)
+            for model, why in zip(models, found, strict=True):
+                (evictions if model is DaemonSet else workloads).extend(why)
         if grouping.runtime_classes:
             workloads += await read(RuntimeClass, grouping.add_runtime_class)
         if grouping.claims:
@@ -56,6 +67,19 @@ async def read_pods(client: Client, nodes: Collection[str] | None = None) -> Clu
     pods.unread, pods.of_every_node = evictions + workloads + budgets, nodes is None
     pods.evictions_unread, pods.fit_unread = bool(evictions), bool(evictions or workloads)
     return pods
+
+
+async def _in_turn(reads: Iterable[_List]) -> list[list[str]]:
+    return [await each() for each in reads]
+
+
+async def _at_once(reads: Iterable[_List]) -> list[list[str]]:
+    results = []
+    for found in await asyncio.gather(*(each() for each in reads), return_exceptions=True):
+        if isinstance(found, BaseException):
+            raise found
+        results.append(found)
+    return results
 
 
 async def _read(

@@ -1,0 +1,100 @@
+"""Gets the verdicts on a cluster's waiting changes, in tasks that read its Pods and keep none.
+
+A whole verdict, on all the Nodes of a change, is begun by a review. An early one, on a few Nodes,
+is begun as soon as they ask. Each kind has one task in each cluster, so neither starves the other.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+from capi_sync.api.meta import ObjectKey
+from capi_sync.cluster_api import Cluster
+from capi_sync.controllers.state import ClusterState
+from capi_sync.disruption.limits import Asked, Limits
+from capi_sync.disruption.shortcut import place_harmless, to_judge_early
+from capi_sync.fleet.fleet import Fleet
+from capi_sync.fleet.pods import read_pods
+from capi_sync.fleet.verdicts import Verdict, judge, nodes_to_read
+from capi_sync.impact.pods import ClusterPods
+
+BLIND_AGE = 30.0
+"""A verdict without the Pods counts as so many seconds old, so that it is soon tried again."""
+TEMPLATES_LAST = 1.0
+_WHOLE, _EARLY = ("judging",), ("judging early",)
+
+_Read = Callable[[ClusterState, Collection[str]], Awaitable[tuple[ClusterPods, float]]]
+
+
+@dataclass(frozen=True)
+class Judging:
+    limits: Limits
+    fleet: Fleet
+    on_read: Callable[[ObjectKey, str], None]
+    """It is told why the Pods could not be read, or nothing if they could."""
+    on_verdict: Callable[[ObjectKey], None]
+
+    def begin(self, state: ClusterState, cluster: Cluster, now: float) -> None:
+        if not state.runs(_WHOLE) and (due := self.limits.to_judge(cluster, now))[0]:
+            state.start(_WHOLE, partial(self._judge, state, cluster, *due))
+
+    def begin_early(self, state: ClusterState) -> None:
+        state.start(_EARLY, partial(self._judge_early, state))
+
+    async def _judge(
+        self, state: ClusterState, cluster: Cluster, asked: Asked, others: Asked
+    ) -> None:
+        queue = self.limits.queues[state.key]
+        verdicts, read_at = await self._verdicts(state, cluster, asked, others, _read)
+        for harms, impact, _ in verdicts:
+            queue.judged(harms, read_at, time.time())
+            parts = {each.part_of for found in harms.values() for each in found}
+            state.impact |= dict.fromkeys(parts & queue.progress.keys(), impact)
+        self.on_verdict(state.key)
+
+    async def _judge_early(self, state: ClusterState) -> None:
+        while cluster := self.fleet.cluster(state.key):
+            asked, others = to_judge_early(self.limits, cluster)
+            if not asked:
+                break
+            verdicts, read_at = await self._verdicts(state, cluster, asked, others, _read_lately)
+            cluster = self.fleet.cluster(state.key) or cluster
+            for each in verdicts:
+                for node in place_harmless(self.limits, cluster, each.harms, read_at, time.time()):
+                    state.decide_again(node)
+
+    async def _verdicts(
+        self, state: ClusterState, cluster: Cluster, asked: Asked, others: Asked, read: _Read
+    ) -> tuple[list[Verdict], float]:
+        """Also return the time from which they count."""
+        nodes, pods, read_at = nodes_to_read(asked), ClusterPods(), time.time()
+        for _ in range(2):  # The templates may show that the Pods of more Nodes matter.
+            if nodes is not None:
+                pods, read_at = await read(state, nodes)
+            verdicts, where = [], (self.fleet, cluster, state.workload)
+            for each in judge(*where, asked, others, pods, nodes or ()):
+                verdicts.append(each)
+                await asyncio.sleep(0)
+            if not (more := {node for each in verdicts for node in each.unread}):
+                break
+            nodes = more.union(nodes or ())
+        if nodes is not None:
+            self.on_read(state.key, pods.unread[0] if pods.fit_unread else "")
+        return verdicts, read_at - BLIND_AGE * pods.fit_unread
+
+
+async def _read(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:
+    began = time.time()
+    return await read_pods(state.cache.client, nodes, hurry=True), began
+
+
+async def _read_lately(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:
+    """Machines are labelled one by one, and each must not cost a list of every workload."""
+    if nodes:
+        return await _read(state, nodes)
+    if state.templates is None:
+        state.templates = await _read(state, nodes)
+        asyncio.get_running_loop().call_later(TEMPLATES_LAST, setattr, state, "templates", None)
+    return state.templates
