@@ -5,16 +5,13 @@ that moment have been decided, so that a change is counted whole. The controller
 NodeChangeBudgets call `store`, which writes their objects' annotations.
 """
 
-import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import structlog
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from capi_sync import Change, Manager, Objects, Requeue
 from capi_sync.api.core import Node
@@ -31,16 +28,13 @@ from capi_sync.decision.keys import PAUSED_ANNOTATION
 from capi_sync.disruption import changes
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.limits import Asked, Effects, Limits
+from capi_sync.disruption.limits import Effects, Limits
 from capi_sync.disruption.rule import Rule
-from capi_sync.disruption.shortcut import place_harmless, to_judge_early
 from capi_sync.disruption.stored import Notice
 from capi_sync.disruption.upkeep import upkeep
-from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.reviewing import prepare_review
-from capi_sync.fleet.verdicts import Verdict, able_nodes, judge, nodes_to_read
+from capi_sync.fleet.verdicts import able_nodes
 from capi_sync.impact.effects import Impact
-from capi_sync.impact.pods import ClusterPods
 from capi_sync.sources.policy.prepared import PolicySet
 
 TICK = 0.1

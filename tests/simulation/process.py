@@ -10,11 +10,13 @@ from functools import lru_cache
 from capi_sync import ApiError
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.controllers.budgets import STATUS_DELAY
-from capi_sync.controllers.limits import BLIND_AGE, TICK
+from capi_sync.controllers.judging import BLIND_AGE
+from capi_sync.controllers.limits import TICK
 from capi_sync.decision.source import History
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.gate import EVERYTHING
 from capi_sync.disruption.limits import Effects, Limits
+from capi_sync.disruption.shortcut import place_harmless, to_judge_early
 from capi_sync.disruption.stored import LET_THROUGH
 from capi_sync.disruption.upkeep import upkeep
 from capi_sync.fleet.carry_out import carry_out
@@ -29,7 +31,7 @@ from tests.simulation.servers import SETTINGS
 
 READ_TIME = 0.05
 """Seconds from a list of Pods to its verdict, in which anything may happen."""
-_NODE, _OBJECT, _VERDICT, _GATE = range(4)
+_NODE, _OBJECT, _VERDICT, _EARLY, _GATE = range(5)
 
 
 class Crash(Exception):
@@ -87,7 +89,7 @@ class Process:
     def __init__(self, world, shard):
         self._world, self._servers, self._state = world, world.servers, world.state
         self.shard, self.sites = shard, []
-        self._due, self._backoff, self._reading = {}, {}, {}
+        self._due, self._backoff, self._reading, self._early = {}, {}, {}, {}
         clusters = self._servers.fleet.inventory.of(Cluster)
         self.limits = Limits(Budgets(SETTINGS.system_namespace, clusters, shard), self)
         self._recorder = Recorder(self.limits, self._servers.records)
@@ -131,6 +133,7 @@ class Process:
         elif site in self.sites and (site.down or not served):
             self.sites.remove(site)
             self._reading.pop(site, None)
+            self._early.pop(site, None)
             self.limits.disconnected(key)
         self._do(Effects(stores={e for e in self.limits.budgets if e.entries.of(str(key)).held}))
         for host in self._state.hosts_of(site):
@@ -165,6 +168,14 @@ class Process:
 
     def review_soon(self, name):
         self._queue(_GATE, name, TICK)
+        self._begin_early(self._state.sites[name])
+
+    def _begin_early(self, site):
+        if site in self.sites and site not in self._early:
+            asked, others = to_judge_early(self.limits, self._servers.clusters[site])
+            if asked:
+                self._early[site] = asked, others, self._world.now
+                self._queue(_EARLY, site.name, READ_TIME)
 
     def next(self):
         return min(((at, *what) for what, at in self._due.items()), default=(math.inf,))
@@ -172,7 +183,7 @@ class Process:
     def step(self):
         _, kind, name = self.next()
         del self._due[kind, name]
-        (self._reconcile, self._store, self._judge, self._review)[kind](name)
+        (self._reconcile, self._store, self._judge, self._judge_early, self._review)[kind](name)
 
     def _queue(self, kind, name, after=0):
         self._due[kind, name] = min(self._due.get((kind, name), math.inf), self._world.now + after)
@@ -226,9 +237,21 @@ class Process:
         self._queue(_GATE, name, max(again_at - now, TICK))
 
     def _judge(self, name):
-        if (site := self._state.sites[name]) not in self._reading:
-            return
-        servers, (asked, others, read_at) = self._servers, self._reading.pop(site)
+        if (site := self._state.sites[name]) in self._reading:
+            for harms, at in self._verdicts(site, *self._reading.pop(site)):
+                self._queue_of(site).judged(harms, at, self._world.now)
+            self._queue(_GATE, name, 0.001)
+
+    def _judge_early(self, name):
+        if (site := self._state.sites[name]) in self._early:
+            cluster, now = self._servers.clusters[site], self._world.now
+            for harms, at in self._verdicts(site, *self._early.pop(site)):
+                for node in place_harmless(self.limits, cluster, harms, at, now):
+                    self._queue(_NODE, node)
+            self._begin_early(site)
+
+    def _verdicts(self, site, asked, others, read_at):
+        servers = self._servers
         where = servers.fleet, servers.clusters[site], servers.workloads[site]
         nodes, server = nodes_to_read(asked), PodServer(site, self._state.hosts_of(site))
         for _ in range(2):
@@ -237,10 +260,7 @@ class Process:
             if not (more := {node for each in verdicts for node in each.unread}):
                 break
             nodes = more.union(nodes or ())
-        for each in verdicts:
-            at = read_at - BLIND_AGE * pods.fit_unread
-            self._queue_of(site).judged(each.harms, at, self._world.now)
-        self._queue(_GATE, name, 0.001)
+        return [(each.harms, read_at - BLIND_AGE * pods.fit_unread) for each in verdicts]
 
     def _store(self, name):
         if (guard := self._state.guards.get(name)) is None:
