@@ -183,11 +183,14 @@ class Budget:
         """How `capi-sync approve` is told of this object."""
         return str(self.rule.key) if self.rule.source else f"--budget {self.rule.key}"
 
-    def held_message(self, name_of: Callable[[Change], str]) -> str:
-        first = self.entries.of(self.held_in[0])
-        what = name_of(first.changes[0]) if first.changes else self.as_argument
-        more = f" and {len(self.held_in) - 1} more" if self.held_in[1:] else ""
-        why = first.why or "a change would disrupt"
+    def held_message(self, name_of: Callable[[Change], str], change: Change | None = None) -> str:
+        """Describe the worst change that it holds, or else the given one."""
+        entries = map(self.entries.of, self.held_in)
+        first, *rest = (each for each in entries if change is None or change in each.changes)
+        worst = next(iter(first.changes), None)
+        what = name_of(named) if (named := change or worst) else self.as_argument
+        why = first.why if first.why and named == worst else "changes would disrupt"
+        more = f" and {len(rest)} more" if rest else ""
         return held_message(why, first.nodes, first.cluster + more, what)
 
     # Its approval.

@@ -140,6 +140,14 @@ class Budgets:
         approved = budget.stored.approved
         return age < budget.rule.interval or (approved is not None and approved.id == mark.approval)
 
+    def held_message(self, policy: Budget) -> str:
+        """Say which change of a policy is held, by whatever budget, or nothing if none is."""
+        if policy.held:
+            return policy.held_message(self.name_of)
+        change = Change(policy.name, policy.rule.version)
+        holder = next((e for e in self if e.entries.held[change] and e.rule.can_hold), None)
+        return holder.held_message(self.name_of, change) if holder else ""
+
     def waits_for(
         self, source: str, waits: Mapping[ObjectKey, Mapping[Change, Collection[str]]]
     ) -> list[str]:

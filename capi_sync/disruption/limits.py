@@ -172,6 +172,10 @@ class Limits:
                 if queue.waiting or has_news or self.restrained.get(key) or self.edits.has_any(key):
                     effects.reviews.add(key)
             effects.stores.add(budget)
+            # A policy's status says so if another object holds its change.
+            for each in budget.held ^ (before.held if before else frozenset()):
+                if isinstance(each, Change) and (policy := self.budgets.get(each.subject)):
+                    effects.stores.add(policy)
 
     def reached(self, budget: Budget) -> Iterator[tuple[ObjectKey, ClusterQueue]]:
         return ((key, queue) for key, queue in self.queues.items() if budget.rule.reaches(key))

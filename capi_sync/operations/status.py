@@ -235,10 +235,10 @@ def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeP
 
 def _policy(policy: Policy, reports: list[ClusterReport], budgets: Budgets) -> PolicyRow:
     obj, own = policy.object, budgets[policy.name]
-    held = own.held_message(budgets.name_of) if own.held else ""
+    held = budgets.held_message(own)
     status = obj.status or PolicyStatus()
     undo = budgets.name_of(Change(policy.name, DELETED))
-    summary = summarize(policy, reports, status.hold if held else None, held=held, deletion=undo)
+    summary = summarize(policy, reports, held=held, deletion=undo)
     reason, message = summary.reason, summary.message
     if status.observed_generation != obj.metadata.generation:
         message += _NOT_REPORTED

@@ -20,7 +20,6 @@ from capi_sync.api.core import NodeWithCapacity
 from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import Resource
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.policy_status import Hold
 from capi_sync.decision.bodies import apply_body, patch_operations, status_patch
 from capi_sync.decision.confirmation import live_reads, to_confirm
 from capi_sync.decision.context import Workload
@@ -189,8 +188,7 @@ def _plan(objects, written):
         reports = [ClusterReport(served.key, mine)]
         if facts["unreachable"]:
             reports.append(ClusterReport(served.key._replace(name="us"), unreachable=True))
-        hold = Hold(nodes=1, clusters=(str(served.key),)) if facts["held"] else None
-        summaries[each.name] = summarize(each, reports, hold, held="held")
+        summaries[each.name] = summarize(each, reports, held="held" * facts["held"])
     outcomes = {_PREFIXES[each.key.type] + each.key.name: each for each in decision.outcomes}
     return {
         "keys": {key: (o.state.value, o.old, o.new, o.source) for key, o in outcomes.items()},

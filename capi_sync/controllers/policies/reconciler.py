@@ -75,9 +75,9 @@ class PolicyReconciler:
         hold = None
         if budget.held and (self.shards.main or budget.held_nodes):
             hold = Hold(nodes=budget.held_nodes, clusters=budget.held_in)
-        held = budget.held_message(limits.budgets.name_of) if budget.held else ""
+        held = limits.budgets.held_message(budget)
         deletion = limits.budgets.name_of(Change(policy.name, DELETED)) if deleted else ""
-        summary = summarize(policy, reports, hold, limits.waits_for(policy.name), held, deletion)
+        summary = summarize(policy, reports, limits.waits_for(policy.name), held, deletion)
         released = deleted and self._released(obj, reports)
 
         # A shard that is uninstalled too may never answer, and the keys stay either way.
@@ -113,7 +113,7 @@ class PolicyReconciler:
             hold=hold,
             approval=approval,
         )
-        written = await self.status.write(obj, state, budget, own, others, held)
+        written = await self.status.write(obj, state, budget, own, others)
         if isinstance(written, NodeLabelPolicy):
             self.policies.informer.remember(written)
         elif written is not None:

@@ -39,7 +39,6 @@ class StatusWriter:
         budget: Budget,
         own: ShardStatus,
         others: OtherShards,
-        held: str,
     ) -> NodeLabelPolicy | float | None:
         """Return the written policy, or the seconds until a write is due, or None if none is."""
         now = asyncio.get_running_loop().time()
@@ -57,7 +56,7 @@ class StatusWriter:
 
         entry = tuple(each for each in stored.shards if each.name == own.name)
         if own.name == MAIN:
-            new = _sum(obj, budget, own, others, held)
+            new = _sum(obj, budget, own, others)
             # Other controllers may keep conditions of their own.
             ours = ("Ready", USED_CONDITION)
             ready = tuple(each for name in ours for each in stored.conditions if each.type == name)
@@ -105,7 +104,7 @@ def _merely_progress(old: PolicyStatus, new: PolicyStatus) -> bool:
 
 
 def _sum(
-    obj: NodeLabelPolicy, budget: Budget, own: ShardStatus, others: OtherShards, held: str
+    obj: NodeLabelPolicy, budget: Budget, own: ShardStatus, others: OtherShards
 ) -> PolicyStatus:
     old = obj.status or PolicyStatus()
     if hold := own.hold:
@@ -113,7 +112,7 @@ def _sum(
         hold = Hold(
             nodes=hold.nodes + max(reported, budget.held_by_other_shards), clusters=hold.clusters
         )
-    summary = merge_summaries(summary_of(own), others, hold, held)
+    summary = merge_summaries(summary_of(own), others)
     approval = own.approval
     if approval is not None:
         used = (each.approval for each in (own, *others.entries))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.lease import MAIN, shard_of
 from capi_sync.api.policy import NodeLabelPolicy
-from capi_sync.api.policy_status import Hold, PolicyStatus, ShardStatus
+from capi_sync.api.policy_status import PolicyStatus, ShardStatus
 from capi_sync.api.text import count
 from capi_sync.sources.policy.prepared import Policy
 from capi_sync.sources.policy.summary import PolicySummary
@@ -52,22 +52,20 @@ class OtherShards:
         return not self.behind and all(entry.released for entry in self.entries)
 
 
-def merge_summaries(
-    own: PolicySummary, others: OtherShards, hold: Hold | None, held: str
-) -> PolicySummary:
+def merge_summaries(own: PolicySummary, others: OtherShards) -> PolicySummary:
     parts = [own, *(summary_of(entry) for entry in others.entries)]
     columns = zip(*(part[:4] for part in parts), strict=True)
     matched, synced, conflicted, unreachable = map(sum, columns)
     verdicts = [(own.reason, own.message)]
     # A shard that still speaks of a hold that has ended is behind too.
-    stale = [e.name for e in others.entries if e.reason == "ApprovalRequired" and hold is None]
+    stale = [e.name for e in others.entries if e.reason == "ApprovalRequired" != own.reason]
     behind = sorted({*others.behind, *stale})
     verdicts += [(e.reason, e.message) for e in others.entries if e.name not in behind]
     if behind:
         verdicts.append(("Progressing", f"waiting for shard {', '.join(behind[:5])}"))
     reason, message = min(verdicts, key=lambda verdict: _rank(verdict[0]))
-    if hold is not None:
-        reason, message = "ApprovalRequired", held
+    if own.reason == "ApprovalRequired":
+        reason, message = own.reason, own.message
     elif reason == "Synced" and matched != own.matched:
         message = f"on {count(matched, 'Node')}"
     return PolicySummary(matched, synced, conflicted, unreachable, reason, message)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.policy_status import Hold
 from capi_sync.api.text import count
 from capi_sync.sources.policy.node_status import PolicyNodeStatus, SyncState
 from capi_sync.sources.policy.prepared import EffectiveMode, Policy, flaws
@@ -51,7 +50,6 @@ class PolicySummary(NamedTuple):
 def summarize(
     policy: Policy,
     reports: Sequence[ClusterReport],
-    hold: Hold | None,
     waits_for: Sequence[str] = (),
     held: str = "",
     deletion: str = "",
@@ -78,7 +76,7 @@ def summarize(
     unreachable = sorted(str(report.cluster) for report in reports if report.unreachable)
     flaw = next((message for _, message in flaws(policy)), None)
 
-    if hold is not None:
+    if held:
         reason, message = "ApprovalRequired", held
     elif SyncState.CONFLICT in explained:
         reason, message = "Conflict", _example(explained[SyncState.CONFLICT])
@@ -100,8 +98,8 @@ def summarize(
         reason, message = "Synced", f"on {count(matched, 'Node')}" if matched else "matches no Node"
         if SyncState.SHARED in explained:
             message += f"; {_example(explained[SyncState.SHARED])}, with the same value"
-    if deletion and policy.mode is EffectiveMode.DELETE and (hold or waits_for):
-        way_back = f". To keep the policy, run: capi-sync undo {deletion}"
+    if deletion and policy.mode is EffectiveMode.DELETE and (held or waits_for):
+        way_back = f"\nTo keep the policy, run: capi-sync undo {deletion}"
         message = message[: _MAX_MESSAGE - len(way_back)] + way_back
     return PolicySummary(
         matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE]

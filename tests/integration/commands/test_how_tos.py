@@ -146,7 +146,7 @@ def test_a_selector_typo_is_warned_of_held_and_undone(fleet, cli, run):
         assert "DaemonSet default/driver in fleet/orchard selects Nodes by example.com/ti" in shown
 
         fleet.management.api.apply(policy("gup"))
-        status = wait_for_message(fleet, "gpu", "capi-sync approve", "Progressing")
+        status = wait_for_message(fleet, "gpu", "capi-sync approve", "ApprovalRequired")
         name = status["conditions"][0]["message"].split()[-1]
         assert "DaemonSet" in cli("approve", name, input="n\n", code=1).stdout
         wait_for(lambda: fleet.management.api.list("NodeChange"))

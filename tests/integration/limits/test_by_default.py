@@ -92,7 +92,7 @@ def test_each_kind_of_mistake_is_held_and_its_revert_writes_nothing(gpus, run):
             assert why in record["status"]["why"]
             status = fleet.wait_for_budget(BUILT_IN, "ApprovalRequired", SYSTEM)
             assert message(status).endswith(f"capi-sync approve {name}")
-            wait_for(lambda n=name: n in message(fleet.policy("gpu")["status"]))
+            assert message(fleet.wait_for_policy("gpu", "ApprovalRequired")) == message(status)
             assert [e.labels["change"] for e in manager.samples("capi_sync_change_held")] == [name]
             fleet.apply_policy("gpu", **GOOD)
             wait_until_calm(fleet)

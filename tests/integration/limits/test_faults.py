@@ -121,7 +121,7 @@ def test_a_policy_that_takes_a_key_waits_for_the_limit_of_its_holder(fleet, run)
     with fleet.no_writes():
         fleet.apply_policy("typo", priority=10, labels={ZONE: "z2"})
         assert "NodeLabelPolicy/fleet/typo would change" in message(wait_for_hold(fleet, "zone", 3))
-        wait_for_message(fleet, "typo", "approval of NodeLabelPolicy/fleet/zone", "Progressing")
+        wait_for_message(fleet, "typo", "capi-sync approve typo-", "ApprovalRequired")
         fleet.delete(KIND, "typo")
         wait_until_gone(fleet, "typo")
         assert "hold" not in fleet.wait_for_policy("zone")
