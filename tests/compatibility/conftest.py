@@ -1,9 +1,14 @@
 import pytest
 
 from tests.compatibility.releases import RELEASES
+from tests.support.sizes import heavy
 
 
-@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+# The first release offered and stored a part of what the next did.
+@pytest.fixture(
+    params=[heavy(each) if each.name == "b908a7d" else each for each in RELEASES],
+    ids=lambda release: release.name,
+)
 def release(request):
     return request.param
 

@@ -121,6 +121,7 @@ def test_a_manager_goes_on_if_the_crds_are_upgraded_as_it_starts(release, manage
     manager.wait_for_log("started")
 
 
+@since("crd.json")
 def test_an_upgrade_writes_only_what_is_approved(release, management, other_workload, launch):
     with recorded_crds(release, management):
         fleet = release.load(management, other_workload)

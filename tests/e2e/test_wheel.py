@@ -163,6 +163,7 @@ def test_a_git_url_installs_the_wheels_files(user):
     assert user.run(user.bin / "capi-sync", "--version").startswith("capi-sync ")
 
 
+@pytest.mark.heavy
 def test_the_tutorial_leads_from_an_empty_folder_to_the_example_provider(user):
     # The environment has no pip of its own.
     script = [f'pip() {{ {sys.executable} -m pip --python {user.bin}/python "$@"; }}']

@@ -87,7 +87,7 @@ async def test_several_start_at_once_and_outlive_their_threads(scratch, monkeypa
     ("kill", "number", "argument"),
     [
         pytest.param(os.killpg, signal.SIGKILL, "", id="SIGKILL of the group"),
-        pytest.param(os.killpg, signal.SIGINT, "", id="Ctrl-C"),
+        pytest.param(os.killpg, signal.SIGINT, "", id="Ctrl-C", marks=pytest.mark.heavy),
         pytest.param(os.kill, signal.SIGKILL, "fork", id="SIGKILL while a fork lives on"),
     ],
 )

@@ -4,12 +4,13 @@ import pytest
 
 from capi_sync.api.stand_ins import cluster_api_crds
 from tests.support.fleet import POOL, RACK, Fleet, labels_of, wait_until_equal
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 DEDICATED = {"key": "example.com/dedicated", "effect": "NoSchedule", "propagation": "Always"}
 
 
-@pytest.mark.parametrize("fleet", ["v1beta2", "v1beta1"], indirect=True)
+@pytest.mark.parametrize("fleet", ["v1beta2", heavy("v1beta1")], indirect=True)
 def test_a_vanished_machine_leaves_its_node_as_it_is(fleet, run):
     fleet.add_deployment("pickers", {RACK: "r1"})
     taints = [DEDICATED] if fleet.capi == "v1beta2" else None

@@ -1,4 +1,4 @@
-"""Short by default. `make soak` sets SOAK_SEEDS and SOAK_ROUNDS."""
+"""`make test` runs one round with a planted bug. `make soak` sets SOAK_SEEDS and SOAK_ROUNDS."""
 
 import os
 import signal
@@ -23,6 +23,7 @@ def fleets(management, workload, other_workload):
     return [Fleet(management, plane, name=name) for name, plane in planes.items()]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_under_random_edits_and_faults(fleets, seed):
     with Soak(int(seed), fleets) as soak:

@@ -21,6 +21,8 @@ from pathlib import Path
 
 SHORTER_WAITS = {
     "controllers.limits": {"RECHECK": 0.3},
+    "controllers.values": {"TICK": 1.0},
+    "disruption.upkeep": {"DELETION_PATIENCE": 2.0},
     "kube.client": {"WATCH_GRACE": 1.0},
 }
 """Waits that only put off a second look, and that no test is about."""

@@ -9,6 +9,7 @@ from tests.support.waiting import wait_for
 TEAM = "example.com/team"
 
 
+@pytest.mark.heavy
 def test_nothing_is_written_until_every_source_is_listed(fleet, management_proxy, launch):
     names = [f"n{number}" for number in range(20)]
     fleet.each(fleet.add_node, names)

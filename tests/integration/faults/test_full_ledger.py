@@ -1,5 +1,7 @@
 """More keys than a Node's annotations can list."""
 
+import pytest
+
 from tests.integration.policies.steps import message, source
 from tests.support.fleet import GATE, POOL, RACK
 from tests.support.waiting import wait_for
@@ -13,6 +15,7 @@ def long_keys(policy):
     return {f"{DOMAIN}/{policy}{number:060}": "v" for number in range(KEYS)}
 
 
+@pytest.mark.heavy
 def test_what_fits_is_written_in_order_of_precedence_and_the_rest_is_rejected(fleet, run):
     # The last by name comes first by priority.
     for priority, name in enumerate("abcd"):

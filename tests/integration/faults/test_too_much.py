@@ -51,14 +51,14 @@ def add_rogue(fleet, name, kubeconfig):
 
 
 @linux
-@pytest.mark.parametrize("limit", [20, heavy(350)])
-def test_a_cluster_that_sends_too_much_is_unreachable_within_500_mb(fleet, run, limit):
+@pytest.mark.parametrize(("limit", "step"), [(20, 4), heavy(350, 1)])
+def test_a_cluster_that_sends_too_much_is_unreachable_within_500_mb(fleet, run, limit, step):
     fleet.add_pair("a")
     manager = run(f"--cluster-memory-limit={limit}")
     cap_memory(manager, 500)
     failure = "cluster is not connected, and will be retried"
     with rogue_endpoint() as kubeconfig:
-        for how, refusal in REFUSALS.items():
+        for how, refusal in list(REFUSALS.items())[::step]:
             rogue = add_rogue(fleet, how, kubeconfig(how))
             wait_for(lambda key=rogue.key: manager.logged(failure, cluster=key), timeout=90)
             error = manager.logged(failure, cluster=rogue.key)[0]["error"]

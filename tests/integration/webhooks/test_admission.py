@@ -6,6 +6,7 @@ import pytest
 
 from envtest import ApiError
 from tests.support.fleet import SYSTEM, a_policy
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 LEVEL, TEAM = "PriorityLevelConfiguration", "example.com/team"
@@ -100,7 +101,7 @@ def test_policies_are_refused_or_warned_of(fleet, serve):
     assert (edited.returncode, edited.stderr[:8]) == (0, "Warning:")
 
 
-@pytest.mark.parametrize("fleet", ["v1beta2", "v1beta1"], indirect=True)
+@pytest.mark.parametrize("fleet", ["v1beta2", heavy("v1beta1")], indirect=True)
 def test_machines_are_warned_of_keys_that_will_not_arrive(fleet, serve):
     fleet.add_machine("a")
     fleet.add_deployment("pickers")
