@@ -54,6 +54,12 @@ class Exemptions:
     def landed(self, write, now):
         made = write.host.keys.get(write.key), now, self._changes_of(write, now)
         self._made.setdefault(write[:2], []).append(made)
+        # It is what one edit does while another, which will override it, is withheld.
+        overridden = (
+            write.key in self._state.wanted(write.host) and write not in self._state.pending
+        )
+        for change in made[2] - self._last.keys() if overridden else ():
+            self._spells.setdefault(change, []).append(_Spell(now, now + 1))
 
     def changed(self, now):
         found = {}
