@@ -69,6 +69,7 @@ def restrict(
     found = sort_changes(budgets, plan, now, seen, undone)
     if found.free and (before := values_before(node)):
         queue.witnessed.update(was.origin for e in found.free if (was := before.get(digest(*e))))
+    exempt = {(each.key, each.new) for each in plan.decision.changes if each.key in found.free}
     asked, late = set(found.asking.values()), found.late
     for edited in restraint.earlier if len(restraint.earlier) > 1 else ():
         # Another edit may hide what this one does, which shows again as soon as it is let through.
@@ -85,7 +86,7 @@ def restrict(
         )
     known = queue.waiting.get(name)
     new = asked - known.asking.changes if known else asked
-    news = asks and queue.ask(name, Asking(frozenset(asked), late=late), node)
+    news = asks and queue.ask(name, Asking(frozenset(asked), late=late), node, exempt)
     if news and any(budgets.charge(cluster, each, HARMLESS).counts for each in new):
         queue.disrupted(now)
     for each in new if news else ():

@@ -116,3 +116,19 @@ def test_a_restart_just_after_a_change_is_done_does_not_make_its_revert_free():
     world.wait(5)
 
     assert {host.keys["a"] for host in hosts} == {"2"}
+
+
+def test_a_change_whose_last_node_is_drained_is_done_and_not_withdrawn():
+    world, hosts = a_cluster(Spec((("a", "1"),)), roles=users.ROLES, limit=1)
+    world.edit_machine(hosts[0], pool="2")
+    world.wait(5)
+    world.edit_machine(hosts[1], pool="2")
+    world.wait(5)
+    world.edit_machine(hosts[1], leaving=True)
+    world.wait(5)
+    world.state.budgets[-1].limit = 0
+    world.put_guard(world.state.budgets[-1])
+    world.edit_machine(hosts[0], pool="1")
+    world.wait(5)
+
+    assert hosts[0].keys[POOL] == "2"
