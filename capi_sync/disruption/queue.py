@@ -14,7 +14,7 @@ from enum import Enum, auto
 from capi_sync.api.change import MOST_KEYS
 from capi_sync.api.core import Node
 from capi_sync.decision.evidence import Mark
-from capi_sync.decision.keys import Key, KeyValue, value_on
+from capi_sync.decision.keys import Key, value_on
 from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm
 from capi_sync.disruption.exemptions import YOUTH, Sighting
 from capi_sync.disruption.gate import Charge
@@ -140,19 +140,19 @@ class ClusterQueue:
     # Waiting.
 
     def ask(
-        self, name: str, asking: Asking, node: Node | None = None, exempt: Collection[KeyValue] = ()
+        self, name: str, asking: Asking, node: Node | None = None, *, leaving: bool = False
     ) -> bool:
         """Take what a Node, or else a pool, now asks for. Return whether that is news.
 
-        What it no longer asks for because that has become `exempt` is not withdrawn.
+        A Node that is `leaving` stops asking, but withdraws nothing.
         """
         known = self.waiting.get(name)
         if known.asking == asking if known else not asking.changes:
             return False
         known = self.waiting.setdefault(name, WaitingNode(Asking(frozenset())))
         for each in known.asking.changes - asking.changes:
-            done = node is None or value_on(node, each.key) == each.value
-            self._given_up(name, each, done=done or (each.key, each.value) in exempt)
+            done = leaving or node is None or value_on(node, each.key) == each.value
+            self._given_up(name, each, done=done)
         for each in asking.changes - known.asking.changes:
             self.fresh.update([name] * (each.cause != "edit"))
             if each.cause != "repair":

@@ -21,7 +21,7 @@ from capi_sync.decision.node_plan import NodePlan, plan_node
 from capi_sync.decision.outcome import Outcome
 from capi_sync.disruption.changes import HARMLESS
 from capi_sync.disruption.edits import UNRESTRAINED, Restraint
-from capi_sync.disruption.exemptions import Sorted, sort_changes
+from capi_sync.disruption.exemptions import Sorted, is_leaving, sort_changes
 from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.limits import DOUBT_PATIENCE, Limits
 from capi_sync.disruption.queue import Going
@@ -69,7 +69,6 @@ def restrict(
     found = sort_changes(budgets, plan, now, seen, undone)
     if found.free and (before := values_before(node)):
         queue.witnessed.update(was.origin for e in found.free if (was := before.get(digest(*e))))
-    exempt = {(each.key, each.new) for each in plan.decision.changes if each.key in found.free}
     asked, late = set(found.asking.values()), found.late
     for edited in restraint.earlier if len(restraint.earlier) > 1 else ():
         # Another edit may hide what this one does, which shows again as soon as it is let through.
@@ -86,7 +85,8 @@ def restrict(
         )
     known = queue.waiting.get(name)
     new = asked - known.asking.changes if known else asked
-    news = asks and queue.ask(name, Asking(frozenset(asked), late=late), node, exempt)
+    asking, leaving = Asking(frozenset(asked), late=late), is_leaving(plan.context)
+    news = asks and queue.ask(name, asking, node, leaving=leaving)
     if news and any(budgets.charge(cluster, each, HARMLESS).counts for each in new):
         queue.disrupted(now)
     for each in new if news else ():
