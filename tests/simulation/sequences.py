@@ -202,7 +202,7 @@ def revert_while_a_cluster_is_down(world):
     users.edit_policy(world)
     world.wait(ANSWER)
     down = {site: None for sites in world.held().values() for site in sites}
-    untouched = all(each.host.site in down for each in world.state.pending)
+    untouched = down and all(each.host.site in down for each in world.state.pending)
     for site in down:
         mishaps.toggle_cluster(world, site)
     for policy, spec in specs.items():
