@@ -34,6 +34,10 @@ class Budgets:
             guards += [each for each in self._state.budgets if each.built_in]
         return guards
 
+    def objections(self, write, now):
+        guards = self.stops(write, now)
+        return sum(not self._fitting(each, write) for each in guards), len(guards)
+
     def _strands(self, write, now):
         site, values = write.host.site, {write.host: {write.key: write.new}}
         return pods.stranded(site, self._state.hosts_of(site), values, now, share=_ALL_OF_THEM)
@@ -90,7 +94,14 @@ class Budgets:
             # A taint that is put back is shown for a whole cluster.
             groups = write.host.group, *[""] * (write.host.written.get(write.key) == write.new)
             here = any((write.host.site.name, each) in approval.pools for each in groups)
-            sources = {(None, None), *((each, each.spec) for each in write.policies)}
+            # A deletion is the same change whatever the deleted policy's spec says.
+            specs = (
+                (e, s)
+                for e in write.policies
+                for s in e.since
+                if s == e.spec or (s.deleted and e.spec.deleted)
+            )
+            sources = {(None, None), *specs}
             return approval.changes is None or any(
                 (change, new) == (write.change, write.new) and source in sources and (edit or here)
                 for change, new, source, edit in approval.changes

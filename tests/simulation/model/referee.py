@@ -21,7 +21,7 @@ class Referee:
         for key, new in values.items():
             # If several specs explain a write, the manager may have meant any of them.
             ways = self.edits.explain(host, key, new, now)
-            write = min(ways, key=lambda each: len(self.budgets.charged(each, now)))
+            write = min(ways, key=lambda each: self.budgets.objections(each, now))
             self.edits.landed(min(ways, key=lambda e: sum(p.paused for p in e.policies)), now)
             self.budgets.landed(write, record, now)
             if self.exemptions.covers(write, now):
