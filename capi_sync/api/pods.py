@@ -141,10 +141,14 @@ class DaemonSet(Workload):
 class ReplicaSet(Workload):
     resource: ClassVar = Resource("apps", ("v1",), "ReplicaSet", "replicasets")
 
+    replicas: int = Field(default=1, validation_alias=AliasPath("spec", "replicas"))
+
     @property
     def may_make_pods(self) -> bool:
-        """An owner keeps its earlier templates in ReplicaSets at zero."""
-        return super().may_make_pods and self.metadata.owner is None
+        """An owner keeps its earlier templates at zero. A Deployment shows its current one."""
+        owner = self.metadata.owner
+        current = owner is None or (owner.kind != Deployment.resource.kind and self.replicas > 0)
+        return super().may_make_pods and current
 
 
 class Deployment(Workload):

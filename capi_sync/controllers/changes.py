@@ -117,7 +117,7 @@ class ChangeRecorder:
         impact = {name: self._runner.impact(cluster_key(name), change) for name in standings}
         status = records.updated(record, self._limits.budgets, standings, impact, time.time())
         counted = {n: {*e.progress.done} for n, e in standings.items() if e.progress}
-        if status != record.status or not record.metadata.uid:
+        if status != record.status if record.metadata.uid else status.clusters:
             self._written_at[change] = time.time()
             body = _body(record.model_copy(update={"status": status}))
             write = self._client.update if record.metadata.uid else self._client.create

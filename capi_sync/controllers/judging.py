@@ -1,12 +1,13 @@
 """Gets the verdicts on a cluster's waiting changes, in tasks that read its Pods and keep none.
 
 A whole verdict, on all the Nodes of a change, is begun by a review. An early one, on a few Nodes,
-is begun as soon as they ask. Each kind has one task in each cluster, so neither starves the other.
+is begun as soon as they ask. They run side by side, so that a list that hangs holds up no other.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,8 +23,10 @@ from capi_sync.impact.pods import ClusterPods
 
 BLIND_AGE = 30.0
 """A verdict without the Pods counts as so many seconds old, so that it is soon tried again."""
+LONGEST_READ = 45.0
+"""After so many seconds, a verdict would be too old by the time that a Node was written."""
 TEMPLATES_LAST = 1.0
-_WHOLE, _EARLY = ("judging",), ("judging early",)
+_WHOLE, _EARLY = [("judging", number) for number in range(3)], ("judging early",)
 
 _Read = Callable[[ClusterState, Collection[str]], Awaitable[tuple[ClusterPods, float]]]
 
@@ -37,8 +40,13 @@ class Judging:
     on_verdict: Callable[[ObjectKey], None]
 
     def begin(self, state: ClusterState, cluster: Cluster, now: float) -> None:
-        if not state.runs(_WHOLE) and (due := self.limits.to_judge(cluster, now))[0]:
-            state.start(_WHOLE, partial(self._judge, state, cluster, *due))
+        state.judging = {task: each for task, each in state.judging.items() if state.runs(task)}
+        if (task := next((each for each in _WHOLE if each not in state.judging), None)) is None:
+            return
+        asked, others = self.limits.to_judge(cluster, now, set().union(*state.judging.values()))
+        if asked:
+            state.judging[task] = {each.part_of for own in asked.values() for each in own}
+            state.start(task, partial(self._judge, state, cluster, asked, others))
 
     def begin_early(self, state: ClusterState) -> None:
         state.start(_EARLY, partial(self._judge_early, state))
@@ -82,12 +90,16 @@ class Judging:
             nodes = more.union(nodes or ())
         if nodes is not None:
             self.on_read(state.key, pods.unread[0] if pods.fit_unread else "")
-        return verdicts, read_at - BLIND_AGE * pods.fit_unread
+        return verdicts, time.time() - BLIND_AGE if pods.fit_unread else read_at
 
 
 async def _read(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:
     began = time.time()
-    return await read_pods(state.cache.client, nodes, hurry=True), began
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LONGEST_READ):
+            return await read_pods(state.cache.client, nodes, hurry=True), began
+    why = f"reading its Pods takes more than {LONGEST_READ:g} seconds"
+    return ClusterPods(unread=[why], evictions_unread=True, fit_unread=True), began
 
 
 async def _read_lately(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:

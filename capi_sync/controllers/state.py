@@ -129,6 +129,8 @@ class ClusterState:
     """By the name of a source's object in this cluster, its problems that have an Event."""
     impact: dict[changes.Change, Sequence[Impact]] = field(default_factory=dict)
     """From each change's last verdict, for its record."""
+    judging: dict[Hashable, set[changes.Change]] = field(default_factory=dict)
+    """By task, the changes on which it is getting a verdict."""
     templates: tuple[ClusterPods, float] | None = None
     """The workloads' templates and when they were read, for a moment after an early verdict."""
     restraint: Restraint | None = None

@@ -134,6 +134,8 @@ class Budget:
         approved = self.stored.approved
         if entry.approval and not (approved and approved.id == entry.approval):
             entry = entry._replace(approval="", claimed=0, finished=False)
+        if entry.begun not in ("", self.rule.version) and self.rule.acts:
+            entry = entry._replace(spec=entry.begun, begun="")
         if entry.spec and entry.spec == self.let_through:
             entry = entry._replace(spec="")
         return entry if self.rule.can_hold else entry.unheld()
@@ -281,7 +283,7 @@ class Budget:
     def is_edited_in(self, cluster: Cluster) -> bool:
         """Whether the policy has an edit that concerns a cluster, and that is not done there."""
         version = self.version_in(str(cluster.key))
-        if version == self.rule.version or not self.rule.reaches(cluster.key):
+        if version == self.rule.version or not (self.rule.acts and self.rule.reaches(cluster.key)):
             return False
         if (earlier := self.as_of(version)) is None and version != NO_SPEC:
             return True
@@ -290,7 +292,7 @@ class Budget:
 
     def done_in(self, cluster: str, version: str) -> None:
         spec = "" if version == self.let_through else version
-        self.put(self.entries.of(cluster)._replace(spec=spec))
+        self.put(self.entries.of(cluster)._replace(spec=spec, begun=""))
 
     # What its object is to say.
 
@@ -301,7 +303,7 @@ class Budget:
         """
         obj, kept, rule, own = self.object, self.stored, self.rule, self.entries.own
         if done:
-            own = {name: each._replace(spec="") for name, each in own.items()}
+            own = {name: each._replace(spec="", begun="") for name, each in own.items()}
         changes = stored.entry_changes(obj, kept, own, main=main)
         if main:
             changes |= stored.approval_changes(obj, kept, ending=ending)
@@ -309,7 +311,7 @@ class Budget:
             changes |= stored.spec_seen_changes(obj, kept, rule, self.spec_seen)
         if rule.source and (main or changes):
             version = rule.version if done else self.let_through
-            needed = {version, *(each.spec for each in self.entries if not done)}
+            needed = {version, *(v for e in self.entries if not done for v in (e.spec, e.begun))}
             self._versions = {
                 name: each
                 for name, each in self._versions.items()

@@ -12,6 +12,8 @@ Kind = ChangeKind | Literal["LabelAdded", "Other"]
 """No budget counts the last two by their kind, though they may harm Pods."""
 
 _TAINTS: dict[str, Kind] = {"NoExecute": "NoExecuteAdded", "NoSchedule": "NoScheduleAdded"}
+REPAIRED = "repaired "
+"""It begins the subject of putting back a taint that another writer has removed."""
 DELETED = "deleted"
 """The version of a policy or a feature rule that is going or gone."""
 

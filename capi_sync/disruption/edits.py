@@ -1,9 +1,9 @@
 """Whether each policy's latest edit has been let through in each cluster.
 
-An edit starts *undecided*. Its keys then stay as they are, and joining Nodes wait. Once its Nodes
-have been judged, a review either lets it *through* or *withholds* it. While it is withheld, the
-cluster is decided by the last version that was let through there. When no Node asks for it any
-more, it is done, and the cluster's entry names it as that last version.
+An edit starts *undecided*. Its keys then stay as they are, and joining Nodes wait a moment. Once
+its Nodes have been judged, a review either lets it *through* or *withholds* it. While it is
+withheld, the cluster is decided by the last version that was let through there. When no Node asks
+for it any more, it is done, and the cluster's entry names it as that last version.
 
 A harmless cluster must not get an edit that another is about to hold. So no cluster lets one
 through until all of this process's clusters have judged it.
@@ -18,7 +18,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.changes import DELETED, Change
+from capi_sync.disruption.changes import Change
 from capi_sync.disruption.review import ClusterReview, Pending
 from capi_sync.disruption.stored import NO_SPEC
 
@@ -46,6 +46,8 @@ class _Decided(NamedTuple):
     withheld: bool
     had_keys: bool = False
     """Some Node has keys that it would change, so it cannot be a new policy."""
+    for_now: bool = False
+    """It is withheld only because a verdict is overdue."""
 
 
 @dataclass
@@ -71,13 +73,10 @@ class Edits:
         """Call this after any change to a budget."""
         self._revision += 1
 
-    def superseded(self, policy: Budget, version: str) -> None:
-        """A version that was under way is then the last that was let through."""
-        for cluster, decided in self._decided.items():
-            known = decided.pop(policy.name, None)
-            if known and (known.version, known.withheld) == (version, False) and version != DELETED:
-                policy.done_in(str(cluster), version)
-        self._awaited.pop(policy.name, None)
+    def superseded(self, policy: str) -> None:
+        for decided in self._decided.values():
+            decided.pop(policy, None)
+        self._awaited.pop(policy, None)
 
     def forget(self, cluster: ObjectKey) -> None:
         self._decided.pop(cluster, None)
@@ -86,6 +85,9 @@ class Edits:
     def undecided_in(self, policy: str) -> list[ObjectKey]:
         found = self._restraints.items()
         return [key for key, (_, _, restraint) in found if policy in restraint.undecided]
+
+    def awaits_verdict(self, cluster: ObjectKey) -> bool:
+        return any(each.for_now for each in self._decided.get(cluster, {}).values())
 
     def has_any(self, cluster: ObjectKey) -> bool:
         return bool(self._decided.get(cluster))
@@ -134,10 +136,13 @@ class Edits:
         pending: Pending,
         review: ClusterReview,
         is_known: Callable[[str], bool],
+        *,
+        overdue: bool,
     ) -> set[ObjectKey]:
         """Take a review's word on the cluster's open edits. Return the clusters that waited for it.
 
-        `is_known` says whether a policy has told the Nodes what it wants.
+        `is_known` says whether a policy has told the Nodes what it wants. Once an answer is
+        `overdue`, the edit is withheld for now, so that joining Nodes wait no longer.
         """
         decided, released = self._decided.setdefault(cluster.key, {}), set[ObjectKey]()
         before, edited = dict(decided), list(self.open_in(cluster))
@@ -145,7 +150,12 @@ class Edits:
             del decided[name]
         for policy in edited:
             edit = Change(policy.name, policy.rule.version)
-            if edit in pending.unjudged or not is_known(policy.name):
+            if not is_known(policy.name):
+                continue
+            had_keys = any(each.holder == policy.name for each in pending.asked.get(edit, ()))
+            if overdue:
+                decided.setdefault(policy.name, _Decided(edit.version, True, had_keys, True))
+            if edit in pending.unjudged:
                 continue
             guards = [policy, *self._budgets.over(cluster)]
             held = edit not in pending.asked and any(edit in each.entries.held for each in guards)
@@ -157,7 +167,6 @@ class Edits:
             if cluster.paused:
                 decided.pop(policy.name, None)  # Its Nodes have not been judged.
             elif withheld or not awaited.clusters:
-                had_keys = any(e.holder == policy.name for e in pending.asked.get(edit, ()))
                 decided[policy.name] = _Decided(edit.version, withheld, had_keys)
             else:
                 awaited.waiting.add(cluster.key)

@@ -39,12 +39,14 @@ class Entry(NamedTuple):
     spec: str = ""
     """On a policy, the version that was last let through, if it is not the one for all clusters.
     On the built-in budget, that of the feature rules."""
+    begun: str = ""
+    """On a policy, the version that is being made. It is the last let through if another comes."""
     open: tuple[tuple[str, int], ...] = ()
     """On the built-in budget, the origin of each unfinished change, and when it first waited."""
 
     @property
     def empty(self) -> bool:
-        return not (self.held or self.approval or self.guarded or self.spec or self.open)
+        return not any((self.held, self.approval, self.guarded, self.spec, self.begun, self.open))
 
     def unheld(self) -> "Entry":
         return self._replace(held=(), changes=(), nodes=0, why="")
@@ -59,6 +61,7 @@ class _Alike(BaseModel):
     approval: str = ""
     finished: bool = False
     spec: str = ""
+    begun: str = ""
     open: tuple[tuple[str, int], ...] = ()
 
 

@@ -9,7 +9,7 @@ Each exemption has a reason, and holds only while that does:
 - A Node that is being deleted has no Pods to keep.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,11 +21,14 @@ from capi_sync.decision.keys import Key, owned_by_us
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.disruption.budgets import Budgets, rule_object, rules_version
-from capi_sync.disruption.changes import DELETED, Change, Disruption, kind_of
+from capi_sync.disruption.changes import DELETED, REPAIRED, Change, Disruption, kind_of
 from capi_sync.disruption.gate import WINDOW
 
 YOUTH = 600.0
 """For so many seconds a Node can be new."""
+_UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+_FOUND_LATE = "feature.node.kubernetes.io/"
+"""Node Feature Discovery labels a Node only once its agent runs there."""
 _OF_MACHINES = ("Machine/", "MachineDeployment/", "MachinePool/")
 
 
@@ -39,6 +42,8 @@ class Sighting:
     """Whether it had had no key of ours yet when this process first decided it."""
     inputs: object = None
     """What its keys depended on when it first had an owner. If that changes, it is an edit."""
+    labels: Mapping[str, str] | None = None
+    """Its labels at that time, or once its cloud provider had set them."""
     missed: set[str] = field(default_factory=set)
     """The policies whose edit was held when it joined. It has gone into service without that."""
 
@@ -80,12 +85,16 @@ def sort_changes(
         each, was = _disruption(budgets, context, outcome), before.get(digest(*key))
         repairs = key not in undone and _repairs(budgets, plan, outcome, each)
         goes_back = was is not None and was.value == value_digest(key, outcome.new)
+        # While an edit is withheld, the earlier spec only stands in. Nobody has reverted it.
+        goes_back &= plan.question.history.earlier.keys().isdisjoint((each.source, each.holder))
         if was and goes_back and was.at >= budgets.open_since(was.origin) - WINDOW:
             result.free.add(key)
         elif not repairs:
             result.asking[key] = each
         elif each.kind == "NoExecuteAdded":
-            result.asking[key] = each._replace(cause="repair", group="")
+            result.asking[key] = each._replace(
+                part_of=Change(f"{REPAIRED}{key}"), cause="repair", group=""
+            )
         else:
             result.free.add(key)
     if any(each.cause == "hardware" for each in result.asking.values()):
@@ -118,8 +127,25 @@ def _is_new(plan: NodePlan, seen: Sighting, now: float) -> bool:
             group and group.spec.template.metadata.labels,
             rules_version(context.workload),
         )
-        seen.new, seen.inputs = seen.inputs in (None, inputs) or context.gated, inputs
+        same = seen.inputs in (None, inputs) and not _is_relabelled(plan, seen.labels)
+        seen.new, seen.inputs = same or context.gated, inputs
+        starting = any(each.key == _UNINITIALIZED for each in context.node.spec.taints)
+        if context.gated or starting or seen.labels is None:
+            seen.labels = None if starting else context.node.metadata.labels
     return seen.new
+
+
+def _is_relabelled(plan: NodePlan, before: Mapping[str, str] | None) -> bool:
+    """Whether someone has changed a label that a policy selects Nodes by."""
+    if before is None or before == (labels := plan.context.node.metadata.labels):
+        return False
+    ours = {each.key.name for each in plan.decision.outcomes if each.old_claim or each.new_claim}
+    return any(
+        before.get(name) != labels.get(name)
+        for source in plan.decision.sources
+        for name in source.selects_on(plan.context, plan.question.history)
+        if name not in ours and not name.startswith(_FOUND_LATE)
+    )
 
 
 def _is_first(budgets: Budgets, plan: NodePlan, seen: Sighting, source: str) -> bool:

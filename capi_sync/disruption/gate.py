@@ -145,7 +145,9 @@ def gate(
 
 def holds(held: Set[str | Change], each: Disruption, *, counts: bool) -> bool:
     whole = each.cause == "edit" and each.part_of in held
-    return whole or each.change in held or (counts and EVERYTHING in held)
+    # Putting the old value back must not wait with the new one.
+    by_key = each.change in held and (counts or each.cause != "repair")
+    return whole or by_key or (counts and EVERYTHING in held)
 
 
 def held_by(overrun: Iterable[Disruption], terms: Terms) -> set[str | Change]:

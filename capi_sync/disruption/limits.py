@@ -14,7 +14,7 @@ The caller supplies the time. Nothing is called back: what is to be done next is
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -44,6 +44,8 @@ from capi_sync.disruption.stored import CARRIED, Notice, cluster_key
 
 DOUBT_PATIENCE = 2.0
 """Seconds after which a Node's other changes no longer wait for the answer to one."""
+VERDICT_PATIENCE = 5.0
+"""Seconds after which a joining Node no longer waits for the verdict on an edit."""
 CONNECTED_PATIENCE, CONNECTING_PATIENCE = 60.0, 3.0
 """Seconds for which an edit waits in one cluster for another to judge it."""
 _MOST_OPEN = 64
@@ -128,7 +130,7 @@ class Limits:
         if budget.rule.source and (
             budget is not known or (rule and rule.version != budget.rule.version)
         ):
-            self.edits.superseded(budget, rule.version if rule and budget is known else "")
+            self.edits.superseded(budget.name)
             effects.reviews.update(key for key, _ in self.reached(budget))
             effects.stores.update(each for each in self.budgets if each.rule.scope and each.held)
         for cluster in self._served() if budget.rule.scope else ():
@@ -146,7 +148,7 @@ class Limits:
             return self.update(self.budgets.stand_in, now)
         effects = Effects()
         if budget := self.budgets.remove(name):
-            self.edits.superseded(budget, "")
+            self.edits.superseded(name)
             self.changed(budget, None, effects)
         return effects
 
@@ -253,10 +255,15 @@ class Limits:
 
     # One cluster.
 
-    def to_judge(self, cluster: Cluster, now: float) -> tuple[Asked, Asked]:
-        """Return the changes that need a verdict, and the others that may be made beside them."""
+    def to_judge(
+        self, cluster: Cluster, now: float, busy: Set[Change] = frozenset()
+    ) -> tuple[Asked, Asked]:
+        """Return the changes that need a verdict, and the others that may be made beside them.
+
+        Those that are `busy` are being judged already.
+        """
         queue = self.queues[cluster.key]
-        due = queue.unjudged(now, partial(self.budgets.needs_verdict, cluster))
+        due = queue.unjudged(now, partial(self.budgets.needs_verdict, cluster), busy)
         asked, others = {}, {}
         for name, known in queue.waiting.items() if due else ():
             changes = frozenset() if known.asking.paused else known.asking.changes
@@ -297,8 +304,9 @@ class Limits:
         def is_known(policy: str) -> bool:
             return self.budgets.listed and sources.is_known(policy)
 
-        effects.reviews |= self.edits.decide(cluster, pending, result, is_known)
-        placed = self._place(cluster.key, queue, result)
+        overdue = now >= queue.in_doubt_since + VERDICT_PATIENCE
+        effects.reviews |= self.edits.decide(cluster, pending, result, is_known, overdue=overdue)
+        placed = self._place(cluster.key, queue, result, effects)
         if situation.complete:
             self._finish_edits(cluster, pending, sources.rules, effects)
         again_at = min(result.again_at, self._note_open(cluster, situation, result, effects))
@@ -336,7 +344,15 @@ class Limits:
                 effects.stores.add(policy)
         return result
 
-    def _place(self, cluster: ObjectKey, queue: ClusterQueue, result: ClusterReview) -> list[str]:
+    def _place(
+        self, cluster: ObjectKey, queue: ClusterQueue, result: ClusterReview, effects: Effects
+    ) -> list[str]:
+        for edit in result.nodes:
+            policy = self.budgets.get(edit.subject)
+            if policy and not policy.rule.deleted and self.edits.is_through(cluster, edit):
+                policy.put(policy.entries.of(str(cluster))._replace(begun=edit.version))
+                effects.stores.add(policy)
+
         def may_go(each: Disruption) -> bool:
             of_policy = each.cause == "edit" and self.budgets.get(each.part_of.subject)
             return not of_policy or self.edits.is_through(cluster, each.part_of)
@@ -420,7 +436,8 @@ class Limits:
         pools = (
             any(each.asking.pool for each in queue.waiting.values()) and restraint is UNRESTRAINED
         )
-        again_at = now if pools else now + 1 if restraint.undecided else math.inf
+        undecided = restraint.undecided or self.edits.awaits_verdict(cluster.key)
+        again_at = now if pools else now + 1 if undecided else math.inf
         return nodes + freed, min(again_at, ends if now < ends else math.inf)
 
     # One budget.

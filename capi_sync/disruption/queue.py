@@ -7,7 +7,7 @@ in time, goes to the back.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -190,16 +190,18 @@ class ClusterQueue:
 
     # Verdicts.
 
-    def unjudged(self, now: float, needs: Callable[[Disruption], bool]) -> set[Change]:
+    def unjudged(
+        self, now: float, needs: Callable[[Disruption], bool], busy: Set[Change]
+    ) -> set[Change]:
         """Return the changes that need a verdict on any of their Nodes."""
-        found, shrunk, self.shrunk = set[Change](), self.shrunk, set()
+        found, shrunk, self.shrunk = set[Change](), self.shrunk, self.shrunk & busy
         for known in self.waiting.values():
             for each in () if known.asking.paused else known.asking.changes:
                 _, at = known.verdicts.get(each, (None, -math.inf))
                 due = now - at >= VERDICT_RENEWED or each.part_of in shrunk
                 if due and each.part_of not in found and needs(each):
                     found.add(each.part_of)
-        return found
+        return found - busy
 
     def outdate(self, changes: Collection[Change]) -> bool:
         """Have some changes judged again before they go. Return whether any had a verdict."""

@@ -79,9 +79,7 @@ def restrict(
         plan = as_if(restraint.earlier)
         found = sort_changes(budgets, plan, now, seen, undone)
         asked.update(
-            each
-            for each in found.asking.values()
-            if each.cause == "repair" or each.part_of.subject not in restraint.earlier
+            each for each in found.asking.values() if each.part_of.subject not in restraint.earlier
         )
     known = queue.waiting.get(name)
     new = asked - known.asking.changes if known else asked

@@ -386,8 +386,8 @@ def _in_short(change: Change, held_by: Collection[str], situation: Situation) ->
         asks = [e for e in situation.pending.concerning(budget) if e.change.part_of == change]
         if asks:
             _, why, _ = _describe(asks, budget, situation.blind)
-            words, since, _ = why[why.index(" would") + 1 :].partition(", since")
-            return words if since else f"{words} Nodes"
+            words = why[why.index(" would") + 1 :]
+            return words.partition(", since")[0] if " strand " in words else f"{words} Nodes"
     return ""
 
 

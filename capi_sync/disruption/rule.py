@@ -60,6 +60,8 @@ class Rule:
     """A digest of the object's spec. An approval is for one spec."""
     version: str
     """A digest of what a policy asks of the Nodes. When that changes, it has been edited."""
+    acts: bool
+    """A policy that is paused or a dry run changes nothing, so none of its specs is let through."""
     reaches_all: bool
     """It is in the system namespace, and so may concern the Clusters of any other."""
     limit: Amount | None
@@ -113,6 +115,7 @@ def rule_of(obj: Guard, system_namespace: str) -> Rule:
         key=obj.key,
         spec=spec,
         version=version,
+        acts=isinstance(obj, NodeLabelPolicy) and obj.spec.mode == "Enforce",
         reaches_all=reaches_all,
         limit=None if limit is None else Amount(limit, rounds_up=not source),
         max_stranded=stranded,

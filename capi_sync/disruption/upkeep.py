@@ -54,7 +54,7 @@ def upkeep(limits: Limits, budget: Budget, now: float) -> Upkeep:
 
 
 def _edit_is_done(limits: Limits, policy: Budget) -> bool:
-    if not policy.rule.source or policy.rule.deleted or policy.let_through == policy.rule.version:
+    if not policy.rule.acts or policy.rule.deleted or policy.let_through == policy.rule.version:
         return False
     edit = Change(policy.name, policy.rule.version)
     if any(edit in each.held for each in limits.budgets):

@@ -198,10 +198,12 @@ def _advice(record: NodeChange, phase: Phase, budgets: Budgets) -> str:
     name, policy = record.metadata.name, budgets.get(record.spec.source)
     is_revert = policy and not policy.rule.deleted and policy.was_at(record.spec.version)
     can_undo = record.spec.earlier_spec and not is_revert
-    undo = f"\nTo take it back, run: capi-sync undo {name}" if can_undo else ""
+    undo = f"To take it back, run: capi-sync undo {name}" if can_undo else ""
     if phase == "Held":
-        return f"To see it and decide, run: capi-sync approve {name}{undo}"
-    return undo.strip() if phase in OPEN else ""
+        return (
+            f"To see it and decide, run: capi-sync approve {name}{'; ' * bool(undo)}{undo.lower()}"
+        )
+    return undo if phase in OPEN else ""
 
 
 def _impact(old: ChangeStatus, found: Mapping[str, Sequence[Impact]]) -> tuple[ChangeImpact, ...]:

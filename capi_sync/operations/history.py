@@ -50,7 +50,11 @@ class History:
             return False
         if record.spec.earlier_spec:
             return earlier_version(last) == record.spec.version
-        undone = {(each.type, each.key, each.new, each.old) for each in last.status.keys}
+        # To take away what an edit or a Machine has just added is more likely a mistake.
+        changed = (each for each in last.status.keys if each.old is not None)
+        undone = (
+            set() if last.spec.earlier_spec else {(e.type, e.key, e.new, e.old) for e in changed}
+        )
         own = {(each.type, each.key, each.old, each.new) for each in record.status.keys}
         return bool(own) and own <= undone
 

@@ -19,7 +19,7 @@ from capi_sync.decision.evidence import digest, value_digest, values_before
 from capi_sync.decision.intent import split_source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import rule_object
-from capi_sync.disruption.changes import DELETED, Change
+from capi_sync.disruption.changes import DELETED, REPAIRED, Change
 from capi_sync.disruption.stored import NO_SPEC
 from capi_sync.fleet.records import earlier_version
 from capi_sync.operations.reader import FleetReader, Visit
@@ -59,6 +59,11 @@ def by_hand(change: Change, record: NodeChange | None, policy: Budget | None) ->
         return (
             f"give NodeFeatureRule {rule} its earlier spec in the workload clusters. "
             "If no rule was edited, the Nodes' own features have changed"
+        )
+    if change.subject.startswith(REPAIRED):
+        return (
+            "drop the taint from its policy or Machine. Another writer has removed it from the "
+            "Nodes, and this change would put it back"
         )
     if not is_of_policy(change):
         source = f", such as {record.spec.source}" if record else ""

@@ -87,7 +87,7 @@ def _mistype_the_selector(fleet: DemoFleet) -> str:
     change = _held_change(fleet)
     name, status = change["metadata"]["name"], change["status"]
     held = f"The change {name} is held at {status['nodes']} Nodes."
-    return f"{held}\nIt {status['why']}.\n{status['message']}"
+    return "\n".join([held, f"It {status['why']}.", status["message"].replace("; ", ";\n")])
 
 
 def _undo_the_typo(fleet: DemoFleet) -> str:

@@ -99,7 +99,7 @@ def summarize(
         if SyncState.SHARED in explained:
             message += f"; {_example(explained[SyncState.SHARED])}, with the same value"
     if deletion and policy.mode is EffectiveMode.DELETE and (held or waits_for):
-        way_back = f"\nTo keep the policy, run: capi-sync undo {deletion}"
+        way_back = f"; to keep the policy, run: capi-sync undo {deletion}"
         message = message[: _MAX_MESSAGE - len(way_back)] + way_back
     return PolicySummary(
         matched, synced, conflicted, len(unreachable), reason, message[:_MAX_MESSAGE]

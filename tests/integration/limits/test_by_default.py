@@ -1,5 +1,7 @@
 """A default install, with no budget of a user's: what it holds, and what it lets through."""
 
+import json
+
 import pytest
 
 from tests.integration.limits.steps import (
@@ -18,6 +20,7 @@ from tests.integration.policies.steps import (
     GPU,
     KIND,
     TIER,
+    ZONE,
     edit,
     match,
     message,
@@ -26,8 +29,9 @@ from tests.integration.policies.steps import (
     wait_for_values,
     wait_until_gone,
 )
-from tests.support.fleet import GATE, POOL, SYSTEM, wait_until_equal
-from tests.support.pods import a_cron_job, affinity, need, term
+from tests.support.fleet import GATE, POOL, SYSTEM, taints_of, wait_until_equal
+from tests.support.pods import a_cron_job, a_workload, affinity, need, term
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 GPUS, CPUS = "abcd", "wxyz"
@@ -73,6 +77,8 @@ def add_hinted_pool(fleet, nodes=()):
 def test_each_kind_of_mistake_is_held_and_its_revert_writes_nothing(gpus, run):
     fleet, shy = gpus, affinity(term(need(TIER, "DoesNotExist")))
     add_workload(fleet, "DaemonSet", "agent", GPUS, nodeSelector={GPU: "1"}, affinity=shy)
+    avoids = {"nodeSelector": {GPU: "1"}, "affinity": affinity(term(need(ZONE, "DoesNotExist")))}
+    fleet.workload.api.create(a_workload("ReplicaSet", "canary", "Rollout/canary", **avoids))
     manager = start(fleet, run)
     assert values(fleet, GPU) == dict.fromkeys(GPUS, "1")
     assert pod_lists(fleet) == []
@@ -81,7 +87,8 @@ def test_each_kind_of_mistake_is_held_and_its_revert_writes_nothing(gpus, run):
         ({"machineSelector": match(role="gup")}, "strand DaemonSet default/agent"),
         ({"labels": {GPU: "2"}}, "strand DaemonSet default/agent"),
         ({"labels": {GPU: "1", TIER: "1"}}, "strand DaemonSet default/agent"),
-        ({"labels": {GPU: "1", balancer: ""}}, "harm Pods"),
+        ({"labels": {GPU: "1", ZONE: "1"}}, "default/canary"),
+        ({"labels": {GPU: "1", balancer: ""}}, f"harm Pods, since it would add {balancer}"),
         ({"machineSelector": {}, "taints": [taint("t", effect="NoExecute")]}, "strand"),
     ]
     with fleet.no_writes():
@@ -212,15 +219,19 @@ def test_a_lifted_taint_does_not_come_back_onto_pods(fleet, run):
         wait_for_change(fleet, "Held", nodes="0/4")
 
 
-def test_young_nodes_in_service_are_guarded_from_a_relabelled_cluster(fleet, run):
+@pytest.mark.parametrize("selector", ["clusterSelector", "nodeSelector"])
+def test_young_nodes_in_service_are_guarded_from_a_new_label(fleet, run, selector):
     evict = [taint("t", effect="NoExecute")]
-    fleet.apply_policy("gpu", clusterSelector=match(env="drain"), taints=evict)
+    fleet.apply_policy("gpu", taints=evict, **{selector: match(env="drain")})
     start(fleet, run)
     add_pool(fleet, GPUS)
     wait_for_values(fleet, POOL, dict.fromkeys(GPUS, "gpu"))
     add_workload(fleet, "StatefulSet", "web", GPUS)
     with fleet.no_writes():
-        fleet.label("Cluster", fleet.name, {"env": "drain"})
+        if selector == "clusterSelector":
+            fleet.label("Cluster", fleet.name, {"env": "drain"})
+        else:
+            fleet.each(lambda name: fleet.label_node(name, {"env": "drain"}), GPUS)
         wait_for_change(fleet, "Held", nodes="0/4")
 
 
@@ -289,3 +300,66 @@ def test_one_prune_of_a_policy_and_of_every_budget_strips_no_node(fleet, run):
     fleet.edit(BUDGET, "all", {"spec": {"maxDisruptedNodes": None, "batchSize": "100%"}})
     wait_until_gone(fleet, "gpu")
     wait_for(lambda: not fleet.management.api.list(BUDGET, "fleet"))
+
+
+def test_a_cleared_taint_gets_its_old_value_while_the_new_one_is_held(fleet, run):
+    add_pool(fleet, GPUS)
+    fleet.apply_policy("gpu", taints=[taint("t", "a", "NoExecute")])
+    start(fleet, run)
+    add_workload(fleet, "StatefulSet", "ml", GPUS, tolerations=[{"key": "t", "value": "a"}])
+    edit(fleet, "gpu", taints=[taint("t", "b", "NoExecute")])
+    wait_for_change(fleet, "Held")
+    with fleet.workload.api.watch("Node") as watch:
+        for _ in range(2):
+            fleet.each(lambda name: fleet.edit_node(name, {"spec": {"taints": None}}), GPUS)
+            for name in GPUS:
+                fleet.wait_for_taints(name, {"t:NoExecute": "a"})
+    assert {value for _, node in watch.events for value in taints_of(node).values()} == {"a"}
+    wait_for_change(fleet, "Held", nodes="0/4")
+
+
+def test_a_typo_on_top_of_a_begun_change_takes_no_node_back(gpus, run, cli):
+    fleet = gpus
+    manager = start(fleet, run)
+    edit(fleet, "gpu", labels={GPU: "2"})
+    cli("approve", wait_for_change(fleet, "Held")["metadata"]["name"], "--yes")
+    wait_for_change(fleet, "Progressing", nodes="1/4")
+    wait_for(lambda: "begun" in str(fleet.policy("gpu")["metadata"]["annotations"]))
+    with fleet.no_writes():
+        cli("pause")
+        wait_for_change(fleet, "Paused")
+        manager.stop()
+        edit(fleet, "gpu", labels={GPU: "typo"})
+        cli("resume")
+        run()
+        record = wait_for_change(fleet, "Held", nodes="0/4")
+    assert json.loads(record["spec"]["earlierSpec"])["labels"] == {GPU: "2"}
+
+
+@pytest.mark.parametrize("mode", ["Paused", heavy("DryRun")])
+def test_a_mode_that_writes_nothing_does_not_let_a_held_typo_through(gpus, run, mode):
+    fleet = gpus
+    start(fleet, run)
+    edit(fleet, "gpu", machineSelector=match(role="gup"))
+    wait_for_change(fleet, "Held")
+    edit(fleet, "gpu", mode=mode)
+    wait_until_calm(fleet)
+    edit(fleet, "gpu", mode="Enforce")
+    assert "gup" not in wait_for_change(fleet, "Held")["spec"]["earlierSpec"]
+    fleet.add_pair("e", {"role": "gpu"})
+    fleet.wait_for_labels("e", {GPU: "1"})
+
+
+def test_a_list_of_pods_that_hangs_holds_up_no_joining_node_and_no_other_change(gpus, proxy, run):
+    fleet = gpus
+    start(fleet, run)
+    with proxy.hold("list", "pods") as hung:
+        edit(fleet, "gpu", labels={GPU: "2"})
+        wait_for(lambda: hung.waiting)
+        fleet.apply_policy("notes", annotations={TIER: "1"})
+        fleet.add_machine("e", {"role": "gpu"})
+        fleet.add_node("e", taints=[GATE])
+        fleet.wait_for_taints("e", {})
+        assert values(fleet, GPU) == dict.fromkeys("abcde", "1")
+        wait_for(lambda: TIER in fleet.annotations("a"))
+    wait_for(lambda: changes(fleet, "Held"))
