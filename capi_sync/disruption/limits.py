@@ -139,7 +139,7 @@ class Limits:
         if self.main:
             effects.notices += [(budget, e) for e in budget.stored.flaws if e not in flaws]
         self.changed(budget, before, effects)
-        if budget.claimed:  # A claim may have been stored, or another shard's may have ended.
+        if budget.claims:  # A claim may have been stored, or another shard's may have ended.
             effects.reviews |= self.queues.keys() & map(cluster_key, budget.entries.own)
         return effects
 

@@ -199,8 +199,11 @@ class ClusterQueue:
             for each in () if known.asking.paused else known.asking.changes:
                 _, at = known.verdicts.get(each, (None, -math.inf))
                 due = now - at >= VERDICT_RENEWED or each.part_of in shrunk
-                if due and each.part_of not in found and needs(each):
-                    found.add(each.part_of)
+                if due and each.part_of not in found:
+                    if needs(each):
+                        found.add(each.part_of)
+                    else:
+                        known.verdicts.pop(each, None)  # Its age would end every place.
         return found - busy
 
     def outdate(self, changes: Collection[Change]) -> bool:

@@ -215,7 +215,7 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
         to_do = [each for each in covered if concerns(budget, each.charge)]
         counted = {e.node for e in to_do if e.change.part_of not in pending.nodes[e.node].late}
         done = situation.marks.under(budget.name, approval.id)
-        if not (claimed := max(entry.claimed, len(done | counted), bool(to_do))):
+        if not ((claimed := max(entry.claimed, len(done | counted))) or to_do or entry.approval):
             continue
         more_may_come = (
             approval.from_git
@@ -224,7 +224,7 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
         )
         goes_on = covered or more_may_come or any(map(approves, pending.paused(budget)))
         finished = situation.complete and not goes_on
-        entry = entry._replace(approval=approval.id, claimed=int(claimed), finished=finished)
+        entry = entry._replace(approval=approval.id, claimed=claimed, finished=finished)
         yield Claim(budget, entry, now if to_do else None)
 
 

@@ -129,7 +129,7 @@ def judge(
     read: Collection[str],
 ) -> Iterator[Verdict]:
     """`others` may be written beside the changes `asked`. `read` says whose Pods these are."""
-    mentioned, where = _mentioned(pods), str(cluster.key)
+    mentioned, avoided, where = _mentioned(pods), _avoided(pods), str(cluster.key)
 
     def bears(each: Disruption) -> bool:
         return bears_on_pods(each.key) and (each.key.type != "label" or each.key.name in mentioned)
@@ -154,7 +154,9 @@ def judge(
         }
         impact = impact_of(where, nodes, values, pods) if harm.narrowed or harm.hurt else []
         impact += known_key_impact(where, list(real.values()), _keyed(own))
-        yield Verdict(harms, impact, harm.unread & real.keys())
+        # A Pod may still run on a Node that its template has ceased to fit, as under a new taint.
+        shunned = {name for name, found in own.items() if any(e.key.name in avoided for e in found)}
+        yield Verdict(harms, impact, (harm.unread | shunned.difference(read)) & real.keys())
 
 
 def _by_source(asked: Asked) -> Iterable[dict[str, list[Disruption]]]:
@@ -220,6 +222,13 @@ def _mentioned(pods: ClusterPods) -> set[str]:
         for terms in (each.node_affinity or (), *each.volumes):
             keys.update(needed.key for term in terms for needed in term.match_expressions)
     return keys
+
+
+def _avoided(pods: ClusterPods) -> set[str]:
+    """Return the labels whose arrival can keep a Pod from its Node."""
+    terms = (term for each in pods.constraints for term in each.node_affinity or ())
+    needs = (needed for term in terms for needed in term.match_expressions)
+    return {each.key for each in needs if each.operator in ("NotIn", "DoesNotExist")}
 
 
 def _lasting_keys(

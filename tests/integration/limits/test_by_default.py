@@ -118,7 +118,7 @@ def test_what_harms_no_pod_goes_at_once_and_is_recorded(gpus, run, cli):
     for labels in ({TIER: "1"}, {TIER: "2"}, {}):
         fleet.apply_policy("gpu", **GOOD | {"labels": {GPU: "1", **labels}})
         wait_for_values(fleet, TIER, dict.fromkeys(GPUS if labels else (), labels.get(TIER)))
-        wait_until_calm(fleet)
+        fleet.wait_for_policy("gpu")
     relabel(fleet, CPUS, {POOL: "new"})
     wait_for(lambda: values(fleet, POOL).items() >= dict.fromkeys(CPUS, "new").items())
     wait_until_calm(fleet)
@@ -205,6 +205,18 @@ def test_an_empty_pool_with_hints_counts_as_one_node(fleet, run):
     fleet.workload.api.delete("Deployment", "train")
     edit(fleet, "gpu", labels={GPU: "3"})
     wait_for(lambda: hints(fleet)[HINTS] == f"{GPU}=3")
+
+
+def test_a_pod_that_outlives_a_taint_is_guarded_from_a_label_that_it_avoids(fleet, run):
+    add_pool(fleet, "ab")
+    for name in "ab":
+        fleet.edit_node(name, {"spec": {"taints": [taint("theirs")]}})
+    add_workload(
+        fleet, "DaemonSet", "old", "ab", affinity=affinity(term(need(GPU, "DoesNotExist")))
+    )
+    fleet.apply_policy("gpu", **GOOD)
+    run()
+    wait_for_change(fleet, "Held", nodes="0/2")
 
 
 def test_a_lifted_taint_does_not_come_back_onto_pods(fleet, run):

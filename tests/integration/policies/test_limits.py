@@ -17,7 +17,7 @@ from tests.integration.policies.steps import (
     wait_for_values,
     wait_until_gone,
 )
-from tests.support.fleet import labels_of
+from tests.support.fleet import Fleet, labels_of
 from tests.support.waiting import wait_for
 
 NODES = "abcd"
@@ -54,7 +54,8 @@ def test_a_selector_typo_is_held_across_a_restart_until_it_is_reverted(fleet, pr
         assert "hold" not in fleet.wait_for_policy("gpu")
 
 
-def test_an_approval_covers_one_generation_and_so_many_nodes(fleet, run):
+def test_an_approval_covers_one_generation_and_so_many_nodes(fleet, other_workload, run):
+    east = Fleet(fleet.management, other_workload, name="east").create()
     converge(fleet, run, {"maxDisruptedNodes": 1})
     # A tool that restores a Node owns all its keys, and that must not make an edit look like drift.
     entries = fleet.node("a")["metadata"]["managedFields"]
@@ -73,10 +74,13 @@ def test_an_approval_covers_one_generation_and_so_many_nodes(fleet, run):
     fleet.add_pair("e", {"pool": "gpu"})
     fleet.wait_for_labels("e", {GPU: "1"})
     assert values(fleet, TIER) == {}
+    east.add_pair("x", {"pool": "gpu"})
+    east.wait_for_labels("x", {GPU: "1"})
 
     approve(fleet, "gpu", 4)
     status = fleet.wait_for_policy("gpu")
     assert values(fleet, GPU) == dict.fromkeys("abcde", "2")
+    assert values(east, GPU) == {"x": "2"}
     assert status.keys().isdisjoint({"hold", "approval"})
     wait_for_lapse(fleet, "gpu")
 
