@@ -6,16 +6,17 @@ is begun as soon as they ask. They run side by side, so that a list that hangs h
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState
 from capi_sync.disruption.limits import Asked, Limits
-from capi_sync.disruption.shortcut import place_harmless, to_judge_early
+from capi_sync.disruption.shortcut import MOST_NODES, place_harmless, to_judge_early
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.verdicts import Verdict, judge, nodes_to_read
@@ -28,6 +29,7 @@ LONGEST_READ = 45.0
 TEMPLATES_LAST = 1.0
 _WHOLE, _EARLY = [("judging", number) for number in range(3)], ("judging early",)
 
+_T = TypeVar("_T")
 _Read = Callable[[ClusterState, Collection[str]], Awaitable[tuple[ClusterPods, float]]]
 
 
@@ -56,9 +58,10 @@ class Judging:
     ) -> None:
         queue = self.limits.queues[state.key]
         verdicts, read_at = await self._verdicts(state, cluster, asked, others, _read)
-        for harms, impact, _ in verdicts:
-            queue.judged(harms, read_at, time.time())
-            parts = {each.part_of for found in harms.values() for each in found}
+        impacts = await _use_up((each.impact() for each in verdicts), asked)
+        for each, impact in zip(verdicts, impacts, strict=True):
+            queue.judged(each.harms, read_at, time.time())
+            parts = {change.part_of for found in each.harms.values() for change in found}
             state.impact |= dict.fromkeys(parts & queue.progress.keys(), impact)
         self.on_verdict(state.key)
 
@@ -81,16 +84,19 @@ class Judging:
         for _ in range(2):  # The templates may show that the Pods of more Nodes matter.
             if nodes is not None:
                 pods, read_at = await read(state, nodes)
-            verdicts, where = [], (self.fleet, cluster, state.workload)
-            for each in judge(*where, asked, others, pods, nodes or ()):
-                verdicts.append(each)
-                await asyncio.sleep(0)
+            where = self.fleet, cluster, state.workload
+            verdicts = await _use_up(judge(*where, asked, others, pods, nodes or ()), asked)
             if not (more := {node for each in verdicts for node in each.unread}):
                 break
             nodes = more.union(nodes or ())
         if nodes is not None:
             self.on_read(state.key, pods.unread[0] if pods.fit_unread else "")
         return verdicts, time.time() - BLIND_AGE if pods.fit_unread else read_at
+
+
+async def _use_up(work: Iterable[_T], asked: Asked) -> list[_T]:
+    """To judge thousands of Nodes takes seconds, in which the Lease must still be renewed."""
+    return list(work) if len(asked) <= MOST_NODES else await asyncio.to_thread(list, work)
 
 
 async def _read(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:

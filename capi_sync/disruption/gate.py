@@ -48,7 +48,7 @@ class Charge(NamedTuple):
     """Their holds and pauses stop it."""
     counts: Sequence[str]
     """Those of them against whose limits and batches it counts."""
-    strands: Set[str] = frozenset()
+    strands: frozenset[str] = frozenset()
     judged: bool = True
     """False while it is not known what it does to Pods. It may then count against more."""
 
@@ -212,7 +212,8 @@ class _Demand:
 
     parts: set[Disruption] = field(default_factory=set)
     nodes: set[str] = field(default_factory=set)
-    strands: set[str] = field(default_factory=set)
+    strands: set[frozenset[str]] = field(default_factory=set)
+    """As its Nodes give them. Most give the same, which may be thousands of workloads."""
 
 
 def _overruns(
@@ -229,7 +230,7 @@ def _overruns(
                     demand = by_change.setdefault(terms.per_change and whole, _Demand())
                     demand.parts.add(each)
                     demand.nodes.update([node] * (name in charge.counts))
-                    demand.strands.update(charge.strands)
+                    demand.strands.add(charge.strands)
 
     overruns: dict[str, set[Disruption]] = {}
     for name, by_change in demands.items():
@@ -238,7 +239,8 @@ def _overruns(
         # Oldest first, so that a change that is under way keeps its room.
         for demand in by_change.values():
             too_many = terms.limit is not None and len(used | demand.nodes) > terms.limit
-            strands = terms.max_stranded is not None and len(demand.strands) > terms.max_stranded
+            stranded = len(frozenset[str]().union(*demand.strands))
+            strands = terms.max_stranded is not None and stranded > terms.max_stranded
             if strands or (too_many and demand.nodes):
                 overruns.setdefault(name, set()).update(demand.parts)
             elif not any(holds(terms.held, each, counts=True) for each in demand.parts):

@@ -402,7 +402,7 @@ def _describe(asks: Sequence[Ask], budget: Budget, blind: str) -> tuple[Change, 
     sources, first = sorted({each.change.source for each in worst}), worst[0].change
     who = sources[0] + (" and others" if sources[1:] else "")
     what = _VERBS[first.kind].format(first.key.name)
-    strands = sorted({name for each in worst for name in each.charge.strands})
+    strands = sorted(frozenset[str]().union(*{each.charge.strands for each in worst}))
     if strands and budget.rule.max_stranded is not None:
         what = f"strand {some(strands, 2)}, since it would {what}"
     elif first.kind not in budget.rule.counts:

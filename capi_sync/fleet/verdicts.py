@@ -7,7 +7,7 @@ be written first.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -52,7 +52,7 @@ class Verdict(NamedTuple):
 
     harms: dict[str, dict[Disruption, Harm]]
     """By Node."""
-    impact: list[Impact]
+    impact: Callable[[], list[Impact]]
     unread: set[str]
     """The Nodes whose Pods must be read too, since an added label keeps some workload off them."""
 
@@ -128,7 +128,10 @@ def judge(
     pods: ClusterPods,
     read: Collection[str],
 ) -> Iterator[Verdict]:
-    """`others` may be written beside the changes `asked`. `read` says whose Pods these are."""
+    """`others` may be written beside the changes `asked`. `read` says whose Pods these are.
+
+    The stores are read before this returns, so the result may be used up in another thread.
+    """
     mentioned, avoided, where = _mentioned(pods), _avoided(pods), str(cluster.key)
 
     def bears(each: Disruption) -> bool:
@@ -137,26 +140,33 @@ def judge(
     bearing = any(bears(each) for changes in asked.values() for each in changes)
     nodes = _lasting_keys(fleet, cluster, workload, mentioned) if bearing else []
     everything = {n: [*asked.get(n, ()), *others.get(n, ())] for n in {*asked, *others} if bearing}
-    for own in _by_source(asked):
+    real = {name: node for name in asked if (node := workload.nodes.get(ObjectKey("", name)))}
+    on_node = partial(_own_harm, blind=pods.fit_unread)
+
+    def verdict(own: Mapping[str, Sequence[Disruption]]) -> Verdict:
         harm, values = _Harm(read), _keyed({n: filter(bears, found) for n, found in own.items()})
         if values:
             harm.add(Judge(nodes, values, pods))
             rest = {n: [e for e in es if e not in own.get(n, ())] for n, es in everything.items()}
             if first := _keyed({n: filter(bears, found) for n, found in rest.items()}):
                 harm.add(Judge([changed(e, first.get(e.name, ())) for e in nodes], values, pods))
-        real = {name: node for name in own if (node := workload.nodes.get(ObjectKey("", name)))}
-        on_node = partial(_own_harm, blind=pods.fit_unread)
         harms = {
             name: {
                 e: on_node(e, real.get(name), harm.on(name) if bears(e) else HARMLESS) for e in es
             }
             for name, es in own.items()
         }
-        impact = impact_of(where, nodes, values, pods) if harm.narrowed or harm.hurt else []
-        impact += known_key_impact(where, list(real.values()), _keyed(own))
+
+        def impact() -> list[Impact]:
+            found = impact_of(where, nodes, values, pods) if harm.narrowed or harm.hurt else []
+            listed = [real[name] for name in own if name in real]
+            return [*found, *known_key_impact(where, listed, _keyed(own))]
+
         # A Pod may still run on a Node that its template has ceased to fit, as under a new taint.
         shunned = {name for name, found in own.items() if any(e.key.name in avoided for e in found)}
-        yield Verdict(harms, impact, (harm.unread | shunned.difference(read)) & real.keys())
+        return Verdict(harms, impact, (harm.unread | shunned.difference(read)) & real.keys())
+
+    return map(verdict, _by_source(asked))
 
 
 def _by_source(asked: Asked) -> Iterable[dict[str, list[Disruption]]]:
@@ -181,16 +191,17 @@ class _Harm:
         self.hurt |= {
             each.node for each in judge.findings() if each.node and each.effect != "Started"
         }
-        narrowed = stranding = daemons = 0
+        narrowed, stranding, daemons, stranded = 0, 0, 0, set[str]()
         for of, fit in judge.losses():
             narrowed |= fit.lost
             daemons |= fit.lost if of.daemon_set else 0
             if isinstance(of, PodGroup) and fit.lost_last_node:
-                self.hurt |= judge.names(fit.lost).intersection(of.nodes)
+                self.hurt.update(node for node in of.nodes if judge.has(fit.lost, node))
             suspended = not isinstance(of, PodGroup) and of.suspended
             if 2 * fit.lost.bit_count() > fit.before.bit_count() and not suspended:
                 stranding |= fit.lost
-                self._stranded |= {f"{of.kind} {of.namespace}/{of.name}"}
+                stranded.add(f"{of.kind} {of.namespace}/{of.name}")
+        self._stranded |= stranded
         self.narrowed |= judge.names(narrowed)
         self._stranding |= judge.names(stranding)
         # A DaemonSet has a Pod on every Node that fits it. Of other workloads, only Pods can tell.

@@ -94,6 +94,9 @@ class Judge:
         found += (e for e in templates if not self._has(e, by_owner.get(_owner(e), ())))
         return ((each, fit) for each in found if (fit := self.fit(each)).lost)
 
+    def has(self, nodes: NodeSet, name: str) -> bool:
+        return self._before.has(nodes, name)
+
     def names(self, nodes: NodeSet) -> set[str]:
         return {each.name for each in self._before.members(nodes)}
 

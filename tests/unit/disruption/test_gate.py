@@ -31,7 +31,7 @@ def run(queue, budgets, disrupted=None, tried=None):
         key, _, names = rest.partition(">")
         names, *strands = names.removesuffix("?").split("/")
         counts = [name for name in names if name.isupper()]
-        charge = Charge(list(names.upper()), counts, set(strands), judged="?" not in word)
+        charge = Charge(list(names.upper()), counts, frozenset(strands), judged="?" not in word)
         nodes.setdefault(node, {})[removal(key)] = charge
     waiting = [Waiting(n.rstrip("!"), changes, "!" not in n) for n, changes in nodes.items()]
     usage = {
