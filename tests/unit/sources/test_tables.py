@@ -81,7 +81,11 @@ REFUSED = {
     "Serial,Row\n'12,r1\n": "or an apostrophe",
     "Serial,Row\n11,r1\nRow,Serial\nr2,12\n": "line 3 is a second header",
     "Serial,Row,Note\n11,r1,\n12,r": "line 3 has 2 cells, and",
-    "Serial,Row\n12,#N/A\n": "line 2 has the spreadsheet's error #N/A",
+    **{
+        f"Serial,Row\n12,{each}\n": f"line 2 has the spreadsheet's error {each}"
+        for each in ("#N/A", "#N/D", "#WERT!", "#CALC!", "#¿NOMBRE?", "#DIV/0!", "####", "Err:502")
+    },
+    "Serial,Row\n12,1.2E+11\n": "line 2 has a number that a spreadsheet has rounded",
     "Serial,Row\n" + "a," * 300: "line 2 has more than 256 columns",
 }
 

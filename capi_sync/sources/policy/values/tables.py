@@ -24,7 +24,8 @@ _AS_TEXT_AGAIN = "Format the column as text, and export it again"
 _AS_TEXT = re.compile(r'="(.*)"')
 """Spreadsheets are told in this way to keep a number's leading zeros."""
 _INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\xad]")
-_FORMULA_ERROR = re.compile(r"#(N/A|NV|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!|ERROR!|SPILL!)")
+_FORMULA_ERROR = re.compile(r"#[^#]{1,24}[!?]|#\w/\w|#NV|#{3,}|(Err|Fehler):[0-9]{3}")
+"""Spreadsheets translate these, as in `#WERT!` and `#N/D`. A narrow column is saved as `###`."""
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?e\+[0-9]+")
 
 
@@ -81,11 +82,11 @@ class _Index:
             raise TableError(next(iter(self.misaligned.values()), empty))
         lines = {value: found[0].line for value, found in self.rows.items()}
         self.bare = {_bare(value): line for value, line in lines.items()}
-        self.rounded = [
-            f"line {line} has a number that a spreadsheet has rounded. {_AS_TEXT_AGAIN}"
-            for value, line in lines.items()
-            if _ROUNDED.fullmatch(value)
-        ]
+        self.rounded = [_rounded(line) for text, line in lines.items() if _ROUNDED.fullmatch(text)]
+
+
+def _rounded(line: int) -> str:
+    return f"line {line} has a number that a spreadsheet has rounded. {_AS_TEXT_AGAIN}"
 
 
 class Columns:
@@ -125,6 +126,8 @@ class Columns:
                 )
             elif failed := _FORMULA_ERROR.fullmatch(rows[0].cell(self._take)):
                 why = f"line {rows[0].line} has the spreadsheet's error {failed[0]}"
+            elif _ROUNDED.fullmatch(rows[0].cell(self._take).lower()):
+                why = _rounded(rows[0].line)
             self._judged[value] = why
         return self._judged[value]
 
