@@ -6,7 +6,7 @@ workloads' templates, it finds everything but a lack of room.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from capi_sync.api.pods import Toleration
@@ -118,10 +118,22 @@ class Judge:
             groups = by_owner.get(_owner(template), [])
             if template.daemon_set:
                 yield from self._daemon_set(template, groups)
-            elif (fit := self.fit(template)).lost_last_node and not self._has(template, groups):
-                why = self._stranding(template, fit)
+            elif not self._has(template, groups) and (why := self._left_without_node(template)):
                 state = "it is suspended" if template.suspended else "it has no such Pod now"
                 yield Finding(template, "Unschedulable", f"{why}, though {state}", 0)
+
+    def _left_without_node(self, template: Template) -> str:
+        if (fit := self.fit(template)).lost_last_node:
+            return self._stranding(template, fit)
+        if not (fit.lost and template.requests):
+            return ""
+        had, has = (each.large_enough(template.requests) for each in self._empty_rooms)
+        too_small = fit.before & had and not fit.after & has
+        return "the Nodes that fit it are too small for it" if too_small else ""
+
+    @cached_property
+    def _empty_rooms(self) -> tuple[Room, Room]:
+        return Room(self._before), Room(self._after)
 
     def _movable(self, group: PodGroup) -> Iterator[Finding]:
         fit = self.fit(group)

@@ -40,6 +40,16 @@ class Room:
                 pods -= 1
         return pods, [each[0] for each in wanted if pods and self._too_full[each] & nodes]
 
+    def large_enough(self, requests: Requests) -> NodeSet:
+        """Return the Nodes that could hold such a Pod. Call this only while nothing is taken."""
+        nodes, places = (1 << len(self._free)) - 1, range(len(self._free))
+        for each in requests:
+            if each not in self._too_full:
+                bits = ("01"[self._left(place, each[0]) < each[1]] for place in reversed(places))
+                self._too_full[each] = int("".join(bits) or "0", 2)
+            nodes &= ~self._too_full[each]
+        return nodes
+
     def _left(self, place: int, resource: str) -> float:
         # A Node whose kubelet has reported nothing yet is not known to be full.
         reported = "pods" in self._index.nodes[place].allocatable

@@ -151,6 +151,10 @@ class _Editor:
             return
         if (live := store.get(new.key)) is not None:
             new = self._merged(edit, live, authors)
+        # A tool such as Flux may give it the namespace of the object that it is meant for.
+        elif not edit.file["metadata"].get("namespace") and (twin := _twin(new.key, store.keys())):
+            self._doubt(new, f"it has no namespace{twin}")
+            return
         if not self._is_served(model, new, is_live=live is not None):
             return
         if isinstance(new, Cluster) and (unserved := self._settings.unserved(new.metadata)):
@@ -294,11 +298,8 @@ class _Editor:
                     self._inventory.of(type(group)).put(edited)
                     live = self._groups.get(source_name(group), [group])[0]
                     self._groups[source_name(group)] = live, edited
-            elif had:
-                self._warn(
-                    f"{_name(group)} leaves its Cluster's topology, so Cluster API deletes its "
-                    "Nodes. The plan does not show that"
-                )
+            elif had and self._size(group):
+                self._doubt(group, "it leaves the topology, so Cluster API deletes its Nodes")
 
     def _check_patches(
         self, cluster: Cluster, classes: Sequence[ClusterClass | str], *, retainted: bool
@@ -323,6 +324,14 @@ class _Editor:
             self._pass_on(self._machines_in(new), Passed.by_group(old) if old else NOTHING, after)
             if old is None:
                 continue
+            if (
+                not (self._size(new) or isinstance(new, MachineSet))
+                and Passed.by_group(old) != after
+            ):
+                self._warn(
+                    f"{_name(new)} has no Nodes now, so the plan does not show what its other "
+                    "keys do to the workloads that will need it"
+                )
             if isinstance(new, MachineSet):
                 # A MachineSet replaces no Machine, and `resuming.py` does not know of it.
                 differs = Passed.by_group(old) != after

@@ -226,6 +226,20 @@ ROWS = {
     "an operator's Deployment": (
         [idle("Deployment", "Rollout/web")], DROP, {"Rollout/web": "Unschedulable"},
     ),
+    "a ReplicaSet of a custom controller": (
+        [a_workload("ReplicaSet", "w", "Rollout/web", nodeSelector=GPU)],
+        DROP, {"ReplicaSet/w": "Unschedulable"},
+    ),
+    **{
+        f"an idle workload that keeps a Node of {cpus} CPUs": (
+            [
+                a_cron_job("w", nodeSelector=GPU, containers=requesting(cpu="6")),
+                node("a", GPU, {"cpu": "8"}), node("b", GPU, {"cpu": cpus}),
+            ],
+            DROP, found,
+        )
+        for cpus, found in (("2", {"CronJob/w": "Unschedulable"}), ("6", {}))
+    },
     "an idle workload that keeps a Node": ([idle("Deployment")], DROP | {"b": GPU}, {}),
     "a template that is newer than its Pods": (
         [idle("StatefulSet"), p(owner="StatefulSet/w")], DROP, {"StatefulSet/w": "Unschedulable"},

@@ -461,3 +461,21 @@ DOUBTS = {
 def test_what_cannot_be_judged_is_named(live, file, unlisted, name):
     _, outcome = outcome_of([*live, base(), machine(IN_PLANE)], [file], unlisted=unlisted)
     assert list(outcome.unjudged) == [name] * bool(name)
+
+
+def test_a_pool_that_leaves_its_topology_cannot_be_judged():
+    without = classy()
+    del without["spec"]["topology"]["workers"]
+    live = [classy(), CLASS, base(), *made("worker")]
+    assert list(outcome_of(live, [without])[1].unjudged) == ["MachineDeployment fleet/x"]
+
+
+def test_an_edit_of_an_empty_pool_gets_a_warning():
+    [warning] = after([group(AB)], [group({"a": "typo"})])[1]
+    assert "MachineDeployment fleet/x has no Nodes now" in warning
+
+
+def test_a_file_without_a_namespace_cannot_be_judged_if_another_has_its_name():
+    file = group({"a": "typo"}, namespace="")
+    [why] = outcome_of([group(AB)], [file])[1].unjudged.values()
+    assert "If fleet/x is meant" in why
