@@ -3,8 +3,8 @@
 Read the modules in this order:
 
 - `changes`: one change to one key of a Node, and what it belongs to.
-- `rule`: what one budget allows. `stored` and `entries` have what is kept on its object, and
-  `budget` joins them.
+- `rule`: what one budget allows. `stored` reads and writes what is kept on its object, in the
+  texts of `entries` and `approval`. `budget` joins them.
 - `budgets`: all of a fleet's budgets, and which of them guard a change.
 - `exemptions`: the changes that need not ask.
 - `marks` and `queue`: one cluster's Nodes that have been disrupted, and those that wait.

@@ -6,7 +6,8 @@ withheld, the cluster is decided by the last version that was let through there.
 for it any more, it is done, and the cluster's entry names it as that last version.
 
 A harmless cluster must not get an edit that another is about to hold. So no cluster lets one
-through until all of this process's clusters have judged it.
+through until all of this process's clusters have judged it, or are down, or have taken too
+long. If that answer is overdue, the edit is withheld *for now*, until it comes.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -154,7 +155,8 @@ class Edits:
                 continue
             had_keys = any(each.holder == policy.name for each in pending.asked.get(edit, ()))
             if overdue:
-                decided.setdefault(policy.name, _Decided(edit.version, True, had_keys, True))
+                for_now = _Decided(edit.version, withheld=True, had_keys=had_keys, for_now=True)
+                decided.setdefault(policy.name, for_now)
             if edit in pending.unjudged:
                 continue
             guards = [policy, *self._budgets.over(cluster)]
@@ -180,6 +182,7 @@ class Edits:
             clusters = {each.key for each in self._served() if policy.is_edited_in(each)}
             awaited = self._awaited[policy.name] = _Awaited(policy.rule.version, now, clusters)
         awaited.clusters.discard(judged)
+        # One cluster that is still worth waiting for is enough, so the others are not asked.
         while awaited.clusters:
             if now < awaited.since + self._patience(other := awaited.clusters.pop()):
                 awaited.clusters.add(other)

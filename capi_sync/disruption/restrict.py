@@ -1,7 +1,7 @@
 """The limits' side for one Node: what of its plan may be written now, and what that must record."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from capi_sync.decision.intent import Keep, State
 from capi_sync.decision.keys import GATE, Key, value_on
 from capi_sync.decision.node_plan import NodePlan, plan_node
 from capi_sync.decision.outcome import Outcome
-from capi_sync.disruption.changes import HARMLESS
+from capi_sync.disruption.changes import HARMLESS, Disruption
 from capi_sync.disruption.edits import UNRESTRAINED, Restraint
 from capi_sync.disruption.exemptions import Sorted, is_leaving, sort_changes
 from capi_sync.disruption.gate import WINDOW
@@ -53,44 +53,26 @@ def restrict(
     limits: Limits, plan: NodePlan, now: float, as_if: AsIf, *, asks: bool = True
 ) -> Restricted:
     """Return the plan less what must wait. With `asks`, the Node queues for that."""
-    cluster, node, budgets = plan.context.cluster, plan.context.node, limits.budgets
-    queue, name, restraint = (
-        limits.queues[cluster.key],
-        node.metadata.name,
-        limits.edits.restraint(cluster),
-    )
-    seen, undone = queue.young.get(name), queue.undone.get(name, ())
+    cluster, name = plan.context.cluster, plan.context.node.metadata.name
+    queue, restraint = limits.queues[cluster.key], limits.edits.restraint(cluster)
+    seen = queue.young.get(name)
     if restraint is not UNRESTRAINED:
         limits.restrained.setdefault(cluster.key, {})[name] = restraint
         if seen:
             seen.missed.update(restraint.earlier, restraint.lost)
 
+    def sort(each: NodePlan) -> Sorted:
+        return sort_changes(limits.budgets, each, now, seen, queue.undone.get(name, ()))
+
     # The Node asks for what the objects want now, and gets what was last let through.
-    found = sort_changes(budgets, plan, now, seen, undone)
-    if found.free and (before := values_before(node)):
-        queue.witnessed.update(was.origin for e in found.free if (was := before.get(digest(*e))))
-    asked, late = set(found.asking.values()), found.late
-    for edited in restraint.earlier if len(restraint.earlier) > 1 else ():
-        # Another edit may hide what this one does, which shows again as soon as it is let through.
-        alone = as_if({name: each for name, each in restraint.earlier.items() if name != edited})
-        own = sort_changes(budgets, alone, now, seen, undone).asking.values()
-        asked.update(each for each in own if each.part_of.subject == edited)
-    if restraint.earlier:
-        plan = as_if(restraint.earlier)
-        found = sort_changes(budgets, plan, now, seen, undone)
-        asked.update(
-            each for each in found.asking.values() if each.part_of.subject not in restraint.earlier
-        )
-    known = queue.waiting.get(name)
-    new = asked - known.asking.changes if known else asked
-    asking, leaving = Asking(frozenset(asked), late=late), is_leaving(plan.context)
-    news = asks and queue.ask(name, asking, node, leaving=leaving)
-    if news and any(budgets.charge(cluster, each, HARMLESS).counts for each in new):
-        queue.disrupted(now)
-    for each in new if news else ():
-        progress, policy = queue.progress.get(each.part_of), budgets.get(each.part_of.subject)
-        if progress and policy and each.cause == "edit" and not progress.earlier_spec:
-            progress.earlier_spec = policy.earlier_spec(str(cluster.key))
+    wanted = sort(plan)
+    followed = as_if(restraint.earlier) if restraint.earlier else plan
+    found = wanted if followed is plan else sort(followed)
+    asked = {*wanted.asking.values(), *_hidden(restraint, found, as_if, sort)}
+    if wanted.free and (before := values_before(plan.context.node)):
+        queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
+    answered = asked <= (queue.waiting[name].answered if name in queue.waiting else set())
+    news = asks and _ask(limits, plan, Asking(frozenset(asked), late=wanted.late), now)
 
     place = queue.places.get(name)
     granted = place.changes if place and now < place.until else {}
@@ -99,15 +81,44 @@ def restrict(
         queue.to_the_back(name, now)
         news = True
 
-    answered = asked <= (known.answered if known else set())
-    in_doubt = not going and (not answered or _involves(plan, restraint.undecided))
+    in_doubt = not going and (not answered or _involves(followed, restraint.undecided))
     if asks and in_doubt and now < queue.in_doubt_since + DOUBT_PATIENCE:
         news |= name not in queue.deferred
         queue.deferred.add(name)
         return Restricted(None, {}, news)
     if restraint.all_paused and not found.first:
         return Restricted(None, {}, news)
-    return Restricted(_allowed_part(limits, plan, found, going, restraint), going, news)
+    return Restricted(_allowed_part(limits, followed, found, going, restraint), going, news)
+
+
+def _hidden(
+    restraint: Restraint, followed: Sorted, as_if: AsIf, sort: Callable[[NodePlan], Sorted]
+) -> Iterator[Disruption]:
+    """Yield the changes that a withheld edit overrides, and that must ask all the same."""
+    earlier = restraint.earlier
+    if earlier:
+        yield from (e for e in followed.asking.values() if e.part_of.subject not in earlier)
+    # One withheld edit may override another, which shows as soon as that one is let through.
+    for edited in earlier if len(earlier) > 1 else ():
+        alone = sort(as_if({name: each for name, each in earlier.items() if name != edited}))
+        yield from (each for each in alone.asking.values() if each.part_of.subject == edited)
+
+
+def _ask(limits: Limits, plan: NodePlan, asking: Asking, now: float) -> bool:
+    """Put the Node in its cluster's queue. Return whether it asks for anything else than before."""
+    cluster, node, budgets = plan.context.cluster, plan.context.node, limits.budgets
+    queue = limits.queues[cluster.key]
+    known = queue.waiting.get(node.metadata.name)
+    added = asking.changes - known.asking.changes if known else asking.changes
+    if not queue.ask(node.metadata.name, asking, node, leaving=is_leaving(plan.context)):
+        return False
+    for each in added:
+        if budgets.charge(cluster, each, HARMLESS).counts:
+            queue.disrupted(now)
+        progress, policy = queue.progress.get(each.part_of), budgets.get(each.part_of.subject)
+        if progress and policy and each.cause == "edit" and not progress.earlier_spec:
+            progress.earlier_spec = policy.earlier_spec(str(cluster.key))
+    return True
 
 
 def _involves(plan: NodePlan, sources: Collection[str]) -> bool:

@@ -350,24 +350,30 @@ def _hold(
 def _still_held(
     situation: Situation, budget: Budget, terms: Terms, overrun: Set[Disruption]
 ) -> Entry:
-    """A hold ends once its change no longer counts, or is approved wherever it does."""
+    """A hold ends once its change no longer counts, or is approved wherever it does.
+
+    A hold names each change twice: by its kind and key, and by the edit that it is a part of.
+    """
     entry, pending = budget.entries.of(situation.cluster), situation.pending
+    before: set[str | Change] = {*entry.held, *entry.changes}
     released = terms.approved if terms.approval_stored else frozenset()
     asked = {e.change for e in pending.of(budget) if _may_concern(budget, e.charge)} - released
     # A paused Node keeps a hold up. But it is no part of an approval, and must not block one.
-    names = {each.change for each in released}
-    before: set[str | Change] = {*entry.held, *entry.changes}
+    released_keys = {each.change for each in released}
     for each in pending.paused(budget):
-        # It gets no verdict, so it is not taken to harm Pods unless it is of what did.
-        counts = each.kind in budget.rule.counts or not before.isdisjoint(
-            (each.change, each.part_of)
-        )
-        asked.update([each] * (counts and each.change not in names))
+        # It gets no verdict, so it is taken to harm Pods only if the hold names it.
+        is_named = each.change in before or each.part_of in before
+        if (is_named or each.kind in budget.rule.counts) and each.change not in released_keys:
+            asked.add(each)
     parts = {each for each in asked if holds(before, each, counts=True)} | overrun
     held = held_by(parts, terms)
     if not (situation.complete or released):
         held |= before  # What looks like a revert may be a source that is not listed yet.
+    return _listing(entry, held, parts)
 
+
+def _listing(entry: Entry, held: Set[str | Change], parts: Set[Disruption]) -> Entry:
+    """Return the entry with what is held. If that is too much to list, it holds everything."""
     changes = sorted(each for each in held if isinstance(each, Change))
     # An edit is held by its name, so its keys need not all be listed.
     of_edits = {each.change for each in parts} - {e.change for e in parts if e.cause != "edit"}

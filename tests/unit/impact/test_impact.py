@@ -228,7 +228,7 @@ ROWS = {
     ),
     "a ReplicaSet of a custom controller": (
         [a_workload("ReplicaSet", "w", "Rollout/web", nodeSelector=GPU)],
-        DROP, {"ReplicaSet/w": "Unschedulable"},
+        DROP, {"Rollout/web": "Unschedulable"},
     ),
     **{
         f"an idle workload that keeps a Node of {cpus} CPUs": (

@@ -466,7 +466,7 @@ def test_what_cannot_be_judged_is_named(live, file, unlisted, name):
 def test_a_pool_that_leaves_its_topology_cannot_be_judged():
     without = classy()
     del without["spec"]["topology"]["workers"]
-    live = [classy(), CLASS, base(), *made("worker")]
+    live = [classy(), CLASS, base(), *made("MachineDeployment")]
     assert list(outcome_of(live, [without])[1].unjudged) == ["MachineDeployment fleet/x"]
 
 
