@@ -169,11 +169,12 @@ class LimitsController:
         if state is None or cluster is None:
             return None
         waits = state.starting or state.awaits_values or self.served.waits_for_relisting(state)
-        if waits or not state.policies.decided(_GATE):
+        if waits or not all(map(state.is_stuck, state.policies.awaited(_GATE))):
             return Requeue(TICK if waits else BARRIER_CHECK)
         limits, now = self.limits, time.time()
         queue = limits.queues[key]
         sources = prepare_review(limits, self.fleet, cluster, state.workload)
+        sources = sources._replace(complete=sources.complete and state.policies.decided(_GATE))
         self._judging.begin(state, cluster, now)
         was_complete = queue.last_review.complete
         nodes, again_at, effects = limits.review(cluster, now, sources)

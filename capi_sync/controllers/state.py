@@ -37,6 +37,7 @@ BULK = -50
 """The priority of a change to many Nodes, so that a new Node does not wait behind a rollout."""
 PLACED = BULK - 1
 """That of a rollout's writes. A review waits for first decisions, so those must go ahead."""
+STUCK_AFTER = 1.0
 LIVE_READS = 16
 """How many of a cluster's objects are read live at once."""
 
@@ -90,6 +91,7 @@ class NodeState:
     unanswered: Sequence[tuple[Apply | Patch, list[LogLine]]] = ()
     """Requests without a good reply, each with its changes. They may have taken effect."""
     writing: bool = False
+    write_began: float = 0
     changed_while_writing: int | None = None
     """That change's priority. It is most likely our own, so it waits for the reply."""
     reported: frozenset[Problem] = frozenset()
@@ -179,6 +181,11 @@ class ClusterState:
             if node.confirmation:
                 node.confirmation.disturbed = True
             self._queue(NodeKey(self.key, name), node.priority if node.priority > BULK else PLACED)
+
+    def is_stuck(self, name: str) -> bool:
+        """Whether the Node cannot be decided, because a write to it hangs."""
+        node = self.node_states.get(name)
+        return node is not None and node.writing and now() - node.write_began > STUCK_AFTER
 
     def node_changed(self, name: str, priority: int) -> None:
         if (node := self.node_states.get(name)) and node.writing and not node.confirmation:

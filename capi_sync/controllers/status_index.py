@@ -6,7 +6,8 @@ the round in which it changed.
 """
 
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from capi_sync.sources.policy.node_status import PolicyNodeStatus
 
@@ -33,8 +34,11 @@ class PolicyStatusIndex:
         self._round += 1
 
     def decided(self, policy: str) -> bool:
+        return next(self.awaited(policy), None) is None
+
+    def awaited(self, policy: str) -> Iterator[str]:
         barrier = max(self._barriers.get(None, -1), self._barriers.get(policy, -1))
-        return next(iter(self._undecided.values()), barrier + 1) > barrier
+        return takewhile(lambda node: self._undecided[node] <= barrier, self._undecided)
 
     def record(self, node: str, statuses: Mapping[str, PolicyNodeStatus]) -> list[str]:
         """Return the policies whose status on the Node has changed."""

@@ -266,6 +266,7 @@ class ClusterQueue:
         place = self.places.setdefault(node, Place({}, until))
         known, place.changes = place.changes, {**place.changes, **changes}
         place.until = min(place.until, until)
+        self.deferred.discard(node)
         return known.keys() != place.changes.keys()
 
     def next_expiry(self, now: float) -> float:

@@ -164,7 +164,9 @@ def judge(
 
         # A Pod may still run on a Node that its template has ceased to fit, as under a new taint.
         shunned = {name for name, found in own.items() if any(e.key.name in avoided for e in found)}
-        return Verdict(harms, impact, (harm.unread | shunned.difference(read)) & real.keys())
+        return Verdict(
+            harms, impact, (harm.unread | shunned.difference(read, harm.hurt)) & real.keys()
+        )
 
     return map(verdict, _by_source(asked))
 

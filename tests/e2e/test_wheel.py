@@ -10,7 +10,6 @@ from textwrap import indent
 
 import pytest
 
-from capi_sync.cli.demo.fleet import POOL
 from capi_sync.cli.demo.story import STEPS
 from charts.tools import ROOT, tool
 from envtest._cache import uses_archives
@@ -115,7 +114,7 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
             demo.send_signal(signal.SIGTERM)
     assert demo.returncode == 0
     assert re.search(r"(?m)^eu-gpu-1 .* ml$", tried)
-    assert re.search(r"fleet/ask-first .* ApprovalRequired", tried)
+    assert re.search(r"capi-sync-system/workloads .* ApprovalRequired", tried)
     assert all(step.title in output for step in STEPS)
     if uses_archives() and "This step is skipped" in output:
         assert f"{len(STEPS) - 1} of {len(STEPS)} steps passed" in output
@@ -123,15 +122,12 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
         assert re.search(r"(?s)Pod train is Pending.*Pod train is scheduled on eu-gpu-2", output)
         assert f"All {len(STEPS)} steps passed" in output
     assert re.search(r"(?s)follows the host.*us-web-1 +dc.example.com/rack=r7 +capi-sync", output)
-    held, undone = (
-        re.search(rf"(?s)\d+\. {title}\n(.*?)\n\d+\. ", output)[1]
-        for title in ("A mistake in a pool is held", "The mistake is undone")
-    )
-    assert re.search(rf"ApprovalRequired: .* would remove {POOL} from 2 Nodes in fleet/eu", held)
-    assert "capi-sync approve --budget fleet/ask-first" in held
-    assert "Enforced: no change is held" in undone
+    held, undone = re.search(r"(?s)A typo is held\n(.*)The typo is undone\n(.*)", output).groups()
+    name = re.search(r"capi-sync approve (gpu-zone-\w+)", held)[1]
+    assert "would strand Deployment default/inference" in held
+    assert re.search(rf"(?s)capi-sync undo {name}.*Git must follow.*Synced: on 2 Nodes", undone)
     for shown in (held, undone):
-        assert re.findall(rf"(\S+) +{POOL}=gpu +capi-sync", shown) == ["eu-gpu-1", "eu-gpu-2"]
+        assert re.findall(r"(\S+) +example.com/zone=eu-a ", shown) == ["eu-gpu-1", "eu-gpu-2"]
     sample = re.search(
         r"(?s)```console\n(\$ capi-sync plan.*?)```", (ROOT / "README.md").read_text()
     )

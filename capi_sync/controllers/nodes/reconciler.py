@@ -20,7 +20,7 @@ from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reporting import Reporter
 from capi_sync.controllers.policies.state import PolicyStates
 from capi_sync.controllers.served import ServedClusters
-from capi_sync.controllers.state import ClusterState, NodeState, now
+from capi_sync.controllers.state import BULK, ClusterState, NodeState, now
 from capi_sync.decision.confirmation import UNCONFIRMED
 from capi_sync.decision.context import NodeKey
 from capi_sync.decision.intent import Problem, State
@@ -84,6 +84,7 @@ class NodeReconciler:
             problems += admission.undecided_problems(state, decision)
             problems += [Problem("Unconfirmed", state.awaited)] if state.awaited else []
             self.metrics.record(state, assessment.counts, written=complete)
+            state.priority = min(state.priority, BULK) if complete else state.priority
             self.reporter.problems(cluster, node, problems, assessment.involved)
 
         may_write = self.limits is not None and not assessment.blocked
@@ -215,7 +216,7 @@ class _Attempt:
         self, plan: NodePlan, requests: Sequence[Apply | Patch], undone: set[Key]
     ) -> None:
         state, node = self.state, plan.context.node
-        state.writing = True
+        state.writing, state.write_began = True, now()
         try:
             if plan.decision.changes or not admission.undoes_ledger(state):
                 await self._send(plan, requests, undone)

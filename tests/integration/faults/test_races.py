@@ -106,7 +106,7 @@ def test_a_set_once_taint_that_was_lifted_first_does_not_return(fleet, proxy, ru
     register_and_lift("unseen", manager="driver-installer")
     run().wait_until_idle(after=3)
 
-    assert fleet.taints("untouched") == TAINTED
+    fleet.wait_for_taints("untouched", TAINTED)
     assert len([write for write in fleet.node_writes() if write.name == "untouched"]) == 1
     assert fleet.taints("seen") == fleet.taints("unseen") == {"other:NoSchedule": ""}
     assert (fleet.taints("existing"), fleet.ledger("existing", "once")) == ({}, {})

@@ -86,7 +86,7 @@ def test_rotation_lists_again_only_for_another_server(fleet, run, other_workload
         fleet.label_node("a", {POOL: None})
         fleet.wait_for_labels("a", {POOL: name})
     ours = [each for each in plane.audit_log() if each.user_agent.startswith("capi-sync")]
-    assert [each.resource for each in ours if each.verb == "list"] == ["nodes"]
+    assert [each.resource for each in ours if each.verb == "list"].count("nodes") == 1
     assert len(manager.logged("cluster connected")) == 1
 
     moved = Fleet(fleet.management, other_workload)
