@@ -32,7 +32,7 @@ test-matrix: ## Run the integration tests on the oldest and newest Kubernetes an
 	tests/matrix.sh
 
 soak: $(VENV)/.dev ## Run the heavy tests, random faults with five seeds, and 100,000 simulated histories
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile -m heavy --ignore=tests/soak $(PYTEST_ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile -m heavy --ignore=tests/soak --ignore=tests/integration/preview/test_judges.py $(PYTEST_ARGS)
 	SOAK_SEEDS="$(SEEDS)" SOAK_ROUNDS=$(ROUNDS) HISTORIES=$(HISTORIES) JUDGED_FLEETS=60 $(BIN)/pytest -n $(WORKERS) --dist worksteal --timeout=0 -m '' tests/soak tests/simulation tests/integration/preview/test_judges.py $(PYTEST_ARGS)
 
 image-e2e: $(VENV)/.dev ## As root, build the image with buildah and run the manager from it

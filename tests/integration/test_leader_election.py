@@ -9,6 +9,7 @@ import pytest
 from envtest import Proxy
 from tests.support.fleet import SYSTEM, Fleet, labels_of
 from tests.support.process import capi_sync, http_get
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 NODES, LEASE_DURATION = 40, 3
@@ -60,7 +61,7 @@ def writers(plane):
     return [user for user, _ in groupby(sorted(writes, key=lambda e: e.time), lambda e: e.user)]
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("how", [signal.SIGKILL, heavy(signal.SIGSTOP)])
 def test_the_standby_finishes_for_a_killed_or_frozen_leader(plane, rollout, how):
     leader, standby, proxy = rollout
     assert standby.metric("leader_election_master_status", name="capi-sync") == 0
@@ -134,6 +135,7 @@ def test_a_second_manager_refuses_to_run_and_writes_nothing(plane, launch, first
     launch(plane.kubeconfig, *ALONE, "--dry-run").wait_for_log("started")
 
 
+@pytest.mark.heavy
 def test_a_lone_manager_is_followed_by_a_replica_and_follows_a_killed_one(plane, launch):
     alone = launch(plane.kubeconfig, *ALONE)
     alone.wait_for_log("started")

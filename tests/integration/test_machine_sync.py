@@ -8,13 +8,14 @@ import pytest
 import yaml
 
 from tests.support.fleet import POOL, RACK, Fleet, labels_of, wait_until_equal
+from tests.support.sizes import heavy
 
 CASES = Path(__file__).parent.parent / "cases"
 both_versions = pytest.mark.parametrize("fleet", ["v1beta2", "v1beta1"], indirect=True)
 
 
 @pytest.mark.parametrize(
-    ("capi", "file"), [("v1beta2", "fleet.yaml"), ("v1beta1", "fleet-v1beta1.yaml")]
+    ("capi", "file"), [("v1beta2", "fleet.yaml"), heavy("v1beta1", "fleet-v1beta1.yaml")]
 )
 def test_the_sample_fleet_converges(planes, workload, launch, capi, file):
     fleet = Fleet(planes.management(capi), workload, capi)

@@ -10,6 +10,7 @@ from capi_sync.fleet.writer import Search, StaleNode, write
 from capi_sync.kube.client import Client
 from capi_sync.kube.config.kubeconfig import find_kubeconfig
 from tests.support.fleet import POOL, RACK, Fleet, wait_until_equal
+from tests.support.sizes import heavy
 
 DUAL_STACK = {
     "addresses": [
@@ -46,7 +47,7 @@ async def test_a_late_write_changes_nothing(workload, request_, meanwhile):
     assert workload.api.list("Node") == before
 
 
-@pytest.mark.parametrize("version", ["1.25", None], ids=["patch-fallback", "apply"])
+@pytest.mark.parametrize("version", [heavy("1.25"), None], ids=["patch-fallback", "apply"])
 def test_a_dual_stack_node_converges(planes, management, launch, version):
     workload = planes.get(f"workload{version or ''}", version=version)
     fleet = Fleet(management, workload).create()

@@ -7,7 +7,7 @@ import pytest
 from tests.simulation import sequences, users
 from tests.simulation.history import a_fleet, live
 
-HISTORIES = int(os.environ.get("HISTORIES", "50"))
+HISTORIES = int(os.environ.get("HISTORIES", "25"))
 PART = 1000
 
 

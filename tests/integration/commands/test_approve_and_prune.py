@@ -12,6 +12,7 @@ TAINT = {"key": "example.com/dedicated", "effect": "NoSchedule"}
 HINT = "capacity.cluster-autoscaler.kubernetes.io/labels"
 
 
+@pytest.mark.heavy
 def test_approve_lets_a_held_change_through(fleet, cli, run):
     for name in "abc":
         fleet.add_pair(name)

@@ -16,6 +16,7 @@ from envtest import ApiError
 from tests.integration.policies.steps import edit, message, source, taint, wait_for_message
 from tests.support.fleet import GATE, POOL, RACK, labels_of, taints_of, wait_until_equal
 from tests.support.process import capi_sync
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 RESERVED, TEAM = "example.com/reserved", "example.com/team"
@@ -151,7 +152,7 @@ def test_a_label_that_a_policy_of_the_cluster_refuses_holds_up_no_other(fleet, r
     fleet.wait_for_policy("reserved")
 
 
-@pytest.mark.parametrize("code", [400, 409, 500])
+@pytest.mark.parametrize("code", [400, heavy(409), heavy(500)])
 def test_a_webhook_refuses_keys_of_every_type_with_any_code(fleet, run, code):
     def answer(_, node):
         annotations = node["metadata"].get("annotations", {})
@@ -234,7 +235,9 @@ def strip_ledger(metadata, _):
     metadata["annotations"].pop("capi-sync.io/applied", None)
 
 
-@pytest.mark.parametrize("alter", [pin_label, strip_label, strip_taint, keep_gate, strip_ledger])
+@pytest.mark.parametrize(
+    "alter", [pin_label, keep_gate, *map(heavy, (strip_label, strip_taint, strip_ledger))]
+)
 def test_what_a_mutating_webhook_undoes_is_contested_and_left_alone(fleet, run, alter):
     def answer(_, node):
         wanted = json.loads(json.dumps(node))

@@ -32,6 +32,7 @@ def test_a_silent_watch_shows_its_age_and_is_replaced(fleet, management_proxy, l
     wait_for(lambda: age() < 2)
 
 
+@pytest.mark.heavy
 def test_a_cluster_that_hangs_is_unreachable_and_holds_no_worker(
     fleet, proxy, launch, other_workload
 ):

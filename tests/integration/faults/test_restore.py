@@ -22,6 +22,7 @@ def write_until(plane, wanted):
             plane.api.apply({"apiVersion": "v1", "kind": "ConfigMap", **filler})
 
 
+@pytest.mark.heavy
 def test_a_leader_and_a_standby_see_a_restored_management_cluster(fleet, launch):
     fleet.add_pair("a", {POOL: "backed-up"})
     fleet.apply_policy("team", labels={TEAM: "backed-up"})

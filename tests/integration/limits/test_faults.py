@@ -78,6 +78,7 @@ def test_two_paced_policies_hand_over_a_key_at_the_slower_pace(fleet, run, how):
     assert min(gaps(writes)) >= 1
 
 
+@pytest.mark.heavy
 def test_refused_writes_do_not_save_up_their_places(fleet, run):
     add_pool(fleet, "abcd")
     run()

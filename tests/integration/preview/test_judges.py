@@ -16,6 +16,8 @@ import random
 from collections import Counter
 from itertools import count
 
+import pytest
+
 from tests.support.fleet import SYSTEM, a_policy, wait_until_equal
 from tests.support.pods import (
     REQUIRED,
@@ -245,6 +247,7 @@ class Judges:
         )
 
 
+@pytest.mark.heavy
 def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli, run):
     judges, api, seen = Judges(fleet), fleet.workload.api, Counter()
     for name in NODES:
