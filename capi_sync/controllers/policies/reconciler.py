@@ -133,7 +133,12 @@ class PolicyReconciler:
                 continue
             if state := self.clusters.states.get(key):
                 index, name = state.policies, policy.name
-                reports.append(ClusterReport(key, index.statuses(name), index.decided(name)))
+                # Until an edit is let through or withheld, nothing of it is even tried.
+                restraint = self.runner.limits.edits.restraint(cluster)
+                decided = index.decided(name) and (
+                    cluster.paused or name not in restraint.undecided
+                )
+                reports.append(ClusterReport(key, index.statuses(name), decided))
                 continue
             concerned = (
                 not policy.cluster_mismatch(cluster)

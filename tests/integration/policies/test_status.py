@@ -84,6 +84,7 @@ def test_ready_gives_the_first_reason_that_applies(fleet, run):
     status = fleet.wait_for_policy("all", "Conflict")
     assert message(status) == f"{GPU} belongs to kubectl-label on orchard/a and 1 more"
     assert (*counts(status), status["unreachableClusters"]) == (3, 0, 2, 1)
+    fleet.wait_for_labels("a", {TIER: "1"})
 
     edit(fleet, "all", labels={TIER: "2"}, rollout={"maxDisruptedNodes": 0})
     fleet.wait_for_policy("all", "ApprovalRequired")

@@ -92,6 +92,7 @@ def test_the_first_source_wins_and_a_key_that_changes_hands_is_never_absent(flee
     assert message(fleet.wait_for_policy("b", "Conflict")) == (
         f"{POOL} belongs to Machine/fleet/a on orchard/a"
     )
+    fleet.wait_for_labels("a", {POOL: "machine"})
 
     with fleet.workload.api.watch("Node") as watch:
         fleet.label("Machine", "a", {POOL: None})
