@@ -69,6 +69,7 @@ def test_many_nodes_keep_status_small_and_the_lease_on_time(fleet, run, count):
     assert manager.metric("leader_election_master_status") == 1
 
 
+@pytest.mark.heavy
 def test_a_tight_priority_level_slows_the_fleet_but_costs_no_lease(management, launch):
     api, count = management.api, 60
     plane = Fleet(management, management, namespace=SYSTEM)

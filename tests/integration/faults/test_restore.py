@@ -79,6 +79,7 @@ def test_a_restored_workload_cluster_is_seen_even_once_its_version_has_caught_up
     fleet.wait_for_labels("a", {POOL: "gpu", f"{PREFIX}disk": "old"})
 
 
+@pytest.mark.heavy
 def test_no_node_is_decided_from_a_restored_cache_and_one_that_is_not(
     fleet, launch, management_proxy
 ):

@@ -68,6 +68,7 @@ def test_a_cluster_that_sends_too_much_is_unreachable_within_500_mb(fleet, run, 
             fleet.wait_for_labels("a", {POOL: how})
 
 
+@pytest.mark.heavy
 def test_a_command_names_each_cluster_that_hangs_or_sends_too_much(fleet, proxy, other_workload):
     Fleet(fleet.management, other_workload, name="grove").create().add_pair("a")
     flags = "--cluster-timeout=2s", "--cluster-memory-limit=5", "--features", "-o", "json"
