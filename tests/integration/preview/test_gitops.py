@@ -118,10 +118,11 @@ def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, 
 
     merge()
     fleet.wait_for_budget("guard", "ApprovalRequired")
-    assert health(fleet.budget("guard")) == "Degraded"
-    # A sync would wait for anything else, and keep out the approving commit.
-    fleet.wait_for_policy("gpu", "Progressing")
-    assert health(fleet.policy("gpu")) == "Healthy"
+    fleet.wait_for_policy("gpu", "ApprovalRequired")
+    # A sync would wait for Progressing, and keep out the commit that approves or reverts.
+    assert health(fleet.budget("guard")) == health(policy := fleet.policy("gpu")) == "Degraded"
+    policy["status"]["conditions"][0]["reason"] = "Progressing"
+    assert health(policy) == "Healthy"
     cli("status", "--check", code=1)
     budget["metadata"]["annotations"] = {"capi-sync.io/approved-change": change}
     commit("budget.yaml", budget)
