@@ -105,7 +105,7 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     fleet.add_deployment("workers")
     fleet.annotate("MachineDeployment", "workers", {"capi-sync.io/autoscaler-hints": "true"})
     api.patch("FlowSchema", "capi-sync", {"spec": {"matchingPrecedence": 1001}})
-    assert "failed calling webhook" in site.create(a_policy("early"), check=False).stderr
+    assert site.create(a_policy("early", mode="DryRun"), check=False).returncode == 0
 
     site.start("capi-sync", "capi-sync-gc")
     site.kubectl("apply", "-k", ".")

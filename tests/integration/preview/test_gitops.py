@@ -120,7 +120,8 @@ def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, 
     fleet.wait_for_budget("guard", "ApprovalRequired")
     fleet.wait_for_policy("gpu", "ApprovalRequired")
     # A sync would wait for Progressing, and keep out the commit that approves or reverts.
-    assert health(fleet.budget("guard")) == health(policy := fleet.policy("gpu")) == "Degraded"
+    assert health(fleet.budget("guard")) == health(fleet.policy("gpu")) == "Degraded"
+    policy = fleet.policy("gpu")
     policy["status"]["conditions"][0]["reason"] = "Progressing"
     assert health(policy) == "Healthy"
     cli("status", "--check", code=1)
