@@ -98,7 +98,7 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
         pod = {"metadata": {"name": "restricted"}, "spec": deployment["spec"]["template"]["spec"]}
         assert api.request("POST", f"/api/v1/namespaces/{SYSTEM}/pods?dryRun=All", pod)
 
-    # The webhook is down, and holds up only the policy.
+    # The webhook is down, and holds up nothing.
     fleet = Fleet(site.plane, workload).create()
     fleet.add_pair("a", {POOL: "gpu"})
     Fleet(site.plane, site.plane).add_node("own")
@@ -106,6 +106,7 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     fleet.annotate("MachineDeployment", "workers", {"capi-sync.io/autoscaler-hints": "true"})
     api.patch("FlowSchema", "capi-sync", {"spec": {"matchingPrecedence": 1001}})
     assert site.create(a_policy("early", mode="DryRun"), check=False).returncode == 0
+    api.delete("NodeLabelPolicy", "early", "fleet")
 
     site.start("capi-sync", "capi-sync-gc")
     site.kubectl("apply", "-k", ".")
@@ -127,8 +128,10 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     with workload.api.watch("Node") as watch:
         site.kubectl("delete", "-k", ".", "--wait=false")
         site.wait_until_stopped()
-        pruned = capi_sync("prune", "--keep-keys", "--yes", f"--kubeconfig={site.plane.kubeconfig}")
-        assert pruned.returncode == 0, pruned.stderr
+        prune = "prune", "--keep-keys", "--yes", f"--kubeconfig={site.plane.kubeconfig}"
+        # Without its RBAC it could not release its Lease, which has to run out.
+        wait_for(lambda: "holds the Lease" not in capi_sync(*prune).stderr)
+        assert capi_sync(*prune).returncode == 0
         wait_for(lambda: not site.get(CRD))
     wanted = {"kubernetes.io/hostname": "a", POOL: "gpu", TEAM: "ml"}
     assert {(kind, labels_of(node) == wanted) for kind, node in watch.events} == {
