@@ -258,7 +258,7 @@ class Limits:
     def to_judge(
         self, cluster: Cluster, now: float, busy: Set[Change] = frozenset()
     ) -> tuple[Asked, Asked]:
-        """Return the changes that need a verdict, and the others that may be made beside them.
+        """Return the changes that need a verdict, and all those that are not stopped.
 
         Those that are `busy` are being judged already.
         """
@@ -269,9 +269,7 @@ class Limits:
             changes = frozenset() if known.asking.paused else known.asking.changes
             if own := frozenset(each for each in changes if each.part_of in due):
                 asked[name] = own
-            if rest := frozenset(
-                e for e in changes - own if e.part_of not in queue.last_review.stopped
-            ):
+            if rest := frozenset(e for e in changes if e.part_of not in queue.last_review.stopped):
                 others[name] = rest
         return asked, others
 

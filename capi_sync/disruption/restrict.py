@@ -222,7 +222,7 @@ def _way_back(
         was = before.pop(digest(*each.key), None)
         rewritten.add(each.key)
         # A change that counts may be held a few Nodes later, and is then open.
-        if charge.counts or is_open(each.origin):
+        if each.cause != "repair" and (charge.counts or is_open(each.origin)):
             old = value_digest(each.key, value_on(decision.node, each.key))
             value = was.value if was and is_open(was.origin) else old
             before[digest(*each.key)] = Before(each.origin, value, now)

@@ -366,7 +366,9 @@ def _still_held(
         if (is_named or each.kind in budget.rule.counts) and each.change not in released_keys:
             asked.add(each)
     parts = {each for each in asked if holds(before, each, counts=True)} | overrun
-    held = held_by(parts, terms)
+    # A change that has no verdict yet keeps a hold up, but does not join it.
+    sure = {each.change for each in pending.concerning(budget)}
+    held = held_by(parts & sure, terms) | (held_by(parts, terms) & before)
     if not (situation.complete or released):
         held |= before  # What looks like a revert may be a source that is not listed yet.
     return _listing(entry, held, parts)

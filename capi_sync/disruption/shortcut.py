@@ -14,7 +14,7 @@ MOST_NODES = 40
 
 
 def to_judge_early(limits: Limits, cluster: Cluster) -> tuple[Asked, Asked]:
-    """Return the new changes that would go if they were harmless, and their Nodes' other ones."""
+    """Return the new changes that would go if they were harmless, and all of their Nodes'."""
     queue, asked, others = limits.queues[cluster.key], {}, {}
     fresh, queue.fresh = queue.fresh, set()
     # At a start, each Node is to get all its keys in one write.
@@ -22,7 +22,7 @@ def to_judge_early(limits: Limits, cluster: Cluster) -> tuple[Asked, Asked]:
         if (known := queue.waiting.get(name)) and not known.asking.paused:
             new = known.asking.changes - known.verdicts.keys()
             if own := frozenset(each for each in new if _is_free(limits, cluster, each)):
-                asked[name], others[name] = own, known.asking.changes - own
+                asked[name], others[name] = own, known.asking.changes
     return asked, others
 
 

@@ -113,17 +113,18 @@ def _is_calm(limits: Limits, cluster: Cluster) -> bool:
 
 
 def _let_clusters_go(limits: Limits, budget: Budget, now: float) -> float:
-    """Release a deleted budget's calm clusters. Return the time from which it may go itself."""
+    """Release a deleted budget's clusters once all are calm. Return when it may go itself."""
     calm_at = (
         limits.calm_since.setdefault((budget.object.metadata.uid, ""), now) + DELETION_PATIENCE
     )
-    for cluster in limits.clusters():
-        if limits.budgets.owns(name := str(cluster.key)) and budget.guards(cluster):
-            entry = budget.entries.of(name)
-            selected = budget.rule.scope and budget.rule.scope.selects(cluster)
-            labels = labels_digest(cluster) if selected else entry.guarded or RELABELLED
-            calm = now >= calm_at and _is_calm(limits, cluster)
-            budget.put(entry._replace(guarded="" if calm else labels))
+    own = (each for each in limits.clusters() if limits.budgets.owns(str(each.key)))
+    guarded = list(filter(budget.guards, own))
+    calm = now >= calm_at and all(_is_calm(limits, each) for each in guarded)
+    for cluster in guarded:
+        entry = budget.entries.of(str(cluster.key))
+        selected = budget.rule.scope and budget.rule.scope.selects(cluster)
+        labels = labels_digest(cluster) if selected else entry.guarded or RELABELLED
+        budget.put(entry._replace(guarded="" if calm else labels))
     return calm_at
 
 

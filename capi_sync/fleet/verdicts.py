@@ -128,7 +128,7 @@ def judge(
     pods: ClusterPods,
     read: Collection[str],
 ) -> Iterator[Verdict]:
-    """`others` may be written beside the changes `asked`. `read` says whose Pods these are.
+    """`others` has all that may be written now, asked or not. `read` says whose Pods these are.
 
     The stores are read before this returns, so the result may be used up in another thread.
     """
@@ -139,7 +139,6 @@ def judge(
 
     bearing = any(bears(each) for changes in asked.values() for each in changes)
     nodes = _lasting_keys(fleet, cluster, workload, mentioned) if bearing else []
-    everything = {n: [*asked.get(n, ()), *others.get(n, ())] for n in {*asked, *others} if bearing}
     real = {name: node for name in asked if (node := workload.nodes.get(ObjectKey("", name)))}
     on_node = partial(_own_harm, blind=pods.fit_unread)
 
@@ -147,7 +146,7 @@ def judge(
         harm, values = _Harm(read), _keyed({n: filter(bears, found) for n, found in own.items()})
         if values:
             harm.add(Judge(nodes, values, pods))
-            rest = {n: [e for e in es if e not in own.get(n, ())] for n, es in everything.items()}
+            rest = {n: [e for e in es if e not in own.get(n, ())] for n, es in others.items()}
             if first := _keyed({n: filter(bears, found) for n, found in rest.items()}):
                 harm.add(Judge([changed(e, first.get(e.name, ())) for e in nodes], values, pods))
         harms = {

@@ -131,11 +131,7 @@ class Forecast:
             if not each.paused
             if (changes := frozenset(filter(partial(budgets.needs_verdict, cluster), each.changes)))
         }
-        others = {
-            name: rest
-            for name, each in found.asking.items()
-            if not each.paused and (rest := each.changes - asked.get(name, frozenset()))
-        }
+        others = {name: each.changes for name, each in found.asking.items() if not each.paused}
         read = nodes_to_read(asked)
         pods = ClusterPods() if read is None else await visit.read_pods()
         found.blind = pods.unread[0] if pods.fit_unread else ""

@@ -26,3 +26,8 @@ def test_records_that_are_lost_or_forged_change_no_write(seed):
 
     assert live(forged, steps).referee.writes == live(plain, steps).referee.writes
     assert forged.servers.records
+
+
+@pytest.mark.parametrize("seed", [3567, 5289, 5353])
+def test_a_history_that_once_got_a_change_through(seed):
+    assert live(a_fleet(seed)).referee.budgets.log
