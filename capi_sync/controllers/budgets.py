@@ -7,7 +7,6 @@ The main process also creates the built-in budget, and keeps a deleted budget un
 import asyncio
 import math
 import time
-from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -36,13 +35,13 @@ from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.state import ClusterState
+from capi_sync.controllers.supervisor import keep_watching
 from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.gate import EVERYTHING
 from capi_sync.disruption.upkeep import upkeep
 from capi_sync.fleet.budgets import budget_selections, unknown_budgets, why_unlisted
 from capi_sync.fleet.uninstall import is_uninstalling
-from capi_sync.runtime.backoff import Backoff
 
 STATUS_DELAY = 0.2
 CREATE_RETRY = 5.0
@@ -77,7 +76,7 @@ class BudgetController:
             runner.follow(informer, partial(self._is_of, informer))
             informer.subscribe(lambda _: self._changed())
             informer.on_health(partial(self._health_changed, informer))
-            manager.add_task(partial(self._watch, informer))
+            manager.add_task(partial(keep_watching, informer))
         runner.served.on_connect.append(self._connected)
         manager.add_task(self._run)
 
@@ -116,13 +115,6 @@ class BudgetController:
                         self._unlisted[informer] = why
                         self._publish()
             self._say_which_clusters_have_none()
-
-    async def _watch(self, informer: _Informer) -> NoReturn:
-        backoff = Backoff()
-        while True:
-            with suppress(KubeError):  # The informer has announced it.
-                await informer.run()
-            await asyncio.sleep(backoff.next())
 
     def _publish(self) -> None:
         stores = [each.store for each in self._informers]

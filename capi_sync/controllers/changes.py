@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import structlog
@@ -20,13 +21,13 @@ from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.objects import Metadata
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.controllers.limits import LimitsController
+from capi_sync.controllers.supervisor import keep_watching
 from capi_sync.decision.intent import split_source_name
 from capi_sync.disruption.budgets import rule_object
 from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.disruption.queue import Progress, WaitingNode
 from capi_sync.disruption.stored import cluster_key
 from capi_sync.fleet import records
-from capi_sync.runtime.backoff import Backoff
 
 FIRST_DELAY, INTERVAL, FAILURE_DELAY = 0.2, 1.0, 15.0
 SWEEP_INTERVAL = 60.0
@@ -49,16 +50,9 @@ class ChangeRecorder:
         self._limits.budgets.name_of = self._name_of
         runner.on_review.append(self._reviewed)
         self._informer.subscribe(lambda event: self._wake(Change(*event.versions[0].identity)))
-        manager.add_task(self._watch)
+        manager.add_task(partial(keep_watching, self._informer))
         if self._limits.main:
             manager.add_task(self._sweep)
-
-    async def _watch(self) -> NoReturn:
-        backoff = Backoff()
-        while True:
-            with suppress(KubeError):  # The next write says why.
-                await self._informer.run()
-            await asyncio.sleep(backoff.next())
 
     def _reviewed(self, cluster: ObjectKey, *, first: bool) -> None:
         queue = self._limits.queues[cluster]

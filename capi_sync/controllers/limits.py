@@ -85,7 +85,7 @@ class LimitsController:
         return self.served.pending(cluster)
 
     def _before_edits(self, cluster: Cluster) -> PolicySet:
-        edited = self.limits.edits.open_in(cluster)
+        edited = self.limits.budgets.edited_in(cluster)
         earlier = {each.name: each.as_of(each.version_in(str(cluster.key))) for each in edited}
         return self.fleet.policy_source.as_if({n: each for n, each in earlier.items() if each})
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 import structlog
 
-from capi_sync import KubeError
+from capi_sync import KubeError, Objects
 from capi_sync.api.meta import ObjectKey
 from capi_sync.runtime.backoff import Backoff
 from capi_sync.runtime.failures import being_cancelled, root_cause, traceback_of
@@ -48,3 +49,12 @@ async def _until_done(cluster: ObjectKey, job: Job) -> None:
                     "a task crashed, and will be started again", exception=traceback_of(cause)
                 )
         await asyncio.sleep(backoff.next(cause))
+
+
+async def keep_watching(informer: Objects[Any]) -> NoReturn:
+    """Run a watch whose failure must not stop the manager. The informer announces each failure."""
+    backoff = Backoff()
+    while True:
+        with suppress(KubeError):
+            await informer.run()
+        await asyncio.sleep(backoff.next())

@@ -101,6 +101,10 @@ class Budgets:
         """Call this when a budget may have begun or ceased to guard a Cluster."""
         self._guarding.pop(cluster, None)
 
+    def edited_in(self, cluster: Cluster) -> list[Budget]:
+        """Return the policies with an edit that is not done in a cluster."""
+        return [each for each in self if each.rule.source and each.is_edited_in(cluster)]
+
     def guards_of(self, cluster: Cluster, change: Disruption) -> list[Budget]:
         """A key is guarded by its holder, by whoever takes it, and by the cluster's budgets."""
         sources = map(self._all.get, dict.fromkeys((change.holder, change.source)))

@@ -10,7 +10,7 @@ through until all of this process's clusters have judged it, or are down, or hav
 long. If that answer is overdue, the edit is withheld *for now*, until it comes.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,9 +93,6 @@ class Edits:
     def has_any(self, cluster: ObjectKey) -> bool:
         return bool(self._decided.get(cluster))
 
-    def open_in(self, cluster: Cluster) -> Iterator[Budget]:
-        return (each for each in self._budgets if each.rule.source and each.is_edited_in(cluster))
-
     def is_through(self, cluster: ObjectKey, change: Change) -> bool:
         known = self._decided.get(cluster, {}).get(change.subject)
         return known is not None and (known.version, known.withheld) == (change.version, False)
@@ -111,7 +108,7 @@ class Edits:
 
     def _restraint(self, cluster: Cluster) -> Restraint:
         earlier, lost, undecided = dict[str, NodeLabelPolicy | None](), set(), set()
-        for policy in self.open_in(cluster):
+        for policy in self._budgets.edited_in(cluster):
             known = self._decided.get(cluster.key, {}).get(policy.name)
             version = policy.version_in(str(cluster.key))
             if known is None:
@@ -146,7 +143,7 @@ class Edits:
         `overdue`, the edit is withheld for now, so that joining Nodes wait no longer.
         """
         decided, released = self._decided.setdefault(cluster.key, {}), set[ObjectKey]()
-        before, edited = dict(decided), list(self.open_in(cluster))
+        before, edited = dict(decided), self._budgets.edited_in(cluster)
         for name in decided.keys() - {each.name for each in edited}:
             del decided[name]
         for policy in edited:

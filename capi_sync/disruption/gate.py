@@ -52,9 +52,9 @@ class Charge(NamedTuple):
     judged: bool = True
     """False while it is not known what it does to Pods. It may then count against more."""
 
-    def concerns(self, name: str, terms: Terms) -> bool:
+    def concerns(self, name: str, max_stranded: int | None) -> bool:
         """Whether it could pass one of the budget's limits, and so may need its approval."""
-        return name in self.counts or bool(self.strands and terms.max_stranded is not None)
+        return name in self.counts or bool(self.strands and max_stranded is not None)
 
 
 class Waiting(NamedTuple):
@@ -99,7 +99,7 @@ def gate(
     }
 
     def is_held(name: str, each: Disruption, charge: Charge) -> bool:
-        counts = charge.concerns(name, budgets[name])
+        counts = charge.concerns(name, budgets[name].max_stranded)
         return each not in budgets[name].approved and holds(held[name], each, counts=counts)
 
     def stops(name: str, each: Disruption, charge: Charge) -> bool:
@@ -107,7 +107,7 @@ def gate(
         unclaimed = each in terms.approved and not terms.approval_stored
         return (
             terms.paused
-            or (unclaimed and charge.concerns(name, terms))
+            or (unclaimed and charge.concerns(name, terms.max_stranded))
             or is_held(name, each, charge)
         )
 
@@ -224,7 +224,7 @@ def _overruns(
         for each, charge in changes.items():
             for name in charge.guards:
                 terms = budgets[name]
-                if charge.concerns(name, terms) and each not in terms.approved:
+                if charge.concerns(name, terms.max_stranded) and each not in terms.approved:
                     whole = each.part_of if each.cause == "edit" else each.change
                     by_change = demands.setdefault(name, {})
                     demand = by_change.setdefault(terms.per_change and whole, _Demand())

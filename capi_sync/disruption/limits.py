@@ -366,7 +366,7 @@ class Limits:
         self, cluster: Cluster, pending: Pending, rules: str, effects: Effects
     ) -> None:
         name, built_in = str(cluster.key), self.budgets.built_in
-        for policy in list(self.edits.open_in(cluster)):
+        for policy in self.budgets.edited_in(cluster):
             edit = Change(policy.name, policy.rule.version)
             done = edit not in pending.asked and not policy.rule.deleted
             if done and self.edits.is_through(cluster.key, edit):

@@ -133,8 +133,7 @@ class Pending:
 
 
 def concerns(budget: Budget, charge: Charge) -> bool:
-    strands = bool(charge.strands) and budget.rule.max_stranded is not None
-    return strands or budget.name in charge.counts
+    return charge.concerns(budget.name, budget.rule.max_stranded)
 
 
 def _may_concern(budget: Budget, charge: Charge) -> bool:

@@ -15,7 +15,7 @@ def prepare_review(limits: Limits, fleet: Fleet, cluster: Cluster, workload: Wor
     queue, edits = limits.queues[cluster.key], limits.edits
     undone = [
         each
-        for each in edits.open_in(cluster)
+        for each in limits.budgets.edited_in(cluster)
         if not edits.is_through(cluster.key, Change(each.name, each.rule.version))
     ]
     pools = dict.fromkeys(

@@ -121,7 +121,7 @@ class Forecast:
     async def judge(self, visit: Visit) -> None:
         """Call this after the cluster's last Node."""
         cluster, budgets, found = visit.cluster, self._budgets, self._found[visit.cluster.key]
-        edits = [each for each in budgets if each.rule.source and each.is_edited_in(cluster)]
+        edits = budgets.edited_in(cluster)
         for name, changes in asked_by_pools(visit.fleet, cluster, visit.workload, edits).items():
             if changes:
                 found.asking[name] = Asking(changes, paused=cluster.paused, pool=True)
