@@ -182,12 +182,113 @@ spec:
                 maxItems: 7
                 minItems: 1
                 type: array
+              stages:
+                description: The order in which Clusters get any change to existing Nodes. A Cluster belongs
+                  to the first stage that selects it, and the rest go last.
+                items:
+                  description: Some of the budget's Clusters, which get a change before those of later
+                    stages.
+                  properties:
+                    name:
+                      description: What messages call it, such as canary.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    clusterSelector:
+                      properties:
+                        matchLabels:
+                          description: Labels that must all be there, with these values.
+                          maxProperties: 256
+                          type: object
+                          x-kubernetes-validations:
+                          - message: each key must be a name of at most 63 characters, with an optional
+                              DNS prefix, such as example.com/my-key
+                            rule: self.all(k, k.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                              && k.matches(r'^([^/]{1,253}/)?[^/]{1,63}$'))
+                          - message: 'a value is null: write "" for empty'
+                            rule: self.all(k, type(self[k]) == string)
+                          additionalProperties:
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                        matchExpressions:
+                          description: Requirements that must all be met.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                allOf:
+                                - pattern: ^([^/]{1,253}/)?[^/]{1,63}$
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values. NotIn also matches where
+                                  the label is absent.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 1024
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values, and Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                          maxItems: 32
+                          type: array
+                      type: object
+                      description: Its Clusters, less those that an earlier stage selects.
+                    soak:
+                      maxLength: 128
+                      pattern: "^[-+]?(0|(([0-9]{1,12}(\\.[0-9]{0,12})?|\\.[0-9]{1,12})(ns|us|\xB5s|ms|s|m|h)){1,8})$"
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be 0s or longer, such as 2m
+                        rule: duration(self) >= duration('0s')
+                      description: How long they are watched after their last Node has changed, such as
+                        30m.
+                  required:
+                  - name
+                  - clusterSelector
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: two stages have the same name
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+              healthTimeout:
+                maxLength: 128
+                pattern: "^[-+]?(0|(([0-9]{1,12}(\\.[0-9]{0,12})?|\\.[0-9]{1,12})(ns|us|\xB5s|ms|s|m|h)){1,8})$"
+                type: string
+                x-kubernetes-validations:
+                - message: must be 1ms or longer, such as 2m
+                  rule: duration(self) >= duration('1ms')
+                description: How long a change waits for its Nodes and workloads to be healthy, or for
+                  an eviction, before it is held. Of a cluster's budgets, the shortest that is set counts.
+                  It is 10m if none is.
             required:
             - clusterSelector
             type: object
             x-kubernetes-validations:
-            - message: the budget limits nothing. Set maxDisruptedNodes, batchSize or maxStrandedWorkloads
+            - message: the budget limits nothing. Set maxDisruptedNodes, batchSize, maxStrandedWorkloads
+                or stages
               rule: has(self.maxDisruptedNodes) || has(self.batchSize) || has(self.maxStrandedWorkloads)
+                || (has(self.stages) && size(self.stages) > 0)
             description: Which clusters are guarded, and how tightly.
           status:
             properties:

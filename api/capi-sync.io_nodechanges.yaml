@@ -171,6 +171,13 @@ spec:
                       - Superseded
                       - Done
                       type: string
+                    stage:
+                      description: Its stage, if a budget has stages.
+                      type: string
+                    place:
+                      default: 0
+                      description: The place of that stage in their order, from 0.
+                      type: integer
                     done:
                       default: 0
                       description: The Nodes that have been changed.

@@ -693,8 +693,8 @@ spec:
                 x-kubernetes-list-type: map
               conditions:
                 description: Ready is True only when this generation is on every matched Node. Otherwise
-                  its reason is the first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable
-                  and Progressing.
+                  its reason is the first that applies of Unhealthy, ApprovalRequired, Conflict, InvalidValue,
+                  Unreachable and Progressing.
                 items:
                   description: One aspect of an object's state.
                   properties:

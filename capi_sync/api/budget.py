@@ -2,14 +2,22 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt, model_validator
 
 from capi_sync.api.meta import Model, Resource
 from capi_sync.api.objects import ApiObject, Condition, Conditions
 from capi_sync.api.policy import GROUP
 from capi_sync.api.policy_status import UsedApprovals, WithoutDefault
-from capi_sync.api.schema import MAX_INT32, Duration, Spec, count_or_percentage, rules
+from capi_sync.api.schema import (
+    MAX_INT32,
+    Duration,
+    DurationOrZero,
+    Spec,
+    count_or_percentage,
+    rules,
+)
 from capi_sync.api.selector import LabelSelector
+from capi_sync.api.syntax import NAME_PATTERN
 
 ChangeKind = Literal[
     "LabelChanged",
@@ -31,13 +39,45 @@ APPROVED_CHANGE = f"{GROUP}/approved-change"
 CHANGE_ID = r"((?:[0-9a-f]{8})+)-([1-9][0-9]{0,8})"
 
 _LIMITS = "maxDisruptedNodes", "batchSize", "maxStrandedWorkloads"
-_LIMIT_RULE = "the budget limits nothing. Set maxDisruptedNodes, batchSize or maxStrandedWorkloads"
+_LIMITS_SOMETHING = " || ".join(
+    [*(f"has(self.{each})" for each in _LIMITS), "(has(self.stages) && size(self.stages) > 0)"]
+)
+_LIMIT_RULE = (
+    "the budget limits nothing. Set maxDisruptedNodes, batchSize, maxStrandedWorkloads or stages"
+)
+_NAMES_RULE = "two stages have the same name"
+MOST_STAGES = 8
+
+
+class Stage(Spec):
+    """Some of the budget's Clusters, which get a change before those of later stages."""
+
+    name: Annotated[str, Field(max_length=63, pattern=f"^{NAME_PATTERN}$")]
+    """What messages call it, such as canary."""
+    cluster_selector: LabelSelector
+    """Its Clusters, less those that an earlier stage selects."""
+    soak: DurationOrZero | None = None
+    """How long they are watched after their last Node has changed, such as 30m."""
+
+
+def _named_apart(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    if len({each.name for each in stages}) < len(stages):
+        raise ValueError(_NAMES_RULE)
+    return stages
+
+
+Stages = Annotated[
+    tuple[Stage, ...],
+    Field(
+        max_length=MOST_STAGES,
+        json_schema_extra=rules(("self.all(a, self.exists_one(b, a.name == b.name))", _NAMES_RULE)),
+    ),
+    AfterValidator(_named_apart),
+]
 
 
 class BudgetSpec(Spec):
-    model_config = ConfigDict(
-        json_schema_extra=rules((" || ".join(f"has(self.{each})" for each in _LIMITS), _LIMIT_RULE))
-    )
+    model_config = ConfigDict(json_schema_extra=rules((_LIMITS_SOMETHING, _LIMIT_RULE)))
 
     cluster_selector: LabelSelector
     """The Clusters to guard. {} is every Cluster in this namespace."""
@@ -56,10 +96,17 @@ class BudgetSpec(Spec):
     counts: Annotated[tuple[ChangeKind, ...], Field(min_length=1, max_length=7)] = DEFAULT_COUNTS
     """The kinds of change that disrupt a Node. A taint's new value counts as adding it.
     PodsHarmed is any change after which one of the Node's Pods is evicted or no longer fits it."""
+    stages: Stages = ()
+    """The order in which Clusters get any change to existing Nodes. A Cluster belongs to the first
+    stage that selects it, and the rest go last."""
+    health_timeout: Duration | None = None
+    """How long a change waits for its Nodes and workloads to be healthy, or for an eviction, before
+    it is held. Of a cluster's budgets, the shortest that is set counts. It is 10m if none is."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
-        if {self.max_disrupted_nodes, self.batch_size, self.max_stranded_workloads} == {None}:
+        limits = {self.max_disrupted_nodes, self.batch_size, self.max_stranded_workloads}
+        if limits == {None} and not self.stages:
             raise ValueError(_LIMIT_RULE)
         return self
 

@@ -51,6 +51,10 @@ class ClusterProgress(_Part):
     """The Cluster, as namespace/name."""
     phase: Phase
     """How the change stands there."""
+    stage: str = ""
+    """Its stage, if a budget has stages."""
+    place: int = 0
+    """The place of that stage in their order, from 0."""
     done: int = 0
     """The Nodes that have been changed."""
     waiting: int = 0

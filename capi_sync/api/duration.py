@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import timedelta
 
 import durationpy
 
@@ -23,3 +24,8 @@ def parse_duration(text: str) -> float:
     if abs(seconds) > _MAX_SECONDS:
         raise ValueError(f"the duration {text!r} is too long")
     return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """Return a duration such as 1h30m. From a second on, it is rounded to whole ones."""
+    return str(durationpy.to_str(timedelta(seconds=round(seconds) if seconds >= 1 else seconds)))

@@ -106,7 +106,8 @@ class PolicyStatus(_Status):
     """Each shard's part, if any Cluster within the policy's reach belongs to a shard."""
     conditions: Conditions = ()
     """Ready is True only when this generation is on every matched Node. Otherwise its reason is the
-    first that applies of ApprovalRequired, Conflict, InvalidValue, Unreachable and Progressing."""
+    first that applies of Unhealthy, ApprovalRequired, Conflict, InvalidValue, Unreachable and
+    Progressing."""
 
     @property
     def ready(self) -> Condition | None:

@@ -103,22 +103,20 @@ Annotations = Annotated[
 ]
 
 
+def _at_least(shortest: str) -> tuple[AfterValidator, WithJsonSchema]:
+    rule = f"must be {shortest} or longer, such as 2m"
+
+    def error(text: str) -> str | None:
+        return None if parse_duration(text) >= parse_duration(shortest) else rule
+
+    schema = {"type": "string", "maxLength": 128, "pattern": f"^{DURATION_PATTERN}$"}
+    cel = rules((f"duration(self) >= duration('{shortest}')", rule))
+    return refusing(error), WithJsonSchema(schema | cel)
+
+
 # Not "above zero": the server would then store 1ns, which Python rounds to zero and refuses.
-_DURATION_RULE = "must be 1ms or longer, such as 2m"
-
-
-def _duration_error(text: str) -> str | None:
-    return None if parse_duration(text) >= 0.001 else _DURATION_RULE
-
-
-Duration = Annotated[
-    str,
-    refusing(_duration_error),
-    WithJsonSchema(
-        {"type": "string", "maxLength": 128, "pattern": f"^{DURATION_PATTERN}$"}
-        | rules(("duration(self) >= duration('1ms')", _DURATION_RULE))
-    ),
-]
+Duration = Annotated[str, *_at_least("1ms")]
+DurationOrZero = Annotated[str, *_at_least("0s")]
 
 
 def count_or_percentage(minimum: int) -> tuple[PlainValidator, WithJsonSchema]:

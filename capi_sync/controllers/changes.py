@@ -56,7 +56,10 @@ class ChangeRecorder:
 
     def _reviewed(self, cluster: ObjectKey, *, first: bool) -> None:
         queue = self._limits.queues[cluster]
-        for change in {*queue.progress, *queue.last_review.nodes}:
+        steps = (
+            e for budget in self._limits.budgets for e in budget.entries.of(str(cluster)).steps
+        )
+        for change in {*queue.progress, *queue.last_review.nodes, *(e.change for e in steps)}:
             self._wake(change)
         for record in self._informer if first else ():  # It may have ended while nobody looked.
             if record.is_open:
@@ -103,7 +106,7 @@ class ChangeRecorder:
         """Return whether Nodes are being written, so that there is more to say soon."""
         record, standings = self._current(change), self._standings(change)
         if record is None:
-            if not any(e.waiting or (e.progress and e.progress.done) for e in standings.values()):
+            if not any(each.has_news for each in standings.values()):
                 self._forget(change, {})
                 return False
             record = await self._new_record(change)
@@ -129,7 +132,9 @@ class ChangeRecorder:
             asked = change in review.nodes or change in queue.progress
             # Until its verdict is in, a change could only be said to be under way, which it is not.
             if (review.complete or asked) and change not in review.unjudged and review.at > 0:
-                standing = records.standing_in(budgets, queue, change)
+                standing = records.standing_in(
+                    budgets, self._runner.fleet.cluster(key), queue, change
+                )
                 if standing.waiting or not _is_asked(queue.waiting.values(), change, asked=asked):
                     found[str(key)] = standing
         record = self._current(change) if self._limits.main else None

@@ -21,6 +21,7 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.judging import Judging
 from capi_sync.controllers.limit_metrics import LimitMetrics
+from capi_sync.controllers.rollouts import RolloutTasks
 from capi_sync.controllers.state import ClusterState
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.intent import source_name
@@ -69,6 +70,7 @@ class LimitsController:
         # Not at once, so that the verdict's task has ended and the review can begin the next.
         judged = partial(self._gates.enqueue, after=0.001)
         self._judging = Judging(self.limits, self.fleet, self._note_blind, judged)
+        self._rollouts = RolloutTasks(self.limits, self.fleet, judged)
         self.fleet.policy_source.readers.before_edits = self._before_edits
         self.served.on_connect.append(self._connected)
         self.served.on_change.append(self._connection_changed)
@@ -90,8 +92,8 @@ class LimitsController:
         return self.fleet.policy_source.as_if({n: each for n, each in earlier.items() if each})
 
     def _connection_changed(self, key: ObjectKey) -> None:
-        held = {each for each in self.limits.budgets if each.entries.of(str(key)).held}
-        self.do(Effects(stores=held))
+        budgets = self.limits.budgets
+        self.do(Effects(stores={e for e in budgets if e.entries.of(str(key)).held or e.news}))
 
     async def _start(self, watches: Watches) -> None:
         watches.informers[Cluster].subscribe(self._cluster_changed)
@@ -179,6 +181,7 @@ class LimitsController:
         was_complete = queue.last_review.complete
         nodes, again_at, effects = limits.review(cluster, now, sources)
         self.do(effects)
+        self._rollouts.begin(state, now)
         for node in nodes:
             state.decide_again(node)
         for reviewed in self.on_review:

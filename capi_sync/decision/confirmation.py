@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.decision.decision import Decision
 from capi_sync.decision.intent import Keep, State
-from capi_sync.decision.keys import GATE, KeyValue, owned_by_us
+from capi_sync.decision.keys import EVICTING, GATE, KeyValue, owned_by_us
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.decision.source import LiveRead
@@ -37,7 +37,7 @@ def _risky(decision: Decision, change: Outcome) -> bool:
     if key in decision.unsure:
         return True
     if change.new is None:
-        return key != GATE
+        return key not in (GATE, EVICTING)
     if not served_by_stock(node, key) or not decision.sources.traits(change.source).mirrors_stock:
         return False
     if change.old is None:

@@ -7,6 +7,8 @@ from capi_sync.api.core import Node
 from capi_sync.decision.evidence import DISRUPTED
 from capi_sync.decision.intent import NOT_ADMITTED, Intent, Keep, State
 from capi_sync.decision.keys import (
+    EVICTING,
+    MANAGER,
     Key,
     other_writers,
     owned_by_us,
@@ -104,6 +106,10 @@ def decide(
     places = {intent.name: place for place, intent in enumerate(intents)}
     outcomes, crowded_out = Room(node, ledger, sources, features).admit(outcomes, intents, places)
     outcomes = [_handed_over(each, present) for each in _until_replaced(outcomes)]
+
+    if node.spec.taints and (left := value_on(node, EVICTING)) is not None:
+        outcomes = [each for each in outcomes if each.key != EVICTING]
+        outcomes.append(Outcome(EVICTING, State.REMOVED, MANAGER, left, None, None, None))
 
     once = dict(ledger.once)
     by_source: dict[str, dict[Key, State]] = {}

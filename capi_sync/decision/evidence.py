@@ -1,7 +1,7 @@
 """What a Node itself says about our past writes, beside its ledger.
 
-`capi-sync.io/disrupted` says when it was last disrupted, against which budgets, and what its keys
-were before.
+`capi-sync.io/disrupted` says when it was last disrupted, against which budgets, what its keys
+were before, and how well it and its workloads were.
 `capi-sync.io/values` has a digest of each value that we last wrote. Both only ever join a request
 that is sent anyway. They are stored formats: see docs/stored-formats.md before changing them.
 """
@@ -9,7 +9,7 @@ that is sent anyway. They are stored formats: see docs/stored-formats.md before 
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Literal, NamedTuple
@@ -41,6 +41,31 @@ class Before(NamedTuple):
     at: float
 
 
+class Baseline(NamedTuple):
+    """How well a Node and its workloads were just before a change with batches or stages."""
+
+    subject: str
+    origin: str
+    at: float
+    edit: bool = False
+    ready: bool = False
+    pods: str | None = ""
+    """Each workload's Ready Pods in the whole cluster, as `DIGEST=3,...`. None if not known."""
+
+    def ready_pods(self) -> dict[str, int]:
+        pairs = (each.split("=") for each in (self.pods or "").split(",") if each)
+        return {workload: int(pods) for workload, pods in pairs}
+
+
+class _StoredBaseline(BaseModel):
+    subject: str
+    origin: str
+    at: AwareDatetime
+    edit: bool
+    ready: bool
+    pods: Annotated[str, Field(pattern="^([0-9a-f]{8}=[0-9]{1,9}(,|$))*$")] | None
+
+
 class _StoredBefore(BaseModel):
     origin: str
     value: str
@@ -56,6 +81,7 @@ class _Disrupted(BaseModel):
     version: Literal[1]
     budgets: dict[str, _StoredMark]
     before: dict[str, _StoredBefore] = {}
+    health: list[_StoredBaseline] = []
 
 
 class _Values(BaseModel):
@@ -83,17 +109,31 @@ def values_before(node: Node) -> dict[str, Before]:
     return {key: Before(e.origin, e.value, e.at.timestamp()) for key, e in found.items()}
 
 
+def baselines_on(node: Node) -> tuple[Baseline, ...]:
+    if '"health"' not in (text := value_on(node, DISRUPTED) or ""):
+        return ()
+    try:
+        found = _Disrupted.model_validate_json(text).health
+    except ValidationError:
+        return ()
+    return tuple(Baseline(**dict(each))._replace(at=each.at.timestamp()) for each in found)
+
+
 def value_digest(key: Key, value: str | None) -> str:
     return "" if value is None else digest(*key, value)
 
 
-def render_record(marks: Mapping[str, Mark], before: Mapping[str, Before] = {}) -> str:
+def render_record(
+    marks: Mapping[str, Mark], before: Mapping[str, Before] = {}, baselines: Sequence[Baseline] = ()
+) -> str:
     budgets = {
         name: {"at": timestamp(mark.at)} | ({"approval": mark.approval} if mark.approval else {})
         for name, mark in sorted(marks.items())
     }
     keys = {key: e._asdict() | {"at": timestamp(e.at)} for key, e in sorted(before.items())}
     record = {"version": 1, "budgets": budgets} | ({"before": keys} if keys else {})
+    if baselines:
+        record["health"] = [each._asdict() | {"at": timestamp(each.at)} for each in baselines]
     return json.dumps(record, separators=(",", ":"))
 
 

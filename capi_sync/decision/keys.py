@@ -35,6 +35,9 @@ KeyValue = tuple[Key, str | None]
 """A key with the value that it is to get. None removes it."""
 
 GATE = Key("taint", f"{DOMAIN}/uninitialized:NoSchedule")
+EVICTING = Key("taint", f"{DOMAIN}/evicting:NoSchedule")
+"""Keeps new Pods off a Node while its Pods are evicted. It is ours by its name, with no ledger."""
+OUT_OF_SERVICE = Key("taint", "node.kubernetes.io/out-of-service:NoExecute")
 
 
 def repels(key: Key) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from capi_sync.api.syntax import compile_pattern
-from capi_sync.decision.keys import DOMAIN, GATE, Key
+from capi_sync.decision.keys import DOMAIN, EVICTING, GATE, Key
 from capi_sync.decision.ledger import BOOKKEEPING
 
 # By key type, each owner's keys. One that ends in "/" is a whole domain.
@@ -56,7 +56,7 @@ class ProtectedKeys:
         self.refusal = lru_cache(maxsize=4096)(self._refusal)
 
     def _refusal(self, key: Key) -> str | None:
-        if key in BOOKKEEPING or key == GATE:
+        if key in BOOKKEEPING or key in (GATE, EVICTING):
             return "capi-sync's own bookkeeping cannot be written by a policy"
         name = key.name.rpartition(":")[0] if key.type == "taint" else key.name
         domain = f"{name.partition('/')[0]}/"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from capi_sync.decision.decision import Decision, decide
 from capi_sync.decision.intent import Intent, Keep, State
-from capi_sync.decision.keys import Key
+from capi_sync.decision.keys import EVICTING, Key
 from capi_sync.decision.ledger import read_ledger
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.stock import synced_by_stock
@@ -54,6 +54,6 @@ def prune_stale(plan: NodePlan, unreadable: Callable[[str], bool], *, keep_keys:
 
     intents = [pruning(source) for source in plan.intents]
     intents += [Intent(name, releases=stay, forgets=True) for name in sorted(absent)]
-    others = ledger.claims.keys() - stale
+    others = {*ledger.claims, EVICTING} - stale
     decision = decide(node, ledger, intents, plan.decision.sources)
     return decision.keeping(others, State.PAUSED, "not stale")

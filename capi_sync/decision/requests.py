@@ -19,6 +19,7 @@ from capi_sync.decision.evidence import (
 )
 from capi_sync.decision.intent import State
 from capi_sync.decision.keys import (
+    EVICTING,
     MANAGER,
     ONCE_MANAGER,
     Key,
@@ -185,7 +186,9 @@ def _taints(decision: Decision) -> tuple[Values, Values]:
     final = decision.rendered(claims, TAINTS)
 
     on: dict[Key, str | None] = {
-        each.key: each.new for each in taints if each.changed and each.new_claim
+        each.key: each.new
+        for each in taints
+        if each.changed and (each.new_claim or (each.key, each.old) == (EVICTING, None))
     }
     listed = value_on(node, TAINTS)
     if on:

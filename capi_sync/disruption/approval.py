@@ -18,6 +18,7 @@ from capi_sync.api.policy import APPROVED_ANNOTATION
 from capi_sync.decision.evidence import digest
 from capi_sync.disruption.changes import Change, Disruption
 from capi_sync.disruption.rule import Rule
+from capi_sync.disruption.steps import Step
 
 MOST_VALUES, MOST_PLACES = 16, 64
 """An ID covers any value of a key that gets more, and any pool if it has more. Otherwise it would
@@ -25,7 +26,11 @@ grow with the fleet."""
 
 
 def change_id(
-    rule: Rule, changes: Iterable[tuple[str, Disruption]], nodes: int, unseen: Iterable[Change] = ()
+    rule: Rule,
+    changes: Iterable[tuple[str, Disruption]],
+    nodes: int,
+    unseen: Iterable[Change] = (),
+    unhealthy: Iterable[Step] = (),
 ) -> str:
     """`changes` has each with its cluster. The `unseen` are covered whole, wherever they are."""
     values: dict[tuple[str, ...], set[str | None]] = {}
@@ -33,11 +38,15 @@ def change_id(
     for cluster, each in changes:
         values.setdefault((*each.part_of, each.change), set()).add(each.value)
         places.update([] if each.cause == "edit" else [(cluster, each.group)])
-    parts: list[tuple[str, ...]] = [*unseen]
+    parts: list[tuple[str, ...]] = [*unseen, *map(_hold_of, unhealthy)]
     for what, found in values.items():
         parts += (_with(what, value) for value in (found if len(found) <= MOST_VALUES else [None]))
     parts += (("in", *each) for each in places) if len(places) <= MOST_PLACES else [("anywhere",)]
     return "".join(sorted({digest(rule.name, rule.spec, *each) for each in parts})) + f"-{nodes}"
+
+
+def _hold_of(step: Step) -> tuple[str, ...]:
+    return "unhealthy", *step.change, str(step.holds)
 
 
 def _with(what: tuple[str, ...], value: str | None) -> tuple[str, ...]:
@@ -80,6 +89,9 @@ class Approved(NamedTuple):
     @property
     def from_git(self) -> bool:
         return self.generation is None
+
+    def releases(self, rule: Rule, step: Step) -> bool:
+        return digest(rule.name, rule.spec, *_hold_of(step)) in (self.digests or ())
 
     def covers(self, rule: Rule, cluster: str, each: Disruption) -> bool:
         def has(*parts: str) -> bool:

@@ -12,16 +12,18 @@ A policy's budget also knows which version of its spec was last let through: one
 and another in the entry of each cluster that is ahead.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from capi_sync.api.change import NEW_POLICY
 from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import Condition
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.policy_status import UsedApprovals
-from capi_sync.api.text import count
+from capi_sync.api.text import count, some
 from capi_sync.decision.evidence import digest
 from capi_sync.disruption import stored
 from capi_sync.disruption.approval import Approved
@@ -29,7 +31,10 @@ from capi_sync.disruption.changes import DELETED, Change, Disruption
 from capi_sync.disruption.entries import Entries, Entry
 from capi_sync.disruption.gate import holds
 from capi_sync.disruption.rule import Guard, Rule, scope_of, version_of
+from capi_sync.disruption.steps import Step
 from capi_sync.disruption.stored import NO_SPEC, LetThrough, Notice
+
+UNHEALTHY = "Unhealthy"
 
 
 class Standing(NamedTuple):
@@ -57,6 +62,9 @@ class Budget:
         self._new_in = set(served if stored.is_untouched(obj) else ())
         self._waiting: dict[str, int] = {}
         """By cluster, the Nodes that are held."""
+        self._stages: dict[ObjectKey, tuple[Cluster, int | None]] = {}
+        self.news: object = None
+        """What the clusters' reviews have last been told of each other's steps."""
 
     # What changes it.
 
@@ -77,6 +85,7 @@ class Budget:
         if first or new.approved != old.approved:
             self.approved_at = self.progressed_at = now
             own = own | {new.carried.cluster: new.carried} if new.carried else own
+        self._stages.clear()
         self.object, self.rule, self.stored, self.entries = obj, rule, new, Entries(new.entries)
         if not stored.is_untouched(obj):
             self.let_through = new.let_through.version or self.let_through
@@ -152,7 +161,31 @@ class Budget:
 
     @property
     def held(self) -> frozenset[str | Change]:
-        return frozenset(self.entries.held if self.rule.can_hold else ())
+        return frozenset(self.entries.held if self.rule.can_hold else ()).union(self.halted)
+
+    @property
+    def halts(self) -> list[tuple[str, Step]]:
+        """The steps that are held as unhealthy, each with its cluster."""
+        found = sorted(self.entries.halts.items())
+        return [(cluster, step) for (cluster, _), step in found if not self.is_released(step)]
+
+    @property
+    def halted(self) -> set[Change]:
+        return {step.change for _, step in self.halts} if self.entries.halts else set()
+
+    def is_released(self, step: Step) -> bool:
+        return step.held and self.approval is not None and self.approval.releases(self.rule, step)
+
+    def halting(self, step: Step) -> Step:
+        """Return the step as held, with a number that no approval has been given for."""
+        held = (step._replace(held=True, holds=each) for each in itertools.count(step.holds + 1))
+        return next(each for each in held if not self.is_released(each))
+
+    def unhealthy(self, change: Change | None = None) -> str:
+        """Say why a change is held as unhealthy. Without one, speak of the first."""
+        halts = [(c, step) for c, step in self.halts if change in (None, step.change)]
+        alike = [cluster for cluster, step in halts if step.change == halts[0][1].change]
+        return f"in {some(alike, 1)}, {halts[0][1].trouble}" if halts else ""
 
     @property
     def held_changes(self) -> list[Change]:
@@ -160,6 +193,8 @@ class Budget:
 
     def holds(self, change: Disruption) -> bool:
         counts = change.kind in self.rule.counts
+        if self.entries.halts and change.part_of in self.halted:
+            return True
         return self.rule.can_hold and holds(self.entries.held.keys(), change, counts=counts)
 
     def held_outside(self, cluster: str) -> set[str | Change]:
@@ -168,7 +203,8 @@ class Budget:
 
     @property
     def held_in(self) -> tuple[str, ...]:
-        return tuple(sorted(e.cluster for e in self.entries if e.held)) if self.held else ()
+        past_limit = {each.cluster for each in self.entries if each.held} if self.held else set()
+        return tuple(sorted(past_limit.union(cluster for cluster, _ in self.halts)))
 
     @property
     def held_nodes(self) -> int:
@@ -185,8 +221,13 @@ class Budget:
         """How `capi-sync approve` is told of this object."""
         return str(self.rule.key) if self.rule.source else f"--budget {self.rule.key}"
 
+    def reason(self, change: Change | None = None) -> str:
+        return UNHEALTHY if self.unhealthy(change) else "ApprovalRequired"
+
     def held_message(self, name_of: Callable[[Change], str], change: Change | None = None) -> str:
         """Describe the worst change that it holds, or else the given one."""
+        if why := self.unhealthy(change):
+            return unhealthy_message(why, name_of(change or self.halts[0][1].change))
         entries = map(self.entries.of, self.held_in)
         first, *rest = (each for each in entries if change is None or change in each.changes)
         worst = next(iter(first.changes), None)
@@ -217,6 +258,10 @@ class Budget:
         approval, entry = self.approval, self.entries.own.get(cluster)
         finished = entry is not None and entry.finished
         return approval is not None and not finished and approval.covers(self.rule, cluster, change)
+
+    def hurries(self, change: Disruption, cluster: str) -> bool:
+        """Whether it was approved with `--now`, and so waits for nothing more."""
+        return self.approval is not None and self.approval.now and self.approves(change, cluster)
 
     def claim_is_stored(self, cluster: str) -> bool:
         own, kept = self.entries.own.get(cluster), self.stored.entries.get(cluster)
@@ -253,6 +298,19 @@ class Budget:
         last = self.entries.of(str(cluster.key)).guarded
         return scope.selects(cluster) or last not in ("", labels_digest(cluster))
 
+    def stage_of(self, cluster: Cluster) -> int | None:
+        """Return the place of its stage, or None if the budget has none for it."""
+        if not (stages := self.rule.stages):
+            return None
+        seen, place = self._stages.get(cluster.key, (None, 0))
+        if seen is not cluster:
+            fits = (
+                n for n, e in enumerate(stages) if not e.selector.unmet(cluster.metadata.labels)
+            )
+            place = next(fits, len(stages)) if self.guards(cluster) else None
+            self._stages[cluster.key] = cluster, place
+        return place
+
     def concerns(self, cluster: str) -> bool:
         return cluster in self.entries.own or cluster in self._waiting
 
@@ -279,6 +337,11 @@ class Budget:
         """Whether it is one of the last two versions that were let through everywhere."""
         known = self.let_through, self.stored.let_through.previous
         return version in (DELETED if each == NO_SPEC else each for each in known if each)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the policy has an edit that is not done in every cluster."""
+        return self.let_through != self.rule.version
 
     def is_edited_in(self, cluster: Cluster) -> bool:
         """Whether the policy has an edit that concerns a cluster, and that is not done there."""
@@ -329,7 +392,7 @@ class Budget:
     def verdict(self, name_of: Callable[[Change], str]) -> tuple[str, str]:
         """Return the reason and the message of a NodeChangeBudget's Ready condition."""
         if self.held:
-            return "ApprovalRequired", self.held_message(name_of)
+            return self.reason(), self.held_message(name_of)
         if self.rule.paused:
             remedy = "run: capi-sync resume" if self.rule.built_in else "remove its annotation"
             return "Paused", f"no existing Node that it covers is changed. To go on, {remedy}"
@@ -340,7 +403,9 @@ class Budget:
             )
         if self.rule.deleted:
             return "Enforced", "it is deleted, and stays until no change is pending or paused"
-        return "Enforced", "no change is held"
+        troubles = sorted((c, step.trouble) for c, step in self.entries.all_steps() if step.trouble)
+        waits = ", but one waits: in {}, {}".format(*troubles[0]) if troubles else ""
+        return "Enforced", f"no change is held{waits}"
 
 
 def labels_digest(cluster: Cluster) -> str:
@@ -350,3 +415,11 @@ def labels_digest(cluster: Cluster) -> str:
 def held_message(why: str, nodes: int, where: str, name: str) -> str:
     remedy = f"To see it and decide, run: capi-sync approve {name}"
     return f"{why} {count(nodes, 'Node')} in {where}. It is held. {remedy}"
+
+
+def unhealthy_message(why: str, name: str) -> str:
+    return f"{why}. The change is held. To see it and decide, run: capi-sync approve {name}"
+
+
+def skip_advice(name: str) -> str:
+    return f"To go on without waiting, run: capi-sync approve {name} --now"

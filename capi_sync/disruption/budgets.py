@@ -13,9 +13,10 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.lease import MAIN, shard_of
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.store import Store
 from capi_sync.decision.context import Workload
-from capi_sync.decision.evidence import Mark, digest
+from capi_sync.decision.evidence import Baseline, Mark, digest
 from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import Change, Disruption, Harm
@@ -25,6 +26,7 @@ from capi_sync.disruption.rule import Guard, rule_of
 from capi_sync.disruption.stored import cluster_key
 
 CLOSED = "budgets that cannot be read"
+HEALTH_TIMEOUT = 600.0
 
 
 class Budgets:
@@ -124,7 +126,27 @@ class Budgets:
         counts = [each.name for each in guards if not kinds.isdisjoint(each.rule.counts)]
         if self.closed(cluster.key):
             names, counts = [*names, CLOSED], counts + [CLOSED] * bool(kinds & {*DEFAULT_COUNTS})
-        return Charge(names, counts, harm.strands if change.cause != "hardware" else frozenset())
+        watchers = [
+            each.name
+            for each in guards
+            if (each.rule.batch and each.name in counts)
+            or (change.cause != "repair" and each.stage_of(cluster) is not None)
+        ]
+        strands = harm.strands if change.cause != "hardware" else frozenset()
+        return Charge(names, counts, strands, watchers=watchers)
+
+    def health_timeout(self, cluster: Cluster) -> float:
+        timeouts = (each.rule.health_timeout for each in self.guarding(cluster))
+        return min(filter(None, timeouts), default=HEALTH_TIMEOUT)
+
+    def current(self, change: Change) -> Change | None:
+        """Return the change as its policy now has it, or None if that is gone."""
+        if policy := self._all.get(change.subject):
+            return Change(policy.name, policy.rule.version)
+        return None if change.subject.startswith(f"{NodeLabelPolicy.resource.kind}/") else change
+
+    def is_current(self, change: Change) -> bool:
+        return self.current(change) == change
 
     def needs_verdict(self, cluster: Cluster, change: Disruption) -> bool:
         return any(each.rule.judges_pods for each in self.guards_of(cluster, change))
@@ -144,13 +166,22 @@ class Budgets:
         approved = budget.stored.approved
         return age < budget.rule.interval or (approved is not None and approved.id == mark.approval)
 
-    def held_message(self, policy: Budget) -> str:
-        """Say which change of a policy is held, by whatever budget, or nothing if none is."""
+    def still_watches(self, baseline: Baseline, now: float) -> bool:
+        if (policy := self._all.get(baseline.subject)) and policy.is_unfinished:
+            return True
+        soaks = (stage.soak for each in self for stage in each.rule.stages)
+        has_step = any(baseline.subject in each.entries.steps for each in self)
+        return has_step or now - baseline.at < max([WINDOW, *soaks])
+
+    def hold_on(self, policy: Budget) -> tuple[str, str] | None:
+        """Return the reason and the message of a hold on a policy's change, by whatever budget."""
         if policy.held:
-            return policy.held_message(self.name_of)
+            return policy.reason(), policy.held_message(self.name_of)
         change = Change(policy.name, policy.rule.version)
-        holder = next((e for e in self if e.entries.held[change] and e.rule.can_hold), None)
-        return holder.held_message(self.name_of, change) if holder else ""
+        for each in self:
+            if (each.entries.held[change] and each.rule.can_hold) or change in each.halted:
+                return each.reason(change), each.held_message(self.name_of, change)
+        return None
 
     def waits_for(
         self, source: str, waits: Mapping[ObjectKey, Mapping[Change, Collection[str]]]

@@ -32,6 +32,10 @@ class Change(NamedTuple):
         words = re.sub("[^a-z0-9]+", "-", last)[:40].strip("-")
         return f"{words or 'change'}-{digest(*self, str(attempt))[:5]}"
 
+    @property
+    def origin_of_edit(self) -> str:
+        return digest(*self, "")
+
 
 class Disruption(NamedTuple):
     """A change to one key of an existing Node. It has to ask before it is written."""
@@ -58,8 +62,13 @@ class Disruption(NamedTuple):
         A Machine that leaves a policy's selector and one that comes back are parts of one change.
         Without the value, holding the second would make the first look unfinished.
         """
-        value = "" if self.cause == "edit" else repr(self.value)
-        return digest(*self.part_of, value)
+        if self.cause == "edit":
+            return self.part_of.origin_of_edit
+        return digest(*self.part_of, repr(self.value))
+
+    @property
+    def evicts(self) -> bool:
+        return self.kind == "NoExecuteAdded"
 
 
 class Harm(NamedTuple):

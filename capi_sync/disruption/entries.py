@@ -13,6 +13,7 @@ from pydantic import BaseModel, NonNegativeInt
 
 from capi_sync.disruption.changes import Change
 from capi_sync.disruption.gate import EVERYTHING
+from capi_sync.disruption.steps import Step, StoredSteps
 
 MOST_LISTED = 16
 """Of one cluster's held changes. If it has more, it holds all."""
@@ -43,10 +44,12 @@ class Entry(NamedTuple):
     """On a policy, the version that is being made. It is the last let through if another comes."""
     open: tuple[tuple[str, int], ...] = ()
     """On the built-in budget, the origin of each unfinished change, and when it first waited."""
+    steps: tuple[Step, ...] = ()
 
     @property
     def empty(self) -> bool:
-        return not any((self.held, self.approval, self.guarded, self.spec, self.begun, self.open))
+        own = self.held, self.approval, self.guarded, self.spec, self.begun, self.open, self.steps
+        return not any(own)
 
     def unheld(self) -> "Entry":
         return self._replace(held=(), changes=(), nodes=0, why="")
@@ -69,6 +72,7 @@ class _Text(BaseModel):
     version: Literal[2]
     entries: list[_Alike] = []
     guarded: dict[str, str] = {}
+    steps: StoredSteps = StoredSteps()
 
 
 def parse_entries(text: str) -> dict[str, Entry]:
@@ -81,6 +85,8 @@ def parse_entries(text: str) -> dict[str, Entry]:
     }
     for cluster, labels in stored.guarded.items():
         entries[cluster] = entries.get(cluster, Entry(cluster))._replace(guarded=labels)
+    for cluster, steps in stored.steps.by_cluster().items():
+        entries[cluster] = entries.get(cluster, Entry(cluster))._replace(steps=steps)
     return entries
 
 
@@ -89,19 +95,22 @@ def render_entries(entries: Iterable[Entry]) -> str | None:
     if len(text := _rendered(entries)) > _LONGEST_TEXT:
         # To hold everything takes little room, and lets nothing through that was held.
         coarse = {"held": (EVERYTHING,), "changes": (), "why": "", "open": ()}
-        text = _rendered([e._replace(**coarse) if e.held else e for e in entries])  # type: ignore[arg-type]
+        entries = [e._replace(**coarse) if e.held else e for e in entries]  # type: ignore[arg-type]
+        text = _rendered([e._replace(steps=tuple(map(Step.in_short, e.steps))) for e in entries])
     return text if entries else None
 
 
 def _rendered(entries: list[Entry]) -> str:
     alike: dict[Entry, dict[str, tuple[int, int]]] = {}
     for each in entries:
-        rest = each._replace(cluster="", nodes=0, claimed=0, guarded="")
-        if not (rest.empty and each.guarded):
+        rest = each._replace(cluster="", nodes=0, claimed=0, guarded="", steps=())
+        if not (rest.empty and (each.guarded or each.steps)):
             alike.setdefault(rest, {})[each.cluster] = each.nodes, each.claimed
     groups = [_Alike.model_validate(e._asdict() | {"clusters": each}) for e, each in alike.items()]
     guarded = {each.cluster: each.guarded for each in entries if each.guarded}
-    return _Text(version=2, entries=groups, guarded=guarded).model_dump_json(exclude_defaults=True)
+    steps = StoredSteps.of({each.cluster: each.steps for each in entries if each.steps})
+    text = _Text(version=2, entries=groups, guarded=guarded, steps=steps)
+    return text.model_dump_json(exclude_defaults=True)
 
 
 class Entries:
@@ -113,6 +122,10 @@ class Entries:
         """By each item of `held` and of `changes`, the clusters that have it."""
         self.claimed = Counter[str]()
         """By approval, the Nodes that the clusters have claimed."""
+        self.steps: dict[str, dict[str, Step]] = {}
+        """By their change's subject, and then by cluster."""
+        self.halts: dict[tuple[str, str], Step] = {}
+        """Those of them that are held, by cluster and subject."""
         self._kept = kept
         self._open: dict[str, float] | None = None
         for entry in kept.values():
@@ -141,6 +154,10 @@ class Entries:
             self._open = dict(sorted({e for entry in self for e in entry.open}, reverse=True))
         return self._open.get(origin, math.inf)
 
+    def all_steps(self) -> Iterator[tuple[str, Step]]:
+        """Yield each with its cluster."""
+        return (each for steps in self.steps.values() for each in steps.items())
+
     def _add(self, entry: Entry, sign: int) -> None:
         items: tuple[str | Change, ...] = (*entry.held, *entry.changes)
         for each in items:
@@ -148,5 +165,14 @@ class Entries:
             if not self.held[each]:
                 del self.held[each]
         self.claimed[entry.approval] += sign * entry.claimed
+        for step in entry.steps:
+            subject = step.change.subject
+            if sign > 0:
+                self.steps.setdefault(subject, {})[entry.cluster] = step
+                self.halts |= {(entry.cluster, subject): step} if step.held else {}
+            elif (steps := self.steps.get(subject)) and steps.pop(entry.cluster, None):
+                self.halts.pop((entry.cluster, subject), None)
+                if not steps:
+                    del self.steps[subject]
         if entry.open:
             self._open = None

@@ -6,7 +6,7 @@ Each exemption has a reason, and holds only while that does:
 - A repair puts back what another writer has undone. That is not so for a NoExecute taint, since
   Pods may have landed meanwhile.
 - Going back undoes our own write, of a change that was never finished.
-- A Node that is being deleted has no Pods to keep.
+- A Node that is being deleted has no Pods to keep. But a NoExecute taint would cut its drain short.
 """
 
 from collections.abc import Collection, Mapping
@@ -17,7 +17,7 @@ from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.decision.context import NodeContext
 from capi_sync.decision.evidence import digest, last_wrote, value_digest, values_before
 from capi_sync.decision.intent import source_name
-from capi_sync.decision.keys import Key, owned_by_us
+from capi_sync.decision.keys import EVICTING, Key, owned_by_us
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.disruption.budgets import Budgets, rule_object, rules_version
@@ -29,6 +29,7 @@ YOUTH = 600.0
 _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _FOUND_LATE = "feature.node.kubernetes.io/"
 """Node Feature Discovery labels a Node only once its agent runs there."""
+_EVICTS = "NoExecuteAdded"
 _OF_MACHINES = ("Machine/", "MachineDeployment/", "MachinePool/")
 
 
@@ -75,10 +76,14 @@ def sort_changes(
     if context.gated:  # It has no Pods yet.
         return result._replace(first={each.key for each in changes})
     if is_leaving(context):
-        return result._replace(free={each.key for each in changes})
+        evicting = (each for each in changes if kind_of(each.key, each.old, each.new) == _EVICTS)
+        result.asking.update((each.key, _disruption(budgets, context, each)) for each in evicting)
+        return result._replace(free={each.key for each in changes} - result.asking.keys())
     before = values_before(context.node) if changes else {}
     for outcome in changes:
-        key = outcome.key
+        if (key := outcome.key) == EVICTING:
+            result.free.add(key)
+            continue
         if is_new and not outcome.old_claim and _is_first(budgets, plan, seen, outcome.source):
             result.first.add(key)
             continue
@@ -91,7 +96,7 @@ def sort_changes(
             result.free.add(key)
         elif not repairs:
             result.asking[key] = each
-        elif each.kind == "NoExecuteAdded":
+        elif each.evicts:
             result.asking[key] = each._replace(
                 part_of=Change(f"{REPAIRED}{key}"), cause="repair", group=""
             )

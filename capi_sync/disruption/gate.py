@@ -3,6 +3,9 @@
 It first finds the changes that would pass a budget's limit, which are held. If any part of an edit
 is held or paused, all of it is. Of the rest, Nodes go oldest first. A change that counts goes only
 if each of its budgets has room in its current batch, and it takes a place in all of them or none.
+
+A change that is not due in this stage is stopped as a held one is. One that waits for its health
+only goes no further for now, as if its batch were full.
 """
 
 import math
@@ -36,9 +39,17 @@ class Terms:
     approval_stored: bool = True
     """Until this cluster's share of the approval is stored, the approved changes wait."""
     skips_batches: bool = False
-    """The approved changes do not wait for a batch either."""
+    """The approved changes do not wait for a batch, a stage or health either."""
     not_before: float = -math.inf
     """No batch starts earlier."""
+    halted: Set[Change] = frozenset()
+    """The changes that are held as unhealthy."""
+    not_due: Set[Change] = frozenset()
+    slowed: Set[tuple[str, Disruption]] = frozenset()
+    """What waits for health, each with its Node."""
+
+    def hurries(self, each: Disruption) -> bool:
+        return self.skips_batches and each in self.approved
 
 
 class Charge(NamedTuple):
@@ -51,6 +62,12 @@ class Charge(NamedTuple):
     strands: frozenset[str] = frozenset()
     judged: bool = True
     """False while it is not known what it does to Pods. It may then count against more."""
+    watchers: Sequence[str] = ()
+    """The budgets whose batches or stages it goes by, and which therefore watch its health."""
+
+    def waits_for(self, name: str, each: Disruption) -> bool:
+        """Whether the budget can make it wait, other than by a limit."""
+        return name in self.watchers or each.evicts
 
     def concerns(self, name: str, max_stranded: int | None) -> bool:
         """Whether it could pass one of the budget's limits, and so may need its approval."""
@@ -83,6 +100,8 @@ class Admission:
     """The budgets for whose approval, batch or pause some part of each change waits."""
     held_by: dict[Change, set[str]] = field(default_factory=dict)
     """Those of them whose approval it needs."""
+    slowed: set[Change] = field(default_factory=set)
+    """Those of which some part waits only for health."""
     again_at: float = math.inf
 
 
@@ -99,14 +118,19 @@ def gate(
     }
 
     def is_held(name: str, each: Disruption, charge: Charge) -> bool:
-        counts = charge.concerns(name, budgets[name].max_stranded)
-        return each not in budgets[name].approved and holds(held[name], each, counts=counts)
+        terms = budgets[name]
+        if terms.halted and each.part_of in terms.halted:
+            return not terms.hurries(each)
+        counts = charge.concerns(name, terms.max_stranded)
+        return each not in terms.approved and holds(held[name], each, counts=counts)
 
     def stops(name: str, each: Disruption, charge: Charge) -> bool:
         terms = budgets[name]
         unclaimed = each in terms.approved and not terms.approval_stored
+        early = each.part_of in terms.not_due and name in charge.watchers
         return (
             terms.paused
+            or (early and not terms.hurries(each))
             or (unclaimed and charge.concerns(name, terms.max_stranded))
             or is_held(name, each, charge)
         )
@@ -131,6 +155,13 @@ def gate(
             if not (each.cause == "edit" and each.part_of in unready)
             and not (blocked and (node, _bundle(each, charge)) in blocked)
         }
+        for each, charge in list(free.items()):
+            if slowing := [n for n in charge.watchers if (node, each) in budgets[n].slowed]:
+                full = batches.full(node, batches.pacing(each, charge))
+                result.waits_for.setdefault(each.part_of, set()).update(full or slowing)
+                result.slowed.update([] if full else [each.part_of])
+                result.again_at = min([result.again_at, *map(batches.next_at, full)])
+                free = {e: c for e, c in free.items() if _bundle(e, c) != _bundle(each, charge)}
         paced = {each: names for each, c in free.items() if (names := batches.pacing(each, c))}
         if full := batches.take(node, set().union(*paced.values())):
             late = {_bundle(each, free[each]) for each in paced}
@@ -187,12 +218,15 @@ class _Batches:
 
     def pacing(self, each: Disruption, charge: Charge) -> set[str]:
         terms = ((name, self._budgets[name]) for name in charge.counts if name in self._room)
-        return {name for name, own in terms if not (own.skips_batches and each in own.approved)}
+        return {name for name, own in terms if not own.hurries(each)}
+
+    def full(self, node: str, names: set[str]) -> list[str]:
+        # A Node that is in the batch already does not need a second place.
+        return [name for name in names if self._room[name] + (node in self._in_batch[name]) < 1]
 
     def take(self, node: str, names: set[str]) -> list[str]:
         """Give the Node a place in each of these batches, or return those that are full."""
-        # A Node that is in the batch already does not need a second place.
-        full = [name for name in names if self._room[name] + (node in self._in_batch[name]) < 1]
+        full = self.full(node, names)
         self._queued.update(full)
         # A Node that is next in line keeps its place in its other budgets, or two budgets that
         # are never free at the same moment would starve it.

@@ -17,19 +17,20 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import Node
 from capi_sync.api.lease import MAIN
 from capi_sync.api.meta import ObjectKey
 from capi_sync.decision.intent import source_name
-from capi_sync.decision.keys import Key
-from capi_sync.disruption.budget import Budget, Standing, labels_digest
+from capi_sync.decision.keys import EVICTING, Key
+from capi_sync.disruption.budget import UNHEALTHY, Budget, Standing, labels_digest, skip_advice
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Change, Disruption, Harm
 from capi_sync.disruption.edits import UNRESTRAINED, Edits, Restraint
 from capi_sync.disruption.gate import WINDOW
+from capi_sync.disruption.health import Reading
 from capi_sync.disruption.queue import ClusterQueue, Going, WriteResult
 from capi_sync.disruption.review import (
     ClusterReview,
@@ -39,7 +40,9 @@ from capi_sync.disruption.review import (
     claims,
     review,
 )
+from capi_sync.disruption.rollouts import Pace, Rollouts
 from capi_sync.disruption.rule import Guard
+from capi_sync.disruption.stages import Connections, all_clusters
 from capi_sync.disruption.stored import CARRIED, Notice, cluster_key
 
 DOUBT_PATIENCE = 2.0
@@ -52,17 +55,6 @@ _MOST_OPEN = 64
 
 Asked = Mapping[str, frozenset[Disruption]]
 """By Node."""
-
-
-class Connections(Protocol):
-    """What only the manager knows of the clusters."""
-
-    def local(self) -> Cluster | None: ...
-
-    def is_down(self, cluster: ObjectKey) -> bool:
-        """Whether this process has tried to connect, and has failed."""
-
-    def never_started(self, cluster: Cluster) -> bool: ...
 
 
 @dataclass
@@ -105,9 +97,7 @@ class Limits:
         """By budget and cluster, since when there has been no reason to keep its entry."""
 
     def clusters(self) -> Iterator[Cluster]:
-        """Yield those of all shards."""
-        yield from (e for e in self.budgets.clusters if e.metadata.deletion_timestamp is None)
-        yield from filter(None, [self.connections.local()])
+        return all_clusters(self.budgets, self.connections)
 
     def _served(self) -> Iterator[Cluster]:
         return (each for each in self.clusters() if self.budgets.owns(str(each.key)))
@@ -133,6 +123,7 @@ class Limits:
             self.edits.superseded(budget.name)
             effects.reviews.update(key for key, _ in self.reached(budget))
             effects.stores.update(each for each in self.budgets if each.rule.scope and each.held)
+        effects.stores.update(each for each in self.budgets if budget.name in each.entries.steps)
         for cluster in self._served() if budget.rule.scope else ():
             if budget.rule.reaches(cluster.key):
                 _follow(budget, cluster)
@@ -150,6 +141,7 @@ class Limits:
         if budget := self.budgets.remove(name):
             self.edits.superseded(name)
             self.changed(budget, None, effects)
+            effects.stores.update(each for each in self.budgets if name in each.entries.steps)
         return effects
 
     def close(self, reasons: dict[str, str], *, listed: bool) -> Effects:
@@ -253,6 +245,15 @@ class Limits:
         # While a batch is being written, nothing that the gate reads changes for the better.
         return bool(lost) or not written or not queue.places or node in queue.waiting
 
+    def begun(
+        self, cluster: ObjectKey, node: str, result: WriteResult, undone: Collection[Key]
+    ) -> WriteResult:
+        """Take the result of writing the taint that precedes evictions, and return what it is."""
+        refused = result is WriteResult.REFUSED or EVICTING in undone
+        if (queue := self.queues.get(cluster)) and (known := queue.waiting.get(node)):
+            known.refusal = f"admission keeps off the taint {EVICTING.name}" if refused else ""
+        return WriteResult.REFUSED if refused else result
+
     # One cluster.
 
     def to_judge(
@@ -292,36 +293,73 @@ class Limits:
             taken_over_at=queue.taken_over_at,
             blind=queue.blind,
         )
-        result = self._hold_and_place(situation, queue, now, effects)
+
+        def is_known(policy: str) -> bool:
+            return self.budgets.listed and sources.is_known(policy)
+
+        unknown = frozenset(e.name for e in self.budgets.edited_in(cluster) if not is_known(e.name))
+        self._claim(situation, now, effects)
+        rollouts = Rollouts(
+            self.budgets,
+            self.connections,
+            cluster,
+            queue,
+            pending,
+            situation.complete,
+            unknown,
+            now,
+        )
+        pace = self._advance(rollouts, effects)
+        result = self._hold_and_place(replace(situation, brakes=pace.brakes), queue, now, effects)
+        result = result._replace(waits=pace.waits)
+        queue.read_at = now if pace.unread & result.slowed else pace.read_at
+        if result.not_due:
+            queue.revoke_if(lambda each, _: each.part_of in result.not_due)
         # The others were judged without a change that was stopped, so it must be judged with them.
         if queue.outdate(released := queue.last_review.stopped - result.stopped):
             unjudged = result.unjudged | released
             queue.last_review = result._replace(holds=[], going={}, unjudged=unjudged)
             return Reviewed([], now, effects)
 
-        def is_known(policy: str) -> bool:
-            return self.budgets.listed and sources.is_known(policy)
-
         overdue = now >= queue.in_doubt_since + VERDICT_PATIENCE
         effects.reviews |= self.edits.decide(cluster, pending, result, is_known, overdue=overdue)
-        placed = self._place(cluster.key, queue, result, effects)
+        placed = self._place(cluster.key, queue, result, pace, effects)
         if situation.complete:
             self._finish_edits(cluster, pending, sources.rules, effects)
         again_at = min(result.again_at, self._note_open(cluster, situation, result, effects))
         answered, patience = self._answer(cluster, queue, pending, now)
         queue.last_review = result._replace(holds=[], going={})
         nodes = list(dict.fromkeys((*placed, *answered)))
+        again_at = min(again_at, pace.again_at, queue.read_at if queue.read_at > now else math.inf)
         return Reviewed(nodes, min(again_at, patience, queue.next_expiry(now)), effects)
 
-    def _hold_and_place(
-        self, situation: Situation, queue: ClusterQueue, now: float, effects: Effects
-    ) -> ClusterReview:
+    def _claim(self, situation: Situation, now: float, effects: Effects) -> None:
         for budget, entry, progressed_at in claims(situation, now):
             before = budget.standing
             if approved := budget.claim(entry, progressed_at):
                 effects.notices.append((budget, approved))
             self.changed(budget, before, effects)
 
+    def _advance(self, rollouts: Rollouts, effects: Effects) -> Pace:
+        name, queue, kept = str(rollouts.cluster.key), rollouts.queue, set[tuple[str, str]]()
+        for budget in rollouts.pending.budgets:
+            before, entry, steps = budget.standing, budget.entries.of(name), rollouts.steps(budget)
+            kept.update((budget.name, each.change.subject) for each in steps)
+            if steps != entry.steps:
+                budget.put(entry._replace(steps=steps))
+                effects.stores.add(budget)
+                self.changed(budget, before, effects)
+            for change in sorted(budget.halted - before.held):
+                message = budget.held_message(self.budgets.name_of, change)
+                effects.notices.append((budget, Notice(UNHEALTHY, message)))
+        queue.clocks = {key: each for key, each in queue.clocks.items() if key in kept}
+        if not kept:
+            queue.reading, queue.evicted_at = None, {}
+        return rollouts.pace
+
+    def _hold_and_place(
+        self, situation: Situation, queue: ClusterQueue, now: float, effects: Effects
+    ) -> ClusterReview:
         # Only now, since a claim that makes an approval lapse takes its places back.
         placed = {node: place.changes for node, place in queue.places.items()}
         last, result = queue.last_review, review(replace(situation, placed=placed), now)
@@ -332,18 +370,23 @@ class Limits:
             effects.stores.add(budget)
             effects.notices += [(budget, held)] if held else []
         for budget in (each for each in situation.pending.budgets if each.approval):
-            for _, each, _ in situation.pending.concerning(budget):
+            for _, each, _ in situation.pending.of(budget):
                 progress, approval = queue.progress.get(each.part_of), budget.approval
                 if progress and approval and budget.approves(each, situation.cluster):
                     progress.approved_by = approval.by or "an annotation"
-        for change in last.waits_for.keys() | result.waits_for.keys():
+        for change in {*last.waits_for, *result.waits_for, *last.waits, *result.nodes}:
             # A policy's status names the budgets that it waits for.
             if policy := self.budgets.get(change.subject):
                 effects.stores.add(policy)
         return result
 
     def _place(
-        self, cluster: ObjectKey, queue: ClusterQueue, result: ClusterReview, effects: Effects
+        self,
+        cluster: ObjectKey,
+        queue: ClusterQueue,
+        result: ClusterReview,
+        pace: Pace,
+        effects: Effects,
     ) -> list[str]:
         for edit in result.nodes:
             policy = self.budgets.get(edit.subject)
@@ -355,11 +398,14 @@ class Limits:
             of_policy = each.cause == "edit" and self.budgets.get(each.part_of.subject)
             return not of_policy or self.edits.is_through(cluster, each.part_of)
 
+        def reading(going: Going) -> Reading | None:
+            return queue.reading if any(each.part_of in pace.watched for each in going) else None
+
         return [
             node
             for node, (changes, until) in result.going.items()
             if (going := {each: charge for each, charge in changes.items() if may_go(each)})
-            if queue.give_place(node, going, until)
+            if queue.give_place(node, going, until, reading(going))
         ]
 
     def _finish_edits(
@@ -390,7 +436,7 @@ class Limits:
         """
         queue, built_in, now = self.queues[cluster.key], self.budgets.built_in, result.at
         entry, asked = built_in.entries.of(situation.cluster), situation.pending.asked
-        waits = {*result.waits_for, *situation.pending.paused_changes}
+        waits = {*result.waits_for, *result.waits, *situation.pending.paused_changes}
         origins = {each.origin: each.part_of in waits for parts in asked.values() for each in parts}
         known = dict(entry.open)
         still = not situation.complete or self.budgets.pauses(cluster)
@@ -452,8 +498,17 @@ class Limits:
         return sum(q.last_review.pending.get(budget.name, 0) for _, q in self.reached(budget))
 
     def waits_for(self, source: str) -> list[str]:
-        waits = {key: queue.last_review.waits_for for key, queue in self.queues.items()}
-        return self.budgets.waits_for(source, waits)
+        reviews = {key: queue.last_review for key, queue in self.queues.items()}
+        found = [
+            (change, words)
+            for each in reviews.values()
+            for change, words in each.waits.items()
+            if change.subject == source and change in each.nodes
+        ]
+        if found:
+            change, words = min(found)
+            return [f"{words}. {skip_advice(self.budgets.name_of(change))}"]
+        return self.budgets.waits_for(source, {key: e.waits_for for key, e in reviews.items()})
 
 
 def _follow(budget: Budget, cluster: Cluster) -> None:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 
 from capi_sync.api.core import Node
-from capi_sync.decision.evidence import DISRUPTED, Mark, parse_record
+from capi_sync.decision.evidence import DISRUPTED, Baseline, Mark, baselines_on, parse_record
 from capi_sync.decision.keys import value_on
 from capi_sync.disruption.gate import Usage
 
@@ -26,6 +26,8 @@ class Marks:
         self._texts: dict[str, str] = {}
         """Each Node's record, as it was last read."""
         self._unanswered: set[str] = set()
+        self.baselines: dict[str, tuple[Baseline, ...]] = {}
+        """By Node, from the same record."""
 
     def of(self, node: str) -> Mapping[str, Mark]:
         return self._marks.get(node, {})
@@ -50,6 +52,9 @@ class Marks:
             return False
         self._texts[name] = text
         record = parse_record(text)
+        if (baselines := baselines_on(node)) or record is not None:
+            self.baselines.pop(name, None)
+            self.baselines |= {name: baselines} if baselines else {}
         record = {ANY_BUDGET: Mark(now)} if record is None else record
         # A write that we gave up on may take effect long after the time that it names.
         late = name in self._unanswered
@@ -68,6 +73,7 @@ class Marks:
             # Another Node may come under the same name, and is another Node.
             self._marks[f"{name}/{node.metadata.uid}"] = marks
         self._texts.pop(name, None)
+        self.baselines.pop(name, None)
         self._unanswered.discard(name)
 
     def sending(self, node: str, marks: Mapping[str, Mark]) -> dict[str, Mark | None]:

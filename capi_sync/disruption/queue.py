@@ -18,6 +18,7 @@ from capi_sync.decision.keys import Key, value_on
 from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm
 from capi_sync.disruption.exemptions import YOUTH, Sighting
 from capi_sync.disruption.gate import Charge
+from capi_sync.disruption.health import Reading
 from capi_sync.disruption.marks import Marks
 from capi_sync.disruption.review import NO_REVIEW, Asking, ClusterReview, Population
 
@@ -26,6 +27,7 @@ QUIET = 0.5
 LONGEST_BURST = 5.0
 FIRST_RETRY, LONGEST_RETRY = 0.1, 60.0
 VERDICT_RENEWED, VERDICT_LASTS = 40.0, 60.0
+STAGE_PATIENCE = 600.0
 
 Going = Mapping[Disruption, Charge]
 Verdicts = Mapping[str, Mapping[Disruption, Harm]]
@@ -40,6 +42,8 @@ class WriteResult(Enum):
     UNKNOWN = auto()
     """No reply came, or one that does not say whether the write took effect."""
     NOT_SENT = auto()
+    BEGUN = auto()
+    """The Node has got only the taint that precedes evictions, and keeps its place."""
 
 
 @dataclass(slots=True)
@@ -49,6 +53,13 @@ class Place:
     sending: bool = False
     replaced: dict[str, Mark | None] | None = None
     """The marks from before the request in flight, while it is sure that none took effect."""
+    reading: Reading | None = None
+    """The cluster's health when the place was given, if the Node is to record a baseline."""
+    pods_left: bool | None = None
+    """Whether Pods must be evicted before its NoExecute taint. None until that is looked at."""
+
+    def is_usable(self, now: float) -> bool:
+        return now < self.until and not self.sending
 
     @property
     def counts(self) -> bool:
@@ -64,6 +75,24 @@ class WaitingNode:
     """The changes of which a review has said that they go or wait."""
     failures: int = 0
     not_before: float = -math.inf
+    refusal: str = ""
+    """Why its Pods cannot be evicted."""
+
+
+@dataclass(slots=True)
+class Clocks:
+    """What is remembered of one step, beside what is stored."""
+
+    began: float
+    changed_at: float = -math.inf
+    """When its change last reached a Node."""
+    troubled_since: float | None = None
+    awaited: set[str] | None = None
+    """The other clusters that were unhealthy, and that its next batch waits for."""
+    awaited_after: float = -math.inf
+
+    def restart(self, now: float) -> None:
+        self.began, self.changed_at, self.troubled_since, self.awaited = now, -math.inf, None, None
 
 
 @dataclass(slots=True)
@@ -110,6 +139,14 @@ class ClusterQueue:
     """The Nodes that are not written at all until a review has answered them, to save a request."""
     in_doubt_since: float = math.inf
     """Since when the reviews have had to leave some answer open."""
+    reading: Reading | None = None
+    """The latest of the cluster's health, while any change needs one."""
+    read_at: float = math.inf
+    """When the next is due."""
+    clocks: dict[tuple[str, str], Clocks] = field(default_factory=dict)
+    """By budget and subject."""
+    evicted_at: dict[str, float] = field(default_factory=dict)
+    """By subject, when a Pod was last evicted for it."""
     _burst: tuple[float, float] | None = None
     """When disruptions began to join the queue, and when the last one did."""
 
@@ -134,6 +171,7 @@ class ClusterQueue:
     def disconnected(self) -> None:
         """The marks stay, since they may be all that knows of a write or of a deleted Node."""
         self.population, self.last_review = None, NO_REVIEW
+        self.reading, self.read_at = None, math.inf
         for each in (self.waiting, self.places, self.deferred):
             each.clear()
 
@@ -160,6 +198,7 @@ class ClusterQueue:
                 if node and len(keys) < MOST_KEYS:
                     keys.add((each.key, value_on(node, each.key), each.value))
         known.asking = asking
+        known.refusal = known.refusal if any(each.evicts for each in asking.changes) else ""
         known.verdicts = {e: found for e, found in known.verdicts.items() if e in asking.changes}
         if not asking.changes:
             del self.waiting[name]
@@ -198,13 +237,17 @@ class ClusterQueue:
         for known in self.waiting.values():
             for each in () if known.asking.paused else known.asking.changes:
                 _, at = known.verdicts.get(each, (None, -math.inf))
-                due = now - at >= VERDICT_RENEWED or each.part_of in shrunk
+                due = now - at >= self._patience(each) + VERDICT_RENEWED or each.part_of in shrunk
                 if due and each.part_of not in found:
                     if needs(each):
                         found.add(each.part_of)
                     else:
                         known.verdicts.pop(each, None)  # Its age would end every place.
         return found - busy
+
+    def _patience(self, each: Disruption) -> float:
+        """A change that waits for its stage is judged again anyway, once that has come."""
+        return STAGE_PATIENCE if each.part_of in self.last_review.not_due else 0
 
     def outdate(self, changes: Collection[Change]) -> bool:
         """Have some changes judged again before they go. Return whether any had a verdict."""
@@ -242,7 +285,11 @@ class ClusterQueue:
         """Forget what no longer counts, take back unused places, and return who waits."""
         self._burst = None
         for node, place in list(self.places.items()):
-            if now >= place.until and not place.sending:
+            if now < place.until or place.sending:
+                continue
+            if node in self.waiting and self.waiting[node].asking.evicting:
+                del self.places[node]  # It gets the next, for as long as its evictions take.
+            else:
                 self.to_the_back(node, now)
         self.marks.forget_unless(counts)
         self.young = {node: seen for node, seen in self.young.items() if now - seen.at < YOUTH}
@@ -250,7 +297,9 @@ class ClusterQueue:
             node: each.asking._replace(
                 ready=now >= each.not_before and self._lacks_place(node, each.asking),
                 harms={change: harm for change, (harm, _) in each.verdicts.items()},
-                judged_until=min((at for _, at in each.verdicts.values()), default=now)
+                judged_until=min(
+                    (at + self._patience(e) for e, (_, at) in each.verdicts.items()), default=now
+                )
                 + VERDICT_LASTS,
             )
             for node, each in self.waiting.items()
@@ -261,11 +310,15 @@ class ClusterQueue:
             return not (place.sending or asking.changes <= place.changes.keys())
         return not asking.pool
 
-    def give_place(self, node: str, changes: Going, until: float) -> bool:
+    def give_place(
+        self, node: str, changes: Going, until: float, reading: Reading | None = None
+    ) -> bool:
         """Return whether that is news. A place that grows by more changes does not last longer."""
         place = self.places.setdefault(node, Place({}, until))
         known, place.changes = place.changes, {**place.changes, **changes}
-        place.until = min(place.until, until)
+        place.until, place.reading = min(place.until, until), reading or place.reading
+        if any(each.evicts for each in changes.keys() - known.keys()):
+            place.pods_left = None
         self.deferred.discard(node)
         return known.keys() != place.changes.keys()
 
@@ -273,7 +326,9 @@ class ClusterQueue:
         times = [each.not_before for each in self.waiting.values()]
         times += [place.until for place in self.places.values()]
         times += [
-            at + VERDICT_RENEWED for e in self.waiting.values() for _, at in e.verdicts.values()
+            at + self._patience(each) + VERDICT_RENEWED
+            for known in self.waiting.values()
+            for each, (_, at) in known.verdicts.items()
         ]
         return min((at for at in times if at > now), default=math.inf)
 
@@ -314,8 +369,10 @@ class ClusterQueue:
             asked = self.waiting[node].asking.changes if node in self.waiting else frozenset()
             rest = {e: c for e, c in place.changes.items() if e in asked} if place else {}
             if place and rest and not any(charge.counts for charge in rest.values()):
-                self.give_place(node, rest, place.until)
-        elif place and (result is WriteResult.STALE or (sent and not place.counts)):
+                self.give_place(node, rest, place.until, place.reading)
+        elif place and (
+            result in (WriteResult.STALE, WriteResult.BEGUN) or (sent and not place.counts)
+        ):
             place.sending = False  # It takes no room from others, so it may try again.
         else:
             self.to_the_back(node, now)

@@ -1,31 +1,27 @@
-"""The limits' side for one Node: what of its plan may be written now, and what that must record."""
+"""The limits' side for one Node: what of its plan may be written now."""
 
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from capi_sync.api.meta import Object
-from capi_sync.decision.decision import Decision
 from capi_sync.decision.evidence import (
-    Before,
-    Mark,
     digest,
-    render_record,
-    value_digest,
     values_before,
 )
 from capi_sync.decision.intent import Keep, State
-from capi_sync.decision.keys import GATE, Key, value_on
+from capi_sync.decision.keys import EVICTING, GATE, Key, value_on
 from capi_sync.decision.node_plan import NodePlan, plan_node
 from capi_sync.decision.outcome import Outcome
-from capi_sync.disruption.changes import HARMLESS, Disruption
+from capi_sync.disruption.changes import HARMLESS, Change, Disruption
 from capi_sync.disruption.edits import UNRESTRAINED, Restraint
+from capi_sync.disruption.evictions import waiting_for_evictions, with_evicting_taint
 from capi_sync.disruption.exemptions import Sorted, is_leaving, sort_changes
-from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.limits import DOUBT_PATIENCE, Limits
 from capi_sync.disruption.queue import Going
 from capi_sync.disruption.review import Asking
+
+_NOT_READY = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 
 AsIf = Callable[[Mapping[str, Object | None]], NodePlan]
 """Decides the Node again, with some policies as they were before an edit."""
@@ -38,6 +34,8 @@ class Restricted(NamedTuple):
     """The changes that had to ask, and have a place."""
     news: bool = False
     """The cluster must be reviewed."""
+    begins: bool = False
+    """In place of those changes, the Node gets the taint that precedes evictions."""
 
 
 def note_blocked(limits: Limits, plan: NodePlan, now: float) -> bool:
@@ -72,7 +70,7 @@ def restrict(
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
     answered = asked <= (queue.waiting[name].answered if name in queue.waiting else set())
-    news = asks and _ask(limits, plan, Asking(frozenset(asked), late=wanted.late), now)
+    news = asks and _ask(limits, plan, _asking(plan, frozenset(asked), wanted.late), now)
 
     place = queue.places.get(name)
     granted = place.changes if place and now < place.until else {}
@@ -88,7 +86,33 @@ def restrict(
         return Restricted(None, {}, news)
     if restraint.all_paused and not found.first:
         return Restricted(None, {}, news)
-    return Restricted(_allowed_part(limits, followed, found, going, restraint), going, news)
+
+    begun: Going = {}
+    if place and place.pods_left is not False:
+        parts = {e.part_of for e in waiting_for_evictions(limits.budgets, str(cluster.key), going)}
+        if parts and place.pods_left and value_on(plan.context.node, EVICTING) is None:
+            begun = {each: charge for each, charge in going.items() if each.part_of in parts}
+        going = {} if begun else {e: c for e, c in going.items() if e.part_of not in parts}
+    keeps = EVICTING in found.free and any(each.evicts for each in asked.difference(going))
+    allowed = _allowed_part(
+        limits, followed, found, going, restraint, {EVICTING} if keeps else set()
+    )
+    if begun:
+        return Restricted(with_evicting_taint(allowed, next(iter(begun)).source), begun, news, True)
+    return Restricted(allowed, going, news)
+
+
+def _asking(plan: NodePlan, changes: frozenset[Disruption], late: frozenset[Change]) -> Asking:
+    if not any(each.evicts for each in changes):
+        return Asking(changes, late=late)
+    node = plan.context.node
+    return Asking(
+        changes,
+        late=late,
+        evicting=value_on(node, EVICTING) is not None,
+        leaving=is_leaving(plan.context),
+        down=any(each.key in _NOT_READY for each in node.spec.taints),
+    )
 
 
 def _hidden(
@@ -133,12 +157,17 @@ def _moves(each: Outcome, sources: Collection[str]) -> bool:
 
 
 def _allowed_part(
-    limits: Limits, plan: NodePlan, found: Sorted, going: Going, restraint: Restraint
+    limits: Limits,
+    plan: NodePlan,
+    found: Sorted,
+    going: Going,
+    restraint: Restraint,
+    kept: set[Key],
 ) -> NodePlan:
     waiting = [each for each in found.asking.values() if each not in going]
-    if not waiting and restraint is UNRESTRAINED:
+    if not (waiting or kept) and restraint is UNRESTRAINED:
         return plan
-    blocked, unknown = {each.key for each in waiting}, restraint.undecided | restraint.lost
+    blocked, unknown = kept | {each.key for each in waiting}, restraint.undecided | restraint.lost
     # A policy's changes to one Node are made together, so its ledger entries wait for its keys.
     whole = {each.part_of.subject for each in waiting if limits.budgets.get(each.part_of.subject)}
     allowed = found.first | found.free | {each.key for each in going}
@@ -175,55 +204,3 @@ def _holding(plan: NodePlan, blocked: set[Key], policies: Collection[str], reaso
     once = {name: set_once for name, set_once in decision.once.items() if name not in waiting}
     once |= {name: set_once for name, set_once in decision.ledger.once.items() if name in waiting}
     return replace(plan, decision=replace(decision.keeping(blocked, State.HELD, reason), once=once))
-
-
-def send(limits: Limits, plan: NodePlan, going: Going, now: float) -> Decision:
-    """Return the decision with the record that its requests are to leave on the Node."""
-    decision, cluster, budgets = plan.decision, plan.context.cluster.key, limits.budgets
-    if not going and decision.record is None:
-        return decision
-    queue, node = limits.queues[cluster], decision.node.metadata.name
-    earlier = queue.marks.of(node).items()
-    kept = {name: mark for name, mark in earlier if budgets.still_counts(name, mark, now)}
-    marks: dict[str, Mark] = {}
-    for change, charge in going.items():
-        for name in charge.counts:
-            budget, approval = budgets[name], (kept | marks).get(name, Mark(now)).approval
-            late = node in queue.waiting and change.part_of in queue.waiting[node].asking.late
-            if budget.approval and budget.approves(change, str(cluster)) and not late:
-                approval = budget.approval.id
-            marks[name] = Mark(now, approval)
-    if going:
-        queue.send(node, marks)
-    before, rewritten = _way_back(limits, decision, going, now)
-    if not (kept or marks or before):
-        return decision if decision.record is None else replace(decision, record=None)
-    return replace(
-        decision, record=render_record(kept | marks, before), disrupts=frozenset(rewritten)
-    )
-
-
-def _way_back(
-    limits: Limits, decision: Decision, going: Going, now: float
-) -> tuple[dict[str, Before], set[Key]]:
-    """Return the values from before the changes that may be taken back, and the keys affected."""
-
-    def is_open(origin: str) -> bool:
-        return limits.budgets.open_since(origin) < math.inf
-
-    known, rewritten = values_before(decision.node).items(), set()
-    before = {key: each for key, each in known if is_open(each.origin) or now - each.at < WINDOW}
-    for outcome in decision.changes if before else ():
-        was = before.get(digest(*outcome.key))
-        if was and was.value == value_digest(outcome.key, outcome.new):
-            del before[digest(*outcome.key)]
-            rewritten.add(outcome.key)
-    for each, charge in going.items():
-        was = before.pop(digest(*each.key), None)
-        rewritten.add(each.key)
-        # A change that counts may be held a few Nodes later, and is then open.
-        if each.cause != "repair" and (charge.counts or is_open(each.origin)):
-            old = value_digest(each.key, value_on(decision.node, each.key))
-            value = was.value if was and is_open(was.origin) else old
-            before[digest(*each.key)] = Before(each.origin, value, now)
-    return before, rewritten

@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.text import some
-from capi_sync.disruption.budget import Budget, held_message
+from capi_sync.decision.keys import OUT_OF_SERVICE
+from capi_sync.disruption.budget import UNHEALTHY, Budget, held_message
 from capi_sync.disruption.budgets import CLOSED, Budgets
 from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm
 from capi_sync.disruption.entries import MOST_LISTED, Entry
@@ -66,6 +67,18 @@ class Asking(NamedTuple):
     """False while it has a place, or waits after a failure."""
     harms: Mapping[Disruption, Harm] = {}
     judged_until: float = math.inf
+    evicting: bool = False
+    """It has the taint that precedes evictions."""
+    leaving: bool = False
+    """It is being deleted, so only its evictions are waited for."""
+    down: bool = False
+
+
+class Brakes(NamedTuple):
+    """What waits under one budget, other than for a limit or a batch."""
+
+    not_due: set[Change]
+    slowed: set[tuple[str, Disruption]]
 
 
 class Ask(NamedTuple):
@@ -99,7 +112,11 @@ class Pending:
                     judged = known or not budgets.needs_verdict(cluster, each)
                     charges[case] = budgets.charge(cluster, *case[:2])._replace(judged=judged)
                 changes[each] = charges[case]
-                self._add(Ask(node, each, charges[case]), paused=asking.paused)
+                if asking.leaving:
+                    changes[each] = Charge(charges[case].guards, ())
+                elif asking.down and each.key == OUT_OF_SERVICE:
+                    changes[each] = charges[case]._replace(watchers=())
+                self._add(Ask(node, each, changes[each]), paused=asking.paused)
             if not asking.paused:
                 self.queue.append(Waiting(node, changes, asking.ready))
         where = str(cluster.key)
@@ -157,6 +174,8 @@ class Situation:
     """When this process began to serve the cluster. None for a command, which writes nothing."""
     blind: str = ""
     """Why the Pods could not be read."""
+    brakes: Mapping[str, Brakes] = field(default_factory=dict)
+    """By budget."""
 
 
 class Claim(NamedTuple):
@@ -194,6 +213,10 @@ class ClusterReview(NamedTuple):
     complete: bool
     batch_bases: Mapping[str, int]
     """By budget, its largest population during this change, so that batches do not shrink."""
+    slowed: Set[Change] = frozenset()
+    not_due: Set[Change] = frozenset()
+    waits: Mapping[Change, str] = {}
+    """For each change that waits for a stage, for health or for evictions, the words for that."""
 
 
 NO_REVIEW = ClusterReview(
@@ -208,13 +231,16 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
         if (approval := budget.approval) is None or entry.finished:
             continue
         pending, approves = situation.pending, partial(budget.approves, cluster=situation.cluster)
-        covered = [
+        paced = [e for e in pending.of(budget) if e.charge.waits_for(budget.name, e.change)]
+        paced = [each for each in paced if approves(each.change)]
+        covered = paced + [
             e for e in pending.of(budget) if _may_concern(budget, e.charge) and approves(e.change)
         ]
         to_do = [each for each in covered if concerns(budget, each.charge)]
         counted = {e.node for e in to_do if e.change.part_of not in pending.nodes[e.node].late}
         done = situation.marks.under(budget.name, approval.id)
-        if not ((claimed := max(entry.claimed, len(done | counted))) or to_do or entry.approval):
+        claimed = max(entry.claimed, len(done | counted))
+        if not (claimed or to_do or paced or entry.approval):
             continue
         more_may_come = (
             approval.from_git
@@ -238,6 +264,10 @@ def review(situation: Situation, now: float) -> ClusterReview:
 
     admission = gate(pending.queue, terms, usage, now)
     patience = [each.progressed_at + GIT_PATIENCE for each in pending.budgets if each.approval]
+    # An edit that no Node asks for must still be kept from joining Nodes.
+    not_due = {change for each in terms.values() for change in each.not_due}
+    halted = {change for each in terms.values() for change in each.halted}
+    not_asked = (not_due | halted) - pending.asked.keys()
     return ClusterReview(
         at=now,
         holds=[
@@ -254,7 +284,7 @@ def review(situation: Situation, now: float) -> ClusterReview:
         again_at=min([admission.again_at, *(at for at in patience if at > now)]),
         limits={name: each.limit for name, each in terms.items()},
         pending={b.name: len({e.node for e in pending.concerning(b)}) for b in pending.budgets},
-        stopped=admission.stopped,
+        stopped=admission.stopped | not_asked,
         waits_for=admission.waits_for,
         held_by=admission.held_by,
         why={
@@ -265,6 +295,8 @@ def review(situation: Situation, now: float) -> ClusterReview:
         unjudged=pending.unjudged,
         complete=situation.complete,
         batch_bases={b.name: bases[b.name] for b in pending.budgets if pending.of(b)},
+        slowed=admission.slowed,
+        not_due=not_due & (admission.stopped | not_asked),
     )
 
 
@@ -275,6 +307,12 @@ def _usage(situation: Situation, budget: Budget, now: float) -> Usage:
         node: now
         for node, changes in situation.placed.items()
         if any(budget.name in charge.counts for charge in changes.values())
+    }
+    pending = situation.pending
+    placed |= {
+        node: now
+        for node, each, charge in pending.of(budget)
+        if pending.nodes[node].evicting and each.evicts and budget.name in charge.counts
     }
     return usage._replace(disrupted={**usage.disrupted, **placed})
 
@@ -293,6 +331,7 @@ def _terms(situation: Situation, budget: Budget, size: int, batch_base: int) -> 
     # Whoever served the cluster before may have sent writes that have not landed yet.
     follows_another = since is not None and not budget.is_new_in(situation.cluster)
     asked = {each.change for each in situation.pending.of(budget)} if budget.approval else ()
+    brakes, halted = situation.brakes.get(budget.name, Brakes(set(), set())), budget.halted
     return Terms(
         limit=rule.limit.of(size) if rule.limit else None,
         max_stranded=rule.max_stranded,
@@ -300,11 +339,14 @@ def _terms(situation: Situation, budget: Budget, size: int, batch_base: int) -> 
         interval=rule.interval,
         per_change=not rule.source,
         paused=rule.paused,
-        held=budget.held,
+        held=frozenset(budget.entries.held if rule.can_hold else ()),
         approved={each for each in asked if budget.approves(each, situation.cluster)},
         approval_stored=since is None or budget.claim_is_stored(situation.cluster),
         skips_batches=budget.approval is not None and budget.approval.now,
         not_before=since + rule.interval if since is not None and follows_another else -math.inf,
+        halted=halted,
+        not_due=brakes.not_due,
+        slowed=brakes.slowed,
     )
 
 
@@ -343,6 +385,9 @@ def _hold(
             why, many, situation.cluster, situation.pending.all_budgets.name_of(change)
         )
         notice = Notice("ApprovalRequired", message)
+    if terms.halted:
+        unwell = (e for e in situation.pending.of(budget) if e.change.part_of in terms.halted)
+        nodes, known = len({each.node for each in (*waiting, *unwell)}), True
     return ClusterHold(budget, entry, nodes if known else None, notice)
 
 
@@ -390,6 +435,8 @@ def _listing(entry: Entry, held: Set[str | Change], parts: Set[Disruption]) -> E
 
 def _in_short(change: Change, held_by: Collection[str], situation: Situation) -> str:
     for budget in (each for each in situation.pending.budgets if each.name in held_by):
+        if why := budget.unhealthy(change):
+            return f"{UNHEALTHY}: {why}"
         asks = [e for e in situation.pending.concerning(budget) if e.change.part_of == change]
         if asks:
             _, why, _ = _describe(asks, budget, situation.blind)

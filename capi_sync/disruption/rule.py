@@ -21,6 +21,7 @@ from capi_sync.decision.keys import PAUSED_ANNOTATION
 from capi_sync.disruption.changes import DELETED
 
 DEFAULT_INTERVAL = "1m"
+LAST_STAGE = "the rest"
 
 Guard = NodeLabelPolicy | NodeChangeBudget
 """An object that carries a budget."""
@@ -51,6 +52,12 @@ class Scope(NamedTuple):
         return near and self.selector.unmet(cluster.metadata.labels) is None
 
 
+class StageRule(NamedTuple):
+    name: str
+    selector: LabelSelector
+    soak: float
+
+
 @dataclass(frozen=True, slots=True)
 class Rule:
     name: str
@@ -77,6 +84,8 @@ class Rule:
     built_in: bool
     paused: bool
     deleted: bool
+    stages: tuple[StageRule, ...] = ()
+    health_timeout: float | None = None
 
     @property
     def can_hold(self) -> bool:
@@ -84,11 +93,14 @@ class Rule:
 
     @property
     def has_a_say(self) -> bool:
-        return bool(self.counts) or self.can_hold or self.paused
+        return bool(self.counts or self.stages) or self.can_hold or self.paused
 
     @property
     def judges_pods(self) -> bool:
         return "PodsHarmed" in self.counts or self.max_stranded is not None
+
+    def stage_name(self, place: int) -> str:
+        return self.stages[place].name if place < len(self.stages) else LAST_STAGE
 
     def reaches(self, cluster: ObjectKey) -> bool:
         return self.reaches_all or cluster.namespace == self.key.namespace
@@ -102,6 +114,7 @@ def rule_of(obj: Guard, system_namespace: str) -> Rule:
         interval, counts = obj.spec.interval, obj.spec.counts
         stranded, source, version = obj.spec.max_stranded_workloads, "", ""
         scope: Scope | None = scope_of(obj, reaches_all)
+        stages, timeout = obj.spec.stages, obj.spec.health_timeout
         # Release 507a6e2 filled in these five, and its approvals are for a digest without them.
         spec = _digest(obj.spec, {"counts"} if counts == DEFAULT_COUNTS[:5] else set())
     else:
@@ -109,6 +122,7 @@ def rule_of(obj: Guard, system_namespace: str) -> Rule:
         limit, batch = rollout.max_disrupted_nodes, rollout.batch_size
         interval, counts = rollout.interval, DEFAULT_COUNTS
         stranded, source, version = None, name, DELETED if deleted else version_of(obj.spec)
+        stages, timeout = (), None
         scope, spec = None, _digest(obj.spec, set())
     return Rule(
         name=name,
@@ -127,6 +141,11 @@ def rule_of(obj: Guard, system_namespace: str) -> Rule:
         built_in=not source and obj.key == (system_namespace, BUILT_IN),
         paused=PAUSED_ANNOTATION in obj.metadata.annotations,
         deleted=deleted,
+        stages=tuple(
+            StageRule(each.name, each.cluster_selector, parse_duration(each.soak or "0"))
+            for each in stages
+        ),
+        health_timeout=parse_duration(timeout) if timeout else None,
     )
 
 

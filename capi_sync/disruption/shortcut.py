@@ -51,4 +51,5 @@ def _is_free(limits: Limits, cluster: Cluster, change: Disruption) -> bool:
     if change.kind != "LabelAdded" and limits.edits.restraint(cluster).undecided:
         return False  # If that edit is withheld, the earlier spec may still want the key.
     stopped = any(b.rule.paused or b.holds(change) for b in budgets.guards_of(cluster, change))
-    return not (stopped or budgets.charge(cluster, change, HARMLESS).counts)
+    charge = budgets.charge(cluster, change, HARMLESS)
+    return not (stopped or charge.counts or charge.watchers or change.evicts)

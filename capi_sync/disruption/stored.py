@@ -192,7 +192,7 @@ def mentions(obj: Guard, cluster: str) -> bool:
         return True
     old = _parsed(_OldEntry, annotations.get(_old_name(cluster), ""))
     entry = (_entries_in(annotations.get(ENTRIES, "")) or {}).get(cluster) or old
-    return entry is not None and bool(entry.held or entry.approval)
+    return entry is not None and bool(entry.held or entry.approval or getattr(entry, "steps", ()))
 
 
 @lru_cache(maxsize=256)

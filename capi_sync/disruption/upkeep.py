@@ -11,6 +11,7 @@ from capi_sync.disruption.changes import Change
 from capi_sync.disruption.entries import Entry
 from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.limits import Effects, Limits
+from capi_sync.disruption.rollouts import news, tidy
 from capi_sync.disruption.rule import scope_of
 from capi_sync.disruption.stored import RELABELLED, Notice, cluster_key
 
@@ -41,9 +42,14 @@ def upkeep(limits: Limits, budget: Budget, now: float) -> Upkeep:
     released = False
     if rule.scope and rule.deleted:
         calm_at = _let_clusters_go(limits, budget, now)
-        released = now >= calm_at and not any(e.guarded or e.held for e in budget.entries)
+        released = now >= calm_at and not (budget.held or any(e.guarded for e in budget.entries))
         again_at = min(again_at, now + 1)
+    tidy(limits.budgets, budget)
     limits.changed(budget, before, effects)
+    if budget.news != (latest := news(limits.budgets, limits.connections, budget)):
+        budget.news = latest
+        reached = limits.reached(budget)
+        effects.reviews.update(key for key, _ in reached if budget.concerns(str(key)))
     ending = _ending(limits, budget, now) if limits.main else math.inf
     if not isinstance(ending, Notice):
         again_at = min(ending, again_at)
@@ -143,7 +149,7 @@ def _ending(limits: Limits, budget: Budget, now: float) -> Notice | float:
             if unsure or not (review or limits.connections.is_down(cluster.key)):
                 return now + 1
     shares, claimed = budget.claims, budget.claimed
-    if not all(each.finished for each in shares) or (approval.from_git and not claimed):
+    if not all(each.finished for each in shares) or (approval.from_git and not shares):
         return math.inf
     if claimed < approval.nodes:
         # A cluster that holds something, and that we cannot see, may yet claim its share.
@@ -152,5 +158,5 @@ def _ending(limits: Limits, budget: Budget, now: float) -> Notice | float:
         sharded = any(shard_of(each) != MAIN for each in limits.budgets.clusters)
         if (sharded or budget.held) and now < (ends := budget.approved_at + LAPSE_PATIENCE):
             return ends
-    why = "its change is done" if claimed else "no change that it covers is pending"
-    return Notice("ApprovalLapsed", f"the approval has lapsed: {why}", warning=not claimed)
+    why = "its change is done" if shares else "no change that it covers is pending"
+    return Notice("ApprovalLapsed", f"the approval has lapsed: {why}", warning=not shares)

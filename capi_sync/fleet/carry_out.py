@@ -16,7 +16,8 @@ from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.requests import Apply, Patch, requests_for
 from capi_sync.disruption.limits import Limits
 from capi_sync.disruption.queue import WriteResult
-from capi_sync.disruption.restrict import Restricted, restrict, send
+from capi_sync.disruption.restrict import Restricted, restrict
+from capi_sync.disruption.sending import send
 from capi_sync.fleet.writer import KeysRefused, PremiseUndone, StaleNode
 
 
@@ -66,6 +67,7 @@ async def carry_out(limits: Limits, plan: NodePlan, node: NodeAccess) -> Carried
     cluster, name, plan = plan.context.cluster.key, plan.context.node.metadata.name, allowed.plan
     changing = {each.key for each in plan.decision.changes} if allowed.going else ()
     going = {each: charge for each, charge in allowed.going.items() if each.key in changing}
+    going = dict(allowed.going) if allowed.begins else going
     decision = send(limits, plan, going, node.now())
     plan = plan if decision is plan.decision else replace(plan, decision=decision)
     result, undone = WriteResult.UNKNOWN, set[Key]()
@@ -73,11 +75,14 @@ async def carry_out(limits: Limits, plan: NodePlan, node: NodeAccess) -> Carried
         if requests := requests_for(decision):
             await node.write(plan, requests, undone)
         result = WriteResult.WRITTEN if going else WriteResult.NOT_SENT
+        result = WriteResult.BEGUN if allowed.begins else result
     except (ApiError, KeysRefused, PremiseUndone, StaleNode) as error:
         result = _result_of(error)
         raise
     finally:
         # 4. Settle, even if cancelled. A Node that only waits for reads keeps its place.
+        if allowed.begins:
+            result = limits.begun(cluster, name, result, undone)
         has_used_place = going or (allowed.going and not awaited)
         if has_used_place and limits.settle(cluster, name, going, result, node.now(), undone):
             node.review_soon()

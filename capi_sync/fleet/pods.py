@@ -36,7 +36,7 @@ async def read_pods(
     """
     grouping = Grouping()
     budgets, workloads, evictions = list[str](), list[str](), list[str]()
-    read, run = partial(_read, client), _at_once if hurry else _in_turn
+    read, run = partial(read_all, client), _at_once if hurry else _in_turn
 
     def add_pod(pod: Pod) -> None:
         if nodes is None or pod.spec.node_name in nodes:
@@ -82,10 +82,10 @@ async def _at_once(reads: Iterable[_List]) -> list[list[str]]:
     return results
 
 
-async def _read(
+async def read_all(
     client: Client, model: type[ObjectT], add: Callable[[ObjectT], None], fields: str = ""
 ) -> list[str]:
-    """Return why not all could be read."""
+    """Return why not all could be read. It raises only if the cluster is unreachable."""
     kind, unparsable = model.resource.kind, 0
     kinds = kind + model.resource.plural[len(kind) :]
     try:

@@ -5,6 +5,7 @@ the whole follows from all of them.
 """
 
 import json
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import count as attempts
@@ -24,9 +25,11 @@ from capi_sync.api.change import (
     NodeChange,
     Phase,
 )
+from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import PolicySpec
 from capi_sync.api.text import count
 from capi_sync.decision.evidence import timestamp
+from capi_sync.disruption.budget import UNHEALTHY, skip_advice
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.disruption.queue import ClusterQueue, Progress
@@ -47,9 +50,16 @@ class Standing(NamedTuple):
     held_by: Sequence[str] = ()
     paused: bool = False
     why: str = ""
+    stage: tuple[int, str] = 0, ""
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.waiting or self.held_by or (self.progress and self.progress.done))
 
 
-def standing_in(budgets: Budgets, queue: ClusterQueue, change: Change) -> Standing:
+def standing_in(
+    budgets: Budgets, cluster: Cluster | None, queue: ClusterQueue, change: Change
+) -> Standing:
     review = queue.last_review
     waiting = [
         node
@@ -61,13 +71,44 @@ def standing_in(budgets: Budgets, queue: ClusterQueue, change: Change) -> Standi
     held_by = [each.name for each in guards if each.name in review.held_by.get(change, ())]
     pauses = [each.name for each in guards if each.rule.paused]
     blocked = bool(waiting) and all(queue.waiting[node].asking.paused for node in waiting)
-    if held_by:
+    stage, soak = _stage(budgets, cluster, queue, change) if cluster else ((0, ""), "")
+    where = str(cluster.key) if cluster else ""
+    unwell = [b for b in budgets if any((c, e.change) == (where, change) for c, e in b.halts)]
+    if unwell:  # It may have no Node left to change.
+        held_by = sorted({*held_by, *(each.name for each in unwell)})
+        why = f"{UNHEALTHY}: {unwell[0].unhealthy(change)}"
+    elif held_by:
         why = review.why.get(change, "")
     elif pauses or blocked:
-        why = f"{pauses[0]} is paused" if pauses else "its Nodes are paused, or cannot be written"
+        paused = pauses[0] if pauses else where if cluster and cluster.paused else ""
+        why = (
+            f"{paused} is paused"
+            if paused
+            else f"its Nodes in {where} are paused, or cannot be written"
+        )
+    elif change in review.waits:
+        why = f"waits for {review.waits[change]}"
     else:
-        why = f"waits for a batch of {guards[0].name}" if guards else ""
-    return Standing(waiting, queue.progress.get(change), held_by, bool(pauses or blocked), why)
+        why = f"waits for a batch of {guards[0].name}" if guards else soak
+    progress = queue.progress.get(change)
+    return Standing(waiting, progress, held_by, bool(pauses or blocked), why, stage)
+
+
+def _stage(
+    budgets: Budgets, cluster: Cluster, queue: ClusterQueue, change: Change
+) -> tuple[tuple[int, str], str]:
+    """Return the cluster's stage under its first budget that has any, and words for its soak."""
+    for budget in budgets.guarding(cluster):
+        if (place := budget.stage_of(cluster)) is None:
+            continue
+        step = budget.entries.steps.get(change.subject, {}).get(str(cluster.key))
+        clocks, stages = queue.clocks.get((budget.name, change.subject)), budget.rule.stages
+        soak = stages[place].soak if place < len(stages) else 0
+        words = ""
+        if step and step.phase == "watching" and soak and clocks and clocks.changed_at > 0:
+            words = f"soaks until {timestamp(math.ceil(clocks.changed_at + soak))[:19]}Z"
+        return (place, budget.rule.stage_name(place)), words
+    return (0, ""), ""
 
 
 def current_record(
@@ -119,25 +160,29 @@ def updated(
     room = MOST_NAMES - sum(len(each.nodes) for each in old.clusters)
     for name, standing in sorted(standings.items()):
         known = clusters.get(name)
-        if known or standing.waiting or (standing.progress and standing.progress.done):
+        if known or standing.has_news:
             clusters[name] = new = _cluster(name, known, standing, room)
             room -= len(new.nodes) - len(known.nodes if known else ())
     for name, each in clusters.items() if ending else ():
-        if each.phase in OPEN or each.phase == "Withdrawn":
-            clusters[name] = each.model_copy(update={"phase": ending, "why": ""})
+        ended = "Done" if each.phase == "Done" else ending
+        clusters[name] = each.model_copy(update={"phase": ended, "why": ""})
 
     found = sorted(clusters.values(), key=lambda each: each.name)
     phase: Phase = min((e.phase for e in found), key=get_args(Phase).index, default="Withdrawn")
-    alike = [each for each in found if each.phase == phase and each.why]
+    # The earliest stage is what the later ones wait for.
+    alike = sorted((e for e in found if e.phase == phase and e.why), key=lambda e: e.place)
     seen = [each.progress for each in standings.values() if each.progress]
     keys = [ChangedKey(type=k.type, key=k.name, old=a, new=b) for e in seen for k, a, b in e.keys]
     held_by = {name for each in standings.values() for name in each.held_by}
     done, held = sum(each.done for each in found), phase == "Held"
+    why = alike[0].why if alike and phase in OPEN else ""
+    if held and why.startswith("would"):
+        why += f" in {count(len(alike), 'cluster')}"
     return ChangeStatus(
         phase=phase,
         nodes=f"{done}/{done + sum(each.waiting for each in found)}",
-        why=alike[0].why + (f" in {count(len(alike), 'cluster')}" * held) if alike else "",
-        message=_advice(record, phase, budgets),
+        why=why,
+        message=_advice(record, phase, budgets, waits=why.startswith("waits")),
         held_by=tuple(sorted(held_by or old.held_by)) if held else (),
         held_since=timestamp(now) if held and old.phase != "Held" else old.held_since,
         approved_by=next((each.approved_by for each in seen if each.approved_by), old.approved_by),
@@ -153,21 +198,24 @@ def _cluster(
 ) -> ClusterProgress:
     known, progress = known or ClusterProgress(name=name, phase="Progressing"), standing.progress
     phase, waiting, done = known.phase, len(standing.waiting), progress.done if progress else set()
-    if waiting:
+    if waiting or standing.held_by:
         phase = "Held" if standing.held_by else "Paused" if standing.paused else "Progressing"
     elif phase in OPEN or done:
         # After a restart, only the record says how it stood.
-        withdrawn = progress.withdrawn if progress else phase != "Progressing"
+        stopped = phase != "Progressing" and bool(known.waiting)
+        withdrawn = progress.withdrawn if progress else stopped
         phase, waiting = ("Withdrawn", known.waiting) if withdrawn else ("Done", 0)
     else:
-        return known
+        return known.model_copy(update={"why": standing.why}) if phase == "Done" else known
     more = sorted({*standing.waiting, *done}.difference(known.nodes))[: max(room, 0)]
     return ClusterProgress(
         name=name,
         phase=phase,
+        stage=standing.stage[1],
+        place=standing.stage[0],
         done=known.done + len(done.difference(standing.waiting)),
         waiting=waiting,
-        why=standing.why if phase in OPEN else "",
+        why="" if phase == "Withdrawn" else standing.why,
         nodes=tuple(sorted((*known.nodes, *more))),
     )
 
@@ -194,15 +242,14 @@ def earlier_version(record: NodeChange) -> str:
         return ""
 
 
-def _advice(record: NodeChange, phase: Phase, budgets: Budgets) -> str:
+def _advice(record: NodeChange, phase: Phase, budgets: Budgets, *, waits: bool) -> str:
     name, policy = record.metadata.name, budgets.get(record.spec.source)
     is_revert = policy and not policy.rule.deleted and policy.was_at(record.spec.version)
     can_undo = record.spec.earlier_spec and not is_revert
     undo = f"To take it back, run: capi-sync undo {name}" if can_undo else ""
-    if phase == "Held":
-        return (
-            f"To see it and decide, run: capi-sync approve {name}{'; ' * bool(undo)}{undo.lower()}"
-        )
+    if phase == "Held" or waits:
+        decide = f"To see it and decide, run: capi-sync approve {name}"
+        return f"{skip_advice(name) if waits else decide}{'; ' * bool(undo)}{undo.lower()}"
     return undo if phase in OPEN else ""
 
 

@@ -18,7 +18,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.store import Index
 from capi_sync.decision.context import Workload
 from capi_sync.decision.intent import source_name
-from capi_sync.decision.keys import GATE, Key, KeyValue, value_on
+from capi_sync.decision.keys import EVICTING, GATE, Key, KeyValue, value_on
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm, kind_of
 from capi_sync.disruption.limits import Asked
@@ -39,6 +39,7 @@ _STARTING = (
 _PASSING = (
     *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/disrupted"),
     *("node.cluster.x-k8s.io/uninitialized", "ToBeDeletedByClusterAutoscaler"),
+    EVICTING.name.partition(":")[0],
 )
 MAY_HARM = "LabelChanged", "LabelRemoved", "NoExecuteAdded", "NoScheduleAdded", "ResourceReduced"
 """The kinds of change that count as harm wherever the Pods are not known."""
@@ -64,6 +65,15 @@ def in_service(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> Itera
             machines = fleet.inventory.machines_of(cluster, node)
             if not any(each.metadata.deletion_timestamp for each in machines):
                 yield node
+
+
+def leaving_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> set[str]:
+    """Return the Nodes whose Machine is being deleted."""
+    return {
+        node.metadata.name
+        for node in nodes
+        if any(e.metadata.deletion_timestamp for e in fleet.inventory.machines_of(cluster, node))
+    }
 
 
 def able_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> set[str]:

@@ -239,7 +239,7 @@ class Judge:
             return ""
         if (constraints, taints) not in self._evictions:
             tolerations = self._pods.constraints[constraints].tolerations
-            self._evictions[constraints, taints] = _evicted_by(taints, tolerations)
+            self._evictions[constraints, taints] = evicted_by(taints, tolerations)
         return self._evictions[constraints, taints]
 
     def _shunned(self, template: Constraints, node: str) -> str:
@@ -258,7 +258,7 @@ def _owner(of: PodGroup | Template) -> tuple[str, ...]:
     return (of.namespace, of.daemon_set) if of.daemon_set else (of.namespace, of.kind, of.name)
 
 
-def _evicted_by(taints: Iterable[NodeTaint], tolerations: Sequence[Toleration]) -> str:
+def evicted_by(taints: Iterable[NodeTaint], tolerations: Sequence[Toleration]) -> str:
     timed = []
     for taint in sorted(taints):
         # Kubernetes takes the first toleration that matches, even if a later one has no end.

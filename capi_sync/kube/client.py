@@ -332,6 +332,17 @@ class Client:
             Request(f"delete {model.resource.kind} {key}", "DELETE", path, options)
         )
 
+    async def evict(self, model: type[ObjectT], key: ObjectKey, *, uid: str) -> None:
+        """Delete a Pod if its PodDisruptionBudget allows that now, or else raise at once."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": key._asdict(),
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        path = await self._path(model.resource, key, subresource="eviction")
+        await self._transport.send(Request(f"evict Pod {key}", "POST", path, eviction), attempts=1)
+
     async def _path(
         self,
         resource: Resource,

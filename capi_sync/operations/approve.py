@@ -88,7 +88,7 @@ class Holds:
         return {*self.forecast.parts(), *stored, *recorded}
 
     def of(self, change: Change, *, paced: bool = False) -> HeldChange:
-        """With `paced`, the budgets for whose batches it waits count as holding it."""
+        """With `paced`, the budgets for whose batches, stages or evictions it waits count too."""
         budgets = self.reader.budgets
         name = budgets.name_of(change)
         record = self.reader.history.get(name)
@@ -98,7 +98,7 @@ class Holds:
             for each in budgets
             if each.name in seen
             or self._holds_unseen(each, change, record)
-            or (paced and each.rule.batch and self.forecast.change(each, paced=True, only={change}))
+            or (paced and self._paces(each, change))
         ]
         unseen = dict[str, int]()
         recorded = record.status.clusters if record else ()
@@ -113,6 +113,18 @@ class Holds:
         why = self.forecast.why(change) or (record.status.why if record else "")
         changes = self.forecast.pending_changes(change)
         return HeldChange(change, name, record, held_by, why, changes, unseen)
+
+    def _paces(self, budget: Budget, change: Change) -> bool:
+        missed = {str(each.cluster) for each in self.unreachable}
+        steps = budget.entries.steps.get(change.subject, {})
+        if any(steps[name].phase == "waiting" for name in missed & steps.keys()):
+            return True
+        pending = self.forecast.change(budget, paced=True, only={change})
+        if pending is None or budget.rule.batch or budget.rule.stages:
+            return pending is not None
+        return any(
+            each.key.endswith(":NoExecute") and each.new is not None for each in pending.changes
+        )
 
     def _holds_unseen(self, budget: Budget, change: Change, record: NodeChange | None) -> bool:
         # Only a budget can say that it holds something. A hold that has been restored from status

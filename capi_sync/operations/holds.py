@@ -15,7 +15,7 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
 from capi_sync.decision.stock import synced_by_stock
 from capi_sync.disruption.approval import change_id, parse_change
-from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budget import UNHEALTHY, Budget
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Change, Disruption, Harm
 from capi_sync.disruption.exemptions import sort_changes
@@ -42,6 +42,7 @@ from capi_sync.fleet.verdicts import (
     of_nodes,
 )
 from capi_sync.impact.pods import ClusterPods
+from capi_sync.operations.order import Order, Share, order_of
 from capi_sync.operations.reader import Visit
 from capi_sync.operations.records import KeyChange
 from capi_sync.sources.policy.summary import Reports
@@ -188,7 +189,11 @@ class Forecast:
             name = str(budget.rule.key)
             policy, other = (name, "") if budget.rule.source else ("", name)
             for key, pending in self._pending.items():
-                if asks := [e for e in pending.concerning(budget) if _waits(budget, key, e)]:
+                if asks := [
+                    e
+                    for e in pending.of(budget)
+                    if _holds_back(budget, e) and _waits(budget, key, e)
+                ]:
                     found, nodes = self._reviews[key], len({each.node for each in asks})
                     parts = sorted({each.change.part_of for each in asks})
                     worst = max(parts, key=lambda part: _badness(found.why.get(part, "")))
@@ -206,6 +211,9 @@ class Forecast:
         for each in self._reviews.values():
             for change, names in each.held_by.items():
                 found[change].update(filter(self._budgets.get, names))
+        for budget in self._budgets:
+            for change in filter(self._budgets.is_current, budget.halted):
+                found[change].add(budget.name)
         return {change: names for change, names in found.items() if names}
 
     def parts(self) -> set[Change]:
@@ -213,6 +221,8 @@ class Forecast:
 
     def why(self, change: Change) -> str:
         """Say in a few words what a held change would do where it is worst."""
+        if unwell := max(each.unhealthy(change) for each in self._budgets):
+            return f"{UNHEALTHY}: {unwell}"
         found = (each.why.get(change, "") for each in self._reviews.values())
         return max(found, key=_badness, default="")
 
@@ -241,12 +251,13 @@ class Forecast:
             (key, each)
             for key, each in asks
             if only is None or each.change.part_of in only
-            if _waits(budget, key, each) or (paced and concerns(budget, each.charge))
+            if _waits(budget, key, each) or (paced and _is_paced(budget, each))
         ]
-        if not (wanted or unseen_nodes):
+        halts = [step for _, step in budget.halts if only is None or step.change in only]
+        if not (wanted or unseen_nodes or halts):
             return None
         # An edit goes whole, and so does a policy on each Node.
-        parts = {each.change.part_of for _, each in wanted}
+        parts = {each.change.part_of for _, each in wanted} | {each.change for each in halts}
         edits = {each.change.part_of for _, each in wanted if each.change.cause == "edit"}
         on = {(key, each.node, each.change.part_of) for key, each in wanted}
         shown = [
@@ -263,7 +274,7 @@ class Forecast:
             {
                 (key, each.node)
                 for key, each in covered
-                if concerns(budget, each.charge)
+                if _is_paced(budget, each)
                 or (budget.rule.judges_pods and each.change.kind in MAY_HARM)
             }
         )
@@ -271,10 +282,21 @@ class Forecast:
         changes = sorted(filter(None, found), key=lambda change: change[:4])
         # An ID works once, so the same change, made again, gets the next ceiling.
         listed, unseen = [(str(key), each.change) for key, each in covered], list(unseen)
-        ids = (change_id(budget.rule, listed, most, unseen) for most in count(max(nodes, 1)))
+        ids = (change_id(budget.rule, listed, most, unseen, halts) for most in count(max(nodes, 1)))
         used = budget.stored.ended.changes
         unused = next(each for each in ids if parse_change(each).id not in used)
         return PendingChange(unused, max(nodes, 1), changes, frozenset(parts))
+
+    def order(self, changes: Iterable[KeyChange]) -> Order:
+        """Return the order in which some of the changes would be made."""
+        wanted, shares = set(changes), []
+        for key, pending in self._pending.items():
+            found, bases = self._found[key], self._reviews[key].batch_bases
+            for budget in pending.budgets:
+                asks = [e for e in pending.of(budget) if found.changes.get(e[:2]) in wanted]
+                batch = budget.rule.batch and budget.rule.batch.of(bases.get(budget.name, 0))
+                shares.append(Share(found.cluster, budget, asks, batch))
+        return order_of(shares)
 
     def waits_for(self, source: str) -> list[str]:
         return self._budgets.waits_for(source, {k: e.waits_for for k, e in self._reviews.items()})
@@ -284,6 +306,16 @@ def _badness(why: str) -> tuple[bool, str]:
     return why.startswith("would strand"), why
 
 
+def _is_paced(budget: Budget, ask: Ask) -> bool:
+    return concerns(budget, ask.charge) or ask.charge.waits_for(budget.name, ask.change)
+
+
+def _holds_back(budget: Budget, ask: Ask) -> bool:
+    return concerns(budget, ask.charge) or ask.change.part_of in budget.halted
+
+
 def _waits(budget: Budget, cluster: ObjectKey, ask: Ask) -> bool:
+    if ask.change.part_of in budget.halted:
+        return not budget.hurries(ask.change, str(cluster))
     held = holds(budget.entries.held.keys(), ask.change, counts=concerns(budget, ask.charge))
     return held and budget.rule.can_hold and not budget.approves(ask.change, str(cluster))

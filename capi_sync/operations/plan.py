@@ -56,6 +56,7 @@ async def preview(
         has_rules = proposal is not None and proposal.is_about_rules
         result = await baseline.subtract(survey, result, clusters, about, has_rules=has_rules)
     impact.sort()
+    result.order = survey.forecast.order(result.changes)
     warnings = [*impact.warnings, *result.warnings, *_about_pauses(result)]
     if proposal is None:
         return replace(result, warnings=warnings)

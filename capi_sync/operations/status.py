@@ -235,7 +235,7 @@ def _problems(cluster: str, node: str, assessment: Assessment) -> Iterator[NodeP
 
 def _policy(policy: Policy, reports: list[ClusterReport], budgets: Budgets) -> PolicyRow:
     obj, own = policy.object, budgets[policy.name]
-    held = budgets.held_message(own)
+    held = budgets.hold_on(own)
     status = obj.status or PolicyStatus()
     undo = budgets.name_of(Change(policy.name, DELETED))
     summary = summarize(policy, reports, held=held, deletion=undo)

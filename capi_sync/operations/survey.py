@@ -17,6 +17,7 @@ from capi_sync.disruption.budgets import Budgets
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.operations.holds import Forecast, Held
 from capi_sync.operations.impact import FleetImpact
+from capi_sync.operations.order import Order
 from capi_sync.operations.proposal import Deleted, being_deleted
 from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted
 from capi_sync.operations.records import KeyChange, KeyConflict, conflicts_of
@@ -66,6 +67,7 @@ class Preview:
     """There are changes in a cluster whose budgets could not be read."""
     replaced: int = 0
     """The Machines that Cluster API would replace."""
+    order: Order = field(default_factory=Order)
     others: str = ""
     """Says what was left out because the files do not cause it."""
 

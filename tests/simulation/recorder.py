@@ -15,7 +15,8 @@ class Recorder:
         queue = self._limits.queues[cluster]
         unfinished = (Change(*each.identity) for each in self._stored.values() if each.is_open)
         for change in sorted({*queue.progress, *unfinished} - queue.last_review.unjudged):
-            standing = records.standing_in(self._limits.budgets, queue, change)
+            budgets = self._limits.budgets
+            standing = records.standing_in(budgets, budgets.clusters.get(cluster), queue, change)
             self._record(change, str(cluster), standing, now)
             if standing.progress:
                 standing.progress.done.clear()

@@ -25,6 +25,10 @@ from capi_sync.operations.holds import PendingChange
 from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.reader import FleetReader
 
+_NOW = (
+    "--now skips its stages, batches and evictions: nothing waits for health, and a NoExecute "
+    "taint ignores PodDisruptionBudgets."
+)
 Result = tuple[dict[str, Any], int]
 """The JSON, and the exit code."""
 
@@ -42,7 +46,9 @@ async def approve(
     budget: Annotated[
         bool, typer.Option("--budget", help="The name is a NodeChangeBudget's.")
     ] = False,
-    now: Annotated[bool, typer.Option("--now", help="Also skip its batches.")] = False,
+    now: Annotated[
+        bool, typer.Option("--now", help="Also skip its stages, batches and evictions.")
+    ] = False,
     yes: options.Yes = False,
     output: options.Output = Format.TABLE,
     every_node: options.EveryNode = False,
@@ -195,6 +201,8 @@ class _Dialogue:
         return data, COULD_NOT_TELL if holds.unreachable else 0
 
     def _agrees(self, question: str) -> bool:
+        if self.now:
+            self._say(_NOW, "yellow")
         return self.yes or confirm(f"\n{question}{' at once' * self.now}?")
 
     def _say(self, line: str, style: str = "") -> None:

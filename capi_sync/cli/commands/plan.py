@@ -27,7 +27,7 @@ from capi_sync.cli.views.changes import (
 from capi_sync.cli.views.impact import impact_data, print_impact
 from capi_sync.cli.views.layout import print_rows, print_wrapped
 from capi_sync.cli.views.markdown import plan_markdown
-from capi_sync.cli.views.summary import Summary
+from capi_sync.cli.views.summary import STAGE_HEADINGS, Summary
 from capi_sync.operations.plan import preview
 from capi_sync.operations.records import KeyConflict
 
@@ -140,6 +140,8 @@ def plan_data(summary: Summary) -> dict[str, Any]:
         "paused": [each._asdict() for each in preview.paused],
         "replacedMachines": preview.replaced,
         "others": preview.others,
+        "stages": [each._asdict() for each in preview.order.stages],
+        "leastSeconds": preview.order.seconds,
     }
 
 
@@ -167,6 +169,10 @@ def print_plan(out: Console, summary: Summary, *, every_node: bool) -> None:
     ]
     headings = "", "Conflict", "Stays", "Wanted", "Nodes", "Clusters", "Source", "Why"
     print_rows(out, headings, conflicts)
+    print_rows(out, STAGE_HEADINGS, summary.stages, lead=1)
+    if summary.duration:
+        out.print()
+        print_wrapped(out, text(summary.duration))
     if preview.changes:
         print_impact(out, preview.impact, every_row=every_node)
     if every_node:

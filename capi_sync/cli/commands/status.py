@@ -12,15 +12,17 @@ from rich.text import Text
 
 from capi_sync.api.text import count
 from capi_sync.cli import options
-from capi_sync.cli.errors import CHANGES_OR_INVALID
+from capi_sync.cli.errors import CHANGES_OR_INVALID, CommandError
 from capi_sync.cli.names import wanted_clusters
 from capi_sync.cli.options import Format
-from capi_sync.cli.session import read_fleet
-from capi_sync.cli.terminal import console, print_data, text
+from capi_sync.cli.session import open_session, read_fleet
+from capi_sync.cli.terminal import console, note, print_data, text
 from capi_sync.cli.views.changes import node_names, print_unguarded, value, without_own_name
 from capi_sync.cli.views.history import print_open, record_data
 from capi_sync.cli.views.layout import print_rows
+from capi_sync.cli.views.progress import show_progress
 from capi_sync.decision.keys import PAUSED_ANNOTATION
+from capi_sync.operations.progress import follow
 from capi_sync.operations.status import (
     ClusterRow,
     NodeProblem,
@@ -44,11 +46,22 @@ async def status(
         bool,
         typer.Option("--check", help="Exit with 1 unless all is served, in sync and Ready."),
     ] = False,
+    watch: Annotated[
+        bool,
+        typer.Option("--watch", "-w", help="Follow the open changes until all have ended."),
+    ] = False,
     clusters: options.Clusters = None,
     snapshot: options.Snapshot = None,
 ) -> None:
     """Show how each cluster and policy stands, and which changes are open."""
-
+    if watch:
+        if snapshot is not None:
+            raise CommandError("--watch follows the live fleet. Leave out --snapshot")
+        if output is not Format.TABLE:
+            raise CommandError("--watch prints bars or lines. Leave out -o, or run history -o json")
+        await _watch(invocation.params, clusters)
+        if not check:
+            return
     async with read_fleet(invocation.params) as (reader, *_):
         result = await overview(reader, wanted_clusters(clusters, reader.fleet))
     if output is Format.TABLE:
@@ -61,6 +74,21 @@ async def status(
         for each in failed:
             console(stderr=True).print(text(f"check failed: {each}"), soft_wrap=True)
         raise typer.Exit(CHANGES_OR_INVALID)
+
+
+async def _watch(flags: Mapping[str, Any], clusters: list[str] | None) -> None:
+    async with open_session(flags) as session:
+        async with session.read() as reader:
+            selects, fleet = wanted_clusters(clusters, reader.fleet), reader.fleet
+            names = {str(each.key) for each in fleet.clusters() if selects(each)}
+            if False in (await reader.running_shards()).values():
+                note("a manager or a shard is not running, so its changes will not move")
+
+        def wanted(cluster: str) -> bool:
+            return not clusters or cluster in names
+
+        updates = follow(session.client, session.settings.system_namespace, wanted)
+        await show_progress(console(), updates, wanted)
 
 
 def status_data(overview: Overview) -> dict[str, Any]:

@@ -12,12 +12,17 @@ from capi_sync.cli.views.changes import print_changes, summary
 from capi_sync.cli.views.history import key_change, keys_data
 from capi_sync.cli.views.impact import impact_data, print_impact
 from capi_sync.cli.views.layout import print_rows, print_wrapped
-from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budget import UNHEALTHY, Budget
 from capi_sync.disruption.changes import DELETED
 from capi_sync.operations.approve import HeldChange
 from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.reader import FleetReader
 from capi_sync.operations.undo import by_hand
+
+_GOING_ON = (
+    "If you approve, what is unhealthy now no longer stops this change in any cluster. "
+    "A refused eviction is tried again, and only --now skips it."
+)
 
 
 def holders(budgets: Iterable[Budget]) -> str:
@@ -33,6 +38,9 @@ def print_held(out: Console, held: HeldChange, impact: FleetImpact, *, every_nod
         print_wrapped(out, text(f"It was made by {record.spec.author}."))
     why = f": it {held.why}" if held.why.startswith("would") else ""
     print_wrapped(out, text(f"It waits for {holders(held.held_by)}{why}."))
+    if held.why.startswith(UNHEALTHY):
+        print_wrapped(out, text(f"{held.why}.", "red"))
+        print_wrapped(out, text(_GOING_ON))
     if held.changes:
         print_wrapped(out, text(f"It has {summary(held.changes)}."))
         print_changes(out, held.changes, every_node=every_node)

@@ -13,7 +13,7 @@ from capi_sync.cli.views.changes import sign_of, value
 from capi_sync.cli.views.layout import print_rows
 from capi_sync.operations.history import started_at
 
-_STYLES = {"Held": "red", "Paused": "yellow", "Progressing": "yellow", "Done": "green"}
+PHASE_STYLES = {"Held": "red", "Paused": "yellow", "Progressing": "yellow", "Done": "green"}
 
 
 def record_data(record: NodeChange) -> dict[str, Any]:
@@ -61,5 +61,5 @@ def print_open(out: Console, records: Sequence[NodeChange]) -> None:
 
 
 def _lead(record: NodeChange) -> tuple[object, ...]:
-    phase = text(record.status.phase, _STYLES.get(record.status.phase, "dim"))
+    phase = text(record.status.phase, PHASE_STYLES.get(record.status.phase, "dim"))
     return record.metadata.name, phase, record.spec.source, record.status.nodes

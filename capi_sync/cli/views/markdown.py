@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 from capi_sync.api.text import printable
 from capi_sync.cli.views.changes import sign_of, value
-from capi_sync.cli.views.summary import IMPACT_HEADINGS, Summary, impact_headline, impact_rows
+from capi_sync.cli.views.summary import (
+    IMPACT_HEADINGS,
+    STAGE_HEADINGS,
+    Summary,
+    impact_headline,
+    impact_rows,
+)
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is for a workflow's own words."""
@@ -58,6 +64,8 @@ def _parts(summary: Summary, snapshot_age: str, every_node: bool) -> Iterable[_P
         ("Change", "Key", "Value", "Nodes", "Clusters", "Source"),
         [(_VERBS[row.sign], *row[1:]) for row in summary.changes],
     )
+    yield _table(STAGE_HEADINGS, summary.stages)
+    yield _Part(summary.duration)
     yield _table(
         ("", "Key", "Stays", "Wanted", "Nodes", "Clusters", "Source", "Why"),
         [("Conflict", *row) for row in summary.conflicts],

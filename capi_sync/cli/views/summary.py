@@ -5,14 +5,17 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from capi_sync.api.duration import format_duration
 from capi_sync.api.text import count, some
 from capi_sync.cli.views.changes import ROWS_PER_KEY, sign_of, summary, value, without_own_name
+from capi_sync.disruption.budget import UNHEALTHY
 from capi_sync.impact.effects import EFFECTS, Impact
 from capi_sync.operations.holds import Held
 from capi_sync.operations.records import KeyChange
 from capi_sync.operations.survey import Preview
 
 IMPACT_HEADINGS = "Effect", "Workload", "Pods", "Fitting Nodes", "In", "Why"
+STAGE_HEADINGS = "Stage", "Clusters", "Nodes", "Soak", "Budget"
 _VERBS = {
     "Evicted": "be evicted",
     "Unschedulable": "have no Node to run on",
@@ -130,6 +133,26 @@ class Summary:
         return sorted(rows, key=lambda row: ("-~+".index(row.sign), row.key, row.value))
 
     @property
+    def stages(self) -> list[tuple[str, str, int, str, str]]:
+        return [
+            (
+                e.stage,
+                some(e.clusters),
+                e.nodes,
+                format_duration(e.soak) if e.soak else "",
+                e.budget,
+            )
+            for e in self.preview.order.stages
+        ]
+
+    @property
+    def duration(self) -> str:
+        if not (seconds := self.preview.order.seconds):
+            return ""
+        after = " once it is approved" * bool(self.preview.held)
+        return f"It takes at least {format_duration(seconds)}{after}."
+
+    @property
     def conflicts(self) -> list[ConflictRow]:
         alike: defaultdict[tuple[str, ...], list[tuple[str, str, str]]] = defaultdict(list)
         for each in self.preview.conflicts:
@@ -170,7 +193,7 @@ def impact_rows(items: Iterable[Impact], *, by_cluster: bool) -> list[list[Impac
         name = f"{each.kind} {each.namespace}/{each.name}" if each.namespace else each.name
         why = each.reason
         if budgets := each.disruption_budgets:
-            why += f", in spite of PodDisruptionBudget {some(budgets)}"
+            why += f", and has PodDisruptionBudget {some(budgets)}"
         alike[each.effect, name, why, each.cluster if by_cluster else ""].append(each)
     rows = []
     for (effect, name, why, _), group in alike.items():
@@ -192,7 +215,9 @@ def _held(held: Held) -> str:
         else f"its limit of {held.limit}"
     )
     limit = f"past {whose}, so it" if held.nodes > held.limit else "and"
-    if held.why.startswith("would strand"):
+    if held.why.startswith(UNHEALTHY):
+        limit = f"but is {held.why}, so it"
+    elif held.why.startswith("would strand"):
         limit = f"where it {held.why}, so it"
     elif held.why.startswith(("would harm", "would perhaps")):
         limit = f"where it {held.why}, {limit}"

@@ -75,7 +75,7 @@ class PolicyReconciler:
         hold = None
         if budget.held and (self.shards.main or budget.held_nodes):
             hold = Hold(nodes=budget.held_nodes, clusters=budget.held_in)
-        held = limits.budgets.held_message(budget)
+        held = limits.budgets.hold_on(budget)
         deletion = limits.budgets.name_of(Change(policy.name, DELETED)) if deleted else ""
         summary = summarize(policy, reports, limits.waits_for(policy.name), held, deletion)
         released = deleted and self._released(obj, reports)

@@ -14,7 +14,7 @@ from capi_sync.controllers.policies.state import PolicyState
 from capi_sync.decision.keys import MANAGER
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.stored import LET_THROUGH, USED_CONDITION
-from capi_sync.sources.policy.shards import OtherShards, merge_summaries, summary_of
+from capi_sync.sources.policy.shards import HOLDS, OtherShards, merge_summaries, summary_of
 
 INTERVAL = 1.0
 """The least time between two writes of one policy's status."""
@@ -81,7 +81,7 @@ class StatusWriter:
             NodeLabelPolicy, body, manager=manager, force=True, subresource="status"
         )
         # A hold has been announced by the cluster that caused it.
-        quiet = "Progressing", "ApprovalRequired", old.ready and old.ready.reason
+        quiet = "Progressing", *HOLDS, old.ready and old.ready.reason
         if new.ready and new.ready.reason not in quiet:
             self._announce(obj, new.ready)
         return written

@@ -12,7 +12,8 @@ from capi_sync.api.text import count
 from capi_sync.sources.policy.prepared import Policy
 from capi_sync.sources.policy.summary import PolicySummary
 
-_REASONS = ("ApprovalRequired", "Conflict", "InvalidValue", "Unreachable", "Progressing", "Synced")
+HOLDS = "Unhealthy", "ApprovalRequired"
+_REASONS = (*HOLDS, "Conflict", "InvalidValue", "Unreachable", "Progressing", "Synced")
 
 
 def fingerprint(policy: Policy, clusters: Iterable[Cluster], system_namespace: str) -> str:
@@ -58,13 +59,13 @@ def merge_summaries(own: PolicySummary, others: OtherShards) -> PolicySummary:
     matched, synced, conflicted, unreachable = map(sum, columns)
     verdicts = [(own.reason, own.message)]
     # A shard that still speaks of a hold that has ended is behind too.
-    stale = [e.name for e in others.entries if e.reason == "ApprovalRequired" != own.reason]
+    stale = [e.name for e in others.entries if e.reason in HOLDS and e.reason != own.reason]
     behind = sorted({*others.behind, *stale})
     verdicts += [(e.reason, e.message) for e in others.entries if e.name not in behind]
     if behind:
         verdicts.append(("Progressing", f"waiting for shard {', '.join(behind[:5])}"))
     reason, message = min(verdicts, key=lambda verdict: _rank(verdict[0]))
-    if own.reason == "ApprovalRequired":
+    if own.reason in HOLDS:
         reason, message = own.reason, own.message
     elif reason == "Synced" and matched != own.matched:
         message = f"on {count(matched, 'Node')}"

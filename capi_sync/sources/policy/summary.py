@@ -51,12 +51,13 @@ def summarize(
     policy: Policy,
     reports: Sequence[ClusterReport],
     waits_for: Sequence[str] = (),
-    held: str = "",
+    held: tuple[str, str] | None = None,
     deletion: str = "",
 ) -> PolicySummary:
     """Messages hold no times and pick their example by name, so they change only with the facts.
 
-    `held` is the message for a hold, and `deletion` the name of the change that deletes it.
+    `held` is the reason and the message of a hold, and `deletion` the name of the change that
+    deletes it.
     """
     matched = synced = conflicted = pending = 0
     explained: dict[SyncState, list[tuple[str, PolicyNodeStatus]]] = {}
@@ -77,7 +78,7 @@ def summarize(
     flaw = next((message for _, message in flaws(policy)), None)
 
     if held:
-        reason, message = "ApprovalRequired", held
+        reason, message = held
     elif SyncState.CONFLICT in explained:
         reason, message = "Conflict", _example(explained[SyncState.CONFLICT])
     elif flaw or SyncState.INVALID in explained:

@@ -65,6 +65,9 @@
 - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list]}
 - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [list]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+# To honour PodDisruptionBudgets before a NoExecute taint.
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 {{- if .Values.settings.features }}
 - {apiGroups: [nfd.k8s-sigs.io], resources: [nodefeatures, nodefeaturerules], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

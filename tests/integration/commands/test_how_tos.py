@@ -1,6 +1,12 @@
 """The how-tos of docs/how-to.md, through the real commands."""
 
+import re
+
+import pytest
+import yaml
+
 from tests.integration.policies.steps import wait_for_message
+from tests.support.docs import section
 from tests.support.fleet import Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.waiting import wait_for
 
@@ -91,7 +97,25 @@ def test_a_gpu_pool_at_zero_has_hints_and_a_taint_set_once(fleet, cli, run):
     fleet.wait_for_taints("g1", tainted)
 
 
-def test_a_label_is_renamed_in_batches_across_a_pause_and_a_restart(fleet, cli, run):
+def test_a_label_is_renamed_in_three_steps_that_strand_nothing(fleet, cli, run):
+    steps = re.findall(r"(?s)```yaml\n(.*?)```", section("how-to.md", "Rename a label"))
+    both, new = map(yaml.safe_load, steps)
+    fleet.add_pair("a")
+    fleet.add_daemon_set("driver", {"example.com/group": "ml"})
+    fleet.apply_policy("team", **both)
+    run()
+    fleet.wait_for_policy("team")
+    assert "driver" in cli("plan", files=[a_policy("team", **new)], code=1).stdout
+
+    moved = {"template": {"spec": {"nodeSelector": {"example.com/group": None, TEAM: "ml"}}}}
+    fleet.workload.api.patch("DaemonSet", "driver", {"spec": moved}, "default")
+    assert "driver" not in cli("plan", files=[a_policy("team", **new)], code=1).stdout
+    fleet.apply_policy("team", **new)
+    fleet.wait_for_labels("a", {"example.com/group": None, TEAM: "ml"})
+
+
+@pytest.mark.heavy
+def test_a_node_swaps_two_keys_in_one_write_across_a_pause_and_a_restart(fleet, cli, run):
     old, new = "example.com/group", TEAM
     for number in range(6):
         fleet.add_pair(f"n{number}")

@@ -65,6 +65,24 @@ def add_workload(fleet, kind, name, nodes=(), **spec):
     fleet.each(lambda n: api.create(a_pod(f"{name}-{n}", n, f"{kind}/{name}", **spec)), nodes)
 
 
+def set_ready(fleet, kind, names, *, ready=True):
+    """Do the kubelet's part for some Pods or Nodes."""
+    status = {"conditions": [{"type": "Ready", "status": str(ready)}]}
+    status |= {"phase": "Running"} if kind == "Pod" else {}
+    for name in names:
+        where = ["default"] if kind == "Pod" else []
+        fleet.workload.api.patch(kind, name, {"status": status}, *where, subresource="status")
+
+
+def wait_for_why(fleet, words):
+    def found():
+        (record,) = changes(fleet, "Held", "Paused", "Progressing")
+        assert words in record["status"].get("why", ""), record
+        return record
+
+    return wait_for(lambda: len(changes(fleet, "Held", "Paused", "Progressing")) == 1 and found())
+
+
 def changes(fleet, *phases):
     found = fleet.management.api.list("NodeChange", SYSTEM)
     return [each for each in found if not phases or each["status"]["phase"] in phases]
