@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictBool, StrictInt, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    WithJsonSchema,
+    model_validator,
+)
 
 from capi_sync.api.meta import Model, Resource
 from capi_sync.api.objects import ApiObject, Condition, Conditions
@@ -14,10 +22,11 @@ from capi_sync.api.schema import (
     DurationOrZero,
     Spec,
     count_or_percentage,
+    refusing,
     rules,
 )
 from capi_sync.api.selector import LabelSelector
-from capi_sync.api.syntax import NAME_PATTERN
+from capi_sync.api.syntax import NAME_PATTERN, label_value_error
 
 ChangeKind = Literal[
     "LabelChanged",
@@ -49,10 +58,22 @@ _NAMES_RULE = "two stages have the same name"
 MOST_STAGES = 8
 
 
+def _name_error(name: str) -> str | None:
+    valid = name and not label_value_error(name)
+    return None if valid else "must be at most 63 letters, digits, '-', '_' or '.', such as canary"
+
+
+_StageName = Annotated[
+    str,
+    refusing(_name_error, 63),
+    WithJsonSchema({"type": "string", "maxLength": 63, "pattern": f"^{NAME_PATTERN}$"}),
+]
+
+
 class Stage(Spec):
     """Some of the budget's Clusters, which get a change before those of later stages."""
 
-    name: Annotated[str, Field(max_length=63, pattern=f"^{NAME_PATTERN}$")]
+    name: _StageName
     """What messages call it, such as canary."""
     cluster_selector: LabelSelector
     """Its Clusters, less those that an earlier stage selects."""

@@ -1,7 +1,12 @@
 """Telling an absent CRD, which means no budget, from budgets that are not known."""
 
+from collections.abc import Iterable
+
 from capi_sync import Client, Forbidden, KubeError, NotServed, Store
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.text import some
+from capi_sync.disruption.budget import Budget
 from capi_sync.settings import Settings
 
 
@@ -36,3 +41,10 @@ def unknown_budgets(
         for key, item in sorted(store.quarantined.items())
     }
     return reasons | {settings.system_namespace: unlisted} if unlisted else reasons
+
+
+def empty_stages(budget: Budget, clusters: Iterable[Cluster]) -> str:
+    """A typo in a stage's selector would let staging and production change together."""
+    places = set(map(budget.stage_of, clusters)) if budget.rule.stages else set()
+    names = [each.name for place, each in enumerate(budget.rule.stages) if place not in places]
+    return f"no Cluster belongs to the stage {some(names)}" if names else ""

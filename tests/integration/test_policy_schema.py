@@ -119,8 +119,24 @@ GOOD_BUDGETS = [
     "maxDisruptedNodes: 1\n  interval: 1h30m",
     "batchSize: 1\n  counts: [ResourceReduced, LabelRemoved]",
     "batchSize: 1\n  counts:",
+    "stages: [{name: a, clusterSelector: {}, soak: 0s}, {name: B, clusterSelector: {}}]",
+    "batchSize: 1\n  stages: []\n  healthTimeout: 1h",
 ]
 BAD_BUDGETS = [
+    "stages: []",
+    "healthTimeout: 1m",
+    "batchSize: 1\n  healthTimeout: 0s",
+    "stages: [{name: a}]",
+    "stages: [{clusterSelector: {}}]",
+    "stages: [{name: '', clusterSelector: {}}]",
+    "stages: [{name: a b, clusterSelector: {}}]",
+    "stages: [{name: a, clusterSelector: {}, soak: -1s}]",
+    "stages: [{name: a, clusterSelector: {}, soak: 30}]",
+    "stages: [{name: a, clusterSelector: {}, sock: 1m}]",
+    "stages: [{name: a, clusterSelector: {matchLabels: {'a b': c}}}]",
+    "stages: [{name: a, clusterSelector: {matchExpressions: [{key: a, operator: In}]}}]",
+    "stages: [{name: a, clusterSelector: {}}, {name: a, clusterSelector: {}}]",
+    f"stages: {[{'name': each, 'clusterSelector': {}} for each in 'abcdefghi']}",
     "interval: 2m",
     "batchSize:",
     "batchSize: 0",
@@ -150,7 +166,7 @@ def test_the_server_defaults_a_budget_and_says_what_an_empty_one_lacks(managemen
     stored = management.api.request("POST", BUDGET_DRY_RUN, body)
     assert stored["spec"]["counts"] == list(DEFAULT_COUNTS)
     del body["spec"]["batchSize"]
-    with pytest.raises(ApiError, match="Set maxDisruptedNodes, batchSize or maxStrandedWorkloads"):
+    with pytest.raises(ApiError, match="Set maxDisruptedNodes, batchSize, maxStrandedWorkloads"):
         management.api.request("POST", BUDGET_DRY_RUN, body)
 
 

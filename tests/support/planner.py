@@ -188,7 +188,9 @@ def _plan(objects, written):
         reports = [ClusterReport(served.key, mine)]
         if facts["unreachable"]:
             reports.append(ClusterReport(served.key._replace(name="us"), unreachable=True))
-        summaries[each.name] = summarize(each, reports, held="held" * facts["held"])
+        summaries[each.name] = summarize(
+            each, reports, held=("ApprovalRequired", "held") if facts["held"] else None
+        )
     outcomes = {_PREFIXES[each.key.type] + each.key.name: each for each in decision.outcomes}
     return {
         "keys": {key: (o.state.value, o.old, o.new, o.source) for key, o in outcomes.items()},

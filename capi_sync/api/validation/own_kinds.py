@@ -15,7 +15,9 @@ from capi_sync.api.validation.strict import Spelling, parse_strictly
 OWN_KINDS = (NodeLabelPolicy.resource, NodeChangeBudget.resource)
 
 _SELECTOR_FIELDS = ("machineSelector", "nodeSelector", "matchLabels", "matchExpressions")
-_BUDGET_LIMITS = (("spec", "maxDisruptedNodes"), ("spec", "batchSize"))
+_BUDGET_LIMITS = [
+    ("spec", each) for each in ("maxDisruptedNodes", "batchSize", "maxStrandedWorkloads", "stages")
+]
 
 _ManifestT = TypeVar("_ManifestT", bound=Manifest)
 
@@ -59,7 +61,7 @@ def _dropped(path: Path, noun: str) -> Finding:
     if path[-1] in _SELECTOR_FIELDS:
         message = f"{cause} and the {noun} would select more. Indent its content, or remove it"
         return Finding(path, Reason.REQUIRED, message, "guardrail")
-    if path in _BUDGET_LIMITS:
+    if path in _BUDGET_LIMITS or (path[1:2], path[3:]) == (("stages",), ("soak",)):
         message = f"{cause} and this limit would not apply. Give it a value, or remove it"
         return Finding(path, Reason.REQUIRED, message, "guardrail")
     message = f"{cause} and use the default. Give it a value, or remove it"
@@ -119,6 +121,17 @@ def budget_warnings(spec: BudgetSpec) -> Iterator[Finding]:
     if spec.interval is not None and spec.batch_size is None:
         message = "paces nothing without batchSize. Set batchSize, or remove interval"
         yield Finding(("spec", "interval"), Reason.INVALID, message, "guardrail", "warning")
+    for place, stage in enumerate(spec.stages):
+        needs = set(stage.cluster_selector.requirements)
+        wider = (
+            e for e in spec.stages[:place] if needs.issuperset(e.cluster_selector.requirements)
+        )
+        if earlier := next(wider, None):
+            message = (
+                f"selects only Clusters of the stage {earlier.name}. Put the narrower stage first"
+            )
+            path = "spec", "stages", place, "clusterSelector"
+            yield Finding(path, Reason.INVALID, message, "guardrail", "warning")
 
 
 def budget_flaws(budget: NodeChangeBudget, system_namespace: str) -> Iterator[Finding]:
