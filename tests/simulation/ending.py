@@ -15,6 +15,15 @@ def mend(world):
     world.start()
 
 
+def _make_way(world):
+    """A plain approval only tries the evictions again, so remove what refuses them."""
+    for site in world.state.sites.values():
+        if site.blind:
+            mishaps.toggle_pod_rights(world, site)
+        for each in site.workloads:
+            each.may_lack = None
+
+
 def finish(world):
     world.note("finish", None)
     mend(world)
@@ -25,11 +34,14 @@ def finish(world):
         if not (held or state.pending or any(each.gated for each in state.hosts.values())):
             return
         for guard, sites in held.items():
-            for site in (each for each in sites if not state.pending_in(each)):
+            # A change that is unhealthy in one cluster is held for the sake of the others.
+            for site in (e for e in sites if not (state.pending_in(e) or world.halts(guard))):
                 assert (guard, site) not in idle, f"{guard.name}: still held with nothing pending"
                 idle[guard, site] = world.now
-        if held:
-            users.approve(world, world.random.choice(list(held)), "all", len(state.hosts))
+        if halting := [each for each in held if world.halts(each)]:
+            _make_way(world)
+        for guard in halting or world.random.sample(list(held), min(len(held), 1)):
+            users.approve(world, guard, "all", len(state.hosts))
     raise AssertionError(f"never done: {[(e.host.name, e.change) for e in state.pending]}")
 
 

@@ -110,8 +110,8 @@ def toggle_cluster(world, site=None):
     return site.name, site.down
 
 
-def toggle_pod_rights(world):
-    site = a_site(world)
+def toggle_pod_rights(world, site=None):
+    site = site or a_site(world)
     site.blind, site.blind_changed_at = not site.blind, world.now
     return site.name, site.blind
 

@@ -1,28 +1,32 @@
 """One manager in virtual time: the shipped decision, verdicts, limits and write sequence.
 
-It does what `controllers/limits.py` and the reconcilers do around them, with a list of what is due
-in place of their queues.
+It does what `controllers/limits.py`, `controllers/rollouts.py` and the reconcilers do around them,
+with a list of what is due in place of their queues and tasks.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from capi_sync import ApiError
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.controllers.budgets import STATUS_DELAY
 from capi_sync.controllers.judging import BLIND_AGE
 from capi_sync.controllers.limits import TICK
+from capi_sync.controllers.rollouts import FIRST_RETRY, LONGEST_RETRY
 from capi_sync.decision.source import History
 from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.evictions import take_note, to_look_at
 from capi_sync.disruption.gate import EVERYTHING
 from capi_sync.disruption.limits import Effects, Limits
 from capi_sync.disruption.shortcut import place_harmless, to_judge_early
 from capi_sync.disruption.stored import LET_THROUGH
 from capi_sync.disruption.upkeep import upkeep
 from capi_sync.fleet.carry_out import carry_out
+from capi_sync.fleet.evictions import Evictor
+from capi_sync.fleet.health import read_health
 from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.reviewing import prepare_review
-from capi_sync.fleet.verdicts import able_nodes, judge, nodes_to_read
+from capi_sync.fleet.verdicts import able_nodes, judge, leaving_nodes, nodes_to_read
 from capi_sync.fleet.writer import StaleNode
 from capi_sync.impact.pods import ClusterPods
 from tests.simulation.pod_server import PodServer
@@ -31,7 +35,7 @@ from tests.simulation.servers import SETTINGS
 
 READ_TIME = 0.05
 """Seconds from a list of Pods to its verdict, in which anything may happen."""
-_NODE, _OBJECT, _VERDICT, _EARLY, _GATE = range(5)
+_NODE, _OBJECT, _VERDICT, _EARLY, _HEALTH, _EVICT, _GATE = range(7)
 
 
 class Crash(Exception):
@@ -90,6 +94,7 @@ class Process:
         self._world, self._servers, self._state = world, world.servers, world.state
         self.shard, self.sites = shard, []
         self._due, self._backoff, self._reading, self._early = {}, {}, {}, {}
+        self._health, self._eviction_pause = {}, {}
         clusters = self._servers.fleet.inventory.of(Cluster)
         self.limits = Limits(Budgets(SETTINGS.system_namespace, clusters, shard), self)
         self._recorder = Recorder(self.limits, self._servers.records)
@@ -134,8 +139,10 @@ class Process:
             self.sites.remove(site)
             self._reading.pop(site, None)
             self._early.pop(site, None)
+            self._health.pop(site, None)
             self.limits.disconnected(key)
-        self._do(Effects(stores={e for e in self.limits.budgets if e.entries.of(str(key)).held}))
+        budgets = self.limits.budgets
+        self._do(Effects(stores={e for e in budgets if e.entries.of(str(key)).held or e.news}))
         for host in self._state.hosts_of(site):
             self.decide(host)
 
@@ -183,7 +190,8 @@ class Process:
     def step(self):
         _, kind, name = self.next()
         del self._due[kind, name]
-        (self._reconcile, self._store, self._judge, self._judge_early, self._review)[kind](name)
+        steps = self._reconcile, self._store, self._judge, self._judge_early
+        (*steps, self._take_health, self._evict, self._review)[kind](name)
 
     def _queue(self, kind, name, after=0):
         self._due[kind, name] = min(self._due.get((kind, name), math.inf), self._world.now + after)
@@ -230,11 +238,52 @@ class Process:
         for budget, notice in effects.notices:
             if notice.reason == "ApprovalRequired":
                 self._world.begins_to_hold(self._state.guards[budget.name], site, notice.message)
+        self._begin_rollout_tasks(site)
         for node in nodes:
             self._queue(_NODE, node)
         if self._world.recording:
             self._recorder.reviewed(cluster.key, now)
         self._queue(_GATE, name, max(again_at - now, TICK))
+
+    def _begin_rollout_tasks(self, site):
+        servers, now = self._servers, self._world.now
+        if now >= self._queue_of(site).read_at and site not in self._health:
+            key, nodes = servers.clusters[site].key, servers.workloads[site].nodes
+            leaving, times = leaving_nodes(servers.fleet, key, nodes), iter((now, now + READ_TIME))
+            server = PodServer(self._world, site)
+            self._health[site] = _run(read_health(server, leaving, times.__next__))
+            self._queue(_HEALTH, site.name, READ_TIME)
+        if site not in self._eviction_pause and self._looks(site):
+            self._eviction_pause[site] = FIRST_RETRY
+            self._queue(_EVICT, site.name, READ_TIME)
+
+    def _take_health(self, name):
+        if (site := self._state.sites[name]) in self._health:
+            self._queue_of(site).reading = self._health.pop(site)
+            self._queue(_GATE, name, 0.001)
+
+    def _looks(self, site):
+        if site not in self.sites:
+            return []
+        key, queue = str(self._servers.clusters[site].key), self._queue_of(site)
+        return list(to_look_at(self.limits.budgets, key, queue, self._world.now))
+
+    def _evict(self, name):
+        site = self._state.sites[name]
+        pause = self._eviction_pause.pop(site)
+        if not (looks := self._looks(site)):
+            return
+        evictor, queue = _run(Evictor.start(PodServer(self._world, site))), self._queue_of(site)
+        for look in looks:
+            found = _run(evictor.look(look, partial(_still_goes, queue, look)))
+            if take_note(queue, look, found, self._world.now):
+                self._queue(_GATE, name, 0.001)
+            if found.pods_left is False or (found.pods_left and not look.evicts):
+                self._queue(_NODE, look.node)
+        if left := {(each.node, each.evicts) for each in self._looks(site)}:
+            stuck = left <= {(each.node, each.evicts) for each in looks}
+            self._eviction_pause[site] = min(2 * pause, LONGEST_RETRY) if stuck else pause
+            self._queue(_EVICT, name, pause if stuck else READ_TIME)
 
     def _judge(self, name):
         if (site := self._state.sites[name]) in self._reading:
@@ -253,7 +302,7 @@ class Process:
     def _verdicts(self, site, asked, others, read_at):
         servers = self._servers
         where = servers.fleet, servers.clusters[site], servers.workloads[site]
-        nodes, server = nodes_to_read(asked), PodServer(site, self._state.hosts_of(site))
+        nodes, server = nodes_to_read(asked), PodServer(self._world, site)
         for _ in range(2):
             pods = ClusterPods() if nodes is None else _run(read_pods(server, nodes))
             verdicts = list(judge(*where, asked, others, pods, nodes or ()))
@@ -280,6 +329,13 @@ class Process:
             self._world.release(guard)
         elif self.limits.main and (status := _status(budget, stored)) != stored.get("status"):
             self._world.publish(guard, status, budget.entries)
+
+
+def _still_goes(queue, look):
+    known = queue.waiting.get(look.node)
+    if known is None or known.asking.paused or queue.places.get(look.node) is not look.place:
+        return False
+    return look.taints.items() <= {(each.key, each.value) for each in known.asking.changes}
 
 
 def _status(budget, stored):

@@ -12,12 +12,12 @@ from capi_sync.decision.context import Workload
 from capi_sync.decision.requests import Apply
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.settings import Settings
-from tests.simulation.model.objects import GATE, KEYS, LABELS, POOL, TAINTS
+from tests.simulation.model.objects import EVICTING, GATE, KEYS, LABELS, POOL, TAINTS
 
 SETTINGS = Settings()
 START = 1_800_000_000.0
 GROUPS = "test", "prod"
-_TAINTS = *TAINTS, GATE
+_TAINTS = *TAINTS, GATE, EVICTING
 
 
 def _time(seconds):
@@ -149,7 +149,7 @@ class Servers:
 
     def edit_node(self, host, values, writer):
         for key, value in values.items():
-            field = host.keys if key in (*KEYS, GATE) else host.annotations
+            field = host.keys if key in (*LABELS, *_TAINTS) else host.annotations
             owned = "taints" if key in _TAINTS else key
             field.pop(key, None)
             self._owners[host].pop(owned, None)

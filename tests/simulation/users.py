@@ -158,11 +158,11 @@ def approve(world, guard=None, way=None, nodes=None):
     """The changes are shown as the managers know them. The model keeps its own copy."""
     guards, random = list(world.state.guards.values()), world.random
     guard = guard or random.choice(list(world.held()) or guards)
-    shown = _shown(world)
-    if not (shown and "" in world.processes):
+    shown, halts = _shown(world), [step for _, step in world.halts(guard)]
+    if not ((shown or halts) and "" in world.processes):
         return None
     way = way or random.choice(["all", "some", "now", "git"])
-    if way in ("some", "git") and not nodes:
+    if way in ("some", "git") and shown and not nodes:
         kinds = sorted({each.change for _, each in shown})
         kinds = random.sample(kinds, random.randint(1, len(kinds)))
         shown = [each for each in shown if each[1].change in kinds]
@@ -170,8 +170,9 @@ def approve(world, guard=None, way=None, nodes=None):
     nodes = nodes or random.choice([asking, asking, 2])
     approval = Approval(nodes, guard.terms, None, set(), way == "now")
     change = ""
-    if way in ("some", "git"):
-        change = change_id(world.processes[""].limits.budgets[guard.name].rule, shown, nodes)
+    if way in ("some", "git") or halts:
+        rule = world.processes[""].limits.budgets[guard.name].rule
+        change = change_id(rule, shown, nodes, unhealthy=halts)
         approval.changes = {_as_told(world, each) for _, each in shown}
         approval.pools = {(c.partition("/")[2], e.group.rpartition("-")[2]) for c, e in shown}
     name, text, stored = FROM_GIT, change, world.servers.stored[guard]

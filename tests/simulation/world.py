@@ -4,7 +4,7 @@ import math
 from itertools import count
 from random import Random
 
-from tests.simulation.model.objects import BUILT_IN, GATE, KEYS, Guard, Host, Site
+from tests.simulation.model.objects import BUILT_IN, EVICTING, GATE, KEYS, Guard, Host, Site
 from tests.simulation.model.referee import Referee
 from tests.simulation.process import Crash, Process
 from tests.simulation.servers import Servers
@@ -106,9 +106,15 @@ class World:
     def fault(self, host, request):
         kind, share, until = self.faults
         kind = kind if self.now < until and self.random.random() < share else None
-        values = {k.name: v for k, v in request.values.items() if k.name in (*KEYS, GATE)}
+        shown = *KEYS, GATE, EVICTING
+        values = {k.name: v for k, v in request.values.items() if k.name in shown}
         self.note(f"  {host.name} is written", f"{values} {kind or ''}")
         return kind
+
+    def evict(self, host, workload):
+        self.note(f"  {workload.name} is evicted", host.name)
+        del host.pods[workload]
+        self.changed()
 
     def begins_to_hold(self, guard, site, message):
         self.note(f"  {guard.name} holds", message)
@@ -171,6 +177,11 @@ class World:
             for guard, hold in found.items()
             if hold
         }
+
+    def halts(self, guard):
+        """Return the steps that a guard holds as unhealthy, each with its cluster's name."""
+        main = self.processes.get("")
+        return main.limits.budgets[guard.name].halts if main else []
 
     def wait(self, seconds):
         end, calm = self.now + seconds, self.is_healthy and not self.state.pending

@@ -14,6 +14,7 @@ NO_BALANCER = "node.kubernetes.io/exclude-from-external-load-balancers"
 LABELS, TAINTS = (POOL, "a", NO_BALANCER), ("t:NoExecute", "s:NoSchedule")
 KEYS = LABELS + TAINTS
 GATE = "capi-sync.io/uninitialized:NoSchedule"
+EVICTING = "capi-sync.io/evicting:NoSchedule"
 DRIFT = "drift"
 BUILT_IN = "NodeChangeBudget/capi-sync-system/workloads"
 
@@ -102,6 +103,8 @@ class Site:
     blind_changed_at: float = -math.inf
     shaken_at: float = -math.inf
     """When its Nodes last changed in a way that needs no verdict."""
+    poison: tuple | None = None
+    """A key with the value that keeps a Node from being Ready."""
     workloads: list = field(default_factory=list)
     strayed_at: dict = field(default_factory=dict)
     """By budget, when a new label took the Cluster out of its selector."""
@@ -140,6 +143,10 @@ class Host:
     @property
     def gated(self):
         return GATE in self.keys
+
+    @property
+    def ready(self):
+        return self.site.poison not in self.keys.items()
 
     @property
     def in_service(self):

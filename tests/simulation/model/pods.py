@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass
 
-from tests.simulation.model.objects import GATE, NO_BALANCER, TAINTS, VERDICT_AGE, change_of
+from tests.simulation.model.objects import (
+    EVICTING,
+    GATE,
+    NO_BALANCER,
+    TAINTS,
+    VERDICT_AGE,
+    change_of,
+)
 
 _MAY_HARM = "LabelChanged", "LabelRemoved", "NoExecuteAdded", "NoScheduleAdded"
 
@@ -18,6 +25,12 @@ class Workload:
     """Taints, each with its value. None stands for any."""
     replicas: int = 0
     suspended: bool = False
+    sick: int = 0
+    """So many of its Pods are never Ready, wherever they run."""
+    poison: tuple | None = None
+    """A key with the value on whose Nodes its Pods fail, although they fit."""
+    may_lack: int | None = None
+    """The `maxUnavailable` of its PodDisruptionBudget, if it has one."""
 
     def selects(self, keys):
         return all(keys.get(key) == value for key, value in self.needs)
@@ -50,8 +63,32 @@ def schedule(site, hosts, now):
         wanted = len(hosts) if workload.kind == "DaemonSet" else workload.replicas
         missing = wanted - sum(workload in host.pods for host in hosts)
         for host in sorted(hosts, key=lambda each: len(each.pods)) if missing else ():
-            if missing and workload not in host.pods and workload.fits(host.keys):
+            if missing < 0 and workload in host.pods:
+                del host.pods[workload]
+                missing += 1
+            elif missing > 0 and workload not in host.pods and _lands(workload, host):
                 host.pods[workload], missing = now, missing - 1
+
+
+def _lands(workload, host):
+    return workload.fits(host.keys) and EVICTING not in host.keys
+
+
+def wanted_pods(workload, hosts):
+    if workload.kind != "DaemonSet":
+        return workload.replicas
+    return sum(workload in each.pods or _lands(workload, each) for each in hosts)
+
+
+def ready_hosts(workload, hosts):
+    """Return the Nodes on which its Pod is Ready."""
+    found = [each for each in hosts if workload in each.pods][workload.sick :]
+    return [each for each in found if each.ready and workload.poison not in each.keys.items()]
+
+
+def allows_eviction(workload, host, hosts):
+    ready = ready_hosts(workload, hosts)
+    return len(ready) - (host in ready) >= workload.replicas - workload.may_lack
 
 
 def note_write(host, values, now):
