@@ -106,7 +106,7 @@ class Pending:
         charges: dict[tuple[Disruption, Harm, bool], Charge] = {}
         for node, asking in nodes.items():
             changes = {}
-            for each in sorted(asking.changes, key=attrgetter("change")):
+            for each in sorted(asking.changes, key=attrgetter("change", "part_of")):
                 known = each in asking.harms and now < asking.judged_until
                 if (case := (each, asking.harms.get(each, HARMLESS), known)) not in charges:
                     judged = known or not budgets.needs_verdict(cluster, each)

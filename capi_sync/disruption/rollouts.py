@@ -175,7 +175,9 @@ class _Rollout:
             # It stays answerable for what the superseded edit has done here.
             step = Step(self.change, "watching", step.since, touched=step.touched)
         step = step._replace(stage=self.stage or 0)
-        if not (asked or (self._is_edited and step.phase != "passed")):
+        # An edit that no Node asks for still needs its turn, for joining Nodes, but only once.
+        had_turn = step.phase == "passed" or (step.phase == "watching" and step.round > 0)
+        if not (asked or (self._is_edited and not had_turn)):
             return step._replace(phase="watching") if self._stops_waiting(step) else step
 
         asker = step
