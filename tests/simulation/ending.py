@@ -1,7 +1,9 @@
 """The second half of the promise: what is allowed gets done, and the rest can be approved."""
 
+from functools import partial
+
 from tests.simulation import mishaps, users
-from tests.simulation.model.objects import WINDOW
+from tests.simulation.model.objects import EVICTING, WINDOW
 
 _ROUND, _MOST_ROUNDS = 70, 60
 
@@ -24,22 +26,37 @@ def _make_way(world):
             each.may_lack = None
 
 
+def _is_idle(world, site):
+    """While another object holds an edit, more may be pending than the specs say."""
+    several = len(world.held()) > 1
+    return not (world.referee.may_be_pending(site) if several else world.state.pending_in(site))
+
+
 def finish(world):
     world.note("finish", None)
     mend(world)
-    state, idle = world.state, {}
+    state, idle, excused = world.state, {}, set()
     for _ in range(_MOST_ROUNDS):
         world.wait(_ROUND)
         held = world.held()
-        if not (held or state.pending or any(each.gated for each in state.hosts.values())):
+        closed = any(each.gated or EVICTING in each.keys for each in state.hosts.values())
+        if not (held or state.pending or closed):
             return
         for guard, sites in held.items():
             # A change that is unhealthy in one cluster is held for the sake of the others.
-            for site in (e for e in sites if not (state.pending_in(e) or world.halts(guard))):
+            for site in () if world.halts(guard) else filter(partial(_is_idle, world), sites):
                 assert (guard, site) not in idle, f"{guard.name}: still held with nothing pending"
                 idle[guard, site] = world.now
         if halting := [each for each in held if world.halts(each)]:
             _make_way(world)
+            shown = {
+                (guard, cluster, step.change, symptom)
+                for guard in halting
+                for cluster, step in world.halts(guard)
+                for symptom in step.symptoms
+            }
+            assert excused.isdisjoint(shown), "held again for a symptom that was approved"
+            excused |= shown
         for guard in halting or world.random.sample(list(held), min(len(held), 1)):
             users.approve(world, guard, "all", len(state.hosts))
     raise AssertionError(f"never done: {[(e.host.name, e.change) for e in state.pending]}")

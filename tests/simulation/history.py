@@ -1,8 +1,9 @@
 """One seeded history: a fleet, random steps, and then the second half of the promise."""
 
+from itertools import cycle
 from random import Random
 
-from tests.simulation import mishaps, users
+from tests.simulation import mishaps, rollouts, users
 from tests.simulation.ending import finish
 from tests.simulation.sequences import SEQUENCES
 from tests.simulation.world import World
@@ -20,13 +21,20 @@ STEPS = [
 ]
 
 
-def a_fleet(seed):
-    """Half are default installs. The others have limits of their own, and half of them no Pods."""
+def a_fleet(seed, *, frail=None):
+    """Half have limits of their own, and half of those no Pods.
+
+    A third are `frail`: they meet failing Pods and PodDisruptionBudgets, and most have stages.
+    """
     random = Random(f"fleet {seed}")
     world, limited = World(seed, ("", "b") if random.random() < 0.3 else ("",)), seed % 2
     sizes = {"eu": random.choice([4, 4, 4, 11]), "us": 2}
-    for name, shard in zip(sizes, (world.shards[0], world.shards[-1]), strict=True):
+    world.frail = seed % 3 == 2 if frail is None else frail
+    sizes |= {"ap": 1} if world.frail and random.random() < 0.5 else {}
+    for name, shard in zip(sizes, cycle(world.shards)):
         world.add_site(name, shard)
+    if world.frail and random.random() < 0.8:
+        rollouts.create_stages(world)
     for _ in range(2):
         users.create_policy(world, limited=limited)
     for _ in range(limited * random.choice([0, 1, 1, 2])):
@@ -48,10 +56,13 @@ def a_fleet(seed):
 def live(world, steps=None):
     if steps is None:
         # A history with few kinds of step repeats each, and so gets further than a mix of all.
-        kinds = [each for each in dict.fromkeys(STEPS) if world.random.random() < 0.35]
-        found = [each for each in STEPS if each in (*kinds, users.edit_machines)]
+        known = STEPS + rollouts.STEPS * world.frail
+        kinds = [each for each in dict.fromkeys(known) if world.random.random() < 0.35]
+        found = [each for each in known if each in (*kinds, users.edit_machines)]
         steps = world.random.choices(found, k=LENGTH)
-        steps[world.random.randrange(LENGTH)] = world.random.choice(SEQUENCES)
+        own = world.frail and world.random.random() < 0.7
+        sequence = world.random.choice(rollouts.SEQUENCES if own else SEQUENCES)
+        steps[world.random.randrange(LENGTH)] = sequence
     try:
         for step in steps:
             world.note(step.__name__, None)

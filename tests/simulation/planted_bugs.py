@@ -2,22 +2,29 @@
 
 from dataclasses import replace
 
+from capi_sync.decision.keys import EVICTING
 from capi_sync.disruption import (
     approval,
     budgets,
     edits,
+    evictions,
     exemptions,
+    health,
     limits,
     marks,
     queue,
     restrict,
     review,
+    rollouts,
+    stages,
     stored,
     upkeep,
 )
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import Harm
+from capi_sync.fleet import health as census
 from capi_sync.fleet import verdicts
+from capi_sync.fleet.evictions import Evictor
 from tests.simulation import process
 
 
@@ -215,3 +222,74 @@ def a_pause_lets_repairs_through(patch):
 
 def a_pause_stops_nothing_that_asks(patch):
     _wrap(patch, budgets, "rule_of", lambda rule: replace(rule, paused=False))
+
+
+# Stages, health and evictions.
+
+
+def every_stage_is_due(patch):
+    patch(rollouts, "stage_wait", lambda *_: "")
+
+
+def a_silent_cluster_has_passed(patch):
+    patch(stages, "_may_touch", lambda *_: False)
+
+
+def no_stage_soaks(patch):
+    patch(rollouts._Rollout, "soak", rollouts.SHORTEST_SOAK)
+
+
+def a_stage_passes_unwell(patch):
+    sound = rollouts._Rollout._has_passed
+    patch(rollouts._Rollout, "_has_passed", lambda s, e, **rest: sound(s, e.untroubled(), **rest))
+
+
+def a_batch_needs_no_new_reading(patch):
+    patch(rollouts._Rollout, "_is_fresh", lambda self, _: self.reading is not None)
+
+
+def a_node_is_always_ready(patch):
+    _wrap(patch, health.Reading, "baseline", lambda found: found._replace(ready=False))
+
+
+def no_pod_was_ever_ready(patch):
+    _wrap(patch, health.Reading, "baseline", lambda found: found._replace(pods=""))
+
+
+def every_pod_was_ready_before(patch):
+    _wrap(patch, health.Reading, "baseline", lambda found: found._replace(pods=None))
+
+
+def no_workload_is_scaled_down(patch):
+    _wrap(patch, census, "_wants", lambda found: (1000, found[1]))
+
+
+def an_approval_excuses_nothing(patch):
+    patch(rollouts.Step, "excusing", lambda self, _: self)
+
+
+def an_unhealthy_hold_stops_nothing(patch):
+    _wrap(patch, review, "_terms", lambda terms: replace(terms, halted=frozenset()))
+
+
+def no_pod_is_protected(patch):
+    patch(Evictor, "_covering", lambda *_: [])
+
+
+def a_refused_eviction_counts_as_made(patch):
+    sound = process.take_note
+
+    def take_note(queue, look, found, now):
+        return sound(queue, look, evictions.Found(False) if found.refusal else found, now)
+
+    patch(process, "take_note", take_note)
+
+
+def a_revert_leaves_the_evicting_taint(patch):
+    sound = restrict._allowed_part
+
+    def allowed_part(limits, plan, found, going, restraint, kept):
+        stays = EVICTING in found.free and not any(each.evicts for each in going)
+        return sound(limits, plan, found, going, restraint, {EVICTING} if stays else kept)
+
+    patch(restrict, "_allowed_part", allowed_part)

@@ -238,6 +238,8 @@ class Process:
         for budget, notice in effects.notices:
             if notice.reason == "ApprovalRequired":
                 self._world.begins_to_hold(self._state.guards[budget.name], site, notice.message)
+            elif notice.reason == "Unhealthy":
+                self._world.begins_to_halt(self._state.guards[budget.name], notice.message)
         self._begin_rollout_tasks(site)
         for node in nodes:
             self._queue(_NODE, node)
@@ -329,6 +331,8 @@ class Process:
             self._world.release(guard)
         elif self.limits.main and (status := _status(budget, stored)) != stored.get("status"):
             self._world.publish(guard, status, budget.entries)
+            halted = filter(self.limits.budgets.is_current, sorted(budget.halted))
+            self._world.publish_halts(guard, [each.subject for each in halted])
 
 
 def _still_goes(queue, look):

@@ -15,9 +15,13 @@ EVICTING = TAINTS[0]
 
 
 def _is_default(world):
-    return not any(
-        e.limit is not None or e.batch for e in world.state.guards.values() if not e.built_in
-    )
+    own = (each for each in world.state.guards.values() if not each.built_in)
+    return not any(each.limit is not None or each.batch or each.stages for each in own)
+
+
+def _is_through(world):
+    """Whether nothing is pending, unless for a cluster's health."""
+    return not (world.state.pending and world.referee.health.has_been_well)
 
 
 def _lose_selector(world):
@@ -64,7 +68,7 @@ def join_during_a_hold(world):
     if _is_default(world) and world.held():
         users.approve(world, world.built_in, world.random.choice(["all", "git"]), nodes)
         world.wait(30 * len(world.state.hosts) + 30)
-        assert not world.state.pending, "Nodes that joined made an approval lapse"
+        assert _is_through(world), "Nodes that joined made an approval lapse"
 
 
 def clear_taints_during_a_hold(world):
@@ -231,7 +235,7 @@ def pause_halfway(world):
     users.resume(world)
     if _is_default(world):
         world.wait(30 * len(world.state.hosts) + 30)
-        assert not world.state.pending, "a pause made an approval lapse"
+        assert _is_through(world), "a pause made an approval lapse"
 
 
 def deploy_while_writes_fail(world):

@@ -36,6 +36,11 @@ def _selector(label, value):
     return {"matchLabels": {label: value}} if value else {}
 
 
+def _stage(name, soak):
+    stage = {"name": name, "clusterSelector": _selector("name", name)}
+    return stage | ({"soak": f"{soak}s"} if soak else {})
+
+
 class Servers:
     def __init__(self, referee):
         self.referee, self.now, self.version = referee, START, 0
@@ -64,7 +69,8 @@ class Servers:
         return obj
 
     def put_cluster(self, site):
-        labels = {"env": site.env} | ({"capi-sync.io/shard": site.shard} if site.shard else {})
+        labels = {"env": site.env, "name": site.name}
+        labels |= {"capi-sync.io/shard": site.shard} if site.shard else {}
         self.clusters[site] = self._put(Cluster, site.name, {"spec": {}}, labels=labels)
         for group in GROUPS if site not in self.workloads else ():
             spec = {"clusterName": site.name}
@@ -91,6 +97,8 @@ class Servers:
         terms |= {"interval": f"{guard.interval}s"} if guard.batch else {}
         (_, namespace, name), metadata = guard.name.split("/"), dict(self.stored[guard])
         kind, spec = NodeChangeBudget, terms | {"clusterSelector": _selector("env", guard.env)}
+        spec |= {"stages": [_stage(*each) for each in guard.stages]} if guard.stages else {}
+        spec |= {"healthTimeout": f"{guard.timeout}s"} if guard.timeout else {}
         if guard.built_in:
             spec = built_in_manifest(namespace)["spec"]
         elif own := guard.spec:

@@ -6,7 +6,7 @@ change to the histories moves the seeds, the search goes on from there.
 
 import pytest
 
-from tests.simulation import mishaps, users
+from tests.simulation import mishaps, rollouts, users
 from tests.simulation import planted_bugs as bug
 from tests.simulation import sequences as run
 from tests.simulation.history import a_fleet, live
@@ -42,21 +42,39 @@ CASES = [
     (bug.going_back_is_free_when_a_change_is_done, [run.revert_when_done], 7, PASSED),
     (bug.an_edit_is_held_key_by_key, [run.one_edit], 0, "a part of a held edit"),
     (bug.a_joining_node_follows_a_held_edit, [run.join_during_a_hold], 4, "joining Node|withheld"),
-    (bug.no_cluster_waits_for_another, [run.one_edit], 28, "a part of a held edit"),
+    (bug.no_cluster_waits_for_another, [run.one_edit], 162, "a part of a held edit"),
     (bug.a_pause_lets_repairs_through, [users.pause, *[mishaps.drift] * 2], 2, "during a pause"),
     (bug.a_pause_stops_nothing_that_asks, [users.pause, users.edit_machines], 2, "during a pause"),
 ]
+HEALTHY, UNHEALTHY = [rollouts.healthy_change], [rollouts.unhealthy_change]
+FRAIL_CASES = [
+    (bug.every_stage_is_due, HEALTHY, 0, "before its stage"),
+    (bug.a_silent_cluster_has_passed, HEALTHY, 0, "before its stage"),
+    (bug.no_stage_soaks, HEALTHY, 0, "during the soak"),
+    (bug.a_stage_passes_unwell, UNHEALTHY, 8, "before its stage, with .* unhealthy"),
+    (bug.a_batch_needs_no_new_reading, UNHEALTHY, 6, "with .* unhealthy"),
+    (bug.a_node_is_always_ready, UNHEALTHY, 6, "with .* unhealthy"),
+    (bug.no_pod_was_ever_ready, UNHEALTHY, 8, "with .* unhealthy"),
+    (bug.every_pod_was_ready_before, HEALTHY, 0, "held a healthy change"),
+    (bug.no_workload_is_scaled_down, HEALTHY, 20, "held a healthy change"),
+    (bug.an_approval_excuses_nothing, UNHEALTHY, 4, "held again"),
+    (bug.an_unhealthy_hold_stops_nothing, UNHEALTHY, 10, "went on"),
+    (bug.no_pod_is_protected, [rollouts.evicting_change], 4, "PodDisruptionBudget"),
+    (bug.a_refused_eviction_counts_as_made, [rollouts.evicting_change], 30, "PodDisruptionBudget"),
+    (bug.a_revert_leaves_the_evicting_taint, [rollouts.evicting_change], 6, "outlasted"),
+]
 
 
-def search(steps, first):
+def search(steps, first, *, frail):
     for seed in range(first, first + 400, 2):  # Odd seeds have limits of their own.
-        live(a_fleet(seed), steps)
+        live(a_fleet(seed, frail=frail), steps)
 
 
 @pytest.mark.parametrize(
-    ("plant", "steps", "first", "complaint"), CASES, ids=[each[0].__name__ for each in CASES]
+    ("plant", "steps", "first", "complaint", "frail"),
+    [pytest.param(*e, e in FRAIL_CASES, id=e[0].__name__) for e in (*CASES, *FRAIL_CASES)],
 )
-def test_a_planted_bug_is_caught(monkeypatch, plant, steps, first, complaint):
+def test_a_planted_bug_is_caught(monkeypatch, plant, steps, first, complaint, frail):
     plant(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=complaint):
-        search(steps, first)
+        search(steps, first, frail=frail)

@@ -132,3 +132,22 @@ def test_a_change_whose_last_node_is_drained_is_done_and_not_withdrawn():
     world.wait(5)
 
     assert hosts[0].keys[POOL] == "2"
+
+
+def test_a_stage_that_soaks_after_a_deletion_does_not_keep_asking_the_earlier_ones():
+    world = World(0)
+    sites = [world.add_site(name) for name in ("eu", "us", "ap")]
+    policy = world.add_guard(Guard("NodeLabelPolicy/fleet/p", None, None, 0, Spec((("a", "1"),))))
+    stages = ("eu", 0), ("us", 150)
+    world.add_guard(Guard("NodeChangeBudget/fleet/b", None, None, 0, stages=stages))
+    world.start()
+    world.wait(5)
+    hosts = [world.add_host(site, "web", "1", "prod") for site in sites]
+    rest(world)
+    world.edit(policy, policy.spec._replace(deleted=True))
+    world.wait(20)
+    told = len(world.story)
+    world.wait(100)
+
+    assert ["a" in host.keys for host in hosts] == [False, False, True]
+    assert world.story[told:] == []

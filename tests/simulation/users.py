@@ -139,6 +139,7 @@ def rename_budget(world):
         name = f"NodeChangeBudget/fleet/b{next(world.serial)}"
         text = world.servers.stored[old]["annotations"].get(FROM_GIT)
         new = Guard(name, old.limit, old.batch, old.interval, env=old.env)
+        new.stages, new.timeout = old.stages, old.timeout
         world.add_guard(new, {FROM_GIT: text} if text else {})
         return delete_budget(world, old), name
     return None
@@ -175,6 +176,7 @@ def approve(world, guard=None, way=None, nodes=None):
         change = change_id(rule, shown, nodes, unhealthy=halts)
         approval.changes = {_as_told(world, each) for _, each in shown}
         approval.pools = {(c.partition("/")[2], e.group.rpartition("-")[2]) for c, e in shown}
+    world.referee.stages.excused |= bool(halts)
     name, text, stored = FROM_GIT, change, world.servers.stored[guard]
     if way == "git":
         approval = world.from_git.setdefault((guard, text), approval)
@@ -223,6 +225,7 @@ def replace(world):
         world.processes.clear()
     guard = world.random.choice(list(world.state.guards.values()))
     annotations = world.servers.stored[guard]["annotations"]
+    guard.halts = {}  # The Nodes' baselines show the trouble again, if it lasts.
     world.may_have_lost_specs |= bool(guard.spec)
     world.annotate(guard, dict.fromkeys(sorted(annotations.keys() - {FROM_GIT, PAUSED})))
     for site in world.state.sites.values():

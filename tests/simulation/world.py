@@ -2,6 +2,7 @@
 
 import math
 from itertools import count
+from operator import attrgetter
 from random import Random
 
 from tests.simulation.model.objects import BUILT_IN, EVICTING, GATE, KEYS, Guard, Host, Site
@@ -10,7 +11,7 @@ from tests.simulation.process import Crash, Process
 from tests.simulation.servers import Servers
 
 PAUSED = "capi-sync.io/paused"
-_SETTLING = 5
+_SETTLING, _LONGEST_RETRY = 5, 65
 
 
 class World:
@@ -19,7 +20,7 @@ class World:
         self.referee, self.shards = Referee(), shards
         self.state, self.servers = self.referee.state, Servers(self.referee)
         self.processes, self.faults, self.from_git = {}, (None, 0, 0), {}
-        self.may_have_lost_specs = False
+        self.may_have_lost_specs = self.frail = False
         self.recording = False
         """Whether the managers keep NodeChanges, which takes time and decides nothing."""
         self.add_guard(Guard(BUILT_IN, "10%", "10%", 30))
@@ -106,6 +107,7 @@ class World:
     def fault(self, host, request):
         kind, share, until = self.faults
         kind = kind if self.now < until and self.random.random() < share else None
+        host.site.failed_at = self.now if kind else host.site.failed_at
         shown = *KEYS, GATE, EVICTING
         values = {k.name: v for k, v in request.values.items() if k.name in shown}
         self.note(f"  {host.name} is written", f"{values} {kind or ''}")
@@ -120,6 +122,11 @@ class World:
         self.note(f"  {guard.name} holds", message)
         self.referee.begins_to_hold(guard, site, self.now)
 
+    def begins_to_halt(self, guard, message):
+        self.note(f"  {guard.name} halts", message)
+        unseen = [each for each in self.state.sites.values() if not self.is_connected(each)]
+        self.referee.health.begins_to_halt(guard, unseen, self.now)
+
     def publish(self, guard, status, entries):
         """An entry's cluster and changes are the hold that status shows, told apart by cluster."""
         self.servers.stored[guard]["status"] = status
@@ -129,6 +136,12 @@ class World:
                 guard.holds[site] = None if "*" in entry.held else set(entry.held)
         self.changed()
         self.put_guard(guard)
+
+    def publish_halts(self, guard, subjects):
+        for name in subjects:
+            policy = self.state.guards.get(name)
+            guard.halts[policy or name.removeprefix("label ")] = policy and policy.spec
+        self.changed() if subjects else None
 
     def release(self, budget):
         """Take a deleted budget's finalizer off. The manager makes the built-in one again."""
@@ -185,6 +198,8 @@ class World:
 
     def wait(self, seconds):
         end, calm = self.now + seconds, self.is_healthy and not self.state.pending
+        has_time = self.is_healthy and seconds >= _LONGEST_RETRY
+        tainted = self.referee.health.needlessly_tainted() if has_time else set()
         for _ in range(5000):
             due = ((each.next(), shard) for shard, each in self.processes.items())
             (at, *_), shard = min(due, default=((math.inf,), ""))
@@ -198,15 +213,18 @@ class World:
         else:
             raise AssertionError("the manager never comes to rest")
         self.servers.now = end
+        tainted = tainted and tainted & self.referee.health.needlessly_tainted()
+        assert not tainted, f"{EVICTING} has outlasted its reason on {sorted(tainted)}"
         if seconds >= 1 and all(map(self.is_connected, self.state.sites.values())):
             self.referee.exemptions.stored_until(end - 1)
         if calm and seconds >= _SETTLING and not self.held():
-            self.referee.edits.rested()
+            self.referee.rested()
 
     def note(self, what, detail):
         self.story.append((self.now, what, detail))
 
     def told(self):
-        guards = [(g.name, g.limit, g.batch, g.interval, g.env) for g in self.state.guards.values()]
+        terms = attrgetter("name", "limit", "batch", "interval", "env", "stages", "timeout")
+        guards = list(map(terms, self.state.guards.values()))
         lines = [f"{at % 1e6:9.2f} {what} {detail or ''}" for at, what, detail in self.story]
         return "\n".join([f"shards: {self.shards}", f"limits: {guards}", *lines])

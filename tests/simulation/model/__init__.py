@@ -5,5 +5,6 @@ Where a promise leaves the manager a choice, the model allows both.
 
 - `objects` has what users make, and `pods` what Kubernetes does with Pods.
 - `state` says what each Node should have. `exemptions` says which writes need not ask.
-- `budgets`, `edits` and `forecast` each check a part of the promise, and `referee` calls them.
+- `budgets`, `edits`, `stages`, `health` and `forecast` each check a part of the promise, and
+  `referee` calls them.
 """

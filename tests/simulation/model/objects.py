@@ -9,6 +9,7 @@ from typing import NamedTuple
 WINDOW = 600
 VERDICT_AGE = 60
 """For so long the manager may be unaware of a Pod, or of a Node that has left."""
+SHORTEST_SOAK = 3
 POOL = "node.cluster.x-k8s.io/pool"
 NO_BALANCER = "node.kubernetes.io/exclude-from-external-load-balancers"
 LABELS, TAINTS = (POOL, "a", NO_BALANCER), ("t:NoExecute", "s:NoSchedule")
@@ -65,6 +66,9 @@ class Guard:
     priority: int = 0
     env: str | None = None
     """Of the Clusters that a budget selects."""
+    stages: tuple = ()
+    """Each is the name of its one Cluster, and its soak."""
+    timeout: int | None = None
     paused: bool = False
     deleted_at: float | None = None
     """Of a budget."""
@@ -75,6 +79,8 @@ class Guard:
     """By annotation."""
     holds: dict = field(default_factory=dict)
     """By cluster, the changes that status has said are held. None stands for all."""
+    halts: dict = field(default_factory=dict)
+    """The policies, each with its spec, and the keys whose change is held as unhealthy."""
 
     @property
     def built_in(self):
@@ -84,6 +90,14 @@ class Guard:
     def terms(self):
         """What an approval is for."""
         return self.spec and self.spec._replace(deleted=False)
+
+    @property
+    def hurries(self):
+        return any(each.now for each in self.approvals.values())
+
+    def stage_of(self, site):
+        names = [name for name, _ in self.stages]
+        return names.index(site.name) if site.name in names else len(names)
 
     def counts(self, change, harms):
         by_kind = not self.built_in and not change.startswith("LabelAdded")
@@ -103,6 +117,8 @@ class Site:
     blind_changed_at: float = -math.inf
     shaken_at: float = -math.inf
     """When its Nodes last changed in a way that needs no verdict."""
+    failed_at: float = -math.inf
+    """When a write to one of its Nodes last met a fault."""
     poison: tuple | None = None
     """A key with the value that keeps a Node from being Ready."""
     workloads: list = field(default_factory=list)

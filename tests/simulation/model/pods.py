@@ -141,3 +141,12 @@ def stranded(site, hosts, writes, now, *, share):
         known = now - latest > VERDICT_AGE and not each.suspended
         found += [each.name] * (known and len(lost) > share * len(fitting))
     return found
+
+
+def breaks(write, now):
+    """Return the Node if a write keeps it from being Ready, or else the workloads that it fails."""
+    host, value = write.host, (write.key, write.new)
+    if host.site.poison == value:
+        return [host] * host.ready
+    settled = (each for each, since in host.pods.items() if now - since > VERDICT_AGE)
+    return [each for each in settled if each.poison == value and host.ready]

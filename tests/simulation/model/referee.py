@@ -4,6 +4,8 @@ from tests.simulation.model import pods
 from tests.simulation.model.budgets import Budgets
 from tests.simulation.model.edits import Edits
 from tests.simulation.model.exemptions import Exemptions
+from tests.simulation.model.health import Health
+from tests.simulation.model.stages import Stages
 from tests.simulation.model.state import State
 
 
@@ -13,6 +15,8 @@ class Referee:
         self.exemptions = Exemptions(self.state)
         self.budgets = Budgets(self.state, self.exemptions)
         self.edits = Edits(self.state, self.budgets, self.exemptions)
+        self.stages = Stages(self.state, self.budgets, self.exemptions)
+        self.health = Health(self.state, self.edits, self.exemptions)
         self.writes = []
         """The (time, Node, key, value) of all that has landed."""
 
@@ -24,6 +28,9 @@ class Referee:
             write = min(ways, key=lambda each: self.budgets.objections(each, now))
             self.edits.landed(min(ways, key=lambda e: sum(p.paused for p in e.policies)), now)
             self.budgets.landed(write, record, now)
+            self.health.landed(write, now)
+            if len(set(ways)) == 1:
+                self.stages.landed(write, now)
             if self.exemptions.covers(write, now):
                 host.site.shaken_at = now
             for each in ways:
@@ -46,18 +53,26 @@ class Referee:
         self.exemptions.changed(now)
         self.budgets.changed(now)
         self.edits.changed(now)
+        self.stages.changed(now)
+        self.health.changed(now)
         self.exemptions.note_arrivals(lambda *where: self.edits.specs_in(*where, now))
 
-    def begins_to_hold(self, guard, site, now):
+    def rested(self):
+        self.edits.rested()
+        self.stages.rested()
+
+    def may_be_pending(self, site):
         """While one edit is withheld, another may have more to do than the objects say."""
         state = self.state
-        pending = [
+        return [
             state.write(host, key, new, specs)
             for specs in ({}, *self.edits.mixes(site))
             for host in state.hosts_of(site)
             for key, new in state.wrong(host, specs).items()
         ]
-        self.budgets.begins_to_hold(guard, site, pending, now)
+
+    def begins_to_hold(self, guard, site, now):
+        self.budgets.begins_to_hold(guard, site, self.may_be_pending(site), now)
 
     def restarted(self, site, now):
         self.budgets.restarted(site)

@@ -1,0 +1,68 @@
+"""A healthy change is never held as unhealthy, and evictions honour PodDisruptionBudgets."""
+
+import math
+
+from tests.simulation.model import pods
+from tests.simulation.model.objects import EVICTING, TAINTS, VERDICT_AGE
+
+
+class Health:
+    def __init__(self, state, edits, exemptions):
+        self._state, self._edits, self._exemptions = state, edits, exemptions
+        self._best = {}
+        """By workload, the most Ready Pods that it has had."""
+        self._unwell_until = {}
+        """By cluster. It is infinity while that lasts."""
+
+    @property
+    def has_been_well(self):
+        return not self._unwell_until
+
+    def changed(self, now):
+        for site in self._state.sites.values():
+            if self._is_unwell(site):
+                self._unwell_until[site] = math.inf
+            elif self._unwell_until.get(site) == math.inf:
+                self._unwell_until[site] = now
+
+    def _is_unwell(self, site):
+        hosts = self._state.hosts_of(site)
+        unwell = site.blind or not all(each.ready for each in hosts)
+        for each in site.workloads:
+            ready = len(pods.ready_hosts(each, hosts))
+            # If the Pods cannot be read, nothing shows that they were unwell before.
+            best = math.inf if site.blind else max(self._best.get(each, 0), ready)
+            self._best[each] = best
+            unwell |= ready < min(best, pods.wanted_pods(each, hosts))
+            if each.may_lack is not None:
+                own = (host for host in hosts if each in host.pods and EVICTING in host.keys)
+                unwell |= not all(pods.allows_eviction(each, host, hosts) for host in own)
+        return unwell
+
+    def begins_to_halt(self, guard, unseen, now):
+        """The last word of a cluster that is `unseen` stands."""
+        recent = now - 2 * VERDICT_AGE
+        unwell = (at > recent or site in unseen for site, at in self._unwell_until.items())
+        failing = (site.failed_at > recent for site in self._state.sites.values())
+        assert any(unwell) or any(failing), f"{guard.name}: held a healthy change"
+
+    def landed(self, write, now):
+        """Call this before the Host changes."""
+        if write.key != TAINTS[0] or write.new is None or self._exemptions.covers(write, now):
+            return
+        hurried = any(each.hurries for each in self._state.guards_of(write, now))
+        for each, since in () if hurried else write.host.pods.items():
+            covered = each.may_lack is not None and now - since > VERDICT_AGE
+            goes = not each.bears({write.key: write.new}, write.key)
+            assert not (covered and goes), f"{each.name} lost a Pod past its PodDisruptionBudget"
+
+    def needlessly_tainted(self):
+        """Return the Nodes that keep new Pods off, although no NoExecute taint is to come."""
+        return {
+            host.name
+            for host in self._state.hosts.values()
+            if EVICTING in host.keys
+            if not any(
+                self._state.wrong(host, e).get(TAINTS[0]) for e in self._edits.mixes(host.site)
+            )
+        }

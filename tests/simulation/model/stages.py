@@ -1,0 +1,130 @@
+"""No cluster goes before its stage, and a change that has broken something goes no further."""
+
+import math
+from dataclasses import dataclass
+
+from tests.simulation.model import pods
+from tests.simulation.model.objects import POOL, SHORTEST_SOAK, VERDICT_AGE
+from tests.simulation.model.state import Write
+
+
+@dataclass
+class _Made:
+    """A write that had to ask."""
+
+    write: Write
+    subject: object
+    spec: object
+    since: float
+    """When it began to be pending."""
+    at: float
+    guards: list
+    """Those that it did not skip with `--now`."""
+    paced_by: list
+    broke: list
+    """The Node, or each workload whose Pod there has failed."""
+
+
+def subject_of(write):
+    """Return the policy or the key whose change it is a part of, or None if two could claim it."""
+    if not write.policies:
+        return POOL
+    from_machine = write.key == POOL and write.new is not None and write.new == write.host.pool
+    return None if write.policies[1:] or from_machine else write.policies[0]
+
+
+def _spec(subject):
+    return getattr(subject, "spec", None)
+
+
+class Stages:
+    def __init__(self, state, budgets, exemptions):
+        self._state, self._budgets, self._exemptions = state, budgets, exemptions
+        self._made = []
+        self._asked = {}
+        """By cluster and subject, since when a manager may have taken it to wait there."""
+        self.excused = False
+        """Someone has approved an unhealthy change, which accepts its symptoms."""
+
+    def _asks(self, write, now):
+        put_back = write.new is not None and write.host.written.get(write.key) == write.new
+        return not (put_back or self._exemptions.covers(write, now))
+
+    def landed(self, write, now):
+        """Call this before the Host changes."""
+        if (subject := subject_of(write)) is None or not self._asks(write, now):
+            return
+        guards = [each for each in self._state.guards_of(write, now) if not each.hurries]
+        paced_by = [e for e in self._budgets.charged(write, now) if e.batch and e in guards]
+        for guard in guards:
+            assert subject not in guard.halts, f"{guard.name}: went on while held as unhealthy"
+            if guard.stages:
+                self._check_order(guard, write.host.site, subject, now)
+            if guard in paced_by:
+                self._check_batch(guard, write, subject, now)
+        since, broke = self._state.pending.get(write, now), pods.breaks(write, now)
+        self._made.append(
+            _Made(write, subject, _spec(subject), since, now, guards, paced_by, broke)
+        )
+
+    def _check_order(self, guard, site, subject, now):
+        """What an earlier stage gets only later may come too late to hold this one up."""
+        asked, stage = self._asked.get((site, subject), -math.inf), guard.stage_of(site)
+        what = f"{guard.name}: {site.name} went before its stage"
+        for write, since in self._state.pending.items():
+            if since <= asked and guard.stage_of(write.host.site) < stage:
+                waits = subject_of(write) == subject and self._asks(write, now)
+                assert not waits, f"{what}, with {write.change} pending on {write.host.name}"
+        for each in self._standing(guard, subject):
+            place = guard.stage_of(each.write.host.site)
+            if place < stage and each.since <= asked <= each.at:
+                soak = guard.stages[place][1] or SHORTEST_SOAK
+                soaks = each.spec == _spec(subject) and now < each.at + soak - 0.01
+                assert not soaks, f"{what}, during the soak of {each.write.host.name}"
+                assert not self._is_broken(each), f"{what}, with {each.write.host.name} unhealthy"
+
+    def _check_batch(self, guard, write, subject, now):
+        host, made = write.host, list(self._standing(guard, subject))
+        if any(each.write.host is host for each in self._made if each.subject == subject):
+            return  # It may be on its way to being mended.
+        # A Node whose write has failed, or that has Pods to evict, got its place a while ago.
+        is_late = now - host.site.failed_at < VERDICT_AGE or write.key.endswith("NoExecute")
+        for each in made:
+            if each.write.host.site is host.site and guard in each.paced_by:
+                shows = now >= each.at + guard.interval * (1 + is_late) + 0.01
+                stops = shows and self._is_broken(each)
+                assert not stops, f"{guard.name}: went on with {each.write.host.name} unhealthy"
+
+    def _standing(self, guard, subject):
+        for each in self._made:
+            host, key, new = each.write[:3]
+            if each.subject == subject and guard in each.guards and not (host.gone or host.leaving):
+                yield from [each] * (host.keys.get(key) == new)
+
+    def _is_broken(self, made):
+        host = made.write.host
+        still = (each is host or each in host.pods for each in made.broke)
+        return not self.excused and host.site.shaken_at < made.at and any(still)
+
+    def changed(self, now):
+        for write in self._state.pending:
+            subject = subject_of(write)
+            self._asked.setdefault((write.host.site, subject), now)
+            # A new edit starts again from the first stage.
+            if _spec(subject) and subject.since[subject.terms] == now:
+                self._asked[write.host.site, subject] = now
+        for guard in self._state.guards.values():
+            guard.halts = {
+                subject: spec
+                for subject, spec in guard.halts.items()
+                if spec == _spec(subject) and not guard.approvals
+                if self._waits_for(guard, subject, now)
+            }
+
+    def _waits_for(self, guard, subject, now):
+        found = (e for e in self._state.pending if subject_of(e) == subject and self._asks(e, now))
+        return any(guard.stages or guard in self._budgets.charged(each, now) for each in found)
+
+    def rested(self):
+        """Call this when nothing is pending, and the manager has had the time to see that."""
+        self._made, self._asked, self.excused = [], {}, False
