@@ -152,6 +152,8 @@ class _Rollout:
             self.clocks.changed_at = self.now  # No Node bears out when, so the soak starts again.
         step = self._excusing_stranded(step._replace(touched=step.touched or bool(baselines)))
         symptoms = self._symptoms(step, baselines)
+        if self._may_yet_mend(baselines, symptoms):
+            self.clocks.troubled_since = None
         step = self._with_trouble(step, symptoms, watched=bool(baselines))
         if step.phase == "waiting":
             self._brake(step, baselines, symptoms)
@@ -263,6 +265,19 @@ class _Rollout:
 
         return {o: {k: words for k, words in own.items() if counts(k)} for o, own in found.items()}
 
+    def _may_yet_mend(
+        self, baselines: Sequence[tuple[str, Baseline]], symptoms: Mapping[str, Mapping[str, str]]
+    ) -> bool:
+        """Whether all trouble is a superseded edit's, on whose Nodes this one has not had its turn.
+
+        The wait for that turn may well be longer than the health timeout.
+        """
+        own = self.change.origin_of_edit
+        if not self._is_unfinished or symptoms.get(own) or any(map(self.of.refusal, self.asks)):
+            return False
+        reached = {node for node, each in baselines if symptoms.get(each.origin)}
+        return any(each.node in reached and each.change.origin == own for each in self.asks)
+
     def _with_trouble(
         self, step: Step, by_origin: Mapping[str, Mapping[str, str]], *, watched: bool
     ) -> Step:
@@ -301,7 +316,7 @@ class _Rollout:
 
         In a large fleet, there may never be such a moment.
         """
-        sick = {cluster for cluster, each in self.others.items() if each.symptoms}
+        sick = {c for c, each in self.others.items() if each.symptoms and not self._is_behind(c)}
         clocks = self.clocks
         if clocks.awaited is None or clocks.awaited_after != clocks.changed_at:
             clocks.awaited, clocks.awaited_after = sick or None, clocks.changed_at
@@ -312,6 +327,15 @@ class _Rollout:
         if not clocks.awaited:
             return None
         return (first := min(clocks.awaited)), self.others[first]
+
+    def _is_behind(self, other: str) -> bool:
+        """Whether a cluster waits for this one to pass an edit, and so cannot be mended first."""
+        for budget in self.of.budgets.guarding(self.of.cluster) if self._is_unfinished else ():
+            step = budget.entries.steps.get(self.change.subject, {}).get(other)
+            stage = budget.stage_of(self.of.cluster)
+            if step and stage is not None and step.phase == "waiting" and step.stage > stage:
+                return True
+        return False
 
     def _brake(
         self,

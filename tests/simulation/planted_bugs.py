@@ -272,6 +272,18 @@ def an_unhealthy_hold_stops_nothing(patch):
     _wrap(patch, review, "_terms", lambda terms: replace(terms, halted=frozenset()))
 
 
+def an_edit_answers_for_its_predecessor_at_once(patch):
+    patch(rollouts._Rollout, "_may_yet_mend", lambda *_: False)
+
+
+def a_stage_waits_for_the_health_of_a_later_one(patch):
+    patch(rollouts._Rollout, "_is_behind", lambda *_: False)
+
+
+def nothing_is_hurried(patch):
+    patch(Budget, "hurries", lambda *_: False)
+
+
 def no_pod_is_protected(patch):
     patch(Evictor, "_covering", lambda *_: [])
 

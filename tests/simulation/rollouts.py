@@ -84,10 +84,10 @@ def healthy_change(world):
     _roll_out(world, [scale, *_some_upsets(world)])
 
 
-def unhealthy_change(world):
+def _poison(world, key):
     """Nodes or Pods fail on a value, and nothing in their spec says that they would."""
     rest(world)
-    poison = world.random.choice([POOL, "a", NO_BALANCER]), f"bad{next(world.serial)}"
+    poison = key, f"bad{next(world.serial)}"
     sites = list(world.state.sites.values())
     for site in world.random.sample(sites, world.random.choice([1, len(sites)])):
         if world.random.random() < 0.5:
@@ -96,7 +96,53 @@ def unhealthy_change(world):
             _deploy(world, site, "DaemonSet", tolerates=_TOLERANT, poison=poison)
     world.wait(100)
     _give_everywhere(world, *poison)
+    return poison
+
+
+def unhealthy_change(world):
+    _poison(world, world.random.choice([POOL, "a", NO_BALANCER]))
     _roll_out(world, _some_upsets(world))
+
+
+def mend_with_another_edit(world):
+    """What an edit has broken, in whichever stage, does not hold the edit that mends it."""
+    for policy in world.state.policies:  # So that the two edits change nothing else.
+        world.edit(policy, policy.spec._replace(role=None, env=None))
+    for site in (each for each in world.state.sites.values() if each.blind):
+        mishaps.toggle_pod_rights(world, site)
+    key, bad = _poison(world, NO_BALANCER)
+    _roll_out(world, [], rounds=world.random.choice([3, 12]))
+    [policy] = (each for each in world.state.policies if (key, bad) in each.spec.keys)
+    world.edit(policy, policy.spec.giving(key, "good"))
+    while any(each.key == key for each in world.state.pending):
+        _roll_out(world, [], rounds=1)
+        assert not any(map(world.halts, world.held())), "the edit that mends is held"
+        assert world.now < policy.edited_at + 3000, "the edit that mends is never done"
+
+
+def undo_in_a_later_stage(world):
+    """The stages that an unfinished edit has passed go back at once too."""
+    rest(world)
+    specs = {each: each.spec for each in world.state.policies}
+    _give_everywhere(world, "a", f"new{next(world.serial)}")
+    _roll_out(world, [], rounds=world.random.choice([1, 3]))
+    unfinished = bool(world.state.pending)
+    for policy, spec in specs.items():
+        world.edit(policy, spec)
+    world.wait(ANSWER)
+    assert not (unfinished and world.state.pending), "going back waited"
+
+
+def hurry(world):
+    """`approve --now` waits for no stage, batch, health or eviction."""
+    deploy_protected(world)
+    _poison(world, world.random.choice([POOL, TAINTS[0]]))
+    _roll_out(world, [], rounds=world.random.choice([0, 3]))
+    world.wait(ANSWER)
+    for guard in list(world.state.guards.values()):
+        users.approve(world, guard, "now", len(world.state.hosts))
+    world.wait(10)
+    assert not world.state.pending, "an approval with --now waited"
 
 
 def evicting_change(world):
@@ -116,4 +162,7 @@ def evicting_change(world):
 
 
 STEPS = [deploy_sick, deploy_protected, scale]
-SEQUENCES = [healthy_change, unhealthy_change, unhealthy_change, evicting_change]
+SEQUENCES = [
+    *[healthy_change, unhealthy_change, evicting_change] * 2,
+    *[unhealthy_change, mend_with_another_edit, undo_in_a_later_stage, hurry],
+]

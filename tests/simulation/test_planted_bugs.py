@@ -47,6 +47,7 @@ CASES = [
     (bug.a_pause_stops_nothing_that_asks, [users.pause, users.edit_machines], 2, "during a pause"),
 ]
 HEALTHY, UNHEALTHY = [rollouts.healthy_change], [rollouts.unhealthy_change]
+MENDED = [rollouts.mend_with_another_edit]
 FRAIL_CASES = [
     (bug.every_stage_is_due, HEALTHY, 0, "before its stage"),
     (bug.a_silent_cluster_has_passed, HEALTHY, 0, "before its stage"),
@@ -59,6 +60,9 @@ FRAIL_CASES = [
     (bug.no_workload_is_scaled_down, HEALTHY, 20, "held a healthy change"),
     (bug.an_approval_excuses_nothing, UNHEALTHY, 4, "held again"),
     (bug.an_unhealthy_hold_stops_nothing, UNHEALTHY, 10, "went on"),
+    (bug.an_edit_answers_for_its_predecessor_at_once, MENDED, 14, "mends is held"),
+    (bug.a_stage_waits_for_the_health_of_a_later_one, MENDED, 10, "mends is held"),
+    (bug.nothing_is_hurried, [rollouts.hurry], 6, "--now waited"),
     (bug.no_pod_is_protected, [rollouts.evicting_change], 4, "PodDisruptionBudget"),
     (bug.a_refused_eviction_counts_as_made, [rollouts.evicting_change], 30, "PodDisruptionBudget"),
     (bug.a_revert_leaves_the_evicting_taint, [rollouts.evicting_change], 6, "outlasted"),

@@ -10,6 +10,8 @@ class Edits:
         self._state, self._budgets, self._exemptions = state, budgets, exemptions
         self._through = {}
         """By policy and cluster, the specs of which one is the last that was let through."""
+        self._begun = {}
+        """By policy and cluster, the spec that was let through, even if it is held again."""
         self._paused = set()
         """The policies and clusters whose edit was made during a pause that still lasts."""
 
@@ -59,6 +61,8 @@ class Edits:
         """Call this before a policy's spec changes."""
         for site in self._state.sites.values():
             self.through(policy, site).update(dict.fromkeys(self.specs_in(policy, site, now)))
+            if self._begun.pop((policy, site), None) == policy.spec:
+                self.through(policy, site)[policy.spec] = None
             self._paused.update([(policy, site)] * self.is_paused(site, now, [policy]))
 
     def explain(self, host, key, new, now):
@@ -76,6 +80,8 @@ class Edits:
         paused = self.is_paused(write.host.site, now, write.policies)
         joining = self._exemptions.is_first(write, now)
         assert joining or not paused, f"{write.change} on {write.host.name} during a pause"
+        for each in write.policies if write in self._state.pending else ():
+            self._begun[each, write.host.site] = each.spec
 
     def changed(self, now):
         self._paused = {(p, site) for p, site in self._paused if self.is_paused(site, now, [p])}
