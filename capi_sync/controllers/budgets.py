@@ -40,7 +40,7 @@ from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.gate import EVERYTHING
 from capi_sync.disruption.upkeep import upkeep
-from capi_sync.fleet.budgets import budget_selections, empty_stages, unknown_budgets, why_unlisted
+from capi_sync.fleet.budgets import budget_selections, stage_flaw, unknown_budgets, why_unlisted
 from capi_sync.fleet.uninstall import is_uninstalling
 
 STATUS_DELAY = 0.2
@@ -210,8 +210,9 @@ class BudgetController:
         blind = [(key, queue.blind) for key, queue in self._limits.reached(budget) if queue.blind]
         if blind and budget.rule.judges_pods and not budget.held:
             message += ". In {}, every change counts as harm, because {}".format(*min(blind))
-        if reason == "Enforced" and (empty := empty_stages(budget, self._limits.clusters())):
-            message += f", but {empty}"
+        if reason == "Enforced" and budget.rule.stages:
+            flaw = stage_flaw(self._limits.budgets, budget, list(self._limits.clusters()))
+            message += flaw and f", but {flaw}"
         ready = condition(obj, "Ready", reason == "Enforced", reason, message)
         status = BudgetStatus(
             observed_generation=obj.metadata.generation,

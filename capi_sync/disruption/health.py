@@ -68,5 +68,6 @@ class Reading:
         found = {NODES: f"Node {some(sorted(unready), 2)} stopped being Ready"} if unready else {}
         for key, had in before.items():
             if (now := self.workloads.get(key)) and now.ready < min(had, now.wanted - now.spared):
-                found[key] = f"{now.name} has {now.ready} of {min(had, now.wanted)} Pods Ready"
+                earlier = f", and had {had}" if had < now.wanted else ""
+                found[key] = f"{now.name} has {now.ready} of {now.wanted} Pods Ready{earlier}"
         return found

@@ -124,6 +124,8 @@ class Limits:
             effects.reviews.update(key for key, _ in self.reached(budget))
             effects.stores.update(each for each in self.budgets if each.rule.scope and each.held)
         effects.stores.update(each for each in self.budgets if budget.name in each.entries.steps)
+        if budget.rule.scope and budget.rule != rule:  # Their stages may now contradict its own.
+            effects.stores.update(each for each in self.budgets if each.rule.stages)
         for cluster in self._served() if budget.rule.scope else ():
             if budget.rule.reaches(cluster.key):
                 _follow(budget, cluster)
@@ -141,7 +143,9 @@ class Limits:
         if budget := self.budgets.remove(name):
             self.edits.superseded(name)
             self.changed(budget, None, effects)
-            effects.stores.update(each for each in self.budgets if name in each.entries.steps)
+            effects.stores.update(
+                each for each in self.budgets if name in each.entries.steps or each.rule.stages
+            )
         return effects
 
     def close(self, reasons: dict[str, str], *, listed: bool) -> Effects:
@@ -374,10 +378,9 @@ class Limits:
                 progress, approval = queue.progress.get(each.part_of), budget.approval
                 if progress and approval and budget.approves(each, situation.cluster):
                     progress.approved_by = approval.by or "an annotation"
-        for change in {*last.waits_for, *result.waits_for, *last.waits, *result.nodes}:
-            # A policy's status names the budgets that it waits for.
-            if policy := self.budgets.get(change.subject):
-                effects.stores.add(policy)
+        # A policy's status says what it waits for.
+        names = set[str]().union(*last.sources.values(), *result.sources.values())
+        effects.stores.update(filter(None, map(self.budgets.get, names)))
         return result
 
     def _place(
@@ -503,7 +506,7 @@ class Limits:
             (change, words)
             for each in reviews.values()
             for change, words in each.waits.items()
-            if change.subject == source and change in each.nodes
+            if source in each.sources.get(change, ())
         ]
         if found:
             change, words = min(found)

@@ -217,6 +217,8 @@ class ClusterReview(NamedTuple):
     not_due: Set[Change] = frozenset()
     waits: Mapping[Change, str] = {}
     """For each change that waits for a stage, for health or for evictions, the words for that."""
+    sources: Mapping[Change, Set[str]] = {}
+    """Whose wish each change is. A repair's name does not say."""
 
 
 NO_REVIEW = ClusterReview(
@@ -296,6 +298,7 @@ def review(situation: Situation, now: float) -> ClusterReview:
         complete=situation.complete,
         batch_bases={b.name: bases[b.name] for b in pending.budgets if pending.of(b)},
         slowed=admission.slowed,
+        sources={c: {c.subject, *(e.source for e in own)} for c, own in pending.asked.items()},
         not_due=not_due & (admission.stopped | not_asked),
     )
 

@@ -22,7 +22,7 @@ from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.health import NODES, UNREAD
 from capi_sync.disruption.queue import Clocks, ClusterQueue
 from capi_sync.disruption.review import Ask, Brakes, Pending
-from capi_sync.disruption.stages import Connections, stage_wait
+from capi_sync.disruption.stages import Connections, stage_for, stage_wait
 from capi_sync.disruption.steps import ANY_SYMPTOM, Step, listed
 
 READING_LASTS = 10.0
@@ -111,11 +111,12 @@ class _Rollout:
     def __init__(self, of: Rollouts, budget: Budget, change: Change, asks: Sequence[Ask]) -> None:
         self.of, self.budget, self.change, self.asks = of, budget, change, asks
         self.now, self.where, self.reading = of.now, str(of.cluster.key), of.queue.reading
-        self.stage = budget.stage_of(of.cluster) if _is_staged(change) else None
-        everywhere = budget.entries.steps.get(change.subject, {}).items()
+        everywhere = budget.entries.steps.get(change.subject, {})
+        own = everywhere.get(self.where)
+        self.stage = stage_for(budget, of.cluster, own) if _is_staged(change) else None
         self.others = {
             cluster: step
-            for cluster, step in everywhere
+            for cluster, step in everywhere.items()
             if cluster != self.where and of.budgets.is_current(step.change)
         }
         self.clocks = of.queue.clocks.setdefault((budget.name, change.subject), Clocks(of.now))
@@ -293,7 +294,7 @@ class _Rollout:
         if watched:
             self._read_now_and_then(timeout, troubled=bool(step.symptoms))
         elsewhere = self._unhealthy_elsewhere() if step.phase == "waiting" else None
-        if not (step.trouble or elsewhere):
+        if not (step.trouble or (elsewhere and not elsewhere[1].held)):
             self.clocks.troubled_since = None
             return step
 
@@ -304,7 +305,8 @@ class _Rollout:
             # That cluster holds the change by itself, unless it has gone down meanwhile.
             ends += timeout
             if self.now >= ends:
-                step = step._replace(trouble=elsewhere[1].trouble, symptoms=elsewhere[1].symptoms)
+                trouble = f"it waits for {elsewhere[0]}, which last said: {elsewhere[1].trouble}"
+                step = step._replace(trouble=trouble, symptoms=elsewhere[1].symptoms)
         elif step.symptoms and not (self.reading and self.reading.began >= ends):
             self._read_by(ends)
             return step

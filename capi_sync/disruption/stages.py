@@ -4,7 +4,9 @@ A cluster that has not said that the change has passed it holds up every later s
 or a lost annotation can only make a change wait.
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Protocol
 
 from capi_sync.api.cluster_api import Cluster
@@ -35,6 +37,35 @@ def all_clusters(budgets: Budgets, connections: Connections) -> Iterator[Cluster
     yield from filter(None, [connections.local()])
 
 
+def stage_for(budget: Budget, cluster: Cluster, step: Step | None) -> int | None:
+    """A cluster that has got a change stays answerable for it, even if it is then relabelled."""
+    stage = budget.stage_of(cluster)
+    if step and step.touched and step.phase != "passed" and step.stage < len(budget.rule.stages):
+        return step.stage if stage is None else min(stage, step.stage)
+    return stage
+
+
+def contradiction(budgets: Budgets, clusters: Iterable[Cluster]) -> list[str]:
+    """Return the budgets whose stages together make some cluster wait for itself."""
+    if len(staged := [each for each in budgets if each.rule.stages]) < 2:
+        return []
+    # A budget's name with a number stands for the moment at which that stage has passed.
+    order = TopologicalSorter[ObjectKey | tuple[str, int]]()
+    for cluster, budget in itertools.product(clusters, staged):
+        if (stage := budget.stage_of(cluster)) is not None:
+            order.add(cluster.key, *((budget.name, earlier) for earlier in range(stage)))
+            order.add((budget.name, stage), cluster.key)
+    try:
+        order.prepare()
+    except CycleError as error:
+        return sorted({each[0] for each in error.args[1] if not isinstance(each, ObjectKey)})
+    return []
+
+
+def about_contradiction(names: Sequence[str]) -> str:
+    return f"the stages of {' and '.join(names)} put clusters in opposite orders. Mend one of them"
+
+
 def stage_wait(budgets: Budgets, connections: Connections, budget: Budget, asker: Step) -> str:
     """Say which earlier stage a waiting step waits for, and why. Return nothing if it is due.
 
@@ -46,7 +77,7 @@ def stage_wait(budgets: Budgets, connections: Connections, budget: Budget, asker
     found: dict[tuple[int, int, str], list[str]] = {}
     for cluster in all_clusters(budgets, connections):
         step = steps.pop(name := str(cluster.key), None)
-        if (stage := budget.stage_of(cluster)) is None or stage >= asker.stage:
+        if (stage := stage_for(budget, cluster, step)) is None or stage >= asker.stage:
             continue
         step = step if step is None or budgets.is_current(step.change) else None
         if step and step.phase == "passed" and step.round >= asker.round:
@@ -61,6 +92,9 @@ def stage_wait(budgets: Budgets, connections: Connections, budget: Budget, asker
         return ""
     stage, _, words = first = min(found)
     words = words.replace("{}", some(sorted(found[first]), 2), 1)
+    if budget.name in (names := contradiction(budgets, all_clusters(budgets, connections))):
+        words = about_contradiction(names)
+    words += ", and the budget is deleted once that is over" * budget.rule.deleted
     return f"stage {budget.rule.stages[stage].name} of {budget.name}: {words}"
 
 
@@ -69,10 +103,12 @@ def _may_touch(
 ) -> bool:
     if not cluster.paused and connections.never_started(cluster):
         return False
-    if (policy := budgets.get(change.subject)) is None:
-        return True
-    if not policy.rule.reaches(cluster.key):
+    if (policy := budgets.get(change.subject)) and not policy.rule.reaches(cluster.key):
         return False
+    if policy is None or not policy.is_unfinished:
+        return (
+            True  # It is no edit, so the cluster's own labels or Machines may be about to change.
+        )
     # Where an edit is done, it may have just taken the policy's last keys away.
     is_done = bool(policy.entries.of(str(cluster.key)).spec)
     selects = scope_of(policy.object, policy.rule.reaches_all).selects(cluster)

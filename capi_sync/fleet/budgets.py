@@ -1,12 +1,14 @@
 """Telling an absent CRD, which means no budget, from budgets that are not known."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from capi_sync import Client, Forbidden, KubeError, NotServed, Store
 from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.text import some
 from capi_sync.disruption.budget import Budget
+from capi_sync.disruption.budgets import Budgets
+from capi_sync.disruption.stages import about_contradiction, contradiction
 from capi_sync.settings import Settings
 
 
@@ -43,8 +45,12 @@ def unknown_budgets(
     return reasons | {settings.system_namespace: unlisted} if unlisted else reasons
 
 
-def empty_stages(budget: Budget, clusters: Iterable[Cluster]) -> str:
-    """A typo in a stage's selector would let staging and production change together."""
-    places = set(map(budget.stage_of, clusters)) if budget.rule.stages else set()
+def stage_flaw(budgets: Budgets, budget: Budget, clusters: Sequence[Cluster]) -> str:
+    """Say what may keep a budget's stages from working, such as a typo in a selector."""
+    if not budget.rule.stages:
+        return ""
+    if budget.name in (names := contradiction(budgets, clusters)):
+        return about_contradiction(names)
+    places = set(map(budget.stage_of, clusters))
     names = [each.name for place, each in enumerate(budget.rule.stages) if place not in places]
     return f"no Cluster belongs to the stage {some(names)}" if names else ""

@@ -34,6 +34,7 @@ from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.disruption.queue import ClusterQueue, Progress
 from capi_sync.disruption.rule import version_of
+from capi_sync.disruption.stages import stage_for
 from capi_sync.impact.effects import EFFECTS, Impact
 
 REOPENED_FOR = 60.0
@@ -86,7 +87,7 @@ def standing_in(
             if paused
             else f"its Nodes in {where} are paused, or cannot be written"
         )
-    elif change in review.waits:
+    elif waiting and change in review.waits:
         why = f"waits for {review.waits[change]}"
     else:
         why = f"waits for a batch of {guards[0].name}" if guards else soak
@@ -99,9 +100,9 @@ def _stage(
 ) -> tuple[tuple[int, str], str]:
     """Return the cluster's stage under its first budget that has any, and words for its soak."""
     for budget in budgets.guarding(cluster):
-        if (place := budget.stage_of(cluster)) is None:
-            continue
         step = budget.entries.steps.get(change.subject, {}).get(str(cluster.key))
+        if (place := stage_for(budget, cluster, step)) is None:
+            continue
         clocks, stages = queue.clocks.get((budget.name, change.subject)), budget.rule.stages
         soak = stages[place].soak if place < len(stages) else 0
         words = ""
@@ -169,9 +170,11 @@ def updated(
 
     found = sorted(clusters.values(), key=lambda each: each.name)
     phase: Phase = min((e.phase for e in found), key=get_args(Phase).index, default="Withdrawn")
+    seen = [each.progress for each in standings.values() if each.progress]
+    if ending and phase == "Done" and any(each.withdrawn for each in seen):
+        phase = ending  # A cluster that it never reached may not be in the record yet.
     # The earliest stage is what the later ones wait for.
     alike = sorted((e for e in found if e.phase == phase and e.why), key=lambda e: e.place)
-    seen = [each.progress for each in standings.values() if each.progress]
     keys = [ChangedKey(type=k.type, key=k.name, old=a, new=b) for e in seen for k, a, b in e.keys]
     held_by = {name for each in standings.values() for name in each.held_by}
     done, held = sum(each.done for each in found), phase == "Held"

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from capi_sync.api.change import NodeChange
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import Change
 from capi_sync.disruption.review import Ask
+from capi_sync.operations.records import KeyChange
 
 
 class Share(NamedTuple):
@@ -34,6 +36,8 @@ class Order:
     stages: list[StageRow] = field(default_factory=list)
     seconds: float = 0
     """With no wait for an approval, for health or for an eviction."""
+    waits: list[str] = field(default_factory=list)
+    """What the changes that are under way wait for now."""
 
 
 def order_of(shares: Iterable[Share]) -> Order:
@@ -78,3 +82,16 @@ def _seconds(
 ) -> float:
     writing = sum(max(batches[change, name] for name in own) for own in clusters.values())
     return writing + sum(budget.rule.stages[place].soak for place in sorted(clusters)[:-1])
+
+
+def current_waits(records: Iterable[NodeChange], changes: Iterable[KeyChange]) -> list[str]:
+    sources, found = {each.source for each in changes}, []
+    for record in records:
+        status = record.status
+        if status.phase == "Progressing" and status.why and record.spec.source in sources:
+            soaks = sorted(
+                each.why for each in status.clusters if each.phase == "Done" and each.why
+            )
+            more = f". That {soaks[-1]}" if soaks else ""
+            found.append(f"Change {record.metadata.name} is under way, and {status.why}{more}.")
+    return found

@@ -8,6 +8,7 @@ from capi_sync.api.text import some
 from capi_sync.decision.intent import source_name
 from capi_sync.operations.edits.resuming import paused_objects, resume, resume_nodes
 from capi_sync.operations.impact import FleetImpact
+from capi_sync.operations.order import current_waits
 from capi_sync.operations.own_change import Baseline
 from capi_sync.operations.proposal import Proposal
 from capi_sync.operations.reader import FleetReader, Visit, Wanted, every_cluster
@@ -56,7 +57,8 @@ async def preview(
         has_rules = proposal is not None and proposal.is_about_rules
         result = await baseline.subtract(survey, result, clusters, about, has_rules=has_rules)
     impact.sort()
-    result.order = survey.forecast.order(result.changes)
+    waits = current_waits(reader.history, result.changes)
+    result.order = replace(survey.forecast.order(result.changes), waits=waits)
     warnings = [*impact.warnings, *result.warnings, *_about_pauses(result)]
     if proposal is None:
         return replace(result, warnings=warnings)

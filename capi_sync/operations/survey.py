@@ -14,7 +14,7 @@ from capi_sync.api.text import count, some
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.source import UNREADABLE
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.fleet.budgets import empty_stages
+from capi_sync.fleet.budgets import stage_flaw
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.operations.holds import Forecast, Held
 from capi_sync.operations.impact import FleetImpact
@@ -142,11 +142,9 @@ class Survey:
         result.held = sorted(self.forecast.held())
         result.warnings = sorted(result.warnings) + self._reader.pending_warnings
         result.warnings += _about_limits(self.budgets, self.forecast, self._reached)
-        result.warnings += [
-            f"{each.name}: {empty}"
-            for each in self.budgets
-            if (empty := empty_stages(each, filter(None, [*self.budgets.clusters, fleet.local])))
-        ]
+        every = list(filter(None, [*self.budgets.clusters, fleet.local]))
+        found_flaws = ((each.name, stage_flaw(self.budgets, each, every)) for each in self.budgets)
+        result.warnings += [f"{name}: {flaw}" for name, flaw in found_flaws if flaw]
         result.unread = [*self._unread(unreachable), *sorted(result.unread)]
         self._about_values()
         complete = not unreachable and all(map(wanted, fleet.clusters()))

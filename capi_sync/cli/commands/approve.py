@@ -146,6 +146,8 @@ class _Dialogue:
         if not judged:
             record = holds.reader.history.get(name or "")
             phase = f" Its record says {record.status.phase}." if record else ""
+            if record and record.status.phase == "Progressing" and record.status.why:
+                phase = f" It {record.status.why}. {record.status.message}"
             self._say(f"Change {name} is not held.{phase}" if name else "Nothing is held.", "bold")
             view.print_warnings(self.out, holds.warnings, holds.unreachable)
             code = COULD_NOT_TELL if holds.unreachable else 0

@@ -170,9 +170,9 @@ def print_plan(out: Console, summary: Summary, *, every_node: bool) -> None:
     headings = "", "Conflict", "Stays", "Wanted", "Nodes", "Clusters", "Source", "Why"
     print_rows(out, headings, conflicts)
     print_rows(out, STAGE_HEADINGS, summary.stages, lead=1)
-    if summary.duration:
+    for line in filter(None, (summary.duration, *preview.order.waits)):
         out.print()
-        print_wrapped(out, text(summary.duration))
+        print_wrapped(out, text(line))
     if preview.changes:
         print_impact(out, preview.impact, every_row=every_node)
     if every_node:

@@ -66,6 +66,7 @@ def _parts(summary: Summary, snapshot_age: str, every_node: bool) -> Iterable[_P
     )
     yield _table(STAGE_HEADINGS, summary.stages)
     yield _Part(summary.duration)
+    yield _list("Under way", preview.order.waits)
     yield _table(
         ("", "Key", "Stays", "Wanted", "Nodes", "Clusters", "Source", "Why"),
         [("Conflict", *row) for row in summary.conflicts],

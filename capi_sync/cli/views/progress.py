@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, Callable, Iterator
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
@@ -60,14 +61,17 @@ async def _bars(
 
 def _parts(record: NodeChange, wanted: _Wanted) -> Iterator[RenderableType]:
     yield text(record.metadata.name, "bold") + text(f"  {record.spec.source}", "dim")
-    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
-    for each in stages_of(record, wanted):
-        style = PHASE_STYLES.get(each.phase, "dim")
+    stages = stages_of(record, wanted)
+    width = max((len(each.stage or "all") for each in stages), default=0)
+    for each in stages:
+        style, row = PHASE_STYLES.get(each.phase, "dim"), Table.grid(padding=(0, 2))
         bar = ProgressBar(
-            max(each.nodes, 1), each.done, 20, complete_style=style, finished_style=style
+            max(each.nodes, 1), each.done, 30, complete_style=style, finished_style=style
         )
-        numbers, phase = text(f"{each.done}/{each.nodes}"), text(each.phase, style)
-        table.add_row(text(each.stage or "all"), bar, numbers, phase, text(each.why))
-    yield table
+        name, numbers = (each.stage or "all").ljust(width), f"{each.done}/{each.nodes}"
+        row.add_row(text(name), bar, text(numbers), text(each.phase, style))
+        yield Padding.indent(row, 2)
+        if each.why:
+            yield Padding.indent(text(each.why, "dim"), 4)
     if record.status.message:
-        yield text(f"  {record.status.message}")
+        yield Padding.indent(text(record.status.message), 2)

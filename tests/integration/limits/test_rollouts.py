@@ -70,7 +70,7 @@ def test_the_how_to_for_staging_first(fleet, staging, run, cli):
     fleet.management.api.apply(edited)
     record = wait_for_why(fleet, "it soaks for 30m")
     assert "approve" in record["status"]["message"]
-    assert "it soaks for 30m" in wait_for(lambda: message(fleet.policy("team")["status"]))
+    wait_for(lambda: "it soaks for 30m" in message(fleet.policy("team")["status"]))
     assert (values(staging, TEAM), values(fleet, TEAM)) == (
         {"s": "2", "t": "2"},
         {"a": "1", "b": "1"},
@@ -117,11 +117,15 @@ def test_an_unhealthy_stage_holds_the_change_through_a_move_until_it_is_decided(
         # The workload was unhealthy before this change, but the Node was not.
         fleet.apply_policy("team", labels={TEAM: "3"})
         wait_for_why(fleet, "it soaks")
+        staging.label("Cluster", "staging", {"env": "broken"})
+        wait_for(lambda: "no Cluster belongs to" in message(fleet.budget("order")["status"]))
         set_ready(staging, "Node", "t", ready=False)
         why = "Unhealthy: in fleet/staging, Node t stopped being Ready"
         name = wait_for_change(fleet, "Held", why=why)["metadata"]["name"]
         assert why in cli("approve", name, "--yes").stdout
         wait_for_why(fleet, "it soaks")
+        assert "That soaks until" in cli("plan", code=1).stdout
+        assert f"approve {name} --now" in cli("approve", name).stdout
     assert "skips its stages" in cli("approve", name, "--now", input="y\n").stdout
     wait_for_values(fleet, TEAM, {"a": "3", "b": "3"})
     wait_until_calm(fleet)

@@ -90,7 +90,7 @@ CASES = {
     "a Pod has moved": (WELL, stateful(3, "bbc"), ""),
     "it had no Pod there": (stateful(2, "bc"), stateful(2, "", "bc"), ""),
     "it was unhealthy before": (stateful(3, "ab", "c"), stateful(3, "ab", "c"), ""),
-    "and gets worse": (stateful(3, "ab", "c"), stateful(3, "b", "ac"), "has 1 of 2"),
+    "and gets worse": (stateful(3, "ab", "c"), stateful(3, "b", "ac"), "Ready, and had 2"),
     "it is scaled up": (WELL, stateful(9, "abc", "......"), ""),
     "it is scaled down": (WELL, stateful(1, "a"), ""),
     "it is deleted": (WELL, [], ""),
