@@ -9,7 +9,7 @@ from functools import partial
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.judging import LONGEST_READ
 from capi_sync.controllers.state import ClusterState
-from capi_sync.disruption.evictions import Look, take_note, to_look_at
+from capi_sync.disruption.evictions import Look, still_goes, take_note, to_look_at
 from capi_sync.disruption.health import Reading
 from capi_sync.disruption.limits import Limits
 from capi_sync.fleet.evictions import Evictor
@@ -67,15 +67,8 @@ class RolloutTasks:
     async def _look_at(self, state: ClusterState, evictor: Evictor, looks: Iterator[Look]) -> None:
         queue = self.limits.queues[state.key]
         for look in looks:
-            found = await evictor.look(look, partial(self._still_goes, state, look))
+            found = await evictor.look(look, partial(still_goes, queue, look))
             if take_note(queue, look, found, time.time()):
                 self.on_news(state.key)
             if found.pods_left is False or (found.pods_left and not look.evicts):
                 state.decide_again(look.node)
-
-    def _still_goes(self, state: ClusterState, look: Look) -> bool:
-        queue = self.limits.queues[state.key]
-        known = queue.waiting.get(look.node)
-        if known is None or known.asking.paused or queue.places.get(look.node) is not look.place:
-            return False
-        return look.taints.items() <= {(each.key, each.value) for each in known.asking.changes}

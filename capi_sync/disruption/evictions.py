@@ -57,6 +57,13 @@ def to_look_at(budgets: Budgets, cluster: str, queue: ClusterQueue, now: float) 
                 yield Look(node, place, taints, evicting)
 
 
+def still_goes(queue: ClusterQueue, look: Look) -> bool:
+    known = queue.waiting.get(look.node)
+    if known is None or known.asking.paused or queue.places.get(look.node) is not look.place:
+        return False
+    return look.taints.items() <= {(each.key, each.value) for each in known.asking.changes}
+
+
 def take_note(queue: ClusterQueue, look: Look, found: Found, now: float) -> bool:
     """Return whether a review should say what the Node now waits for."""
     if (known := queue.waiting.get(look.node)) is None:

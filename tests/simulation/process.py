@@ -15,7 +15,7 @@ from capi_sync.controllers.limits import TICK
 from capi_sync.controllers.rollouts import FIRST_RETRY, LONGEST_RETRY
 from capi_sync.decision.source import History
 from capi_sync.disruption.budgets import Budgets
-from capi_sync.disruption.evictions import take_note, to_look_at
+from capi_sync.disruption.evictions import still_goes, take_note, to_look_at
 from capi_sync.disruption.gate import EVERYTHING
 from capi_sync.disruption.limits import Effects, Limits
 from capi_sync.disruption.shortcut import place_harmless, to_judge_early
@@ -277,7 +277,7 @@ class Process:
             return
         evictor, queue = _run(Evictor.start(PodServer(self._world, site))), self._queue_of(site)
         for look in looks:
-            found = _run(evictor.look(look, partial(_still_goes, queue, look)))
+            found = _run(evictor.look(look, partial(still_goes, queue, look)))
             if take_note(queue, look, found, self._world.now):
                 self._queue(_GATE, name, 0.001)
             if found.pods_left is False or (found.pods_left and not look.evicts):
@@ -333,13 +333,6 @@ class Process:
             self._world.publish(guard, status, budget.entries)
             halted = filter(self.limits.budgets.is_current, sorted(budget.halted))
             self._world.publish_halts(guard, [each.subject for each in halted])
-
-
-def _still_goes(queue, look):
-    known = queue.waiting.get(look.node)
-    if known is None or known.asking.paused or queue.places.get(look.node) is not look.place:
-        return False
-    return look.taints.items() <= {(each.key, each.value) for each in known.asking.changes}
 
 
 def _status(budget, stored):
