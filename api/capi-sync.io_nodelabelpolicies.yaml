@@ -476,10 +476,12 @@ spec:
                 type: string
               conflictPolicy:
                 default: Report
-                description: Report leaves a key that another writer holds. Force overwrites it, and later
-                  removes it.
+                description: Report leaves a key that another writer holds. Adopt takes it over if it
+                  has the wanted value already, and Force overwrites it. With either, the policy later
+                  changes and removes it too.
                 enum:
                 - Report
+                - Adopt
                 - Force
                 type: string
               deletionPolicy:

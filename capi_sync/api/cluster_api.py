@@ -21,6 +21,8 @@ DEPLOYMENT_NAME_LABEL = f"{GROUP}/deployment-name"
 POOL_NAME_LABEL = f"{GROUP}/pool-name"
 SET_NAME_LABEL = f"{GROUP}/set-name"
 WATCH_FILTER_LABEL = f"{GROUP}/watch-filter"
+OWN_NAME_LABEL = "capi-sync.io/cluster-name"
+"""To a `clusterSelector`, every Cluster has this label, with its name."""
 PAUSED_ANNOTATION = f"{GROUP}/paused"
 DELETE_FOR_MOVE_ANNOTATION = f"clusterctl.{GROUP}/delete-for-move"
 
@@ -199,6 +201,10 @@ class Cluster(ClusterApiObject):
     @property
     def paused(self) -> bool:
         return self.spec.paused or super().paused
+
+    @property
+    def selectable_labels(self) -> Mapping[str, str]:
+        return {**self.metadata.labels, OWN_NAME_LABEL: self.metadata.name}
 
     @property
     def class_key(self) -> ObjectKey:

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import ClassVar
 
-from pydantic import AliasPath, Field
+from pydantic import AliasChoices, AliasPath, Field
 
 from capi_sync.api.meta import Identity, Model, Object, OwnerReference, Resource
 from capi_sync.api.quantity import thousandths
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeRequirement(Model):
@@ -41,6 +42,22 @@ class Toleration(Model):
 class Spread(Model):
     topology_key: str = ""
     when_unsatisfiable: str = ""
+
+
+class _Preference(Model):
+    preference: NodeTerm = NodeTerm()
+
+
+class _PodTerm(Model):
+    topology_key: str = Field(
+        default="",
+        validation_alias=AliasChoices("topologyKey", AliasPath("podAffinityTerm", "topologyKey")),
+    )
+
+
+class _PodAffinity(Model):
+    required: tuple[_PodTerm, ...] = Field(default=(), validation_alias=_REQUIRED)
+    preferred: tuple[_PodTerm, ...] = Field(default=(), validation_alias=_PREFERRED)
 
 
 class Volume(Model):
@@ -77,6 +94,23 @@ class PodSpec(Model):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    preferences: tuple[_Preference, ...] = Field(
+        default=(), validation_alias=AliasPath("affinity", "nodeAffinity", _PREFERRED)
+    )
+    near: _PodAffinity | None = Field(
+        default=None, validation_alias=AliasPath("affinity", "podAffinity")
+    )
+    apart: _PodAffinity | None = Field(
+        default=None, validation_alias=AliasPath("affinity", "podAntiAffinity")
+    )
+
+    def other_labels(self) -> set[str]:
+        """Return the Node labels that it names where they do not decide whether a Node fits."""
+        found = {e.key for each in self.preferences for e in each.preference.match_expressions}
+        for each in filter(None, (self.near, self.apart)):
+            found.update(term.topology_key for term in (*each.required, *each.preferred))
+        spread = self.topology_spread_constraints
+        return found | {e.topology_key for e in spread if e.when_unsatisfiable != "DoNotSchedule"}
 
     def requests(self) -> Counter[str]:
         """Return what the scheduler reserves for the Pod, in thousandths."""

@@ -239,8 +239,9 @@ class PolicySpec(Spec):
     propagation: Literal["Always", "OnInitialization"] = "Always"
     """Always keeps the keys right. OnInitialization sets them once on each Node that is newer than
     the policy, and never restores or removes them."""
-    conflict_policy: Literal["Report", "Force"] = "Report"
-    """Report leaves a key that another writer holds. Force overwrites it, and later removes it."""
+    conflict_policy: Literal["Report", "Adopt", "Force"] = "Report"
+    """Report leaves a key that another writer holds. Adopt takes it over if it has the wanted value
+    already, and Force overwrites it. With either, the policy later changes and removes it too."""
     deletion_policy: Literal["Delete", "Orphan"] = "Delete"
     """Whether deleting the policy removes its keys or leaves them."""
     mode: Literal["Enforce", "DryRun", "Paused"] = "Enforce"

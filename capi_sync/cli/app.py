@@ -9,10 +9,11 @@ import typer
 import capi_sync.runtime.logs  # noqa: F401
 
 COMMANDS = (
-    *("demo", "run", "webhook", "gc", "plan", "explain", "status", "approve", "undo"),
+    *("demo", "nodes", "keys", "import", "run", "webhook", "gc"),
+    *("plan", "explain", "status", "approve", "undo"),
     *("pause", "resume", "history", "prune", "snapshot", "validate", "apf", "crds"),
 )
-_MODULES = {"demo": "demo.command", "resume": "commands.pause"}
+_MODULES = {"demo": "demo.command", "resume": "commands.pause", "import": "commands.importing"}
 
 
 def build_app(only: str | None = None) -> typer.Typer:
@@ -29,7 +30,8 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(_capi_sync)
     for name in [only] if only in COMMANDS else COMMANDS:
         module = _MODULES.get(name, f"commands.{name}")
-        app.command()(getattr(import_module(f"capi_sync.cli.{module}"), name))
+        function = "importing" if name == "import" else name
+        app.command(name)(getattr(import_module(f"capi_sync.cli.{module}"), function))
     return app
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.meta import ObjectKey
+from capi_sync.api.selector import LabelSelector, parse_selector
 from capi_sync.cli.errors import CommandError
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.operations.reader import Wanted, every_cluster
@@ -35,3 +36,10 @@ def wanted_clusters(arguments: Sequence[str] | None, fleet: Fleet) -> Wanted:
     served = [*(each.key for each in fleet.clusters()), *fleet.inventory.of(Cluster).quarantined]
     keys = {find_key("served Cluster", each, served) for each in arguments}
     return lambda cluster: cluster.key in keys
+
+
+def read_selector(text: str) -> LabelSelector:
+    try:
+        return parse_selector(text)
+    except ValueError as error:
+        raise CommandError(f"-l: {error}. Write it as in -l 'team=ml,env in (a,b)'") from None

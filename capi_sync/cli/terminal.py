@@ -50,7 +50,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, data: str) -> yaml.ScalarNode:
         # PyYAML leaves y and 1e3 bare, which kubectl reads as a boolean and a number.
-        style = None if read_plain(data) == data else '"'
+        style = "|" if data.endswith("\n") else None if read_plain(data) == data else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 

@@ -225,7 +225,8 @@ def _holder(node: Node, ledger: Ledger, key: Key, winner: Intent, sources: Sourc
     if sources.traits(winner.name).defers_to_stock and synced_by_stock(node, key):
         return "Cluster API"
     claim = ledger.claims.get(key)
-    if winner.overwrites or claim == winner.name:
+    adopted = winner.adopts and value_on(node, key) == winner.wants[key]
+    if winner.overwrites or adopted or claim == winner.name:
         return None
     if key.type in ("taint", "resource"):
         ours = claim is not None or any(key in keys for keys in ledger.once.values())

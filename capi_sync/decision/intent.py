@@ -55,6 +55,8 @@ class Intent:
     """Keys to leave in place rather than remove."""
     overwrites: bool = False
     """Takes a key that another writer holds."""
+    adopts: bool = False
+    """Takes such a key only if it has the wanted value already."""
     removes_shared: bool = False
     """Removes its key even if another writer holds it too."""
     once: bool = False

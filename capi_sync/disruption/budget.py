@@ -305,7 +305,7 @@ class Budget:
         seen, place = self._stages.get(cluster.key, (None, 0))
         if seen is not cluster:
             fits = (
-                n for n, e in enumerate(stages) if not e.selector.unmet(cluster.metadata.labels)
+                n for n, e in enumerate(stages) if not e.selector.unmet(cluster.selectable_labels)
             )
             place = next(fits, len(stages)) if self.guards(cluster) else None
             self._stages[cluster.key] = cluster, place

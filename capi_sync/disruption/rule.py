@@ -49,7 +49,7 @@ class Scope(NamedTuple):
 
     def selects(self, cluster: Cluster) -> bool:
         near = self.namespace in ("", cluster.metadata.namespace)
-        return near and self.selector.unmet(cluster.metadata.labels) is None
+        return near and self.selector.unmet(cluster.selectable_labels) is None
 
 
 class StageRule(NamedTuple):

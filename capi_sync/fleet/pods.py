@@ -59,9 +59,11 @@ async def read_pods(
             workloads += await read(RuntimeClass, grouping.add_runtime_class)
         if grouping.claims:
             workloads += await read(PersistentVolumeClaim, grouping.add_claim)
-        if grouping.volumes:
-            workloads += await read(PersistentVolume, grouping.add_volume)
+        of_volumes = grouping.volumes or nodes is None
+        volumes = await read(PersistentVolume, grouping.add_volume) if of_volumes else []
+        workloads += volumes if grouping.volumes else []
         pods = grouping.result()
+        pods.volume_labels = None if volumes else pods.volume_labels
     except (Unreachable, TooManyPods) as error:
         pods, evictions = ClusterPods(), [*evictions, str(error)]
     pods.unread, pods.of_every_node = evictions + workloads + budgets, nodes is None

@@ -98,6 +98,8 @@ class Grouping:
         self.claims: dict[ObjectKey, str] = {}
         """The claims that Pods use, each with its volume."""
         self.volumes: dict[str, NodeTerms | None] = {}
+        self.volume_labels: dict[str, str] = {}
+        """Those that the other volumes need, each with one of them."""
         self._used = 0
 
     def add_budget(self, budget: PodDisruptionBudget) -> None:
@@ -151,6 +153,13 @@ class Grouping:
             # Volumes of one zone share their terms.
             place = self._place(Constraints(node_affinity=volume.node_affinity))
             self.volumes[volume.metadata.name] = self._constraints[place].node_affinity
+        else:
+            for term in volume.node_affinity or ():
+                for key in {
+                    each.key for each in term.match_expressions
+                } - self.volume_labels.keys():
+                    self._charge(_PER_POD + len(key + volume.metadata.name))
+                    self.volume_labels[key] = volume.metadata.name
 
     def result(self) -> ClusterPods:
         nodes: defaultdict[tuple[_Alike, str], list[str]] = defaultdict(list)
@@ -186,7 +195,7 @@ class Grouping:
             )
             for each, daemon_set, suspended in upcoming
         ]
-        return ClusterPods(self._constraints, groups, templates)
+        return ClusterPods(self._constraints, groups, templates, volume_labels=self.volume_labels)
 
     def _alike(self, owner: _Name, spec: PodSpec, claims: tuple[str, ...]) -> _Alike:
         requests = tuple(sorted(spec.requests().items()))
@@ -252,6 +261,7 @@ def _constraints(spec: PodSpec, requests: Requests) -> Constraints:
             each.topology_key for each in spread if each.when_unsatisfiable == "DoNotSchedule"
         ),
         resources=tuple(name for name, _ in requests if "/" in name),
+        other_labels=tuple(sorted(spec.other_labels())),
     )
 
 

@@ -21,6 +21,8 @@ class Constraints(Model):
     """The node affinity of each volume that has one."""
     resources: tuple[str, ...] = ()
     """The extended resources that it requests. A Node without one is of no use to it."""
+    other_labels: tuple[str, ...] = ()
+    """Those that it prefers, or by which it is placed near other Pods or apart from them."""
 
 
 Requests = tuple[tuple[str, int], ...]
@@ -71,3 +73,5 @@ class ClusterPods:
     """It could hide a workload that a Node no longer fits."""
     of_every_node: bool = True
     """Only then is it known how much room the Nodes have left."""
+    volume_labels: dict[str, str] | None = None
+    """The labels that volumes without a Pod need, each with one such volume. None if not known."""

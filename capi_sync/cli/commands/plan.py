@@ -8,12 +8,12 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from capi_sync.api.selector import LabelSelector, parse_selector
+from capi_sync.api.selector import LabelSelector
 from capi_sync.api.text import some
 from capi_sync.cli import options
 from capi_sync.cli.errors import CHANGES_OR_INVALID, COULD_NOT_TELL, FAILED_ON, CommandError
 from capi_sync.cli.files.proposal import GivenFiles
-from capi_sync.cli.names import wanted_clusters
+from capi_sync.cli.names import read_selector, wanted_clusters
 from capi_sync.cli.session import read_fleet
 from capi_sync.cli.terminal import console, note, print_data, text
 from capi_sync.cli.views.changes import (
@@ -119,10 +119,7 @@ def _pruned(selector: str | None, *, prune: bool, has_files: bool) -> LabelSelec
         raise CommandError("-l narrows what --prune deletes. Add --prune, or use --cluster")
     if prune and not has_files:
         raise CommandError("--prune plans to delete what the files lack. Name them with -f")
-    try:
-        return parse_selector(selector or "") if prune else None
-    except ValueError as error:
-        raise CommandError(f"-l: {error}. Write it as in -l 'team=ml,env in (a,b)'") from None
+    return read_selector(selector or "") if prune else None
 
 
 def plan_data(summary: Summary) -> dict[str, Any]:

@@ -89,6 +89,7 @@ class ClusterFacts(Model):
     pods_unread: tuple[str, ...] = ()
     evictions_unread: bool = False
     fit_unread: bool = False
+    volume_labels: dict[str, str] | None = None
     features: FeatureFacts | None = None
 
 

@@ -155,6 +155,7 @@ class SnapshotReader(FleetReader):
             list(self._file.read(PodGroup, "pods", cluster)),
             unread=list(facts.pods_unread),
             fit_unread=facts.fit_unread,
+            volume_labels=facts.volume_labels,
             evictions_unread=facts.evictions_unread,
         )
         if self._file.header.version > 1:

@@ -132,6 +132,7 @@ class _Output:
             unread={str(model.resource): why for model, why in workload.unread.items()},
             pods_unread=tuple(pods.unread),
             fit_unread=pods.fit_unread,
+            volume_labels=pods.volume_labels,
             evictions_unread=pods.evictions_unread,
             features=features,
         )

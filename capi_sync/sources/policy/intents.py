@@ -52,12 +52,12 @@ def policy_intent(
 ) -> Intent:
     name, spec = policy.name, policy.spec
     claimed = ledger.keys_of(name)
-    force = spec.conflict_policy == "Force"
+    force, takes_over = spec.conflict_policy == "Force", spec.conflict_policy != "Report"
     match policy.mode:
         case EffectiveMode.ORPHAN:
             return Intent(name, releases=frozenset(claimed), forgets=True)
         case EffectiveMode.DELETE:
-            return Intent(name, removes_shared=force, forgets=True)
+            return Intent(name, removes_shared=takes_over, forgets=True)
         case EffectiveMode.DRY_RUN:
             return Intent(name, dict.fromkeys(claimed, _DRY_RUN), yields=True)
         case EffectiveMode.PAUSED:
@@ -75,7 +75,7 @@ def policy_intent(
         if spec.machine_selector is not None and vanished("Machine", context, ledger):
             once = dict.fromkeys(ledger.once.get(name, ()), _SET_ONCE)
             return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
-        return Intent(name, removes_shared=force)
+        return Intent(name, removes_shared=takes_over)
 
     indirect = bool(policy.reads or policy.lookups)
     waits = indirect and still_listing(policy, context)
@@ -88,7 +88,13 @@ def policy_intent(
         if indirect and any(wants[Key("label", e.key)] == e.default for e in spec.labels_from):
             unsure |= defaulted(policy, context, ledger).intersection(claimed)
         return Intent(
-            name, wants, overwrites=force, removes_shared=force, waits=waits, unsure=unsure
+            name,
+            wants,
+            overwrites=force,
+            adopts=takes_over,
+            removes_shared=takes_over,
+            waits=waits,
+            unsure=unsure,
         )
 
     # Keys from a time when the policy was `Always` stay, like those that it set once.

@@ -115,7 +115,7 @@ class Policy:
     def cluster_mismatch(self, cluster: Cluster) -> str | None:
         if not self.fleet_wide and cluster.metadata.namespace != self.object.metadata.namespace:
             return "the Cluster is in another namespace"
-        unmet = self.spec.cluster_selector.unmet(cluster.metadata.labels)
+        unmet = self.spec.cluster_selector.unmet(cluster.selectable_labels)
         return f"clusterSelector wants {unmet}" if unmet else None
 
     def node_mismatch(self, context: NodeContext, node_labels: Mapping[str, str]) -> str | None:

@@ -1,0 +1,70 @@
+"""A Node with its keys and its pool, which is all that taking stock keeps of it."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from capi_sync.api.cluster_api import (
+    CONTROL_PLANE_LABEL,
+    DEPLOYMENT_NAME_LABEL,
+    POOL_NAME_LABEL,
+)
+from capi_sync.api.core import Node
+from capi_sync.decision.context import NodeContext
+from capi_sync.decision.keys import Key
+from capi_sync.operations.reader import Visit
+
+HOSTNAME = "kubernetes.io/hostname"
+_OF_MACHINES = DEPLOYMENT_NAME_LABEL, POOL_NAME_LABEL, CONTROL_PLANE_LABEL
+_OF_NODES = (
+    *("eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name", "karpenter.sh/nodepool"),
+    *("cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool"),
+)
+SELECTABLE = {"machineSelector": _OF_MACHINES, "nodeSelector": (*_OF_NODES, HOSTNAME)}
+
+
+class Pool(NamedTuple):
+    """Nodes that are replaced from one template, and the label by which a policy selects them."""
+
+    selector: str
+    """`machineSelector` or `nodeSelector`. It is empty for a MachinePool without Machines."""
+    label: str
+    value: str
+
+    def __str__(self) -> str:
+        return "control plane" if self.label == CONTROL_PLANE_LABEL else self.value
+
+
+def pool_of(visit: Visit, node: Node) -> Pool | None:
+    context = visit.fleet.inventory.context(visit.cluster, visit.workload, node)
+    machine, group = (
+        (context.machine, context.group) if isinstance(context, NodeContext) else (None, None)
+    )
+    for selector, labels, names in (
+        ("machineSelector", machine.metadata.labels if machine else {}, _OF_MACHINES),
+        ("nodeSelector", node.metadata.labels, _OF_NODES),
+    ):
+        if label := next((each for each in names if each in labels), None):
+            return Pool(selector, label, labels[label])
+    return Pool("", "", group.metadata.name) if group else None
+
+
+def keys_on(node: Node) -> Iterator[tuple[Key, str]]:
+    yield from ((Key("label", name), value) for name, value in node.metadata.labels.items())
+    yield from ((Key("taint", name), value) for name, value in node.spec.taint_values.items())
+
+
+def bare_name(key: Key) -> str:
+    """Return a taint's key without its effect."""
+    return key.name.rpartition(":")[0] if key.type == "taint" else key.name
+
+
+class NodeRow(NamedTuple):
+    cluster: str
+    node: str
+    labels: Mapping[str, str]
+    taints: list[dict[str, str]]
+
+    @classmethod
+    def of(cls, cluster: str, node: Node) -> "NodeRow":
+        taints = [each.model_dump(include={"key", "value", "effect"}) for each in node.spec.taints]
+        return cls(cluster, node.metadata.name, node.metadata.labels, taints)
