@@ -21,6 +21,7 @@ from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.disruption.rule import Guard
 from capi_sync.disruption.stored import as_applied
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.operations.edits.apply import EDITABLE, Edit, Outcome, apply_edits
 from capi_sync.operations.edits.other_kinds import (
     Other,
@@ -34,7 +35,8 @@ from capi_sync.operations.reader import FleetReader, Visit
 from capi_sync.operations.templates import read_templates
 from capi_sync.operations.tightening import is_tighter
 from capi_sync.sources.nfd.cluster import ClusterFeatures
-from capi_sync.sources.policy.values.providers import TABLES
+from capi_sync.sources.policy.values.fields import Fields
+from capi_sync.sources.policy.values.providers import TABLES, Listing
 
 
 class Deleted(NamedTuple):
@@ -104,11 +106,23 @@ class Proposal:
                 )
         reader.load()
         await reader.read_values()
-        if listing := fleet.providers.listings.get(TABLES):
-            for table in self.tables:
-                listing.store.put(table)
+        self._put_tables(fleet)
         check_others(self.others, fleet, outcome)
         self._take(outcome)
+
+    def _put_tables(self, fleet: Fleet) -> None:
+        providers = fleet.providers
+        needed = {
+            ObjectKey(policy.object.metadata.namespace, lookup.config_map)
+            for policy in fleet.policies
+            for _, lookup in policy.lookups
+        }
+        if needed and needed <= {each.key for each in self.tables} and TABLES in providers.failures:
+            # The files have every table, so it does not matter that the live ones are not known.
+            del providers.failures[TABLES]
+            providers.listings[TABLES] = Listing(Store(), Fields(), namespaced=True)
+        for table in self.tables if TABLES in providers.listings else ():
+            providers.listings[TABLES].store.put(table)
 
     def _take(self, outcome: Outcome) -> None:
         self.replaced += outcome.replaced

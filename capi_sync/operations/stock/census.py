@@ -14,7 +14,7 @@ from capi_sync.decision.protected import ProtectedKeys
 from capi_sync.decision.stock import synced_by_stock
 from capi_sync.operations.reader import Unreached, Visit
 from capi_sync.operations.stock.needs import User, named_by, unmet, users_by_constraints
-from capi_sync.operations.stock.nodes import Pool, keys_on, pool_of
+from capi_sync.operations.stock.nodes import Pool, keys_on, owners_in, pool_of
 
 STOCK = "Cluster API"
 _COMPONENTS = "kubelet", "kubeadm", "controller-manager", "cloud-node-manager"
@@ -107,7 +107,7 @@ class Census:
         name, sizes = str(visit.cluster.key), Counter[Pool | None]()
         found = Counter[tuple[Key, Pool | None, str]]()
         for node in visit.workload.nodes:
-            pool, ledger = pool_of(visit, node), read_ledger(node)
+            pool, ledger = pool_of(node, *owners_in(visit, node)), read_ledger(node)
             sizes[pool] += 1
             for key, value in keys_on(node):
                 found[key, pool, value] += 1
@@ -144,10 +144,14 @@ class Census:
         )
 
 
+def shared_name(source: str) -> str:
+    """Each Node has its own Machine, and thousands of names would say nothing."""
+    return "Machine" if source.startswith("Machine/") else source
+
+
 def sources_of(node: Node, ledger: Ledger, key: Key) -> Iterator[str]:
-    """Yield what keeps the key on the Node. All Machines have one name."""
+    """Yield what keeps the key on the Node."""
     once = (name for name, keys in ledger.once.items() if key in keys)
-    for name in filter(None, (ledger.claims.get(key), *once)):
-        yield "Machine" if name.startswith("Machine/") else name
+    yield from map(shared_name, filter(None, (ledger.claims.get(key), *once)))
     if synced_by_stock(node, key):
         yield STOCK

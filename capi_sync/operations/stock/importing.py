@@ -1,6 +1,7 @@
 """Reads a fleet's keys, has policies written for them, and checks those with a plan."""
 
 import difflib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,14 +13,14 @@ from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.text import count, some
-from capi_sync.decision.intent import source_name
+from capi_sync.decision.intent import State, source_name
 from capi_sync.decision.keys import Key
+from capi_sync.decision.ledger import read_ledger
 from capi_sync.decision.protected import ProtectedKeys
-from capi_sync.operations.plan import preview
 from capi_sync.operations.proposal import Proposal
 from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted
-from capi_sync.operations.stock.census import sources_of
-from capi_sync.operations.stock.nodes import SELECTABLE, Pool, bare_name, keys_on, pool_of
+from capi_sync.operations.stock.census import shared_name, sources_of
+from capi_sync.operations.stock.nodes import bare_name, keys_on, owners_in, pool_of, selectable_by
 from capi_sync.operations.stock.policies import (
     CannotImport,
     Drafts,
@@ -57,31 +58,17 @@ class _Reading:
                 Unreached(visit.cluster.key, f"{count(flawed, 'Node')} cannot be parsed")
             )
         for node in visit.workload.nodes:
-            values, plan = dict(keys_on(node)), visit.assess(node).plan
+            values, (machine, group) = dict(keys_on(node)), owners_in(visit, node)
             self.seen.update(values)
             values = {key: value for key, value in values.items() if self.is_chosen(key)}
+            ledger = read_ledger(node)
             for key in values:
-                self.managed[key].update(sources_of(node, plan.question.ledger, key))
-            for intent in plan.intents:
-                for key in filter(self.is_chosen, intent.wants):
-                    self.managed[key].add(
-                        "Machine" if intent.name.startswith("Machine/") else intent.name
-                    )
-
+                self.managed[key].update(sources_of(node, ledger, key))
             # A policy cannot select by a label that is imported too.
-            pool, labels = pool_of(visit, node), node.metadata.labels
+            pool = pool_of(node, machine, group)
             if pool and (not pool.selector or self.is_chosen(Key("label", pool.label))):
                 pool = None
-            context = plan.context
-            groups = [
-                Pool(selector, label, found[label])
-                for selector, found in (
-                    ("machineSelector", context.machine.metadata.labels if context.machine else {}),
-                    ("nodeSelector", labels),
-                )
-                for label in SELECTABLE[selector]
-                if label in found
-            ]
+            groups = list(selectable_by(machine, node))
             self.members[namespace].append(
                 Member(cluster, node.metadata.name, groups, pool, values)
             )
@@ -117,7 +104,6 @@ async def import_keys(reader: FleetReader, patterns: Sequence[str], wanted: Want
         result.nodes += sum(bool(each.values) for each in members)
         fragile.update(drafts.fragile)
     result.warnings += [about_fragile(*each) for each in sorted(fragile.items())]
-    del reading
     await _check(reader, result.objects, wanted)
     return result
 
@@ -143,26 +129,43 @@ def _refused(reading: _Reading, keys: Sequence[Key], allowed: Sequence[str]) -> 
         if why := protected.refusal(key):
             yield f"{key} is protected: {why}"
         elif sources := reading.managed.get(key):
-            yield f"{key} is already managed, by {some(sorted(sources))}. Leave it out of --key"
+            yield _already_managed(key, sources)
 
 
 async def _check(reader: FleetReader, objects: Sequence[Json], wanted: Wanted) -> None:
+    """Decide each Node as `plan` does. What would change without the policies too is not theirs."""
     tables = [InventoryMap.model_validate(each) for each in objects if each["kind"] == "ConfigMap"]
     policies = [NodeLabelPolicy.model_validate(e) for e in objects if e["kind"] != "ConfigMap"]
-    plan = await preview(reader, wanted, Proposal(policies, tables=tables), changed_only=True)
-    _need_all(plan.unreachable)
-    ours = set(map(source_name, policies))
-    wrong = [(*each[:4], each.old, each.new) for each in plan.changes]
-    wrong += [
-        (*each[:4], each.value, each.wanted) for each in plan.conflicts if each.source in ours
-    ]
+    ours, without = set(map(source_name, policies)), reader.fleet.copy()
+    without.load()
+    await Proposal(policies, tables=tables).apply(reader)
+    managed, wrong = defaultdict[Key, set[str]](set), list[str]()
+
+    async def look(visit: Visit) -> None:
+        for node in visit.workload.nodes:
+            plan, where = visit.assess(node).plan, f"{visit.cluster.key}/{node.metadata.name}"
+            imported = {key for each in plan.intents if each.name in ours for key in each.wants}
+            for intent in (each for each in plan.intents if each.name not in ours):
+                for key in imported.intersection(intent.wants):
+                    managed[key].add(shared_name(intent.name))
+            changes = {(each.key, each.new) for each in plan.decision.changes}
+            if changes and (cluster := without.cluster(visit.cluster.key)):
+                anyway = without.assess(cluster, visit.workload, node).plan.decision.changes
+                changes -= {(each.key, each.new) for each in anyway}
+            wrong.extend(f"{key} on {where} would change" for key, _ in changes)
+            for each in plan.decision.outcomes:
+                if each.source in ours and each.old is not None and each.state != State.SYNCED:
+                    wrong.append(f"{each.key} on {where} would not be adopted: {each.reason}")
+
+    _need_all(await reader.visit(look, wanted))
+    if problems := [*itertools.starmap(_already_managed, sorted(managed.items()))]:
+        raise CannotImport(some(problems, 20, ". "))
     if wrong:
-        cluster, node, kind, key, old, new = wrong[0]
         raise CannotImport(
-            f"the policies would change {count(len(wrong), 'key')}, such as {kind} {key} on "
-            f"{cluster}/{node} from {old!r} to {new!r}. If someone has just done that, try again"
+            f"the policies do not fit the fleet, since {some(sorted(wrong), 3, ', and ')}. "
+            "If someone has just changed that, try again"
         )
-    if unread := [each.name for each in plan.unread if each.blinds]:
-        raise CannotImport(
-            f"the policies cannot be checked without {some(unread)}: {some(plan.warnings, 1)}"
-        )
+
+
+def _already_managed(key: Key, sources: set[str]) -> str:
+    return f"{key} is already managed, by {some(sorted(sources))}. Leave it out of --key"

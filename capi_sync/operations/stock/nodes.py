@@ -7,6 +7,8 @@ from capi_sync.api.cluster_api import (
     CONTROL_PLANE_LABEL,
     DEPLOYMENT_NAME_LABEL,
     POOL_NAME_LABEL,
+    Machine,
+    MachineGroup,
 )
 from capi_sync.api.core import Node
 from capi_sync.decision.context import NodeContext
@@ -19,7 +21,6 @@ _OF_NODES = (
     *("eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name", "karpenter.sh/nodepool"),
     *("cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool"),
 )
-SELECTABLE = {"machineSelector": _OF_MACHINES, "nodeSelector": (*_OF_NODES, HOSTNAME)}
 
 
 class Pool(NamedTuple):
@@ -34,18 +35,23 @@ class Pool(NamedTuple):
         return "control plane" if self.label == CONTROL_PLANE_LABEL else self.value
 
 
-def pool_of(visit: Visit, node: Node) -> Pool | None:
+def owners_in(visit: Visit, node: Node) -> tuple[Machine | None, MachineGroup | None]:
     context = visit.fleet.inventory.context(visit.cluster, visit.workload, node)
-    machine, group = (
-        (context.machine, context.group) if isinstance(context, NodeContext) else (None, None)
-    )
+    return (context.machine, context.group) if isinstance(context, NodeContext) else (None, None)
+
+
+def selectable_by(machine: Machine | None, node: Node) -> Iterator[Pool]:
+    """Yield each label that tells the Node from others, the most telling of its pool first."""
     for selector, labels, names in (
         ("machineSelector", machine.metadata.labels if machine else {}, _OF_MACHINES),
-        ("nodeSelector", node.metadata.labels, _OF_NODES),
+        ("nodeSelector", node.metadata.labels, (*_OF_NODES, HOSTNAME)),
     ):
-        if label := next((each for each in names if each in labels), None):
-            return Pool(selector, label, labels[label])
-    return Pool("", "", group.metadata.name) if group else None
+        yield from (Pool(selector, name, labels[name]) for name in names if name in labels)
+
+
+def pool_of(node: Node, machine: Machine | None, group: MachineGroup | None) -> Pool | None:
+    found = (each for each in selectable_by(machine, node) if each.label != HOSTNAME)
+    return next(found, Pool("", "", group.metadata.name) if group else None)
 
 
 def keys_on(node: Node) -> Iterator[tuple[Key, str]]:
