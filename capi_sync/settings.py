@@ -12,7 +12,7 @@ from capi_sync.api.lease import lease_name
 from capi_sync.api.setting_types import Flag, Number, Period
 from capi_sync.gc.settings import CollectorSettings
 from capi_sync.runtime.options import parse_address
-from capi_sync.sources.settings import FleetSettings
+from capi_sync.sources.settings import FleetSettings, Namespaces
 
 ENV_PREFIX = "CAPI_SYNC_"
 
@@ -89,6 +89,9 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
     allow_kubeconfig_exec: Annotated[
         bool, Flag("Let a kubeconfig Secret run a plugin or name a file.")
     ] = False
+    allow_kubeconfig_exec_in: Annotated[
+        Namespaces, Flag("The same, for the Secrets of this namespace alone.", "NAMESPACE")
+    ] = ()
     log_format: Annotated[
         Literal["text", "json"] | None, Flag("text or json.", "FORMAT", "text only on a terminal")
     ] = None

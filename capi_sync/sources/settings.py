@@ -80,6 +80,7 @@ _Listed = Annotated[
     tuple[_T, ...], NoDecode, BeforeValidator(lambda text: items(text, "a name or a list of names"))
 ]
 _Namespace = Annotated[str, refusing(namespace_error)]
+Namespaces = _Listed[_Namespace]
 _Domain = Annotated[str, refusing(_domain_error)]
 _Denied = Annotated[str, refusing(_denial_error)]
 _Part = Literal["labels", "annotations", "extended-resources", "auto-prefix", "third-party-labels"]
