@@ -12,12 +12,12 @@ from capi_sync.disruption.stages import about_contradiction, contradiction
 from capi_sync.settings import Settings
 
 
-def budget_selections(settings: Settings) -> list[tuple[str, str]]:
+def budget_selections(settings: Settings) -> list[tuple[tuple[str, ...], str]]:
     """Return the namespaces and selectors to list. No setting hides the system namespace's."""
-    system = settings.system_namespace, ""
-    if settings.namespace == settings.system_namespace:
+    system = (settings.system_namespace,), ""
+    if settings.namespace == system[0]:
         return [system]
-    served = settings.namespace, settings.selector
+    served = tuple(e for e in settings.namespace if e not in system[0]), settings.selector
     return [served, system] if any(served) else [served]
 
 

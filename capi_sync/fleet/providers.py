@@ -12,6 +12,7 @@ from capi_sync.api.infrastructure import INVENTORY_LABEL, InventoryMap
 from capi_sync.api.meta import Object, ObjectKey, Resource
 from capi_sync.api.syntax import object_name_error
 from capi_sync.cluster_api import Machine
+from capi_sync.kube.client import Namespaces
 from capi_sync.sources.policy.values.fields import Fields, keeping
 from capi_sync.sources.policy.values.providers import TABLES, Failure, Listing, Providers, ReadKind
 from capi_sync.sources.policy.wanted import MAX_KINDS, Wanted
@@ -29,7 +30,7 @@ class NoContract(KubeError):
 
 class LocatedKind(NamedTuple):
     model: type[Object]
-    namespace: str
+    namespace: Namespaces
     selector: str = ""
 
 

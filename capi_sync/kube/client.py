@@ -9,7 +9,7 @@ import json
 import random
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -54,14 +54,26 @@ _METADATA = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
 _METADATA_LIST = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 
 
+Namespaces = str | tuple[str, ...]
+"""One, or several. Empty is all."""
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which objects of a resource to list or watch."""
 
-    namespace: str = ""
+    namespace: Namespaces = ""
     label_selector: str = ""
     metadata_only: bool = False
     field_selector: str = ""
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """Each takes its own requests, since a Role allows no others."""
+        return (self.namespace,) if isinstance(self.namespace, str) else self.namespace or ("",)
+
+    def within(self, namespace: str) -> "Selection":
+        return replace(self, namespace=namespace)
 
 
 EVERYTHING = Selection()
@@ -127,7 +139,14 @@ class Client:
     async def pages(
         self, model: type[ObjectT], selection: Selection = EVERYTHING, *, size: int = PAGE_SIZE
     ) -> AsyncIterator[Page[ObjectT]]:
-        """List in pages. They are one snapshot only if the last one arrives."""
+        """List in pages. A namespace's are one snapshot only if the last one arrives."""
+        for namespace in selection.namespaces if model.resource.namespaced else ("",):
+            async for page in self._pages(model, namespace, selection, size):
+                yield page
+
+    async def _pages(
+        self, model: type[ObjectT], namespace: str, selection: Selection, size: int
+    ) -> AsyncIterator[Page[ObjectT]]:
         resource = model.resource
         operation = f"list {resource}"
         accept = _METADATA_LIST if selection.metadata_only else _JSON
@@ -135,7 +154,7 @@ class Client:
         while True:
             query = {"limit": size, "continue": token, "labelSelector": selection.label_selector}
             query["fieldSelector"] = selection.field_selector
-            path = await self._path(resource, ObjectKey(selection.namespace, ""), query)
+            path = await self._path(resource, ObjectKey(namespace, ""), query)
             request = Request(operation, "GET", path, accept=accept)
             try:
                 async with progress.deadline():
@@ -160,7 +179,7 @@ class Client:
         self,
         model: type[ObjectT],
         *,
-        namespace: str = "",
+        namespace: Namespaces = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,
@@ -224,7 +243,8 @@ class Client:
             "timeoutSeconds": seconds,
             "labelSelector": selection.label_selector,
         }
-        path = await self._path(model.resource, ObjectKey(selection.namespace, ""), query)
+        [namespace] = selection.namespaces
+        path = await self._path(model.resource, ObjectKey(namespace, ""), query)
         accept = _METADATA if selection.metadata_only else _JSON
         # A watch can stay open and deliver nothing, not even its end.
         limit = aiohttp.ClientTimeout(total=seconds + WATCH_GRACE, connect=self.options.timeout)

@@ -30,7 +30,7 @@ from capi_sync.fleet.nfd import read_features
 from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.providers import PAGE_SIZE, list_wanted
 from capi_sync.fleet.uninstall import is_uninstalling
-from capi_sync.kube.client import Selection
+from capi_sync.kube.client import Namespaces, Selection
 from capi_sync.kube.cluster_secret import NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.errors import TimedOut
 from capi_sync.operations.edits.layers import Listed
@@ -102,7 +102,7 @@ class LiveReader(FleetReader):
         return await self._authors(model, self.fleet.settings.namespace)
 
     async def templates(self, model: type[ClusterApiObject]) -> Listed:
-        resource, namespaces = model.resource, {self.fleet.settings.namespace}
+        resource, namespaces = model.resource, set(self.fleet.settings.namespace or [""])
         if issubclass(model, ClusterClass | ControlPlaneTemplate) and "" not in namespaces:
             namespaces |= {each.class_key.namespace for each in self.fleet.clusters()}
         store, authors = Store[Any](), dict[ObjectKey, Authors]()
@@ -123,7 +123,9 @@ class LiveReader(FleetReader):
             return Listed(unlisted=str(error))
         return Listed(store, authors)
 
-    async def _authors(self, model: type[Object], namespace: str) -> dict[ObjectKey, Authors]:
+    async def _authors(
+        self, model: type[Object], namespace: Namespaces
+    ) -> dict[ObjectKey, Authors]:
         selection = Selection(namespace, metadata_only=True)
         return {
             item.key: item.authors()
@@ -230,7 +232,7 @@ class LiveReader(FleetReader):
         return workload
 
 
-async def _list(client: Client, kind: Kind, namespace: str = "") -> Store[Any]:
+async def _list(client: Client, kind: Kind, namespace: Namespaces = "") -> Store[Any]:
     return await client.list(
         kind.model,
         namespace=namespace,

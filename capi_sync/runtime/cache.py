@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from capi_sync.api.meta import Object, ObjectT
 from capi_sync.api.store import Unparsable
-from capi_sync.kube.client import PAGE_SIZE, Client, Selection
+from capi_sync.kube.client import PAGE_SIZE, Client, Namespaces, Selection
 from capi_sync.kube.errors import Forbidden, Unreachable
 from capi_sync.runtime.events import EventRecorder
 from capi_sync.runtime.informer import Informer, Watch
@@ -45,7 +45,7 @@ class ClusterCache:
         self,
         model: type[ObjectT],
         *,
-        namespace: str = "",
+        namespace: Namespaces = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,

@@ -18,7 +18,7 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.core import SecretVersion
 from capi_sync.api.meta import ObjectKey, ObjectT
 from capi_sync.api.selector import LabelSelector
-from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.client import Client, Namespaces, Selection
 from capi_sync.kube.cluster_secret import SUFFIX, NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import KubeError
@@ -93,7 +93,7 @@ class WorkloadClusters:
         self,
         model: type[Any],
         *,
-        namespace: str = "",
+        namespace: Namespaces = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,

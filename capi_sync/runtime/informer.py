@@ -16,11 +16,11 @@ open, and not with the list before it, because a user may be allowed to list and
 import asyncio
 import random
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.meta import Object, ObjectKey, ObjectT
@@ -104,7 +104,9 @@ class Informer(Replica[ObjectT]):
         """Why the store is not following the server now."""
         self.heard_at = time.monotonic()
         """Of the last list, event, bookmark or orderly end of a watch."""
-        self._phase, self._version = Phase.LISTING, ""
+        self._phase = Phase.LISTING
+        self._versions: dict[str, str] = {}
+        """By namespace, where its watch goes on from. Each of several has a watch of its own."""
         self._deadline: asyncio.Timeout | None = None
         """Of the running watch. `list_again` ends the watch by moving it to now."""
         self._gone_since: dict[ObjectKey, float] = {}
@@ -139,7 +141,7 @@ class Informer(Replica[ObjectT]):
     def list_again(self) -> None:
         if self._source is not None:
             self._source.list_again()
-        self._phase, self._version = Phase.LISTING, ""
+        self._phase, self._versions = Phase.LISTING, {}
         if self._deadline is not None and not self._deadline.expired():
             self._deadline.reschedule(0)
 
@@ -169,8 +171,8 @@ class Informer(Replica[ObjectT]):
 
     async def _check_version(self) -> None:
         watch = self.watch
-        current = await self._client.current_version(watch.model, watch.selection.namespace)
-        if as_number(current) < as_number(self._version):
+        current = await self._client.current_version(watch.model, watch.selection.namespaces[0])
+        if as_number(current) < max(map(as_number, self._versions.values()), default=0):
             self._log.warning("the server's version went back, as after a restore. Listing again")
             self.list_again()
             self._relisting.went_back(self._retry_now)
@@ -183,41 +185,65 @@ class Informer(Replica[ObjectT]):
         self._deleted.clear()
         watch, client = self.watch, self._client
         with client.allowance.loan() as loan:
-            items, version = await client.list_on_loan(
-                watch.model, watch.selection, watch.page_size, loan, watch.keeps
-            )
+            listed, versions = dict[ObjectKey, ObjectT | Unparsable](), {}
+            for namespace in watch.selection.namespaces:
+                items, versions[namespace] = await client.list_on_loan(
+                    watch.model,
+                    watch.selection.within(namespace),
+                    watch.page_size,
+                    loan,
+                    watch.keeps,
+                )
+                listed |= {item.key: item for item in items}
             # No await from here on: nothing may see a store that is half old and half new.
-            changes = self._take_list({item.key: item for item in items}, version)
+            self._versions = versions
+            changes = self._take_list(listed, self._version_at)
         if not self.synced.is_set():
             changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
-        self._phase, self._version, self.heard_at = Phase.OPENING, version, time.monotonic()
+        self._phase, self.heard_at = Phase.OPENING, time.monotonic()
         self.synced.set()
         self._retry_now.clear()
         self._relisting.listed(self._retry_now)
         self._set_health(self.failure, served=True)
         self._announce(changes)
 
+    def _version_at(self, key: ObjectKey) -> int:
+        """Return how far the list or the watch that would have an object has come."""
+        return as_number(self._versions.get(key.namespace) or self._versions.get("", ""))
+
     async def _watch(self) -> None:
-        watch = self.watch
-        events = self._client.watch(
-            watch.model, self._version, watch.selection, timeout=watch.timeout, on_open=self._opened
-        )
+        unopened = set(self._versions)
         try:
             async with asyncio.timeout(None) as self._deadline:
-                async for event in events:
-                    if self._phase is Phase.LISTING:
-                        break
-                    self._receive(event)
+                await _first_to_end(
+                    [self._watch_in(*each, unopened) for each in self._versions.items()]
+                )
             self.heard_at = time.monotonic()
         except TimeoutError:
-            self._version = ""
+            self._versions = {}
         finally:
             self._deadline = None
-            await events.aclose()
         self._watch_ended()
 
+    async def _watch_in(self, namespace: str, version: str, unopened: set[str]) -> None:
+        def opened() -> None:
+            unopened.discard(namespace)
+            if not unopened:
+                self._opened()
+
+        watch, selection = self.watch, self.watch.selection.within(namespace)
+        events = self._client.watch(
+            watch.model, version, selection, timeout=watch.timeout, on_open=opened
+        )
+        async with aclosing(events):
+            async for event in events:
+                if self._phase is Phase.LISTING:
+                    break
+                self._versions[namespace] = event.resource_version
+                self._receive(event)
+
     def _receive(self, event: WatchEvent[ObjectT]) -> None:
-        self._version, self.heard_at = event.resource_version, time.monotonic()
+        self.heard_at = time.monotonic()
         if (item := event.object) is None or not self.watch.keeps(item.key):
             return
         if event.type == "DELETED":
@@ -233,7 +259,7 @@ class Informer(Replica[ObjectT]):
             self._announce([])
 
     def _watch_ended(self) -> None:
-        self._phase = Phase.RESUMING if self._version else Phase.LISTING
+        self._phase = Phase.RESUMING if self._versions else Phase.LISTING
 
     def _failed(self, error: KubeError) -> None:
         """Choose the phase to go on from, and tell the listeners."""
@@ -241,7 +267,7 @@ class Informer(Replica[ObjectT]):
         away = isinstance(error, TimedOut if self.watching else Unreachable | ServerError)
         self._relisting.failed(self._retry_now, away=away)
         if away or _needs_a_list(error):
-            self._version = ""
+            self._versions = {}
         self._watch_ended()
         if isinstance(error, NotServed) and self.watch.optional:
             if self.served:
@@ -324,7 +350,7 @@ class Informer(Replica[ObjectT]):
         Return whether the store now has them at least as new as the server had.
         """
         if name:
-            return await self.refresh(ObjectKey(namespace, name)) and bool(self._version)
+            return await self.refresh(ObjectKey(namespace, name)) and bool(self._versions)
 
         def cached(key: ObjectKey) -> int:
             return version_of(self._latest(key))
@@ -359,14 +385,32 @@ class Informer(Replica[ObjectT]):
 
     def _is_news(self, item: Object | Unparsable) -> bool:
         # A watch that is past this version may have delivered the object's deletion too.
-        return version_of(item) > max(version_of(self._latest(item.key)), as_number(self._version))
+        return version_of(item) > max(
+            version_of(self._latest(item.key)), self._version_at(item.key)
+        )
 
     def _made(self, obj: ObjectT) -> None:
         """Take the reply to a write that may have created the object."""
         if same_uid(self.store.get(obj.key), obj):
             self.remember(obj)
-        elif self._version and self._is_news(obj) and _is_watched(self.watch, obj):
+        elif self._versions and self._is_news(obj) and _is_watched(self.watch, obj):
             self._put_ahead(obj)
+
+
+async def _first_to_end(watches: Sequence[Coroutine[Any, Any, None]]) -> None:
+    """When one ends, all begin again. Its error is raised as it is, and not in a group."""
+    if len(watches) == 1:
+        await watches[0]
+        return
+    tasks = list(map(asyncio.create_task, watches))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
 
 
 def _is_watched(watch: Watch[ObjectT], obj: ObjectT) -> bool:
@@ -375,7 +419,7 @@ def _is_watched(watch: Watch[ObjectT], obj: ObjectT) -> bool:
         unmet = selector.unmet(getattr(obj.metadata, "labels", {}))
     except ValueError:
         return False
-    in_namespace = watch.selection.namespace in ("", obj.metadata.namespace)
+    in_namespace = not {"", obj.metadata.namespace}.isdisjoint(watch.selection.namespaces)
     return in_namespace and watch.keeps(obj.key) and not unmet
 
 

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.meta import ObjectT, Resource
 from capi_sync.api.text import printable
-from capi_sync.kube.client import Client, Selection
+from capi_sync.kube.client import Client, Namespaces, Selection
 from capi_sync.kube.config.kubeconfig import Kubeconfig, find_kubeconfig
 from capi_sync.kube.errors import KubeError
 from capi_sync.kube.transport import ClientOptions
@@ -50,7 +50,7 @@ _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
 
 
 class WatchOptions(TypedDict, total=False):
-    namespace: str
+    namespace: Namespaces
     selector: str
     optional: bool
     metadata_only: bool
@@ -144,7 +144,7 @@ class Manager:
         self,
         model: type[Any],
         *,
-        namespace: str = "",
+        namespace: Namespaces = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,

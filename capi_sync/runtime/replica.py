@@ -108,10 +108,10 @@ class Replica(Generic[ObjectT]):
             del self._deleted[item.key]
 
     def _take_list(
-        self, listed: dict[ObjectKey, ObjectT | Unparsable], version: str
+        self, listed: dict[ObjectKey, ObjectT | Unparsable], version_at: Callable[[ObjectKey], int]
     ) -> list[Change[ObjectT]]:
         """Replace everything but what replies have brought since the list was made."""
-        newer = {key for key, ahead in self._ahead.items() if ahead > as_number(version)}
+        newer = {key for key, ahead in self._ahead.items() if ahead > version_at(key)}
         gone = self.store.keys() - listed.keys() - newer
         changes = [change for key in gone for change in self._remove(key)]
         for item in listed.values():

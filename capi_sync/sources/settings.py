@@ -155,8 +155,10 @@ _LINK = Flag(
 
 class FleetSettings(FeatureSettings):
     namespace: Annotated[
-        Namespace, Flag("Serve only the Clusters in this namespace.", "NAME", "all")
-    ] = ""
+        Namespaces,
+        AfterValidator(lambda names: tuple(sorted(set(names)))),
+        Flag("Serve only the Clusters in this namespace.", "NAME", "all"),
+    ] = ()
     watch_filter: Annotated[
         LabelValue, Flag(f"Serve only Clusters labelled {WATCH_FILTER_LABEL}=VALUE.", "VALUE")
     ] = ""
@@ -194,7 +196,7 @@ class FleetSettings(FeatureSettings):
     @classmethod
     def _sees_its_policies(cls, local: bool, info: ValidationInfo) -> bool:
         home = info.data.get("system_namespace")
-        if local and info.data.get("namespace") not in ("", None, home):
+        if local and home not in (info.data.get("namespace") or (home,)):
             raise ValueError(
                 f"the local cluster takes its policies from namespace {home}, which --namespace "
                 "leaves out. Drop --namespace, or make --system-namespace the same"
@@ -203,10 +205,13 @@ class FleetSettings(FeatureSettings):
             raise ValueError("only the process without --shard serves the local cluster. Drop one")
         return local
 
+    def serves(self, namespace: str) -> bool:
+        return not self.namespace or namespace in self.namespace
+
     def unserved(self, metadata: ObjectMeta) -> str | None:
         """Return why a Cluster or policy is not among those served."""
-        if self.namespace not in ("", metadata.namespace):
-            return f"the manager serves only namespace {self.namespace}"
+        if not self.serves(metadata.namespace):
+            return f"the manager serves only namespace {' and '.join(self.namespace)}"
         if self.watch_filter not in ("", metadata.labels.get(WATCH_FILTER_LABEL)):
             return f"it lacks the label {WATCH_FILTER_LABEL}={self.watch_filter}"
         return None

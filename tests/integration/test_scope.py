@@ -48,10 +48,16 @@ def test_only_the_chosen_clusters_are_served(fleet, other_workload, run, flag):
     assert [each for each in other_workload.audit_log() if "capi-sync" in each.user_agent] == []
 
 
-def test_clusters_of_one_name_in_two_namespaces_do_not_mix(fleet, other_workload, run):
+@pytest.mark.parametrize("flags", [(), ("--namespace=fleet", "--namespace=elsewhere")])
+def test_clusters_of_one_name_in_two_namespaces_do_not_mix(fleet, other_workload, run, cli, flags):
     other = Fleet(fleet.management, other_workload, namespace="elsewhere").create()
     other.add_pair("a", {POOL: "other"})
     fleet.add_pair("a", {POOL: "mine"})
-    run()
+    run(*flags, "--watch-timeout=1s")
     fleet.wait_for_labels("a", {POOL: "mine"})
     other.wait_for_labels("a", {POOL: "other"})
+    for each in (fleet, other):
+        each.apply_policy("where", labels={"where": each.namespace})
+        each.label("Machine", "a", {POOL: None})
+        each.wait_for_labels("a", {POOL: None, "where": each.namespace})
+    assert len(cli.json("status")["clusters"]) == 2

@@ -38,6 +38,7 @@ from capi_sync.operations.snapshot.format import (
 from capi_sync.settings import Settings
 from capi_sync.sources.nfd.cluster import ClusterFeatures
 from capi_sync.sources.policy.values.providers import TABLES, Failure, Listing
+from capi_sync.sources.settings import FleetSettings
 
 _CHOOSE_WHAT_IS_READ = "namespace", "watch_filter", "local_cluster", "system_namespace", "features"
 _NOT_IN_VERSION_1 = (
@@ -49,8 +50,13 @@ _NOT_IN_VERSION_1 = (
 class SnapshotReader(FleetReader):
     def __init__(self, file: SnapshotFile, settings: Settings, progress: Progress) -> None:
         self._file, fleet, header = file, Fleet(settings), file.header
+        given = {
+            name: header.settings[name] for name in _CHOOSE_WHAT_IS_READ if name in header.settings
+        }
+        stored = FleetSettings.model_validate(given)
         for name in _CHOOSE_WHAT_IS_READ:
-            if (taken := header.settings.get(name)) != getattr(settings, name):
+            if (taken := getattr(stored, name)) != getattr(settings, name):
+                taken = ",".join(taken) if isinstance(taken, tuple) else taken
                 raise SnapshotError(
                     f"snapshot {file.name} was taken with --{name.replace('_', '-')}={taken!r}, "
                     "which decides what is in it. Leave that setting out, or take another"

@@ -39,21 +39,25 @@ def rules_by_namespace(manager: Manager, own: Collection[str]) -> dict[str, list
 
 def _needs(manager: Manager, own: Collection[str]) -> Iterator[_Need]:
     system = manager.options.system_namespace
-    for watch in manager.cache.watches():
-        resource, namespace = watch.model.resource, watch.selection.namespace
+    watched = (
+        (e.model, space) for e in manager.cache.watches() for space in e.selection.namespaces
+    )
+    for model, namespace in watched:
+        resource = model.resource
         yield _Need(namespace, resource, _READ)
         # Events about an object that has no namespace go to `default`.
         beside = namespace if resource.namespaced else "default"
         yield _Need(beside, Event.resource, ("create", "patch"))
         if str(resource) in own:
             yield _Need(namespace, resource, ("patch",))
-            if "status" in watch.model.model_fields:
+            if "status" in model.model_fields:
                 yield _Need(namespace, resource, ("patch",), "status")
     for controller in manager.controllers.values():
         for source in controller.owned:
             if isinstance(source, Objects):  # The others are in workload clusters.
                 watch, writes = source.watch, ("create", "patch", "delete")
-                yield _Need(watch.selection.namespace, watch.model.resource, writes)
+                for namespace in watch.selection.namespaces:
+                    yield _Need(namespace, watch.model.resource, writes)
     for resource, subresource, verbs in manager.allowed:
         yield _Need(manager.options.namespace, resource, verbs, subresource)
     yield _Need(system, Lease.resource, (*_READ, "create", "update"))

@@ -185,7 +185,7 @@ class PolicySource(ConfiguredSource):
     def confirm(self, question: Question, key: Key) -> Iterator[LiveRead]:
         context, settings = question.context, self.settings
         for namespace in {context.cluster.metadata.namespace, settings.system_namespace}:
-            if settings.namespace in ("", namespace):
+            if settings.serves(namespace):
                 yield LiveRead(NodeLabelPolicy, namespace)
         selecting = self.as_if(question.history.earlier).selecting(context.cluster)
         if key == GATE or selecting.depends_on_machine(key):

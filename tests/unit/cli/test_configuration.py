@@ -37,7 +37,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path, monkeypatch):
     monkeypatch.setenv("CAPI_SYNC_NAMESPACE", "variable")
     content = "workers: 1\nnamespace: file\nsyncPeriod: 1h30m\nallow-kubeconfig-exec: true"
     settings = from_file(tmp_path, content, workers="3", allow_kubeconfig_exec=False)
-    assert (settings.workers, settings.namespace, settings.sync_period) == (3, "variable", 5400)
+    assert (settings.workers, settings.namespace, settings.sync_period) == (3, ("variable",), 5400)
     assert settings.allow_kubeconfig_exec is False
 
 
