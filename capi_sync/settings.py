@@ -73,6 +73,9 @@ class Settings(BaseSettings, CollectorSettings, FleetSettings, FlowControlSettin
     metrics_bind_address: Annotated[
         BindAddress, Flag("Where to serve /metrics; 0 is off.", "ADDRESS")
     ] = Address("127.0.0.1", 8080)
+    metrics_secure: Annotated[
+        bool, Flag("Serve /metrics over TLS, to callers that the API server allows.")
+    ] = False
     health_probe_bind_address: Annotated[
         BindAddress, Flag("Where to serve /healthz and /readyz; 0 is off.", "ADDRESS")
     ] = Address("127.0.0.1", 9440)

@@ -45,10 +45,28 @@ MANIFESTS = {
 }
 """Each file's values and templates."""
 
+_WORKLOAD_ROLE = """\
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {name}
+rules:
+{rules}---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {name}
+roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {name}}}
+subjects:
+- {{kind: ServiceAccount, name: capi-sync-workload, namespace: kube-system}}
+"""
+
 # The chart sets these itself, or a Pod has no use for them.
 _RESERVED = re.compile(
     r".*-bind-address|kubeconfig|context|config|shard|leader-elect|system-namespace|webhook-cert-dir"
 )
+# These follow `hints.enabled` and `metrics.secure`.
+_FROM_VALUES = "autoscaler-hints", "metrics-secure"
 _BY_METAVAR: dict[str | None, dict[str, Any]] = {
     "N": {"type": "integer", "minimum": 0},
     "PERCENT": {"type": "number", "minimum": 0, "maximum": 100},
@@ -84,7 +102,9 @@ def chart_files() -> dict[str, str]:
 
     settings = {name: _schema(name, option) for name, option in options("run").items()}
     schema = json.loads((ROOT / CHART / "values.schema.json").read_text())
-    schema["properties"]["settings"]["properties"] = settings
+    schema["properties"]["settings"]["properties"] = {
+        name: each for name, each in settings.items() if name not in _FROM_VALUES
+    }
     flags = {
         command: [name for name in options(command) if name in settings]
         for command in ("run", "webhook", "gc", "prune")
@@ -101,6 +121,8 @@ def _schema(name: str, option: TyperOption) -> dict[str, Any]:
     if option.is_flag:
         return {"type": "boolean"}
     one = _BY_NAME.get(name) or _BY_METAVAR.get(option.metavar, {"type": "string"})
+    if name == "namespace":  # One name, or a list of them.
+        return one | {"type": ["string", "array"], "items": one}
     return {"type": "array", "items": one} if option.multiple else one
 
 
@@ -115,7 +137,30 @@ def kustomize_files() -> dict[str, str]:
     return files
 
 
+def workload_files() -> dict[str, str]:
+    """A workload cluster's roles have the rules that the chart grants for the local cluster."""
+
+    def rules(role: str, values: str) -> str:
+        pattern = rf"(?ms)^kind: ClusterRole\nmetadata:\n  name: {role}\n.*?^rules:\n(.*?)\n+---$"
+        found = re.search(pattern, render("settings.local-cluster=true", values).stdout)
+        assert found is not None, role
+        return found[1] + "\n"
+
+    base = rules("capi-sync-local", "")
+    features = rules("capi-sync-local", "settings.features=true").removeprefix(base)
+    collector = rules("capi-sync-local-gc", "settings.gc=true")
+    roles = {
+        "role": ("capi-sync-workload", base),
+        "features/role": ("capi-sync-workload-features", features),
+        "collector/role": ("capi-sync-workload-collector", collector),
+    }
+    return {
+        f"api/workload-role/{path}.yaml": HEADER + _WORKLOAD_ROLE.format(name=name, rules=text)
+        for path, (name, text) in roles.items()
+    }
+
+
 if __name__ == "__main__":
-    for files in (chart_files, kustomize_files):
+    for files in (chart_files, kustomize_files, workload_files):
         for path, text in files().items():
             (ROOT / path).write_text(text)

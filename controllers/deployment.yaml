@@ -81,6 +81,7 @@ spec:
         - --metrics-bind-address=:8080
         - --health-probe-bind-address=:9440
         - --webhook-bind-address=:9443
+        - --metrics-secure
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: health, containerPort: 9440}

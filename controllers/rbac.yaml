@@ -10,6 +10,26 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: capi-sync-metrics
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+# To ask who a reader of the metrics is, and whether they may read them.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-metrics-reader
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+- {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: capi-sync-fleet
   labels:
     app.kubernetes.io/name: capi-sync
@@ -42,6 +62,16 @@ rules:
   resources: [customresourcedefinitions]
   resourceNames: [nodelabelpolicies.capi-sync.io, nodechangebudgets.capi-sync.io]
   verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync-metrics
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-metrics}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

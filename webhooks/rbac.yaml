@@ -9,6 +9,14 @@ rules:
 - apiGroups: [flowcontrol.apiserver.k8s.io]
   resources: [prioritylevelconfigurations, flowschemas]
   verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-webhook-policies
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,6 +39,16 @@ metadata:
   labels:
     app.kubernetes.io/name: capi-sync
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-webhook}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync-webhook-policies
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-webhook-policies}
 subjects:
 - {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
 ---

@@ -24,6 +24,7 @@ def new_manager(config: Kubeconfig, settings: Settings, *, with_lease: bool = Fa
             watch_timeout=settings.watch_timeout,
         ),
         metrics_address=settings.metrics_bind_address,
+        metrics_secure=settings.metrics_secure,
         probe_address=settings.health_probe_bind_address,
         election=settings.election() if with_lease else None,
         alone=not settings.elects,

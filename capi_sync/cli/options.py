@@ -107,6 +107,7 @@ CLUSTER: dict[str, Any] = {"kubeconfig": KubeconfigFile, "context": Context, "co
 ALLOWED = settings("system_namespace", "allow_keys", "infrastructure*", "allow_field_paths")
 KEYS = settings("namespace", "watch_filter") | ALLOWED | settings("additional_sync_*")
 FLEET = CLUSTER | KEYS | settings("local_cluster", "allow_kubeconfig_exec", "cluster_*", "feature*")
+FLEET |= settings("autoscaler_hints")
 PROCESS = settings("kube_api_*", "watch_timeout", "metrics_*", "health_*", "log_*")
 GUARDRAILS = settings("server_seats", "apf_*")
 

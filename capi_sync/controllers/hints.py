@@ -24,6 +24,8 @@ from capi_sync.disruption.stored import NO_SPEC
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.sources.policy.hints import (
     ANNOTATIONS,
+    LEDGER,
+    OPT_IN,
     Hints,
     advice,
     hint_changes,
@@ -71,13 +73,19 @@ class HintReconciler(Generic[_Group]):
     limits: Limits
     _contests: dict[ObjectKey, tuple[str, dict[str, _Contest]]] = field(default_factory=dict)
     """With each object's UID, since one that is made anew starts afresh."""
+    _told: dict[ObjectKey, str] = field(default_factory=dict)
+    """The UIDs of those that have been told that hints are off."""
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
         if (group := self.groups.store.get(key)) is None:
             self._contests.pop(key, None)
+            self._told.pop(key, None)
             return None
         cluster = self.fleet.cluster(group.cluster)
         if cluster is None or key in self.groups.store.quarantined:
+            return None
+        if not self.fleet.settings.autoscaler_hints:
+            self._say_they_are_off(group)
             return None
         if cluster.paused or group.paused:
             return None
@@ -98,6 +106,22 @@ class HintReconciler(Generic[_Group]):
         except (Conflict, NotFound):
             await self.groups.refresh(key)
             return Requeue()
+
+    def _say_they_are_off(self, group: _Group) -> None:
+        annotations, uid = group.metadata.annotations, group.metadata.uid
+        concerned = annotations.get(OPT_IN) == "true" or LEDGER in annotations
+        if not concerned or self._told.get(group.key) == uid:
+            return
+        self._told[group.key] = uid
+        note = "Hints are turned off, by --no-autoscaler-hints or the chart's hints.enabled=false"
+        if LEDGER in annotations:
+            note += ". Those that were written earlier stay, and may be out of date"
+        self._warn(group, note)
+
+    def _warn(self, group: _Group, note: str) -> None:
+        reason = "HintsNotWritten"
+        structlog.get_logger().warning(note, reason=reason, object=str(group.key))
+        self.groups.event(group, reason, note, warning=True)
 
     async def _write(self, group: _Group, hints: Hints, startup: set[Key]) -> Requeue | None:
         annotations = group.metadata.annotations
@@ -120,10 +144,7 @@ class HintReconciler(Generic[_Group]):
             what = edits[name] if name in owners else ""
             if what and what != contest.reported:
                 # The entries come last, since an Event cuts a long note short.
-                note = f"{owners[name]} {name}, so capi-sync leaves it alone. {what}"
-                reason = "HintsNotWritten"
-                structlog.get_logger().warning(note, reason=reason, object=str(group.key))
-                self.groups.event(group, reason, note, warning=True)
+                self._warn(group, f"{owners[name]} {name}, so capi-sync leaves it alone. {what}")
             contest.reported = what
         return Requeue(LOOK_AGAIN) if owners else None
 

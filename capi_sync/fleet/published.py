@@ -28,6 +28,7 @@ PUBLISHED = (
     "infrastructure",
     "infrastructure_host",
     "allow_field_paths",
+    "autoscaler_hints",
     "additional_sync_machine_labels",
     "additional_sync_machine_annotations",
     *FeatureSettings.model_fields,

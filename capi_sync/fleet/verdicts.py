@@ -98,7 +98,9 @@ def asked_by_pools(
     """Return what the policies' edits would change in the hints of each empty pool."""
     asked: dict[str, frozenset[Disruption]] = {}
     earlier = {each.name: each.as_of(each.version_in(str(cluster.key))) for each in edits}
-    for group in empty_pools(fleet, cluster, workload) if edits else ():
+    for group in (
+        empty_pools(fleet, cluster, workload) if edits and fleet.settings.autoscaler_hints else ()
+    ):
         before, found = (
             predicted(fleet.sources, fleet.policy_source, cluster, group, earlier),
             set(),

@@ -287,6 +287,12 @@ class Pruner:
 
     async def _prune_hints(self, group: MachineGroup, cluster: Cluster) -> None:
         name = f"{group.resource.kind} {group.key}"
+        if not self.reader.fleet.settings.autoscaler_hints:
+            self._result.warnings.append(
+                f"{name} keeps its hints, since they are turned off. To prune them too, pass "
+                "--autoscaler-hints as a user who may patch it"
+            )
+            return
         if group.paused or cluster.paused:
             self._result.skipped.append(Skipped(name, "it or its Cluster is paused"))
             return

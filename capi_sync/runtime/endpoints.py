@@ -1,8 +1,9 @@
-"""The plain HTTP endpoints: metrics and health probes."""
+"""The HTTP endpoints: metrics and health probes."""
 
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 import structlog
 from aiohttp import web
@@ -15,9 +16,23 @@ from capi_sync.runtime.options import Address
 Check = Callable[[], str | None]
 """Returns what is wrong, or None."""
 
+_REFUSALS = {
+    HTTPStatus.UNAUTHORIZED: "Unauthorized: send a bearer token that the API server accepts\n",
+    HTTPStatus.FORBIDDEN: "Forbidden: this user may not get the non-resource URL /metrics\n",
+    HTTPStatus.INTERNAL_SERVER_ERROR: "The token could not be reviewed. The log says why\n",
+}
 
-def metrics_routes(registry: CollectorRegistry) -> list[web.RouteDef]:
-    async def metrics(_: web.Request) -> web.Response:
+
+def metrics_routes(
+    registry: CollectorRegistry, access: Callable[[str], Awaitable[HTTPStatus]] | None = None
+) -> list[web.RouteDef]:
+    """`access` judges each request by its `Authorization` header."""
+
+    async def metrics(request: web.Request) -> web.Response:
+        if access is not None:
+            status = await access(request.headers.get("Authorization", ""))
+            if status is not HTTPStatus.OK:
+                return web.Response(status=status, text=_REFUSALS[status])
         headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=generate_latest(registry), headers=headers)
 

@@ -61,6 +61,8 @@ class WatchOptions(TypedDict, total=False):
 class ManagerOptions:
     client: ClientOptions | None = None
     metrics_address: Address | None = None
+    metrics_secure: bool = False
+    """Serve them over TLS, to the callers that the API server authenticates and authorises."""
     probe_address: Address | None = None
     election: LeaderElection | None = None
     """With this, controllers and tasks run, and clients write, only while the process leads."""
@@ -263,8 +265,17 @@ class Manager:
             routes += probe_routes("readyz", self.readiness)
             await stack.enter_async_context(serving("health probes", address, routes))
         if address := self.options.metrics_address:
-            routes = metrics_routes(self.metrics.registry)
-            await stack.enter_async_context(serving("metrics", address, routes))
+            access, tls = None, None
+            if self.options.metrics_secure:
+                # Only now, since cryptography costs time and memory.
+                from capi_sync.runtime.secure_metrics import MetricsAccess, own_certificate
+
+                # A review stores nothing, so a standby and a dry run may ask for one too.
+                options = replace(self.replica_client.options, read_only=False)
+                client = await stack.enter_async_context(Client(self.client.config, options))
+                access, tls = MetricsAccess(client).check, own_certificate()
+            routes = metrics_routes(self.metrics.registry, access)
+            await stack.enter_async_context(serving("metrics", address, routes, tls))
 
     def _elector(self) -> Elector | None:
         if (election := self.options.election) is None:

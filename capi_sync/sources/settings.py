@@ -185,6 +185,9 @@ class FleetSettings(FeatureSettings):
     allow_field_paths: Annotated[
         Patterns, Flag("Let policies read the paths of providers' objects that match.", "REGEX")
     ] = ()
+    autoscaler_hints: Annotated[
+        bool, Flag("Write hints on the MachineDeployments and MachinePools that ask.", default="on")
+    ] = True
     additional_sync_machine_labels: Annotated[
         Patterns, Flag("Also sync Machine labels whose key matches. Commas separate.", "REGEX")
     ] = ()

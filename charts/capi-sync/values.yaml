@@ -10,6 +10,19 @@ image:
 # follows them. For example: {local-cluster: true, sync-period: 5m, allow-keys: ['^example\.com/']}
 settings: {}
 
+rbac:
+  # Serve only these namespaces, with a Role in each, and no right to read Secrets or ConfigMaps
+  # elsewhere. They must exist. For fleet-wide policies, list the release's namespace too.
+  namespaces: []
+
+hints:
+  # Off drops the right to patch MachineDeployments and MachinePools, and the autoscaler's hints.
+  enabled: true
+
+metrics:
+  # Over TLS, to callers that may get the URL /metrics. Off is plain HTTP, which any Pod can read.
+  secure: true
+
 manager:
   enabled: true
   # Of the main Deployment and of each shard's.

@@ -19,12 +19,42 @@ rules:
 - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-gc-metrics
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+# To ask who a reader of the metrics is, and whether they may read them.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-gc-metrics-reader
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+- {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: capi-sync-gc
   labels:
     app.kubernetes.io/name: capi-sync
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-gc}
+subjects:
+- {kind: ServiceAccount, name: capi-sync-gc, namespace: "capi-sync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync-gc-metrics
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-gc-metrics}
 subjects:
 - {kind: ServiceAccount, name: capi-sync-gc, namespace: "capi-sync-system"}
 ---
@@ -88,6 +118,7 @@ spec:
         - gc
         - --metrics-bind-address=:8080
         - --health-probe-bind-address=:9440
+        - --metrics-secure
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: health, containerPort: 9440}

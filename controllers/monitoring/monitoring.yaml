@@ -1,4 +1,44 @@
 # Written by `make generate` from charts/capi-sync. Do not edit.
+# A PodMonitor can take a token only from a Secret. This account may do nothing but read metrics.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: capi-sync-monitor
+  namespace: "capi-sync-system"
+  labels:
+    app.kubernetes.io/name: capi-sync
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: capi-sync-monitor
+  namespace: "capi-sync-system"
+  labels:
+    app.kubernetes.io/name: capi-sync
+  annotations:
+    kubernetes.io/service-account.name: capi-sync-monitor
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-monitor
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+- {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync-monitor
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-monitor}
+subjects:
+- {kind: ServiceAccount, name: capi-sync-monitor, namespace: "capi-sync-system"}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -14,6 +54,11 @@ spec:
       app.kubernetes.io/name: capi-sync
   podMetricsEndpoints:
   - port: metrics
+    scheme: https
+    # Each process makes its own certificate, which no authority has signed.
+    tlsConfig: {insecureSkipVerify: true}
+    authorization:
+      credentials: {name: capi-sync-monitor, key: token}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

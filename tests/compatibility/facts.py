@@ -50,6 +50,7 @@ _IDENTIFIED_BY = {
 _REQUIRED = " is required"
 CHANGED = {
     r"v1alpha1\.spec\.counts defaults to ": "So does a new budget without `counts`.",
+    r"Deployment/\S+ serves metrics as plain HTTP": "The manifests serve `/metrics` over TLS",
 }
 """What a release offered and this one does not, each with the changelog's words on it."""
 
@@ -186,6 +187,9 @@ def chart(values_file):
                     for path, value in _walk(values)
                     if isinstance(value, str) and len(value) > 2 and value in pod
                 }
+                if "--metrics-bind-address" in pod:
+                    how = "over TLS" if "--metrics-secure" in pod else "as plain HTTP"
+                    found.add(f"{name} serves metrics {how}")
                 if "replicas" in each["spec"]:
                     found.add(f"{name} has {each['spec']['replicas']} replicas")
     return found

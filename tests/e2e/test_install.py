@@ -10,7 +10,8 @@ from charts.generate import CHART
 from charts.tools import ROOT
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature, nfd_crds
-from tests.support.process import capi_sync, http_get
+from tests.support.process import capi_sync
+from tests.support.sites import token_of
 from tests.support.waiting import wait_for
 
 TEAM, NODE = "example.com/team", "capi-sync-e2e"
@@ -121,7 +122,7 @@ def test_kustomize_serves_a_fleet_and_its_deletion_leaves_the_labels(processes, 
     wait_for(lambda: api.get("ConfigMap", "capi-sync-settings", SYSTEM))
     assert not site.refusals()
     assert not site.may("capi-sync", "patch", "nodes")
-    assert not named_metrics() - exposed_metrics(site.running.values())
+    assert not named_metrics() - exposed_metrics(site)
 
     # The manager races the loss of its RBAC. It may get to orphan the keys, which rewrites the
     # ledger, or it may leave the policy's finalizer behind, to hold up the CRD until a prune.
@@ -190,7 +191,11 @@ def named_metrics():
     return names
 
 
-def exposed_metrics(running):
-    text = "".join(http_get(f"http://127.0.0.1:{each.port('metrics')}/metrics") for each in running)
+def exposed_metrics(site):
+    site.kubectl("create", "serviceaccount", "reader", "-n=default")
+    role = "--clusterrole=capi-sync-metrics-reader", "--serviceaccount=default:reader"
+    site.kubectl("create", "clusterrolebinding", "reader", *role)
+    token = token_of(site.plane, "default", "reader")
+    text = wait_for(lambda: "".join(site.scrape(each, token, expect=200) for each in site.running))
     families = re.findall(r"(?m)^# TYPE (\w+) (\w+)", text)
     return {f"{name}_bucket" if kind == "histogram" else name for name, kind in families}

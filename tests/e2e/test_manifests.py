@@ -28,7 +28,7 @@ def objects(result):
 
 
 def test_generated_files_are_current():
-    files = generate.chart_files() | generate.kustomize_files()
+    files = generate.chart_files() | generate.kustomize_files() | generate.workload_files()
     stale = [path for path, text in files.items() if (ROOT / path).read_text() != text]
     assert not stale, "run `make generate`"
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
@@ -78,6 +78,10 @@ def test_both_routes_give_the_same_objects(tmp_path, base, components, values):
         ("shards[0].name=a,shards[1].name=a", "a is listed twice"),
         ("prune.enabled=true", "a running manager would undo prune"),
         ("settings.dry-run=true", "a dry run cannot store certificates"),
+        ("rbac.namespaces={Fleet}", "/rbac/namespaces/0"),
+        ("rbac.namespaces={a},settings.namespace=b", "Keep only rbac.namespaces"),
+        ("rbac.namespaces={a},settings.local-cluster=true", "Add that to rbac.namespaces"),
+        ("settings.autoscaler-hints=false", "autoscaler-hints"),
         ("env[0].name=A,env[0].value=1", "/env/0/value"),
         (
             "pod.labels.app\\.kubernetes\\.io/name=mine",
@@ -118,10 +122,10 @@ def test_each_process_gets_its_own_flags_and_rights():
         args = pod(name)["spec"]["containers"][0]["args"]
         return {arg.partition("=")[0] for arg in args if "-bind-address" not in arg}
 
-    shared = {"run", "--gc", "--gc-resource", "--workers"}
+    shared = {"run", "--metrics-secure", "--gc", "--gc-resource", "--workers"}
     assert flags("capi-sync") == shared | {"--leader-elect", "--local-cluster"}
     assert flags("capi-sync-shard-eu") == shared | {"--shard"}
-    assert flags("capi-sync-gc") == {"gc", "--gc-resource"}
+    assert flags("capi-sync-gc") == {"gc", "--metrics-secure", "--gc-resource"}
     shard = pod("capi-sync-shard-eu")
     assert "capi-sync.io/serves-webhooks" not in shard["metadata"]["labels"]
     assert shard["spec"]["containers"][0]["resources"] == {"limits": {"memory": "1Gi"}}
@@ -160,8 +164,39 @@ def test_a_clusters_own_rules_reach_every_pod_and_account():
     assert [each["annotations"] for each in accounts] == [{"role": "labeller"}] * 2
 
 
+def test_listed_namespaces_leave_no_cluster_wide_right_on_secrets():
+    rendered = objects(
+        render(
+            "rbac.namespaces={a,capi-sync-system},hints.enabled=false,shards[0].name=eu",
+            "settings.local-cluster=true,settings.infrastructure=true,settings.features=true",
+            "settings.gc=true,prune.enabled=true,prune.mode=stale",
+        )
+    )
+    for (kind, _, name), each in rendered.items():
+        if kind == "ClusterRole":
+            resources = {r for rule in each["rules"] for r in rule.get("resources", ())}
+            assert not resources & {"secrets", "configmaps", "nodelabelpolicies", "*"}, name
+        elif kind in ("Deployment", "Job"):
+            args = set(each["spec"]["template"]["spec"]["containers"][0]["args"])
+            assert {"--namespace=a", "--namespace=capi-sync-system"} <= args, name
+            assert "--no-autoscaler-hints" in args, name
+
+
+def test_the_monitor_follows_the_metrics():
+    rendered = objects(render(generate.MONITORING))
+    monitor = rendered["PodMonitor", "capi-sync-system", "capi-sync"]
+    [endpoint] = monitor["spec"]["podMetricsEndpoints"]
+    assert endpoint["scheme"] == "https"
+    secret = endpoint["authorization"]["credentials"]["name"]
+    assert ("Secret", "capi-sync-system", secret) in rendered
+    plain = render(generate.MONITORING, "metrics.secure=false").stdout
+    for word in ("--metrics-secure", "tokenreviews", "scheme: https", secret):
+        assert word not in plain
+
+
 def test_an_older_charts_values_still_render():
     newer = "serviceAccount", "env", "extraVolumes", "extraVolumeMounts", "pod.labels"
+    newer += "rbac", "hints", "metrics"
     without = [f"{name}=null" for name in (*newer, "webhook.preStopSeconds")]
     assert objects(render(*without)) == objects(render())
     assert "preStop" not in render("webhook.preStopSeconds=0").stdout

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import yaml
@@ -15,6 +18,17 @@ from tests.support.waiting import wait_for
 from tests.support.webhooks import CONFIGURATION
 
 ACCOUNTS = f"system:serviceaccount:{SYSTEM}:"
+
+
+def token_of(plane, namespace, account):
+    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
+    return plane.api.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+def kubeconfig_with(plane, token):
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": token}
+    return yaml.safe_dump(config)
 
 
 class Site:
@@ -44,10 +58,10 @@ class Site:
         found = self.kubectl("get", *what, f"-n={SYSTEM}", "--ignore-not-found", "-o=json")
         return json.loads(found.stdout or "null")
 
-    def may(self, account, verb, resource):
+    def may(self, account, verb, resource, namespace="default"):
         """Ask by a review, since `kubectl auth can-i` needs the kind to be served."""
         resource, _, group = resource.partition(".")
-        attributes = {"verb": verb, "resource": resource, "group": group, "namespace": "default"}
+        attributes = {"verb": verb, "resource": resource, "group": group, "namespace": namespace}
         review = {
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SubjectAccessReview",
@@ -93,13 +107,9 @@ class Processes(Site):
 
     def _pod(self, kind, name):
         pod = self.plane.api.get(kind, name, SYSTEM)["spec"]["template"]["spec"]
-        account = pod["serviceAccountName"]
-        path = f"/api/v1/namespaces/{SYSTEM}/serviceaccounts/{account}/token"
-        token = self.plane.api.request("POST", path, {"spec": {}})["status"]["token"]
-        config = yaml.safe_load(self.plane.kubeconfig.read_text())
-        config["users"][0]["user"] = {"token": token}
+        token = token_of(self.plane, SYSTEM, pod["serviceAccountName"])
         kubeconfig = self.scratch / f"{name}.kubeconfig"
-        kubeconfig.write_text(yaml.safe_dump(config))
+        kubeconfig.write_text(kubeconfig_with(self.plane, token))
         args = pod["containers"][0]["args"]
         return kubeconfig, [re.sub(r"-address=:\d+$", "-address=127.0.0.1:0", arg) for arg in args]
 
@@ -126,6 +136,19 @@ class Processes(Site):
                 raise AssertionError(error) from None
 
         wait_for(ready)
+
+    def scrape(self, name, token, *, expect):
+        """Read the metrics as the PodMonitor does."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        port = self.running[name].port("metrics")
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        with closing(HTTPSConnection("127.0.0.1", port, timeout=20, context=tls)) as connection:
+            connection.request("GET", "/metrics", headers=headers)
+            response = connection.getresponse()
+            text = response.read().decode()
+        assert response.status == expect, text
+        return text
 
     def run_job(self, name):
         kubeconfig, args = self._pod("Job", name)

@@ -25,6 +25,26 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: capi-sync-metrics
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+# To ask who a reader of the metrics is, and whether they may read them.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-metrics-reader
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
+- {nonResourceURLs: [/metrics], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: capi-sync-webhook
   labels:
     app.kubernetes.io/name: capi-sync
@@ -32,6 +52,14 @@ rules:
 - apiGroups: [flowcontrol.apiserver.k8s.io]
   resources: [prioritylevelconfigurations, flowschemas]
   verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capi-sync-webhook-policies
+  labels:
+    app.kubernetes.io/name: capi-sync
+rules:
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -50,10 +78,30 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: capi-sync-metrics
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-metrics}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: capi-sync-webhook
   labels:
     app.kubernetes.io/name: capi-sync
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-webhook}
+subjects:
+- {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: capi-sync-webhook-policies
+  labels:
+    app.kubernetes.io/name: capi-sync
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-sync-webhook-policies}
 subjects:
 - {kind: ServiceAccount, name: capi-sync, namespace: "capi-sync-system"}
 ---
@@ -171,6 +219,7 @@ spec:
         - --metrics-bind-address=:8080
         - --health-probe-bind-address=:9440
         - --webhook-bind-address=:9443
+        - --metrics-secure
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: health, containerPort: 9440}

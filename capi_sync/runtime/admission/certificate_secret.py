@@ -20,10 +20,10 @@ from capi_sync.api.core import Secret
 from capi_sync.api.meta import ObjectKey
 from capi_sync.kube.client import Client
 from capi_sync.kube.errors import Conflict, Forbidden, KubeError, NotFound
-from capi_sync.runtime.admission.issuing import Certificates, advance
 from capi_sync.runtime.admission.serving_certificate import POLL_INTERVAL, ServingCertificate
 from capi_sync.runtime.backoff import Backoff, wait_at_most
 from capi_sync.runtime.failures import StartupError
+from capi_sync.runtime.issuing import Certificates, advance
 
 
 @dataclass

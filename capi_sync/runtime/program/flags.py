@@ -84,7 +84,12 @@ def parser(name: str) -> ArgumentParser:
         "--metrics-bind-address",
         type=address,
         metavar="ADDRESS",
-        help="serve /metrics here, as plain HTTP; default: off",
+        help="serve /metrics here; default: off",
+    )
+    add(
+        "--metrics-secure",
+        action="store_true",
+        help="serve /metrics over TLS, to callers that the API server allows; default: plain HTTP",
     )
     add(
         "--webhook-port",

@@ -78,6 +78,7 @@ def _options(name: str, given: Namespace, groups: set[str]) -> ManagerOptions:
     selector = f"{WATCH_FILTER_LABEL}={given.watch_filter}" if given.watch_filter else ""
     return ManagerOptions(
         metrics_address=given.diagnostics_address,
+        metrics_secure=given.metrics_secure,
         probe_address=given.health_addr,
         election=election,
         namespace=given.namespace,

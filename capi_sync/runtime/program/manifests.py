@@ -112,6 +112,8 @@ class Program:
                 "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": role},
                 "subjects": subjects,
             }
+        reader = self._object(f"{_RBAC}/v1", "ClusterRole", f"{role}-metrics-reader")
+        yield reader | {"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]}
         if self.contract and own:
             # The contract asks for this, since Cluster API's manager creates and deletes them.
             core = self._object(f"{_RBAC}/v1", "ClusterRole", f"{name}-for-cluster-api")
@@ -181,7 +183,11 @@ class Program:
         container = {
             "name": "manager",
             "image": self.image,
-            "args": ["--leader-elect", *(f"--{k}={v}" for k, v in flags.items() if v)],
+            "args": [
+                "--leader-elect",
+                "--metrics-secure",
+                *(f"--{k}={v}" for k, v in flags.items() if v),
+            ],
             "ports": [{"name": each, "containerPort": port} for each, port in ports.items()],
             "livenessProbe": {"httpGet": {"path": "/healthz", "port": "health"}},
             "readinessProbe": {"httpGet": {"path": "/readyz", "port": "health"}},

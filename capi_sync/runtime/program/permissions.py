@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from capi_sync.api.access import SubjectAccessReview, TokenReview
 from capi_sync.api.admission import ConvertedDefinition
 from capi_sync.api.core import Event, Secret
 from capi_sync.api.lease import Lease
@@ -61,6 +62,8 @@ def _needs(manager: Manager, own: Collection[str]) -> Iterator[_Need]:
     for resource, subresource, verbs in manager.allowed:
         yield _Need(manager.options.namespace, resource, verbs, subresource)
     yield _Need(system, Lease.resource, (*_READ, "create", "update"))
+    for review in (TokenReview, SubjectAccessReview):  # Of those who read the metrics.
+        yield _Need("", review.resource, ("create",))
     for webhooks in manager.admission:
         yield _Need(system, Secret.resource, ("create",))
         yield _Need(system, Secret.resource, ("get", "patch"), name=f"{manager.name}-webhook-cert")

@@ -8,6 +8,7 @@ gc:
 - kube-api-qps
 - log-format
 - log-level
+- metrics-secure
 - watch-timeout
 prune:
 - additional-sync-machine-annotations
@@ -15,6 +16,7 @@ prune:
 - allow-field-paths
 - allow-keys
 - allow-kubeconfig-exec
+- autoscaler-hints
 - cluster-memory-limit
 - cluster-timeout
 - feature-deny-label-ns
@@ -37,6 +39,7 @@ run:
 - allow-field-paths
 - allow-keys
 - allow-kubeconfig-exec
+- allow-kubeconfig-exec-in
 - apf-exempt-deny-percent
 - apf-exempt-warn-percent
 - apf-guarantee-deny-percent
@@ -48,6 +51,7 @@ run:
 - apf-queues-deny
 - apf-queues-warn
 - apf-warn-only
+- autoscaler-hints
 - cluster-memory-limit
 - cluster-timeout
 - dry-run
@@ -74,6 +78,7 @@ run:
 - local-cluster
 - log-format
 - log-level
+- metrics-secure
 - namespace
 - server-seats
 - sync-period
@@ -103,6 +108,7 @@ webhook:
 - kube-api-qps
 - log-format
 - log-level
+- metrics-secure
 - namespace
 - server-seats
 - watch-filter

@@ -37,10 +37,50 @@ subjects:
 - {kind: ServiceAccount, name: {{ .account | default "capi-sync" }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
 
+{{/* The same in each namespace that is served, or cluster-wide if all are. */}}
+{{- define "capi-sync.grantWhereServed" }}
+{{- range include "capi-sync.namespaces" .root | fromJsonArray }}
+{{- include "capi-sync.grant" (merge (dict "namespace" .) $) }}
+{{- else }}
+{{- include "capi-sync.grant" (merge (dict "cluster" true) .) }}
+{{- end }}
+{{- end }}
+
+{{/* What `account` needs to guard its metrics, and a role for those who read them. */}}
+{{- define "capi-sync.grantMetrics" }}
+{{- if include "capi-sync.secureMetrics" .root }}
+{{- include "capi-sync.grant" (dict "root" .root "name" (print .account "-metrics") "account" .account "rules" "rules.reviews" "cluster" true) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "capi-sync.metadata" (dict "root" .root "name" (print .account "-metrics-reader") "cluster" true) }}
+rules:
+{{ include "rules.metricsReader" . | trim }}
+{{- end }}
+{{- end }}
+
+{{/* The namespaces that are served, as a JSON list. An empty one means all. */}}
+{{- define "capi-sync.namespaces" }}
+{{- $given := (.Values.rbac).namespaces | default .Values.settings.namespace | default list }}
+{{- ternary $given (list $given) (kindIs "slice" $given) | uniq | toJson }}
+{{- end }}
+
+{{/* These two are empty for "no". They are on in the values of an older chart, which lack them. */}}
+{{- define "capi-sync.hints" }}
+{{- if dig "enabled" true (.Values.hints | default dict) }}yes{{ end }}
+{{- end }}
+{{- define "capi-sync.secureMetrics" }}
+{{- if dig "secure" true (.Values.metrics | default dict) }}yes{{ end }}
+{{- end }}
+
 {{/* The settings that `command` takes, as list items, but for the one named `without`. */}}
 {{- define "capi-sync.flags" }}
 {{- $takes := get (.root.Files.Get "files/flags.yaml" | fromYaml) .command }}
-{{- range $name, $value := omit .root.Values.settings (.without | default "") }}
+{{- $settings := omit .root.Values.settings (.without | default "") }}
+{{- $_ := set $settings "namespace" (include "capi-sync.namespaces" .root | fromJsonArray) }}
+{{- if not (include "capi-sync.hints" .root) }}{{ $_ = set $settings "autoscaler-hints" false }}{{ end }}
+{{- if include "capi-sync.secureMetrics" .root }}{{ $_ = set $settings "metrics-secure" true }}{{ end }}
+{{- range $name, $value := $settings }}
 {{- if not (has $name $takes) }}
 {{- else if kindIs "bool" $value }}
 - --{{ if not $value }}no-{{ end }}{{ $name }}
@@ -140,11 +180,11 @@ spec:
         {{- if .webhooks }}
         - --webhook-bind-address=:9443
         {{- end }}
-        {{- if $mounted }}
-        - --webhook-cert-dir=/etc/capi-sync/tls
-        {{- end }}
         {{- with include "capi-sync.flags" . | trim }}
         {{- . | nindent 8 }}
+        {{- end }}
+        {{- if $mounted }}
+        - --webhook-cert-dir=/etc/capi-sync/tls
         {{- end }}
         ports:
         - {name: metrics, containerPort: 8080}

@@ -2,8 +2,10 @@
 - apiGroups: [cluster.x-k8s.io]
   resources: [clusters, machines, machinedeployments, machinepools]
   verbs: [get, list, watch]
+{{- if include "capi-sync.hints" . }}
 # Autoscaler hints.
 - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinepools], verbs: [patch]}
+{{- end }}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [get, list, watch, patch]}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies/status], verbs: [patch]}
 - {apiGroups: [capi-sync.io], resources: [nodechangebudgets], verbs: [get, list, watch, patch]}
@@ -56,6 +58,7 @@
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- end }}
 
+{{/* In a cluster that is served. `make generate` writes api/workload-role from these too. */}}
 {{- define "rules.local" }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
@@ -109,7 +112,20 @@
 - apiGroups: [flowcontrol.apiserver.k8s.io]
   resources: [prioritylevelconfigurations, flowschemas]
   verbs: [list, watch]
+{{- end }}
+
+{{- define "rules.policyReader" }}
 - {apiGroups: [capi-sync.io], resources: [nodelabelpolicies], verbs: [list, watch]}
+{{- end }}
+
+{{- define "rules.reviews" }}
+# To ask who a reader of the metrics is, and whether they may read them.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+- {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
+
+{{- define "rules.metricsReader" }}
+- {nonResourceURLs: [/metrics], verbs: [get]}
 {{- end }}
 
 {{- define "rules.caBundle" }}

@@ -14,8 +14,12 @@
 {{- if and (get $values.settings "dry-run") $values.manager.enabled $values.webhook.enabled (not $values.webhook.certManager.enabled) }}
 {{- fail "a dry run cannot store certificates. Turn webhook.enabled off, or webhook.certManager.enabled on" }}
 {{- end }}
-{{- if and (get $values.settings "local-cluster") (ne ($values.settings.namespace | default .Release.Namespace) .Release.Namespace) }}
-{{- fail "settings.local-cluster takes its policies from the release's namespace, which settings.namespace leaves out" }}
+{{- if and ($values.rbac).namespaces $values.settings.namespace }}
+{{- fail "rbac.namespaces and settings.namespace both say what is served. Keep only rbac.namespaces" }}
+{{- end }}
+{{- $served := include "capi-sync.namespaces" . | fromJsonArray }}
+{{- if and (get $values.settings "local-cluster") $served (not (has .Release.Namespace $served)) }}
+{{- fail "settings.local-cluster takes its policies from the release's namespace. Add that to rbac.namespaces" }}
 {{- end }}
 {{- range list "app.kubernetes.io/name" "app.kubernetes.io/component" "capi-sync.io/serves-webhooks" }}
 {{- if hasKey ($values.pod.labels | default dict) . }}

@@ -17,6 +17,28 @@ spec:
       app.kubernetes.io/name: capi-sync
   podMetricsEndpoints:
   - port: metrics
+{{- if include "capi-sync.secureMetrics" . }}
+    scheme: https
+    # Each process makes its own certificate, which no authority has signed.
+    tlsConfig: {insecureSkipVerify: true}
+    authorization:
+      credentials: {name: capi-sync-monitor, key: token}
+{{- $monitor := dict "root" . "name" "capi-sync-monitor" "account" "capi-sync-monitor" }}
+---
+# A PodMonitor can take a token only from a Secret. This account may do nothing but read metrics.
+apiVersion: v1
+kind: ServiceAccount
+{{ include "capi-sync.metadata" $monitor }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+{{ include "capi-sync.metadata" $monitor }}
+  annotations:
+    kubernetes.io/service-account.name: capi-sync-monitor
+type: kubernetes.io/service-account-token
+{{- include "capi-sync.grant" (merge (dict "rules" "rules.metricsReader" "cluster" true) $monitor) }}
+{{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

@@ -1,5 +1,6 @@
 """The flags and the manifests of a program that `main` runs."""
 
+import re
 import subprocess
 import sys
 
@@ -27,6 +28,8 @@ def test_the_providers_rbac_is_the_least_and_its_crds_keep_the_contract():
         "clusters": read,
         "machines": read,
         "events": "create patch",
+        "tokenreviews": "create",
+        "subjectaccessreviews": "create",
         "pods": own,
         "services": own,
         "podclusters": "get list patch watch",
@@ -45,7 +48,10 @@ def test_the_providers_rbac_is_the_least_and_its_crds_keep_the_contract():
 def test_an_instance_keeps_to_its_namespace_and_its_filter(fleet):
     plane, api = fleet.management, fleet.management.api
     objects = manifests("--namespace=fleet", "--watch-filter=blue")
-    assert "ClusterRoleBinding" not in [each["kind"] for each in objects]
+    named = {(each["kind"], each["metadata"]["name"]): each for each in objects}
+    assert [name for kind, name in named if kind == "ClusterRoleBinding"] == ["pod-provider"]
+    everywhere = [each["resources"] for each in named["ClusterRole", "pod-provider"]["rules"]]
+    assert everywhere == [["tokenreviews"], ["subjectaccessreviews"]]
     for each in objects:
         api.apply(each)
     blue = {"cluster.x-k8s.io/watch-filter": "blue"}
@@ -65,7 +71,8 @@ def test_an_instance_keeps_to_its_namespace_and_its_filter(fleet):
         wait_for(lambda obj=obj: api.create(obj))
 
     args = objects[-1]["spec"]["template"]["spec"]["containers"][0]["args"]
-    local = [each.replace("=:9440", "=127.0.0.1:0").replace("=:8080", "=0") for each in args]
+    assert "--metrics-secure" in args
+    local = [re.sub(r"=:\d+$", "=127.0.0.1:0", each) for each in args]
     account = plane.add_user("system:serviceaccount:pod-provider-system:pod-provider")
     with subprocess.Popen([*PROVIDER, *local, "--kubeconfig", account], env=environment()) as own:
         try:

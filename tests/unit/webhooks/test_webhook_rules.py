@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from capi_sync.api.selector import LabelSelector
 from capi_sync.controllers.webhooks.machines import meant_domain
-from capi_sync.runtime.admission.issuing import Certificates, advance
+from capi_sync.runtime.issuing import Certificates, advance
 from capi_sync.sources.policy.overlap import disjoint
 
 START, YEAR, HOSTS = datetime(2030, 1, 1, tzinfo=UTC), timedelta(days=365), {"a.b.svc", "::1"}

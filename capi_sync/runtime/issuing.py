@@ -1,4 +1,4 @@
-"""Issuing a webhook's certificates, and the steps by which one replaces another.
+"""Issuing a server's certificates, and the steps by which one replaces another.
 
 Each certificate has its own authority, whose key is thrown away, so the Secret can sign nothing.
 """
