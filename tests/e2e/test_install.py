@@ -11,7 +11,7 @@ from charts.tools import ROOT
 from tests.support.fleet import POOL, SYSTEM, Fleet, a_policy, labels_of, wait_until_equal
 from tests.support.nfd import PREFIX, a_node_feature, nfd_crds
 from tests.support.process import capi_sync
-from tests.support.sites import token_of
+from tests.support.sites import scrape, token_of
 from tests.support.waiting import wait_for
 
 TEAM, NODE = "example.com/team", "capi-sync-e2e"
@@ -196,6 +196,7 @@ def exposed_metrics(site):
     role = "--clusterrole=capi-sync-metrics-reader", "--serviceaccount=default:reader"
     site.kubectl("create", "clusterrolebinding", "reader", *role)
     token = token_of(site.plane, "default", "reader")
-    text = wait_for(lambda: "".join(site.scrape(each, token, expect=200) for each in site.running))
+    running = site.running.values()
+    text = wait_for(lambda: "".join(scrape(each, token, expect=200) for each in running))
     families = re.findall(r"(?m)^# TYPE (\w+) (\w+)", text)
     return {f"{name}_bucket" if kind == "histogram" else name for name, kind in families}

@@ -17,7 +17,7 @@ from tests.support.docs import section
 from tests.support.fleet import SYSTEM, Fleet, a_policy
 from tests.support.nfd import PREFIX, a_node_feature, nfd_crds
 from tests.support.pods import a_disruption_budget, a_pod
-from tests.support.sites import Processes, kubeconfig_with, token_of
+from tests.support.sites import Processes, kubeconfig_with, scrape, token_of
 from tests.support.waiting import wait_for
 
 TEAM, ACCOUNT = "example.com/team", "capi-sync-workload"
@@ -95,9 +95,9 @@ def test_a_held_change_with_an_eviction_from_install_to_prune(processes, workloa
         if each["metadata"]["name"] == "capi-sync-monitor":
             site.plane.api.apply(each)
     monitor, stranger = (token_of(site.plane, SYSTEM, f"capi-sync{e}") for e in ("-monitor", ""))
-    assert fleet.key in wait_for(lambda: site.scrape("capi-sync", monitor, expect=200))
+    assert fleet.key in wait_for(lambda: scrape(site.running["capi-sync"], monitor, expect=200))
     for token, code in ((None, 401), ("made-up", 401), (stranger, 403)):
-        assert fleet.key not in site.scrape("capi-sync", token, expect=code)
+        assert fleet.key not in scrape(site.running["capi-sync"], token, expect=code)
 
     site.stop()
     site.kubectl("delete", "validatingwebhookconfiguration/capi-sync")  # It has URLs by now.

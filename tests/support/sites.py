@@ -31,6 +31,20 @@ def kubeconfig_with(plane, token):
     return yaml.safe_dump(config)
 
 
+def scrape(manager, token, *, expect):
+    """Read the metrics as the PodMonitor does."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    port = manager.port("metrics")
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    with closing(HTTPSConnection("127.0.0.1", port, timeout=20, context=tls)) as connection:
+        connection.request("GET", "/metrics", headers=headers)
+        response = connection.getresponse()
+        text = response.read().decode()
+    assert response.status == expect, text
+    return text
+
+
 class Site:
     """Driven by kubectl and helm alone, as an operator would."""
 
@@ -136,19 +150,6 @@ class Processes(Site):
                 raise AssertionError(error) from None
 
         wait_for(ready)
-
-    def scrape(self, name, token, *, expect):
-        """Read the metrics as the PodMonitor does."""
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        port = self.running[name].port("metrics")
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        with closing(HTTPSConnection("127.0.0.1", port, timeout=20, context=tls)) as connection:
-            connection.request("GET", "/metrics", headers=headers)
-            response = connection.getresponse()
-            text = response.read().decode()
-        assert response.status == expect, text
-        return text
 
     def run_job(self, name):
         kubeconfig, args = self._pod("Job", name)
