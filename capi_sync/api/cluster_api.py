@@ -197,6 +197,8 @@ class Cluster(ClusterApiObject):
 
     spec: ClusterSpec = ClusterSpec()
     status: ClusterStatus | None = None
+    from_secret: bool = False
+    """It stands for a labelled kubeconfig Secret. See `cluster_secret.py`."""
 
     @property
     def paused(self) -> bool:

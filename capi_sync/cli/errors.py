@@ -35,8 +35,9 @@ def one_message() -> Iterator[None]:
         message = str(error)
         if isinstance(error, NotServed):
             message += (
-                ". For Cluster API, point --kubeconfig at a management cluster, run "
-                "`clusterctl init`, or pass --local-cluster to do without it"
+                ". For Cluster API, point --kubeconfig at a management cluster, or run "
+                "`clusterctl init`. To do without it, pass --local-cluster, or label a "
+                "kubeconfig Secret capi-sync.io/cluster=true"
             )
         print(f"error: {printable(message)}", file=sys.stderr)
         raise typer.Exit(getattr(error, "exit_code", COULD_NOT_TELL)) from None

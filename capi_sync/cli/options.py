@@ -106,7 +106,7 @@ EveryNode = Annotated[bool, typer.Option("--all", help="Name every Node in the t
 CLUSTER: dict[str, Any] = {"kubeconfig": KubeconfigFile, "context": Context, "config": ConfigFile}
 ALLOWED = settings("system_namespace", "allow_keys", "infrastructure*", "allow_field_paths")
 KEYS = settings("namespace", "watch_filter") | ALLOWED | settings("additional_sync_*")
-FLEET = CLUSTER | KEYS | settings("local_cluster", "allow_kubeconfig_exec", "cluster_*", "feature*")
+FLEET = CLUSTER | KEYS | settings("local_cluster", "allow_kubeconfig_*", "cluster_*", "feature*")
 FLEET |= settings("autoscaler_hints")
 PROCESS = settings("kube_api_*", "watch_timeout", "metrics_*", "health_*", "log_*")
 GUARDRAILS = settings("server_seats", "apf_*")

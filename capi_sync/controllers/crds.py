@@ -14,11 +14,14 @@ import structlog
 
 from capi_sync import Client, Forbidden, KubeError, NotServed
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.cluster_secret import CLUSTER_LABEL, ClusterSecret
 from capi_sync.api.crd_schema import Schema, schema_of
 from capi_sync.api.meta import Object
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.text import some
 from capi_sync.runtime.failures import StartupError
+from capi_sync.settings import Settings
 
 PATIENCE = 10.0
 INTERVAL = 0.5
@@ -46,6 +49,17 @@ async def require_current_crds(client: Client) -> None:
                 "installed them"
             )
         await asyncio.sleep(INTERVAL)
+
+
+async def require_a_fleet(client: Client, settings: Settings) -> None:
+    """With no Cluster API, no CRD of ours and no labelled Secret, the context is the wrong one."""
+    with suppress(NotServed):
+        await client.discover(NodeLabelPolicy.resource.group, NodeLabelPolicy.resource.plural)
+        return
+    if not await client.list(
+        ClusterSecret, namespace=settings.namespace, selector=CLUSTER_LABEL, metadata_only=True
+    ):
+        await client.api_version(Cluster.resource)
 
 
 @cache

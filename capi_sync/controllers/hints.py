@@ -82,7 +82,7 @@ class HintReconciler(Generic[_Group]):
             self._told.pop(key, None)
             return None
         cluster = self.fleet.cluster(group.cluster)
-        if cluster is None or key in self.groups.store.quarantined:
+        if cluster is None or cluster.from_secret or key in self.groups.store.quarantined:
             return None
         if not self.fleet.settings.autoscaler_hints:
             self._say_they_are_off(group)

@@ -42,7 +42,10 @@ class ServedClusters(Collector):
         settings = fleet.settings
         model = NodeWithCapacity if settings.features else Node
         options = ConnectionOptions(
-            memory_limit=settings.cluster_memory_limit << 20, patience=settings.cluster_timeout
+            memory_limit=settings.cluster_memory_limit << 20,
+            patience=settings.cluster_timeout,
+            allow_exec_in=settings.allow_kubeconfig_exec_in,
+            prefer_own_secret=True,
         )
         self._workloads = WorkloadClusters(
             manager, clusters, allow_exec=settings.allow_kubeconfig_exec, options=options

@@ -11,7 +11,7 @@ from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster, MachineDeployment, MachinePool
 from capi_sync.controllers.budgets import BudgetController
 from capi_sync.controllers.changes import ChangeRecorder
-from capi_sync.controllers.crds import require_current_crds
+from capi_sync.controllers.crds import require_a_fleet, require_current_crds
 from capi_sync.controllers.hints import HintReconciler
 from capi_sync.controllers.limits import LimitsController
 from capi_sync.controllers.nfd import FeatureMetrics, watch_features
@@ -44,6 +44,8 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
 
     if not settings.dry_run:
         manager.add_precondition(partial(require_current_crds, manager.cache.client))
+    if not settings.local_cluster:
+        manager.add_precondition(partial(require_a_fleet, manager.cache.client, settings))
     fleet, registry = Fleet(settings), manager.metrics.registry
     fleet.policy_source.writing = not settings.dry_run
     watches = Watches(manager, fleet, queue)

@@ -14,6 +14,7 @@ from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.state import BULK, Arrival, ClusterState, Queue, moment
 from capi_sync.decision.intent import source_name
 from capi_sync.fleet.fleet import Fleet
+from capi_sync.runtime.all_clusters import AllClusters
 
 
 class Watches:
@@ -25,6 +26,7 @@ class Watches:
             for model, kind in fleet.kinds.items()
             if not kind.in_workload
         }
+        self.informers[Cluster] = AllClusters(manager, self.informers[Cluster])
         # One watch for all shards' Clusters, so that one that moves is never in none of them.
         self.clusters: Objects[Cluster] = self.informers[Cluster].where(
             lambda cluster: shard_of(cluster) == settings.shard

@@ -70,6 +70,11 @@ class NodeContext:
         return self.machine or self.group
 
     @property
+    def placed(self) -> bool:
+        """Whether it waits for no Machine: it has its owner, or its cluster has no Machines."""
+        return self.owner is not None or self.local or self.cluster.from_secret
+
+    @property
     def gated(self) -> bool:
         return value_on(self.node, GATE) is not None
 

@@ -117,6 +117,8 @@ class Inventory:
         nodes = workload.nodes
         if cluster is self.local and node.key not in nodes.quarantined:
             return NodeContext(cluster, workload, node, local=True)
+        if cluster.from_secret and node.key not in nodes.quarantined:
+            return NodeContext(cluster, workload, node)
         machines = self.machines_of(cluster.key, node)
         owners: list[Machine] | list[MachinePool] = machines or self.of(MachinePool).find(
             _POOLS_BY_PROVIDER_ID, (cluster.key, node.spec.provider_id)

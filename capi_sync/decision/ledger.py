@@ -27,7 +27,7 @@ BOOKKEEPING = frozenset({*ANNOTATIONS, *EVIDENCE})
 UNKNOWN_SOURCE = "Unknown"
 """Holds the keys that `managedFields` shows to be ours when the ledger has lost them."""
 
-_OWNERS = ("", "Cluster", "MachinePool", "Machine")
+_OWNERS = ("", "Secret", "Cluster", "MachinePool", "Machine")
 
 _COVERS: dict[Key, tuple[KeyType, ...]] = {
     APPLIED: ("label", "annotation"),

@@ -7,6 +7,7 @@ from typing import TypeVar
 from capi_sync.api.core import Node
 from capi_sync.decision.context import NodeContext
 from capi_sync.decision.decision import Decision, decide
+from capi_sync.decision.handover import handed_over, owner_after_handover, owner_kind
 from capi_sync.decision.intent import Intent, State, source_name
 from capi_sync.decision.key_limit import within_key_limit
 from capi_sync.decision.keys import (
@@ -96,10 +97,12 @@ def _decided(sources: Sources, question: Question, answers: Sequence[Answer]) ->
         question.ledger,
         intents,
         sources,
-        owner="" if context.local else (context.owner or context.cluster).resource.kind,
+        owner=owner_kind(context),
         features=next((each.rests_on for each in answers if each.rests_on is not None), None),
         history=question.history,
     )
+    if handed_over(context, question.ledger):
+        decision = replace(decision, owner=owner_after_handover(context, decision))
     return NodePlan(question, answers, intents, decision)
 
 
@@ -149,7 +152,7 @@ def missing_taints(decision: Decision) -> list[Outcome]:
 def _with_gate(plan: NodePlan) -> NodePlan:
     context, decision = plan.context, plan.decision
     gate = value_on(context.node, GATE)
-    if gate is None or not (context.owner or context.local):
+    if gate is None or not context.placed:
         return plan
     if any(outcome.state == State.HELD for outcome in decision.outcomes):
         return plan

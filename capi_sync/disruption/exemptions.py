@@ -124,7 +124,7 @@ def _is_new(plan: NodePlan, seen: Sighting, now: float) -> bool:
         return False
     if seen.new is None:
         seen.new = seen.joining or context.gated or not (ledger.claims or ledger.once)
-    if seen.new and (context.owner or context.local) and not context.workload.unread:
+    if seen.new and context.placed and not context.workload.unread:
         machine, group = context.machine, context.group
         inputs = (
             context.cluster.metadata.labels,

@@ -138,7 +138,7 @@ def _awaited(plan: NodePlan) -> list[Problem]:
     """Say what a Node with the gate taint waits for."""
     if not (context := plan.context).gated:
         return []
-    if context.owner or context.local:
+    if context.placed:
         return [
             Problem("AwaitingTaint", f"the gate taint stays until {each.key} is set: {each.reason}")
             for each in missing_taints(plan.decision)

@@ -37,7 +37,7 @@ class Fleet:
         self.sources = Sources(source(settings, self.inventory) for source in SOURCES)
         [self.policy_source] = (each for each in self.sources if isinstance(each, PolicySource))
         self.policies, self.providers = self.policy_source.policies, self.policy_source.providers
-        clusters = Kind(Cluster, optional=settings.local_cluster, selector=settings.selector)
+        clusters = Kind(Cluster, optional=True, selector=settings.selector)
         self.kinds: dict[type[Object], Kind] = {Cluster: clusters}
         """What a feeder must read, beside Nodes."""
         self._readers: dict[type[Object], list[Source]] = {}
@@ -88,8 +88,10 @@ class Fleet:
 
         `clusterctl move` drops status, so this is no reason to stop trying to connect.
         """
-        if cluster is self.inventory.local or (
-            cluster.status and cluster.status.control_plane_initialized
+        if (
+            cluster is self.inventory.local
+            or cluster.from_secret
+            or cluster.control_plane_initialized
         ):
             return False
         guards: list[Guard] = [

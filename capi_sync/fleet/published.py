@@ -19,7 +19,7 @@ NAME = "capi-sync-settings"
 FILE = "settings.json"
 CHECK_INTERVAL = 60.0
 
-# Never `allow_kubeconfig_exec`: a cluster must not decide what runs on someone's laptop.
+# Never `allow_kubeconfig_exec*`: a cluster must not decide what runs on someone's laptop.
 PUBLISHED = (
     "namespace",
     "watch_filter",

@@ -85,7 +85,7 @@ def able_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> set[s
 
 def empty_pools(fleet: Fleet, cluster: Cluster, workload: Workload) -> Iterator[MachineGroup]:
     models: tuple[type[MachineGroup], ...] = MachineDeployment, MachinePool
-    for model in models:
+    for model in () if cluster.from_secret else models:
         for group in fleet.inventory.of(model).find(_HINTED, cluster.key):
             has_nodes = any(fleet.inventory.nodes_of_group(group, workload.nodes))
             if not (has_nodes or group.metadata.deletion_timestamp):

@@ -43,6 +43,7 @@ from capi_sync.operations.reader import (
     Wanted,
     every_cluster,
 )
+from capi_sync.operations.secret_clusters import add_secret_clusters
 from capi_sync.runtime.failures import root_cause
 from capi_sync.settings import Settings
 
@@ -71,6 +72,7 @@ class LiveReader(FleetReader):
         for model, kind in fleet.kinds.items():
             if not kind.in_workload:
                 fleet.inventory.stores[model] = await _list(client, kind, settings.namespace)
+        left_out = await add_secret_clusters(client, settings, fleet.inventory.of(Cluster))
         for policy in fleet.inventory.of(NodeLabelPolicy):
             # A reader who may not see the CRD is shown the worse case: that the keys go.
             with suppress(Forbidden):
@@ -86,6 +88,7 @@ class LiveReader(FleetReader):
         except KubeError as error:
             unlisted = await why_unlisted(client, error)
         reader = cls(fleet, progress, unlisted, await _history(client, settings), client)
+        reader.left_out = left_out
         await reader.read_values()
         return reader
 
@@ -97,7 +100,8 @@ class LiveReader(FleetReader):
         return time.time()
 
     async def authors(self, model: type[Object]) -> Mapping[ObjectKey, Authors]:
-        if not self.fleet.inventory.of(model):
+        # Where Secrets are the only clusters, Cluster API may not be installed.
+        if all(isinstance(e, Cluster) and e.from_secret for e in self.fleet.inventory.of(model)):
             return {}
         return await self._authors(model, self.fleet.settings.namespace)
 
@@ -175,8 +179,12 @@ class LiveReader(FleetReader):
             await action(LiveVisit(fleet, self.budgets, cluster, workload, now, pods, client))
 
         async def connect(cluster: Cluster) -> None:
+            trusted = cluster.key.namespace in fleet.settings.allow_kubeconfig_exec_in
             config = await read_cluster_kubeconfig(
-                self.client, cluster.key, allow_exec=fleet.settings.allow_kubeconfig_exec
+                self.client,
+                cluster.key,
+                allow_exec=trusted or fleet.settings.allow_kubeconfig_exec,
+                prefer_own=True,
             )
             limit = fleet.settings.cluster_memory_limit << 20
             async with Client(config, replace(self.client.options, memory_limit=limit)) as client:

@@ -142,7 +142,7 @@ class Pruner:
         )
         self._policies = {source_name(policy) for policy in policies}
         result.unreachable = await self.reader.visit(self._visit)
-        result.warnings += self.reader.pending_warnings
+        result.warnings += self.reader.left_out_warnings
         result.changes.sort(key=lambda change: change[:4])
         result.impact.sort()
         result.warnings += result.impact.warnings

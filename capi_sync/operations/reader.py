@@ -73,6 +73,8 @@ class FleetReader(ABC):
         self.history = history
         self.pending: dict[ObjectKey, str] = {}
         """The Clusters that are still being created, each with why it could not be visited."""
+        self.left_out: list[str] = []
+        """Warnings about Secrets that may be meant as clusters."""
         policies = fleet.inventory.of(NodeLabelPolicy)
         self.deleting = {each.key for each in policies if each.metadata.deletion_timestamp}
         """The policies that are being deleted, whatever a plan goes on to pretend."""
@@ -121,8 +123,9 @@ class FleetReader(ABC):
         return budgets
 
     @property
-    def pending_warnings(self) -> list[str]:
-        return [f"{key} was left out as {why}" for key, why in sorted(self.pending.items())]
+    def left_out_warnings(self) -> list[str]:
+        pending = (f"{key} was left out as {why}" for key, why in sorted(self.pending.items()))
+        return [*self.left_out, *pending]
 
     def _unparsable_clusters(self, wanted: Wanted) -> list[Unreached]:
         return [

@@ -140,7 +140,7 @@ class Survey:
         result.paused.sort()
         self.forecast.run()
         result.held = sorted(self.forecast.held())
-        result.warnings = sorted(result.warnings) + self._reader.pending_warnings
+        result.warnings = sorted(result.warnings) + self._reader.left_out_warnings
         result.warnings += _about_limits(self.budgets, self.forecast, self._reached)
         every = list(filter(None, [*self.budgets.clusters, fleet.local]))
         found_flaws = ((each.name, stage_flaw(self.budgets, each, every)) for each in self.budgets)

@@ -15,11 +15,12 @@ import structlog
 from pydantic import BaseModel
 
 from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.cluster_secret import SUFFIX
 from capi_sync.api.core import SecretVersion
 from capi_sync.api.meta import ObjectKey, ObjectT
 from capi_sync.api.selector import LabelSelector
 from capi_sync.kube.client import Client, Namespaces, Selection
-from capi_sync.kube.cluster_secret import SUFFIX, NoKubeconfig, read_cluster_kubeconfig
+from capi_sync.kube.cluster_secret import OWN, NoKubeconfig, read_cluster_kubeconfig
 from capi_sync.kube.config.kubeconfig import Kubeconfig
 from capi_sync.kube.errors import KubeError
 from capi_sync.runtime.cache import ClusterCache
@@ -154,6 +155,8 @@ class WorkloadClusters:
     def _cluster_changed(self, change: Change[Cluster]) -> None:
         key = change.key
         self._changed.put_nowait(key)
+        if change.old is None and key.name.endswith(OWN):
+            self._read_again(key)
         if change.old and change.old.paused and not self.paused(key):
             for handler in self.on_resume:
                 handler(key)
@@ -161,7 +164,11 @@ class WorkloadClusters:
     def _connection(self, key: ObjectKey) -> Connection:
         return Connection(
             partial(
-                read_cluster_kubeconfig, self._manager.client, key, allow_exec=self._allow_exec
+                read_cluster_kubeconfig,
+                self._manager.client,
+                key,
+                allow_exec=self._allow_exec or key.namespace in self._options.allow_exec_in,
+                prefer_own=self._options.prefer_own_secret,
             ),
             partial(self._open_cache, key),
             partial(self._state_changed, key),
@@ -187,8 +194,13 @@ class WorkloadClusters:
 
     def _secret_changed(self, change: Change[SecretVersion]) -> None:
         namespace, name = change.key
-        if entry := self._connections.get(ObjectKey(namespace, name.removesuffix(SUFFIX))):
-            entry[0].kubeconfig_changed.set()
+        self._read_again(ObjectKey(namespace, name.removesuffix(SUFFIX)))
+
+    def _read_again(self, cluster: ObjectKey) -> None:
+        """The Secret of the cluster NAME-capi-sync may also be our own for the cluster NAME."""
+        for key in (cluster, cluster._replace(name=cluster.name.removesuffix(OWN))):
+            if entry := self._connections.get(key):
+                entry[0].kubeconfig_changed.set()
 
     def _state_changed(self, key: ObjectKey) -> None:
         log = structlog.get_logger().bind(cluster=str(key))

@@ -46,6 +46,10 @@ class ConnectionOptions:
     memory_limit: int | None = None
     patience: float | None = None
     """These two are for each cluster's client: see `ClientOptions`."""
+    allow_exec_in: tuple[str, ...] = ()
+    """The namespaces whose Secrets may run a plugin or name a file."""
+    prefer_own_secret: bool = False
+    """Use NAME-capi-sync-kubeconfig if it exists. Its role is too narrow for other programs."""
 
 
 class _Moved(Exception):

@@ -15,6 +15,7 @@ from typing import NoReturn, TypeVar
 
 import structlog
 
+from capi_sync.api.cluster_secret import stored_object
 from capi_sync.api.core import Event
 from capi_sync.api.meta import Identity, Object, ObjectKey, Resource
 from capi_sync.api.text import printable
@@ -63,6 +64,7 @@ class EventRecorder:
         self._last_failure = ""
 
     def event(self, obj: Object, reason: str, note: str, *, warning: bool = False) -> None:
+        obj = stored_object(obj)
         self.record(obj.resource, obj.metadata, "Warning" if warning else "Normal", reason, note)
 
     def record(

@@ -21,7 +21,7 @@ class MachineSource(ConfiguredSource):
 
     def kinds(self) -> list[Kind]:
         # Machines are never filtered: one that lacked the label would look as if it had vanished.
-        return [Kind(Machine, optional=self.settings.local_cluster)]
+        return [Kind(Machine, optional=True)]
 
     def affected(self, versions: Sequence[Object], _: ObjectKey | None) -> Iterator[NodeKey]:
         for machine in versions:
@@ -44,8 +44,7 @@ class TemplateSource(ConfiguredSource):
     mirrors_stock = True
 
     def kinds(self) -> list[Kind]:
-        plain = self.settings.local_cluster
-        return [Kind(MachineDeployment, optional=plain), Kind(MachinePool, optional=True)]
+        return [Kind(MachineDeployment, optional=True), Kind(MachinePool, optional=True)]
 
     def affected(self, versions: Sequence[Object], _: ObjectKey | None) -> Iterator[NodeKey]:
         for group in versions:

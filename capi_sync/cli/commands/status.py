@@ -64,6 +64,8 @@ async def status(
             return
     async with read_fleet(invocation.params) as (reader, *_):
         result = await overview(reader, wanted_clusters(clusters, reader.fleet))
+    for warning in reader.left_out:
+        note(warning)
     if output is Format.TABLE:
         print_status(console(), result, every_node=every_node)
     else:

@@ -7,6 +7,7 @@ from capi_sync.apf.checks import check_flow_control
 from capi_sync.apf.models import FlowControlObject, FlowSchema, PriorityLevelConfiguration
 from capi_sync.apf.preview import Configuration, preview
 from capi_sync.api.budget import NodeChangeBudget
+from capi_sync.api.cluster_secret import ClusterSecret
 from capi_sync.api.findings import Finding, Reason
 from capi_sync.api.infrastructure import InventoryMap
 from capi_sync.api.meta import ObjectKey, Resource
@@ -19,6 +20,7 @@ from capi_sync.cli.files.manifests import describe, read_items
 from capi_sync.cli.files.own_kinds import check_budget_document, check_policy_document, given_twice
 from capi_sync.cli.files.paths import find_files
 from capi_sync.cli.files.rules import OTHER_NFD_KINDS, check_rule_document
+from capi_sync.cli.files.secrets import check_cluster_secret, is_cluster_secret
 from capi_sync.cli.files.tables import check_inventory, is_inventory, table_findings
 from capi_sync.cli.files.variables import variable_findings
 from capi_sync.cli.files.verdict import Located, Verdict
@@ -160,6 +162,9 @@ def read_files(
 
 
 def _check(document: Document, resource: Resource, settings: Settings) -> _Entry:
+    if resource is ClusterSecret.resource:
+        variables = variable_findings(document.data | {"data": {}, "stringData": {}})
+        return _Entry(document, list(variables) or check_cluster_secret(document))
     if findings := list(variable_findings(document.data)):
         return _Entry(document, findings)
     if resource is NodeLabelPolicy.resource:
@@ -178,6 +183,8 @@ def _check(document: Document, resource: Resource, settings: Settings) -> _Entry
 def _resource_of(document: Document, kinds: Sequence[Resource]) -> Resource | None:
     if is_inventory(document) and NodeLabelPolicy.resource in kinds:
         return InventoryMap.resource
+    if is_cluster_secret(document) and NodeLabelPolicy.resource in kinds:
+        return ClusterSecret.resource
     return None if document.data["kind"] in OTHER_NFD_KINDS else meant_kind(document.data, kinds)
 
 

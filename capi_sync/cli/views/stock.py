@@ -105,6 +105,6 @@ def _writers(facts: KeyFacts) -> str:
 
 def note_unread(reader: FleetReader, unread: Sequence[Unreached]) -> None:
     """It goes to standard error, so that a pipe or JSON does not hide it."""
-    print_warnings(console(stderr=True), reader.pending_warnings, unread)
+    print_warnings(console(stderr=True), reader.left_out_warnings, unread)
     if not (unread or any(reader.fleet.clusters())):
         note("there is no Cluster here. To look at this cluster's own Nodes, add --local-cluster")

@@ -143,7 +143,7 @@ class NodeReconciler:
             self._record(cluster, name, assessment.statuses)
         complete = all(each.state != State.HELD for each in written.decision.outcomes)
         complete &= not any(intent.waits for intent in written.intents)
-        if complete and (plan.context.owner or plan.context.local):
+        if complete and plan.context.placed:
             state.arrival = None
         return None if awaits_reads else complete
 

@@ -209,7 +209,7 @@ def parse_kubeconfig(content: bytes, origin: str, *, trusted: bool) -> Kubeconfi
     if not trusted and (used := [name for name, value in local.items() if value]):
         raise KubeconfigError(
             f"{origin} uses {' and '.join(used)}, which would run a command or read a file here. "
-            "Embed the credentials in it, or pass --allow-kubeconfig-exec"
+            "Embed the credentials in it, or pass --allow-kubeconfig-exec-in with its namespace"
         )
     return _checked(config)
 

@@ -150,7 +150,9 @@ class _Editor:
                 self._doubt(new, why)
             return
         if (live := store.get(new.key)) is not None:
-            new = self._merged(edit, live, authors)
+            # A Cluster takes over from a Secret, and gets none of its labels.
+            if not (isinstance(live, Cluster) and live.from_secret):
+                new = self._merged(edit, live, authors)
         # A tool such as Flux may give it the namespace of the object that it is meant for.
         elif not edit.file["metadata"].get("namespace") and (twin := _twin(new.key, store.keys())):
             self._doubt(new, f"it has no namespace{twin}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from capi_sync.api.cluster_api import Cluster
+from capi_sync.api.cluster_secret import CLUSTER_LABEL, SUFFIX, ClusterSecret
 from capi_sync.api.infrastructure import INVENTORY_LABEL
 from capi_sync.api.meta import ObjectKey, Resource
 from capi_sync.api.nfd import NodeFeature
@@ -61,6 +62,8 @@ def check_others(others: Sequence[Other], fleet: Fleet, outcome: Outcome) -> Non
             outcome.unjudged[str(each)] = "the plan does not apply Nodes"
         elif each.is_features and fleet.settings.features:
             outcome.unjudged[str(each)] = other_features(each)
+        elif (each.group, each.kind) == ("", "Secret"):
+            _check_secret(each, fleet, outcome)
         elif (each.group, each.kind) == TABLES[1:]:
             if each.key in tables:
                 why = f"a policy can read its table only if it has the label {INVENTORY_LABEL}"
@@ -75,6 +78,27 @@ def check_others(others: Sequence[Other], fleet: Fleet, outcome: Outcome) -> Non
                 is_source = kind[1:] == each[:2] and kind.role != "InfrastructureCluster"
                 if is_source and listing and (paths := _edited(each, listing, fields, fleet)):
                     outcome.unjudged[str(each)] = f"it differs in {paths[0]}, which a policy reads"
+
+
+def _check_secret(other: Other, fleet: Fleet, outcome: Outcome) -> None:
+    key = other.key._replace(name=other.key.name.removesuffix(SUFFIX))
+    live = fleet.inventory.of(Cluster).get(key) if key != other.key else None
+    try:
+        given = {name: each for name, each in other.file["metadata"].items() if each is not None}
+        secret = ClusterSecret.model_validate({"metadata": given | other.key._asdict()})
+    except (ValidationError, KeyError, AttributeError):
+        secret = None
+    new = secret.as_cluster() if secret else None
+    if live and live.from_secret:
+        if not new or (new.metadata.labels, new.paused) != (live.metadata.labels, live.paused):
+            why = f"its labels or its pause differ from those of the cluster {key}"
+            outcome.unjudged[str(other)] = f"the plan does not apply Secrets, and {why}"
+    elif new and not live:
+        outcome.warnings.append(
+            f"the cluster {key} is new or not served, so the plan has no Node of it"
+        )
+    elif secret and CLUSTER_LABEL in secret.metadata.labels and (warning := secret.warning):
+        outcome.warnings.append(warning)
 
 
 def _edited(other: Other, listing: Listing, fields: Fields, fleet: Fleet) -> list[str]:

@@ -53,6 +53,8 @@ class Header(Model):
     default_namespace: str
     budgets_unlisted: str = ""
     changes_unlisted: str = ""
+    left_out: tuple[str, ...] = ()
+    """Warnings about Secrets that may be meant as clusters."""
     uninstalling: tuple[str, ...] = ()
     """The UIDs of the policies that go only because their CRD or namespace does."""
     template_kinds: dict[str, str] = Field(default_factory=dict)

@@ -69,6 +69,7 @@ class SnapshotReader(FleetReader):
         if file.has("objects", kind=str(NodeChange.resource)):
             history = History(self._store(NodeChange), header.changes_unlisted)
         super().__init__(fleet, progress, header.budgets_unlisted, history)
+        self.left_out = list(header.left_out)
         kinds = file.read(ListedKind, "listing") if file.has("listing") else ()
         self._listed = {each.kind: each for each in kinds}
         self._load_values()

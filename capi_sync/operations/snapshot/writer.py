@@ -68,6 +68,7 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
             default_namespace=default_namespace,
             budgets_unlisted=reader.budgets_unlisted,
             changes_unlisted=reader.history.unlisted,
+            left_out=tuple(reader.left_out),
             uninstalling=tuple(fleet.policy_source.uninstalling),
             template_kinds={kind: each.unlisted for kind, each in templates.items()},
             running_shards=dict(await reader.running_shards()),
@@ -112,7 +113,7 @@ async def write_snapshot(reader: FleetReader, default_namespace: str, file: IO[b
     twins = tuple(sorted(fleet.twins))
     out.section("end", [End(sections=out.sections, sha256=out.digest.hexdigest(), twins=twins)])
     nodes, pods = (sum(size[column] for size in sizes) for column in (0, 1))
-    return Taken(len(sizes), nodes, pods, unreachable, sorted(warnings) + reader.pending_warnings)
+    return Taken(len(sizes), nodes, pods, unreachable, sorted(warnings) + reader.left_out_warnings)
 
 
 class _Output:

@@ -86,7 +86,7 @@ async def import_keys(reader: FleetReader, patterns: Sequence[str], wanted: Want
     if refusals := [*_unknown(reading), *_refused(reading, keys, fleet.settings.allow_keys)]:
         raise CannotImport(some(refusals, 20, ". "))
 
-    result, fragile = Imported(warnings=reader.pending_warnings, keys=len(keys)), Counter[Key]()
+    result, fragile = Imported(warnings=reader.left_out_warnings, keys=len(keys)), Counter[Key]()
     skipped = {each.key.namespace for each in fleet.clusters() if not wanted(each)}
     policies = fleet.inventory.of(NodeLabelPolicy)
     taken: list[ObjectKey] = [*(each.key for each in policies), *policies.quarantined]

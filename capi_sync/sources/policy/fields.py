@@ -37,6 +37,12 @@ class Value(NamedTuple):
     is_default: bool = False
 
 
+HANDED_OVER = Keep(
+    State.STALE,
+    "another Cluster or Secret has taken the cluster over, and lacks what gave the Node this key",
+)
+
+
 def gone(kind: str) -> Keep:
     return Keep(State.STALE, f"the Node has no {kind}")
 

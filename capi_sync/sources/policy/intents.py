@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 
 from capi_sync.api.core import Node
 from capi_sync.decision.context import NodeContext
+from capi_sync.decision.handover import handed_over
 from capi_sync.decision.intent import Intent, Keep, State
 from capi_sync.decision.keys import (
     GATE,
@@ -17,7 +18,7 @@ from capi_sync.decision.keys import (
     value_on,
 )
 from capi_sync.decision.ledger import Ledger
-from capi_sync.sources.policy.fields import gone
+from capi_sync.sources.policy.fields import HANDED_OVER, gone
 from capi_sync.sources.policy.prepared import EffectiveMode, Policy
 from capi_sync.sources.policy.reading import (
     awaits_report,
@@ -73,9 +74,13 @@ def policy_intent(
 
     if not matched:
         if spec.machine_selector is not None and vanished("Machine", context, ledger):
-            once = dict.fromkeys(ledger.once.get(name, ()), _SET_ONCE)
-            return Intent(name, once | dict.fromkeys(claimed, gone("Machine")))
-        return Intent(name, removes_shared=takes_over)
+            keep = gone("Machine")
+        elif handed_over(context, ledger) and policy.cluster_mismatch(context.cluster):
+            keep = HANDED_OVER
+        else:
+            return Intent(name, removes_shared=takes_over)
+        once = dict.fromkeys(ledger.once.get(name, ()), _SET_ONCE)
+        return Intent(name, once | dict.fromkeys(claimed, keep))
 
     indirect = bool(policy.reads or policy.lookups)
     waits = indirect and still_listing(policy, context)
@@ -154,7 +159,7 @@ def _awaits_owner(policy: Policy, context: NodeContext) -> bool:
     kinds = set[str](label.kind for label in spec.labels_from).union(
         spec.propagate.from_ if spec.propagate else ()
     )
-    return context.owner is None and not context.local and bool(kinds - {"Cluster", "Node"})
+    return not context.placed and bool(kinds - {"Cluster", "Node"})
 
 
 def _maybe_lifted(key: Key, node: Node, registered: Set[str] | None) -> bool:

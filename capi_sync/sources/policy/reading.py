@@ -6,11 +6,12 @@ from capi_sync.api.cluster_api import ClusterApiObject, MachineGroup, TemplateMe
 from capi_sync.api.meta import ObjectMeta
 from capi_sync.api.policy import PROVIDER_KINDS, Kind, Propagate
 from capi_sync.decision.context import NodeContext
+from capi_sync.decision.handover import handed_over
 from capi_sync.decision.intent import Keep, State, checked
 from capi_sync.decision.keys import Key, value_on
 from capi_sync.decision.ledger import Ledger
 from capi_sync.decision.tracking import is_tracking
-from capi_sync.sources.policy.fields import Field, field_of, gone, origin, value_of
+from capi_sync.sources.policy.fields import HANDED_OVER, Field, field_of, gone, origin, value_of
 from capi_sync.sources.policy.prepared import Policy
 from capi_sync.sources.policy.values.fields import ANNOTATIONS, LABELS
 from capi_sync.sources.policy.values.paths import AllowedPaths
@@ -54,6 +55,8 @@ def vanished(kind: Kind, context: NodeContext, ledger: Ledger) -> bool:
         return False
     if kind == "Cluster":
         return True
+    if context.machine is None and handed_over(context, ledger) and not context.cluster.from_secret:
+        return True  # The ledger still names the Secret, so it cannot tell.
     if kind == "Machine":
         return ledger.owner == "Machine"
     return context.names_group if context.machine else ledger.owner in ("Machine", "MachinePool")
@@ -161,6 +164,8 @@ def _propagated(
                 wants[key] = keep
             else:
                 wants[key] = checked(key, passed_on.get(key, value))
+    if keep is None and "Cluster" in propagate.from_ and handed_over(context, ledger):
+        keep = HANDED_OVER
     if keep:
         wants = {key: keep for key in claimed if chosen(key)} | wants
     return wants
