@@ -25,13 +25,14 @@ OPT_IN, LEDGER = "capi-sync.io/autoscaler-hints", "capi-sync.io/autoscaler-hints
 
 
 def narrow(fleet, *extras):
-    """Give the Cluster no kubeconfig but one with the shipped role."""
+    """Put a kubeconfig with the shipped role beside the administrator's."""
     plane = fleet.workload
     for folder in ("", *extras):
         built = run_tool("kustomize", "build", f"api/workload-role/{folder}").stdout
         for each in yaml.safe_load_all(built):
             plane.api.apply(each)
-    fleet.set_kubeconfig(kubeconfig_with(plane, token_of(plane, "kube-system", ACCOUNT)))
+    own = Fleet(fleet.management, plane, name=f"{fleet.name}-capi-sync")
+    own.set_kubeconfig(kubeconfig_with(plane, token_of(plane, "kube-system", ACCOUNT)))
 
 
 def assert_nothing_refused(plane):
@@ -151,6 +152,7 @@ def test_namespaced_roles_and_a_shard_without_cluster_api(workload, tmp_path):
     with Environment(apiserver_flags=["--enable-aggregator-routing=true"]) as plane:
         site, fleet = Processes(plane, tmp_path), Fleet(plane, workload)
         fleet.create_namespaces()
+        fleet.set_kubeconfig(workload.kubeconfig.read_text())
         narrow(fleet)
         labels = {"capi-sync.io/cluster": "true", "capi-sync.io/shard": "eu"}
         fleet.label("Secret", "orchard-kubeconfig", labels)

@@ -16,6 +16,7 @@ prune:
 - allow-field-paths
 - allow-keys
 - allow-kubeconfig-exec
+- allow-kubeconfig-exec-in
 - autoscaler-hints
 - cluster-memory-limit
 - cluster-timeout
