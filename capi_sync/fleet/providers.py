@@ -12,7 +12,6 @@ from capi_sync.api.infrastructure import INVENTORY_LABEL, InventoryMap
 from capi_sync.api.meta import Object, ObjectKey, Resource
 from capi_sync.api.syntax import object_name_error
 from capi_sync.cluster_api import Machine
-from capi_sync.kube.client import Namespaces
 from capi_sync.sources.policy.values.fields import Fields, keeping
 from capi_sync.sources.policy.values.providers import TABLES, Failure, Listing, Providers, ReadKind
 from capi_sync.sources.policy.wanted import MAX_KINDS, Wanted
@@ -30,7 +29,7 @@ class NoContract(KubeError):
 
 class LocatedKind(NamedTuple):
     model: type[Object]
-    namespace: Namespaces
+    namespace: str | tuple[str, ...]
     selector: str = ""
 
 
