@@ -27,6 +27,18 @@ def test_every_package_is_the_right_one():
         assert home.parent.name == "site-packages" and (home / "py.typed").exists()
 """
 
+THE_READMES_TYPO = """
+export COLUMNS=110
+kubectl -n capi-sync-system wait --for=condition=Ready nodechangebudget/workloads
+kubectl -n fleet patch nlp gpu-zone --type merge \\
+  -p '{"spec": {"machineSelector": {"matchLabels": {"node.cluster.x-k8s.io/pool": "gup"}}}}'
+kubectl -n capi-sync-system wait --for=condition=Ready=false nodechangebudget/workloads
+name=$(capi-sync status | awk '$2 == "Held" {print $1}')
+echo n | capi-sync approve "$name" 2>&1 || [ $? = 1 ]
+capi-sync undo "$name" --yes
+kubectl -n capi-sync-system wait --for=condition=Ready nodechangebudget/workloads
+"""
+
 
 class User:
     """Has a git repository of this tree, an empty environment, and the examples as a project."""
@@ -88,13 +100,33 @@ def user(tmp_path_factory):
     shutil.rmtree(user.home)
 
 
-def follow_getting_started(user, shown):
+def on_the_demos_fleet(user, shown, script):
     pasted = re.findall(r"(?m)^  ((?:export )?[A-Z]+=/\S+)$", shown)
+    path = f"PATH={user.bin}:{tool('kubectl').parent}:{user.env['PATH']}"
+    script = "\n".join([*pasted, script])
+    return user.run("env", path, f"KUBECACHEDIR={user.home}/kubectl", "bash", "-ec", script)
+
+
+def follow_getting_started(user, shown):
     blocks = re.findall(r"(?ms)^```sh\n(.*?)^```$", read("docs/getting-started.md"))
     # A plan with changes exits with 1, as the page says.
-    script = re.sub(r"(?m)^capi-sync plan.*", r"\g<0> || [ $? = 1 ]", "\n".join(pasted + blocks))
-    path = f"PATH={user.bin}:{tool('kubectl').parent}:{user.env['PATH']}"
-    return user.run("env", path, f"KUBECACHEDIR={user.home}/kubectl", "bash", "-ec", script)
+    script = re.sub(r"(?m)^capi-sync plan.*", r"\g<0> || [ $? = 1 ]", "\n".join(blocks))
+    return on_the_demos_fleet(user, shown, script)
+
+
+def sample(page):
+    return re.search(r"(?s)```console\n(.*?)```", read(page))[1]
+
+
+def check_the_readmes_sample(user, shown):
+    printed = on_the_demos_fleet(user, shown, THE_READMES_TYPO)
+    printed, promised = (
+        re.sub(r"gpu-zone-\w+", "NAME", each) for each in (printed, sample("README.md"))
+    )
+    # The commands, the answer and the marks for omitted lines are not output.
+    lines = re.sub(r"(?m)^[$…].*|(?<=\[y/N\] )n$", "", promised).splitlines()
+    assert "Unschedulable  Deployment default/inference" in promised
+    assert not [line for line in lines if line not in printed], printed
 
 
 def test_the_demo_passes_stays_up_and_cleans_up(user):
@@ -109,6 +141,7 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
                     break
             kubeconfigs = [Path(path) for path in re.findall(r"[A-Z]=(/\S+)", output)]
             assert [path.exists() for path in kubeconfigs] == [True] * 3, output
+            check_the_readmes_sample(user, output)
             tried = follow_getting_started(user, output)
         finally:
             demo.send_signal(signal.SIGTERM)
@@ -128,11 +161,8 @@ def test_the_demo_passes_stays_up_and_cleans_up(user):
     assert re.search(rf"(?s)capi-sync undo {name}.*Git must follow.*Synced: on 2 Nodes", undone)
     for shown in (held, undone):
         assert re.findall(r"(\S+) +example.com/zone=eu-a ", shown) == ["eu-gpu-1", "eu-gpu-2"]
-    sample = re.search(
-        r"(?s)```console\n(\$ capi-sync plan.*?)```", (ROOT / "README.md").read_text()
-    )
-    assert "Unschedulable Deployment default/inference" in sample[1]
-    assert indent(sample[1], "    ") in output
+    assert "Unschedulable Deployment default/inference" in sample("docs/preview.md")
+    assert indent(sample("docs/preview.md"), "    ") in output
     assert not any(path.exists() for path in kubeconfigs)
 
 
