@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 # Modules are compiled on first use, and that is to happen once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint check test-matrix soak image-e2e kind-e2e provider-e2e generate bench constraints clean
+.PHONY: help demo test lint check test-matrix soak image-e2e kind-e2e provider-e2e clusterctl-e2e generate bench constraints clean
 
 help: ## List the targets
 	@grep -E '^[a-z0-9-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -44,6 +44,10 @@ kind-e2e: $(VENV)/.dev ## Build the image, and test the chart in a kind cluster
 provider-e2e: $(VENV)/.dev ## Run the example provider beside CLUSTER_API_MANAGER, with CLUSTER_API_CRDS
 	@test -n "$(CLUSTER_API_MANAGER)" -a -n "$(CLUSTER_API_CRDS)" || { echo "Set CLUSTER_API_MANAGER and CLUSTER_API_CRDS"; exit 2; }
 	CLUSTER_API_MANAGER="$(CLUSTER_API_MANAGER)" CLUSTER_API_CRDS="$(CLUSTER_API_CRDS)" $(BIN)/python -m benchmarks.isolated $(BIN)/pytest tests/e2e/test_provider.py
+
+clusterctl-e2e: $(VENV)/.dev ## Install the example provider with CLUSTERCTL, the path of that program
+	@test -n "$(CLUSTERCTL)" || { echo "Set CLUSTERCTL"; exit 2; }
+	CLUSTERCTL="$(CLUSTERCTL)" $(BIN)/python -m benchmarks.isolated $(BIN)/pytest tests/e2e/test_clusterctl.py
 
 generate: $(VENV)/.dev ## Write the CRDs from the models, and the manifests from the chart
 	$(BIN)/capi-sync crds policy > api/crd.tmp

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from envtest._audit import AuditEvent
+    from envtest._cluster_api import ClusterApi
     from envtest._environment import Environment
     from envtest._errors import ApiError, EnvtestError, NotAvailable
     from envtest._faults import Fault
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ApiError",
     "AuditEvent",
+    "ClusterApi",
     "Environment",
     "EnvtestError",
     "Fault",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "ApiError": "_errors",
     "AuditEvent": "_audit",
+    "ClusterApi": "_cluster_api",
     "Environment": "_environment",
     "EnvtestError": "_errors",
     "Fault": "_faults",

@@ -42,7 +42,7 @@ def _machine(index: int) -> Json:
     machine = objects.machine(index)
     name, group = machine["metadata"]["name"], _VERSION.partition("/")[0]
     machine["spec"]["infrastructureRef"] = {"apiGroup": group, "kind": "PodMachine", "name": name}
-    machine["spec"]["bootstrap"] = {"dataSecretName": name}
+    machine["spec"]["bootstrap"] = {"dataSecretName": "bootstrap"}
     return machine
 
 
@@ -62,6 +62,8 @@ async def _fill(plane: Plane, count: int) -> None:
     api = plane.environment.api
     api.create(objects.namespace(NAMESPACE))
     api.create(objects.cluster()[0])
+    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"value": "#cloud-config"}}
+    api.create(secret | {"metadata": {"name": "bootstrap", "namespace": NAMESPACE}})
     status = {"initialization": {"infrastructureProvisioned": True}}
     api.patch("Cluster", CLUSTER, {"status": status}, NAMESPACE, subresource="status")
     await plane.create(MACHINES, map(_machine, range(count)))

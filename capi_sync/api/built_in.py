@@ -2,11 +2,11 @@
 
 import re
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 
-from capi_sync.api.meta import Object, ObjectKey, ObjectT, Resource
+from capi_sync.api.meta import ObjectKey, Resource
 
 # The models do not say where they are served. A star marks a kind that has no namespace.
 _KINDS = {
@@ -43,10 +43,6 @@ def is_built_in(model: object) -> bool:
     return isinstance(model, type) and model.__module__.startswith("kubernetes.")
 
 
-@overload
-def as_kind(model: type[ObjectT]) -> type[ObjectT]: ...
-@overload
-def as_kind(model: type[BaseModel]) -> type[Object]: ...
 def as_kind(model: Any) -> Any:
     """Return the model itself, or for one of the `kubernetes` package a subclass that is a kind."""
     if isinstance(getattr(model, "resource", None), Resource):

@@ -39,7 +39,12 @@ def custom_resource_definition(
         served["subresources"] = {"status": {}}
         if columns:
             served["additionalPrinterColumns"] = [dict(column) for column in columns]
-        versions.append(served | {"schema": {"openAPIV3Schema": schema_of(model, partial)}})
+        schema = schema_of(model, partial)
+        if getattr(
+            getattr(model.model_fields.get("spec"), "annotation", None), "is_template", False
+        ):
+            schema = _without_rules_on_change(schema)
+        versions.append(served | {"schema": {"openAPIV3Schema": schema}})
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -51,3 +56,19 @@ def custom_resource_definition(
             "versions": versions,
         },
     }
+
+
+def _without_rules_on_change(schema: Any) -> Any:
+    """ClusterClass finds out whether a template has changed by a dry run of that very change.
+
+    A rule that forbids it would stop every rollout. It still holds for the objects that are made
+    from the template.
+    """
+    if isinstance(schema, list):
+        return [*map(_without_rules_on_change, schema)]
+    if not isinstance(schema, dict):
+        return schema
+    found = {name: _without_rules_on_change(each) for name, each in schema.items()}
+    if isinstance(rules := found.get("x-kubernetes-validations"), list):
+        found["x-kubernetes-validations"] = [e for e in rules if "oldSelf" not in e["rule"]]
+    return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -162,7 +162,12 @@ class OwnedObject(Object):
     metadata: OwnedMeta
 
 
-ObjectT = TypeVar("ObjectT", bound=Object)
+if TYPE_CHECKING:
+    # A model of the `kubernetes` package is a kind too, though it is no subclass of ours. With
+    # `Any` in the bound such a model is accepted, and generic code is still checked as `Object`.
+    ObjectT = TypeVar("ObjectT", bound=Object | Any)
+else:
+    ObjectT = TypeVar("ObjectT", bound=Object)
 
 
 def refers_to(reference: OwnerReference, resource: Resource) -> bool:

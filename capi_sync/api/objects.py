@@ -1,15 +1,20 @@
 """The base for a kind that a controller keeps: its full metadata, and status conditions."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from capi_sync.api.managed_fields import FieldOwners
 from capi_sync.api.meta import Identity, Model, Object, OwnedMeta, OwnedObject, Resource
+from capi_sync.api.syntax import label_key_error
 from capi_sync.api.text import printable
+
+_REASON = re.compile("[A-Za-z]([A-Za-z0-9_,:]{0,1022}[A-Za-z0-9_])?")
+_LONGEST_MESSAGE = 32768
 
 
 class Metadata(OwnedMeta):
@@ -60,25 +65,33 @@ Conditions = Annotated[tuple[Condition, ...], list_map("type")]
 Status = Literal["True", "False", "Unknown"]
 
 
-def find_condition(obj: Object, type: str) -> Condition | None:
+def find_condition(obj: BaseModel, type: str) -> Condition | None:
     """Return the condition of that type in `obj.status.conditions`, if it has one."""
     known: Iterable[Condition] = getattr(getattr(obj, "status", None), "conditions", None) or ()
     return next((each for each in known if getattr(each, "type", None) == type), None)
 
 
 def condition(
-    obj: Object, type: str, holds: bool | Status | None, reason: str, message: str = ""
+    obj: BaseModel, type: str, holds: bool | Status | None, reason: str, message: str = ""
 ) -> Condition:
     """Return a condition about `obj`'s generation. Its time changes only with its status."""
-    if not isinstance(obj, Object) and not hasattr(obj, "metadata"):
+    if not hasattr(obj, "metadata"):
         raise TypeError("condition takes the object first: condition(obj, 'Ready', True, 'Done')")
+    # Cluster API copies a provider's condition to the Machine, whose schema would refuse it.
+    if not _REASON.fullmatch(reason):
+        raise ValueError(
+            f"a condition's reason is a word such as QuotaExceeded, and not {reason[:100]!r}. "
+            "Put the rest in its message"
+        )
+    if why := label_key_error(type) if len(type) <= 63 or "/" in type else None:
+        raise ValueError(f"{type[:100]!r} is not a condition's type, such as Ready: {why}")
     status, old = _status(holds), find_condition(obj, type)
     since = old.last_transition_time if old and old.status == status else ""
     return Condition(
         type=type,
         status=status,
-        reason=printable(reason),
-        message=printable(message),
+        reason=reason,
+        message=printable(message)[:_LONGEST_MESSAGE],
         observed_generation=getattr(obj.metadata, "generation", None),
         last_transition_time=_time(since or datetime.now(UTC)),
     )

@@ -9,6 +9,8 @@ from pydantic import ConfigDict, Field, ValidationError, ValidationInfo, field_v
 
 from capi_sync.api.schema import LabelKey, Labels, LabelValue, Spec, rules
 
+_MOST_SHOWN = 16
+"""A message is made for each Node that a selector leaves out, so it must be short."""
 _VALUES_RULE = "In and NotIn need values, and Exists and DoesNotExist take none"
 
 
@@ -50,7 +52,9 @@ class Requirement(NamedTuple):
             return self.key if self.wanted else f"!{self.key}"
         if len(self.values) == 1:
             return f"{self.key}{'=' if self.wanted else '!='}{min(self.values)}"
-        return f"{self.key} {'in' if self.wanted else 'notin'} ({','.join(sorted(self.values))})"
+        many = len(self.values) > _MOST_SHOWN
+        values = f"{len(self.values):,} values" if many else ",".join(sorted(self.values))
+        return f"{self.key} {'in' if self.wanted else 'notin'} ({values})"
 
 
 class LabelSelector(Spec):

@@ -126,11 +126,15 @@ class Client:
     async def get(
         self, model: type[ObjectT], key: ObjectKey, *, metadata_only: bool = False
     ) -> ObjectT:
-        model = as_kind(model)
-        operation = f"get {model.resource.kind} {key}"
-        path = await self._path(model.resource, key)
+        resource = as_kind(model).resource
+        operation = f"get {resource.kind} {key}"
+        path = await self._path(resource, key)
         request = Request(operation, "GET", path, accept=_METADATA if metadata_only else _JSON)
-        return decode_object(model, await self._transport.send(request), operation)
+        return await self._object(model, request)
+
+    async def _object(self, model: type[ObjectT], request: Request) -> ObjectT:
+        kind: type[ObjectT] = as_kind(model)
+        return decode_object(kind, await self._transport.send(request), request.operation)
 
     async def get_json(self, resource: Resource, key: ObjectKey) -> dict[str, Any]:
         request = Request(f"get {resource.kind} {key}", "GET", await self._path(resource, key))
@@ -276,7 +280,7 @@ class Client:
         operation = f"update {resource.kind} {key}"
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
         request = Request(operation, "PUT", await self._path(resource, key), document)
-        return decode_object(model, await self._transport.send(request), operation)
+        return await self._object(model, request)
 
     async def apply(
         self,
@@ -292,8 +296,7 @@ class Client:
 
         A missing object is created, unless `body` has a `metadata.uid`.
         """
-        model = as_kind(model)
-        resource = model.resource
+        resource = as_kind(model).resource
         key = ObjectKey(body["metadata"].get("namespace", ""), body["metadata"]["name"])
         document = {"apiVersion": await self.api_version(resource), "kind": resource.kind, **body}
         query = {"fieldManager": _checked(manager), "force": "true" if force else ""}
@@ -305,7 +308,7 @@ class Client:
             "application/apply-patch+yaml",
             _METADATA if metadata_only else _JSON,
         )
-        return decode_object(model, await self._transport.send(request), request.operation)
+        return await self._object(model, request)
 
     async def patch(
         self,
@@ -319,17 +322,17 @@ class Client:
         dry_run: bool = False,
     ) -> ObjectT:
         """Send a JSON Patch if `patch` is a list of operations, else a merge patch."""
-        model, merge = as_kind(model), isinstance(patch, Mapping)
+        resource, merge = as_kind(model).resource, isinstance(patch, Mapping)
         query = {"fieldManager": _checked(manager), "dryRun": "All" if dry_run else ""}
         request = Request(
-            f"patch {model.resource.kind} {key}",
+            f"patch {resource.kind} {key}",
             "PATCH",
-            await self._path(model.resource, key, query, subresource),
+            await self._path(resource, key, query, subresource),
             patch if merge else list(patch),
             "application/merge-patch+json" if merge else "application/json-patch+json",
             _METADATA if metadata_only else _JSON,
         )
-        return decode_object(model, await self._transport.send(request), request.operation)
+        return await self._object(model, request)
 
     async def delete(
         self, model: type[ObjectT], key: ObjectKey, *, uid: str = "", resource_version: str = ""

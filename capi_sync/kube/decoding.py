@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic import Field, ValidationError
 
@@ -73,14 +73,14 @@ def _of(container: Any, item: object) -> Any:
 
 def decode_object(model: type[ObjectT], body: bytes, operation: str) -> ObjectT:
     try:
-        return model.model_validate_json(body)
+        return cast(ObjectT, model.model_validate_json(body))
     except ValidationError as error:
         raise _unreadable(operation, error) from None
 
 
 def decode_page(model: type[ObjectT], body: bytes, operation: str) -> Page[ObjectT]:
     try:
-        page = _of(_List, model).model_validate_json(body)
+        page = _of(_List, cast(type, model)).model_validate_json(body)
         items = page.items or []
     except ValidationError:
         try:
@@ -94,7 +94,7 @@ def decode_page(model: type[ObjectT], body: bytes, operation: str) -> Page[Objec
 def decode_event(model: type[ObjectT], line: bytes, operation: str) -> WatchEvent[ObjectT]:
     """Return a watch line's event. An `ERROR` event raises its Status."""
     try:
-        event = _of(_Event, model).model_validate_json(line)
+        event = _of(_Event, cast(type, model)).model_validate_json(line)
     except ValidationError:
         pass
     else:
@@ -162,7 +162,7 @@ def nothing_but_noise(operation: str) -> TooLarge:
 
 def _item(model: type[ObjectT], item: object) -> ObjectT | Unparsable:
     try:
-        return model.model_validate(item)
+        return cast(ObjectT, model.model_validate(item))
     except ValidationError as error:
         return Unparsable(Object.model_validate(item).metadata, describe(error))
 

@@ -10,7 +10,7 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import structlog
@@ -133,7 +133,7 @@ class Applier(Generic[ObjectT]):
                     self._client, live, intent.owner, intent.field_manager, adopts=intent.adopts
                 )
             if is_applied(live, intent.body, intent.field_manager, intent.subresource):
-                return model.model_validate_json(json.dumps(live))
+                return cast(ObjectT, model.model_validate_json(json.dumps(live)))
         return None
 
     def _warn_if_shared(self, key: ObjectKey, other: str, intent: ApplyRequest) -> None:

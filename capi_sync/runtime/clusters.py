@@ -9,10 +9,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, NoReturn, Unpack, overload
+from typing import Any, Generic, NoReturn
 
 import structlog
-from pydantic import BaseModel
 
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.cluster_secret import SUFFIX
@@ -27,7 +26,7 @@ from capi_sync.runtime.cache import ClusterCache
 from capi_sync.runtime.connection import Connection, ConnectionOptions
 from capi_sync.runtime.failures import traceback_of
 from capi_sync.runtime.informer import Watch
-from capi_sync.runtime.manager import Manager, WatchOptions
+from capi_sync.runtime.manager import Manager
 from capi_sync.runtime.objects import Objects
 from capi_sync.runtime.queue import BACKGROUND
 from capi_sync.runtime.replica import Change
@@ -82,24 +81,16 @@ class WorkloadClusters:
         manager.add_task(self._run)
         manager.add_flush(self._flush)
 
-    @overload
-    def watch(
-        self, model: type[ObjectT], **options: Unpack[WatchOptions]
-    ) -> "FleetObjects[ObjectT]": ...
-    @overload
-    def watch(
-        self, model: type[BaseModel], **options: Unpack[WatchOptions]
-    ) -> "FleetObjects[Any]": ...
     def watch(
         self,
-        model: type[Any],
+        model: type[ObjectT],
         *,
         namespace: Namespaces = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,
         resync: float = 0,
-    ) -> "FleetObjects[Any]":
+    ) -> "FleetObjects[ObjectT]":
         """Watch a kind in every workload cluster."""
         selection = Selection(namespace, selector, metadata_only)
         watch = Watch(model, selection, optional, resync=resync, page_size=PAGE_SIZE)

@@ -15,14 +15,16 @@ from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import structlog
+from pydantic import BaseModel
 
 from capi_sync.api.built_in import as_kind
-from capi_sync.api.meta import Object, ObjectT, OwnedObject, refers_to
+from capi_sync.api.meta import ObjectT, refers_to
 from capi_sync.api.store import as_list
 from capi_sync.kube.errors import KubeError, retry_after
 from capi_sync.runtime.failures import being_cancelled, root_cause, traceback_of
 from capi_sync.runtime.metrics import Metrics
 from capi_sync.runtime.queue import FRESH, KeyT, WorkQueue
+from capi_sync.runtime.threads import Threads, ended
 
 RECONCILE_TIMEOUT = 60.0
 QUICK_TURN, LONG_TURN = 0.03, 0.1
@@ -31,7 +33,7 @@ MOST_AT_ONCE = 6
 RECONCILING = ContextVar("controller", default="")
 """The name of the controller whose reconciler is running."""
 
-_ObjectT_co = TypeVar("_ObjectT_co", bound=Object, covariant=True)
+_ObjectT_co = TypeVar("_ObjectT_co", covariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +70,7 @@ class Controller(Generic[KeyT]):
         *,
         workers: int = 1,
         group: Callable[[KeyT], Hashable] = lambda _: None,
-        timeout: float = RECONCILE_TIMEOUT,
+        timeout: float | None = RECONCILE_TIMEOUT,
     ) -> None:
         call = (
             reconcile
@@ -77,7 +79,9 @@ class Controller(Generic[KeyT]):
         )
         if not inspect.iscoroutinefunction(call):
             raise TypeError(f"the reconciler of {name!r} must be asynchronous: write `async def`")
-        self.name = name
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"the timeout of {name!r} is a number of seconds above 0, or None")
+        self.name, self.threads = name, Threads(name, workers)
         self._reconcile = reconcile
         self._timeout = timeout
         self._metrics = metrics.controller(name)
@@ -111,13 +115,13 @@ class Controller(Generic[KeyT]):
         self._follow(source, changed)
         return self
 
-    def owns(self, source: Watched[OwnedObject], *, by: type[Object]) -> Self:
+    def owns(self, source: Watched[BaseModel], *, by: type[BaseModel]) -> Self:
         """Reconcile the owner, of kind `by`, of each object of `source` as that changes."""
         if not isinstance(by, type):
             raise TypeError("`by` is the owner's model, and not its watch: owns(pods, by=Widget)")
         resource = as_kind(by).resource
 
-        def changed(own: Any, obj: OwnedObject, priority: int) -> None:
+        def changed(own: Any, obj: Any, priority: int) -> None:
             for owner in obj.metadata.owner_references:
                 if owner.controller and refers_to(owner, resource):
                     namespace = obj.metadata.namespace if resource.namespaced else ""
@@ -169,9 +173,12 @@ class Controller(Generic[KeyT]):
                 await asyncio.sleep(spent / 4)
 
     async def _work(self, key: KeyT, priority: int) -> None:
-        started = time.monotonic()
+        started, calls = time.monotonic(), self.threads.follow()
         try:
             self._metrics.results[await self._attempt(key, priority)].inc()
+            if running := [each for each in calls if not each.done()]:
+                self._log.warning("a thread still runs, and the key waits for it", object=str(key))
+                await ended(running)
         finally:
             self._metrics.time.observe(time.monotonic() - started)
             self.queue.done(key)

@@ -39,6 +39,8 @@ class Elector:
         self._key = ObjectKey(options.namespace, options.name)
         self._lease: Lease | None = None
         self._changed_at = _now()
+        self._blocked, self._tick_due = 0.0, math.inf
+        """The seconds for which the event loop has not turned since the last renewal."""
         self._wake = asyncio.Event()
         self._failure: Exception | None = None
         self._log = structlog.get_logger().bind(lease=str(self._key), identity=self.identity)
@@ -58,7 +60,7 @@ class Elector:
 
     async def keep(self) -> NoReturn:
         """Renew until that fails for the whole deadline, or another has the Lease."""
-        renewed = True
+        renewed, ticks = True, asyncio.create_task(self._notice_blocks())
         try:
             while True:
                 async with asyncio.timeout_at(self._permit.until):
@@ -67,6 +69,14 @@ class Elector:
         except TimeoutError:
             why = f"it was not renewed in {self._options.renew_deadline:g}s"
             raise self._lost(f"{why}: {_why(self._failure)}" if self._failure else why) from None
+        finally:
+            ticks.cancel()
+
+    async def _notice_blocks(self) -> NoReturn:
+        while True:
+            self._tick_due = _now() + self._options.retry_period / 4
+            await asyncio.sleep(self._tick_due - _now())
+            self._blocked += _now() - self._tick_due
 
     async def claim(self) -> None:
         """Take the Lease for a process that runs alone, or refuse if its holder is alive."""
@@ -134,6 +144,7 @@ class Elector:
             return False
         # From when it was sent: the others count from when they saw it, which is later.
         self._permit.until, self._failure = started + self._options.renew_deadline, None
+        self._blocked = 0
         return True
 
     @property
@@ -191,6 +202,12 @@ class Elector:
     def _lost(self, why: str) -> LeadershipLost:
         self._permit.until = -math.inf
         self._leading.set(0)
+        blocked = self._blocked + max(_now() - self._tick_due, 0)
+        if blocked > self._options.renew_deadline / 4:
+            why += (
+                f". The event loop was blocked for {blocked:.1f}s. Unless the process was frozen "
+                "or starved, move the blocking call into `await asyncio.to_thread(...)`"
+            )
         return LeadershipLost(f"lost Lease {self._key}, because {why}")
 
 

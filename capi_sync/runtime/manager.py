@@ -8,12 +8,14 @@ all of them stop.
 import asyncio
 import os
 import signal
+import sys
+from argparse import Namespace
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self
 
 import structlog
 from pydantic import BaseModel
@@ -28,7 +30,7 @@ from capi_sync.kube.transport import ClientOptions
 from capi_sync.kube.warnings import WarningsOnce
 from capi_sync.kube.write_permit import WritePermit
 from capi_sync.runtime.cache import ClusterCache
-from capi_sync.runtime.controller import Controller, Reconciler
+from capi_sync.runtime.controller import RECONCILE_TIMEOUT, Controller, Reconciler
 from capi_sync.runtime.election import Elector
 from capi_sync.runtime.endpoints import Check, metrics_routes, probe_routes, serving
 from capi_sync.runtime.failures import LeadershipLost, StartupError, root_cause
@@ -47,14 +49,6 @@ Server = Callable[[], AbstractAsyncContextManager[Task]]
 
 FLUSH_TIMEOUT = 3.0
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
-
-
-class WatchOptions(TypedDict, total=False):
-    namespace: Namespaces
-    selector: str
-    optional: bool
-    metadata_only: bool
-    resync: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +112,8 @@ class Manager:
         self.allowed: list[tuple[Resource, str, tuple[str, ...]]] = []
         """What `allow` was given: a kind, a subresource and verbs."""
         self.admission: list[Webhooks] = []
+        self.flags = Namespace()
+        """The command line, once `main` has read it."""
         self.controllers: dict[str, Controller[Any]] = {}
         self._preconditions: list[Task] = []
         self._tasks: list[Task] = []
@@ -138,20 +134,16 @@ class Manager:
             namespace=options.system_namespace,
         )
 
-    @overload
-    def watch(self, model: type[ObjectT], **options: Unpack[WatchOptions]) -> Objects[ObjectT]: ...
-    @overload
-    def watch(self, model: type[BaseModel], **options: Unpack[WatchOptions]) -> Objects[Any]: ...
     def watch(
         self,
-        model: type[Any],
+        model: type[ObjectT],
         *,
         namespace: Namespaces = "",
         selector: str = "",
         optional: bool = False,
         metadata_only: bool = False,
         resync: float = 0,
-    ) -> Objects[Any]:
+    ) -> Objects[ObjectT]:
         """Keep a cache of a kind. With `optional`, its CRD may be missing, or come later."""
         resource = as_kind(model).resource
         if not isinstance(selector, str):
@@ -168,6 +160,7 @@ class Manager:
         *,
         workers: int = 1,
         group: Callable[[KeyT], Hashable] | None = None,
+        timeout: float | None = RECONCILE_TIMEOUT,
     ) -> Controller[KeyT]:
         """Add a controller, which starts once every cache has synced and the process leads.
 
@@ -178,7 +171,12 @@ class Manager:
         if name in self.controllers:
             raise ValueError(f"a controller named {name!r} exists already: choose another name")
         controller = Controller(
-            name, reconcile, self.metrics, workers=workers, group=group or _cluster_of
+            name,
+            reconcile,
+            self.metrics,
+            workers=workers,
+            group=group or _cluster_of,
+            timeout=timeout,
         )
         self.controllers[name] = controller
         return controller
@@ -188,6 +186,11 @@ class Manager:
         if not verbs or not set(verbs) <= set(_VERBS):
             raise ValueError(f"allow takes one or more of RBAC's verbs: {', '.join(_VERBS)}")
         self.allowed.append((as_kind(model).resource, subresource, verbs))
+
+    def check_leading(self, operation: str) -> None:
+        """Raise if the Lease has run out, as after a freeze. It guards calls to other systems."""
+        if permit := self.client.options.permit:
+            permit.check(operation)
 
     def add_precondition(self, check: Task) -> None:
         """Run `check` before anything that could write. If it raises, nothing starts."""
@@ -210,7 +213,15 @@ class Manager:
         try:
             asyncio.run(self.run())
         except (KubeError, LeadershipLost, StartupError) as error:
-            raise SystemExit(f"error: {printable(str(error))}") from None
+            message = f"error: {printable(str(error))}"
+            if self._has_threads:  # Python would wait for them, while the next leader works too.
+                print(message, file=sys.stderr, flush=True)
+                os._exit(1)
+            raise SystemExit(message) from None
+
+    @property
+    def _has_threads(self) -> bool:
+        return any(each.threads for each in self.controllers.values())
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -251,12 +262,17 @@ class Manager:
     async def _serve_and_work(self, stop: asyncio.Event, stack: AsyncExitStack) -> None:
         upkeep = [await stack.enter_async_context(server()) for server in self._servers]
         if elector := self._elector():
-            stack.push_async_callback(elector.release)
+            stack.push_async_callback(self._release, elector)
         async with _background() as start:
             for task in upkeep:
                 start(task)
             if await _unless_stopped(stop, start, partial(self._get_ready, start, elector)):
                 await self._work_until(stop, start)
+
+    async def _release(self, elector: Elector) -> None:
+        """After a failure a thread may still run. The Lease is then left to expire."""
+        if not self._has_threads:
+            await elector.release()
 
     async def _serve_endpoints(self, stack: AsyncExitStack) -> None:
         if address := self.options.probe_address:
@@ -317,6 +333,12 @@ class Manager:
                     await asyncio.wait(unfinished)
                 # Together, so that one that hangs does not use up the time of the others.
                 await asyncio.wait([start(flush) for flush in self._flushes])
+        if self._has_threads:
+            self._log.warning(
+                "waiting for the threads of reconciles, and keeping the Lease meanwhile"
+            )
+        for controller in self.controllers.values():
+            await controller.threads.end()
 
     def _watch_ages(self) -> Iterator[tuple[str, str, float]]:
         for cluster, cache in self.caches.items():

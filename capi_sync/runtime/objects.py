@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal, overload
 
 from pydantic import BaseModel
 
 from capi_sync.api.built_in import as_kind, is_built_in
-from capi_sync.api.meta import Object, ObjectKey, ObjectT, OwnedObject, refers_to
+from capi_sync.api.meta import Model, Object, ObjectKey, ObjectT, OwnedObject, refers_to
 from capi_sync.api.objects import Condition, find_condition
 from capi_sync.api.store import Index
 from capi_sync.kube.client import Client
@@ -60,11 +60,12 @@ class Objects(Informer[ObjectT]):
     def find(self, index: Index[ObjectT], value: Hashable) -> list[ObjectT]:
         return self.store.find(index, value)
 
-    def owner_of(self, obj: OwnedObject) -> ObjectT | None:
+    def owner_of(self, obj: BaseModel) -> ObjectT | None:
         """Return the object of this kind that owns `obj`, whether or not as its controller."""
         resource = self.watch.model.resource
-        namespace = obj.metadata.namespace if resource.namespaced else ""
-        for reference in _checked(obj, "owner_of").metadata.owner_references:
+        metadata = _checked(obj, "owner_of").metadata
+        namespace = metadata.namespace if resource.namespaced else ""
+        for reference in metadata.owner_references:
             owner = self.store.get(ObjectKey(namespace, reference.name))
             if owner and refers_to(reference, resource) and owner.metadata.uid == reference.uid:
                 return owner
@@ -82,7 +83,7 @@ class Objects(Informer[ObjectT]):
         key: ObjectKey,
         fields: Document,
         *,
-        owner: Object | None = None,
+        owner: BaseModel | None = None,
         force: bool = True,
         field_manager: str | None = None,
     ) -> ObjectT:
@@ -93,7 +94,7 @@ class Objects(Informer[ObjectT]):
         """
         manager = self._field_manager if field_manager is None else field_manager
         return await self._apply(
-            key, ApplyRequest(self._body(key, fields), manager, "", force, owner)
+            key, ApplyRequest(self._body(key, fields), manager, "", force, _owner(owner))
         )
 
     async def _apply(self, key: ObjectKey, intent: ApplyRequest) -> ObjectT:
@@ -107,12 +108,13 @@ class Objects(Informer[ObjectT]):
         return await self._applier.apply(key, intent)
 
     async def apply_children(
-        self, owner: Object, children: Mapping[str, Document] | Mapping[ObjectKey, Document]
+        self, owner: BaseModel, children: Mapping[str, Document] | Mapping[ObjectKey, Document]
     ) -> list[ObjectT]:
         """Apply all of an owner's objects of this kind, by name, and delete its others."""
         if not isinstance(children, Mapping):
             raise TypeError("apply_children takes a dict of names: {'name': fields}")
-        namespace = _checked(owner, "apply_children").metadata.namespace
+        parent: Object = _checked(owner, "apply_children")
+        namespace = parent.metadata.namespace
         wanted = {
             ObjectKey(namespace, name) if isinstance(name, str) else name: fields
             for name, fields in children.items()
@@ -120,13 +122,13 @@ class Objects(Informer[ObjectT]):
         applied = []
         for key, fields in wanted.items():
             intent = ApplyRequest(
-                self._body(key, fields), self._field_manager, owner=owner, adopts=False
+                self._body(key, fields), self._field_manager, owner=parent, adopts=False
             )
             applied.append(await self._apply(key, intent))
         kept = {each.key for each in applied}
-        for child in self.find(_BY_CONTROLLER, owner.metadata.uid):
+        for child in self.find(_BY_CONTROLLER, parent.metadata.uid):
             if child.key not in kept and not getattr(child.metadata, "deletion_timestamp", None):
-                await self._delete_child(child, owner)
+                await self._delete_child(child, parent)
         return applied
 
     async def _delete_child(self, child: ObjectT, owner: Object) -> None:
@@ -141,11 +143,12 @@ class Objects(Informer[ObjectT]):
         await self._is_gone(child)
 
     async def apply_status(
-        self, obj: ObjectT, status: object, *, field_manager: str | None = None
+        self, obj: ObjectT, status: Document, *, field_manager: str | None = None
     ) -> ObjectT:
         """Apply your part of the status, as a model or as JSON. A no-op is not sent."""
         metadata = _naming(_checked(obj, "apply_status").key) | {"uid": obj.metadata.uid}
-        body = {"metadata": metadata, "status": to_document(status)}
+        known = getattr(self.store.get(obj.key) or obj, "status", None)
+        body = {"metadata": metadata, "status": _status_document(status, known)}
         manager = self._field_manager if field_manager is None else field_manager
         return await self._applier.apply(obj.key, ApplyRequest(body, manager, "status"))
 
@@ -160,6 +163,12 @@ class Objects(Informer[ObjectT]):
                 return await self._write_condition(obj, to_document(condition))
         return await self._write_condition(obj, to_document(condition))
 
+    @overload
+    async def set_finalizer(
+        self, obj: ObjectT, name: str, *, present: Literal[True]
+    ) -> ObjectT: ...
+    @overload
+    async def set_finalizer(self, obj: ObjectT, name: str, *, present: bool) -> ObjectT | None: ...
     async def set_finalizer(self, obj: ObjectT, name: str, *, present: bool) -> ObjectT | None:
         """Return the object as it is now, or None if that was the end of it.
 
@@ -283,6 +292,29 @@ class Objects(Informer[ObjectT]):
         return super()._remove(key)
 
 
+def _status_document(status: Document, known: object) -> Any:
+    document = _without_empty_parts(status, to_document(status))
+    # Cluster API's contract says that what `initialization` has reached never goes back.
+    reached = getattr(known, "initialization", None)
+    if isinstance(reached, BaseModel) and isinstance(document, dict):
+        done = {name: True for name, value in to_document(reached).items() if value is True}
+        document |= (
+            {"initialization": (document.get("initialization") or {}) | done} if done else {}
+        )
+    return document
+
+
+def _without_empty_parts(value: object, data: Any) -> Any:
+    """An apply of `{}` in place of fields that it had leaves `null`, which the server refuses."""
+    if isinstance(value, Model) and isinstance(data, dict):
+        for name, field in type(value).model_fields.items():
+            key, part = field.serialization_alias or name, getattr(value, name)
+            empty = isinstance(part, Model) and _without_empty_parts(part, data.get(key)) == {}
+            if empty and (isinstance(field.default, Model) or field.default_factory):
+                del data[key]
+    return data
+
+
 def finalizer_patch(obj: OwnedObject, name: str, *, present: bool) -> dict[str, Any]:
     others = [each for each in obj.metadata.finalizers if each != name]
     finalizers = [*others, name] if present else others or None
@@ -301,7 +333,11 @@ def _check_key(key: object) -> None:
         raise TypeError(f"this takes an ObjectKey, not a {type(key).__name__}: pass {advice}")
 
 
-def _checked(obj: ObjectT, method: str) -> ObjectT:
+def _owner(owner: BaseModel | None) -> Object | None:
+    return None if owner is None else _checked(owner, "owner=")
+
+
+def _checked(obj: BaseModel, method: str) -> Any:
     if not hasattr(obj, "metadata"):
         advice = "what `get(key)` returns, if that is not None"
         raise TypeError(f"{method} takes an object, not a {type(obj).__name__}: pass {advice}")

@@ -1,13 +1,18 @@
 """Keeps each Banner as a ConfigMap in every workload cluster that it selects."""
 
+from typing import Any
+
 from kubernetes.client import V1ConfigMap
 
 from capi_sync import (
     ApiObject,
+    ClusterKey,
     LabelSelector,
+    Manager,
     Model,
     ObjectKey,
     Resource,
+    Review,
     WorkloadClusters,
     main,
 )
@@ -35,19 +40,19 @@ class FirstBanner(ApiObject):
     spec: FirstSpec
 
 
-def up(banner):
+def up(banner: dict[str, Any]) -> None:
     banner["spec"]["lines"] = banner["spec"].pop("text").split("\n")
 
 
-def down(banner):
+def down(banner: dict[str, Any]) -> None:
     banner["spec"]["text"] = "\n".join(banner["spec"].pop("lines"))
 
 
-async def fill_in_selector(review, document):
+async def fill_in_selector(review: Review[Banner], document: dict[str, Any]) -> None:
     document.setdefault("spec", {}).setdefault("clusterSelector", {})
 
 
-def setup(manager):
+def setup(manager: Manager) -> None:
     manager.webhooks.convert(FirstBanner, Banner, up=up, down=down)
     manager.webhooks.mutate(Banner, fill_in_selector)
 
@@ -55,7 +60,7 @@ def setup(manager):
     banners = clusters.selected_by(manager.watch(Banner), lambda each: each.spec.cluster_selector)
     fleet = clusters.watch(V1ConfigMap, namespace="kube-public", selector=",".join(OURS))
 
-    async def reconcile(key):
+    async def reconcile(key: ClusterKey) -> None:
         if not (config_maps := fleet.of(key.cluster)):
             return
         # The key is a Banner's or a ConfigMap's. The prefix keeps us off the cluster's own.

@@ -73,6 +73,8 @@ def test_a_deployment_scales_up_and_down_and_its_cluster_is_deleted(fleet):
     api.create(ours("PodCluster", {}))
     api.create(ours("PodMachineTemplate", {"template": {"spec": {"image": "a"}}}))
     fleet.add_cluster("a", spec=reference("PodCluster"))
+    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"value": "#cloud-config"}}
+    api.create(secret | {"metadata": {"name": "a"}})
     api.create(a_deployment())
 
     def endpoint():

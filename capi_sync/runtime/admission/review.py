@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic import Field, ValidationError
 
@@ -77,7 +77,7 @@ def _envelope(model: Any) -> type[_Envelope[Any]]:
 
 def read_review(model: type[ObjectT], body: bytes) -> Review[ObjectT]:
     try:
-        review = _envelope(model).model_validate_json(body).request
+        review = _envelope(cast(type, model)).model_validate_json(body).request
     except ValidationError as error:
         # An object of another kind seldom fits the model, and its kind is the better message.
         _check_kind(untyped := _read_untyped(body), model.resource)

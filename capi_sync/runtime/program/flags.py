@@ -1,13 +1,16 @@
 """The flags of a controller program. Those that Cluster API's providers have keep their names."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from capi_sync.api.duration import parse_duration
 from capi_sync.api.syntax import label_value_error
 from capi_sync.runtime.options import Address, parse_address
+
+OWN_NAMESPACE = "POD_NAMESPACE"
+"""The variable in which the manifests tell a Pod where it runs."""
 
 _T = TypeVar("_T")
 
@@ -34,9 +37,20 @@ def _webhook_address(text: str) -> Address | None:
     return parse_address(text if ":" in text else f":{text}")
 
 
-def parser(name: str) -> ArgumentParser:
+def taken_by(own: ArgumentParser, words: Sequence[str]) -> list[str]:
+    """Return the words of a command line that are the author's flags, and their values."""
+    others, taken = own.parse_known_args(words)[1], []
+    for word in words:
+        if others[:1] == [word]:
+            del others[0]
+        else:
+            taken.append(word)
+    return taken
+
+
+def parser(name: str, own: ArgumentParser) -> ArgumentParser:
     flags = ArgumentParser(
-        description=f"Run {name}, or print what installs it.", allow_abbrev=False
+        description=f"Run {name}, or print what installs it.", allow_abbrev=False, parents=[own]
     )
     add, address, word = flags.add_argument, _explained(parse_address), _explained(_label_value)
     add("command", nargs="?", choices=["run", "manifests"], default="run", help="default: run")
@@ -52,9 +66,9 @@ def parser(name: str) -> ArgumentParser:
     add(
         "--system-namespace",
         type=word,
-        default=f"{name}-system",
         metavar="NAME",
-        help="where it runs, and keeps its Lease and certificates; default: %(default)s",
+        help="where it runs, and keeps its Lease and certificates; "
+        f"default: ${OWN_NAMESPACE}, or {name}-system",
     )
     add(
         "--leader-elect",
@@ -109,5 +123,5 @@ def parser(name: str) -> ArgumentParser:
         choices=["text", "json"],
         help="default: text at a terminal",
     )
-    add("--image", default=f"{name}:latest", help="for manifests; default: %(default)s")
+    add("--image", default=f"example.com/{name}:latest", help="for manifests; default: %(default)s")
     return flags

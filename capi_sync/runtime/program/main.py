@@ -1,35 +1,41 @@
 """The entry point of a controller program."""
 
 import inspect
+import os
 import re
 import sys
 import zlib
-from argparse import Namespace
-from collections.abc import Callable, Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from capi_sync.api.built_in import as_kind
 from capi_sync.api.cluster_api import GROUP, VERSIONS, WATCH_FILTER_LABEL
-from capi_sync.api.meta import Object
+from capi_sync.api.contract import breaches
 from capi_sync.api.text import printable
 from capi_sync.kube.config.kubeconfig import Kubeconfig, Server, User
 from capi_sync.kube.errors import KubeError
 from capi_sync.runtime.logs import configure_logs
 from capi_sync.runtime.manager import Manager, ManagerOptions
 from capi_sync.runtime.options import LeaderElection
-from capi_sync.runtime.program.flags import parser
+from capi_sync.runtime.program.definitions import definitions
+from capi_sync.runtime.program.flags import OWN_NAMESPACE, parser, taken_by
 
 
 def main(
     name: str,
     setup: Callable[[Manager], object],
     *,
-    kinds: Sequence[type[Object]] = (),
+    kinds: Sequence[Any] = (),
     contract: str | None = None,
+    columns: Mapping[Any, Sequence[Mapping[str, Any]]] | None = None,
+    flags: Callable[[ArgumentParser], object] | None = None,
 ) -> None:
     """Run the manager that `setup` fills, or print its manifests, as the command line says.
 
     `kinds` are the models whose CRDs the program brings. With `contract`, they are marked as
-    fulfilling that version of Cluster API's provider contract.
+    fulfilling that version of Cluster API's provider contract, and checked against it. `flags`
+    adds the author's own to a parser, and `manager.flags` has their values.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z]([-a-z0-9]{0,48}[a-z0-9])?", name):
         raise ValueError("main's first argument names the program, such as 'my-provider'")
@@ -37,30 +43,62 @@ def main(
         raise TypeError("setup is a plain function that takes the manager: def setup(manager)")
     if contract not in (None, *VERSIONS):
         raise ValueError(f"the contract is {' or '.join(map(repr, VERSIONS))}")
-    flags = parser(name)
-    given = flags.parse_args()
+    own = ArgumentParser(add_help=False, allow_abbrev=False)
+    if flags is not None:
+        flags(own)
+    every = parser(name, own)
+    given = every.parse_args()
+    runs = given.command == "run"
+    given.system_namespace = (
+        given.system_namespace or (runs and os.environ.get(OWN_NAMESPACE)) or f"{name}-system"
+    )
     groups = {GROUP, *(as_kind(each).resource.group for each in kinds)}
     try:
         options = _options(name, given, groups)
     except ValueError as error:
-        flags.error(str(error))
+        every.error(str(error))
     configure_logs(given.log_format, given.log_level)
 
-    if given.command == "manifests":
-        from capi_sync.runtime.program.manifests import Program
-
-        # The manager never starts, so it needs no cluster.
-        nowhere = Kubeconfig("manifests", Server(server="https://127.0.0.1"), User())
-        setup(manager := Manager(name, nowhere, options))
-        program = Program(manager, kinds, contract, given.image, given.watch_filter)
-        sys.stdout.write(program.as_yaml())
-        return
+    # For the manifests the manager never starts, so it needs no cluster.
+    nowhere = Kubeconfig("manifests", Server(server="https://127.0.0.1"), User())
     try:
-        manager = Manager(name, given.kubeconfig, options)
+        manager = Manager(name, given.kubeconfig if runs else nowhere, options)
     except KubeError as error:
         raise SystemExit(f"error: {printable(str(error))}") from None
+    manager.flags = given
     setup(manager)
-    manager.main()
+    crds = [*definitions(manager, kinds, contract, columns or {})] if contract or not runs else []
+    if contract:
+        _check(crds, contract, warns=not runs)
+    if runs:
+        manager.main()
+        return
+
+    from capi_sync.runtime.program.manifests import Program
+
+    own_flags = taken_by(own, sys.argv[1:])
+    program = Program(manager, kinds, contract, given.image, given.watch_filter, crds, own_flags)
+    if contract and (elsewhere := program.foreign_namespaces()):
+        _warn(
+            f"clusterctl would move the Role in {', '.join(elsewhere)} to the program's own "
+            "namespace. Install this with kubectl, or watch every namespace"
+        )
+    if contract and not re.fullmatch(r"([^/]*[.:][^/]*|localhost)/.+:[^/]+", given.image):
+        _warn("clusterctl needs an image with its registry and tag, as in example.com/name:0.1")
+    sys.stdout.write(program.as_yaml())
+
+
+def _check(crds: Sequence[Mapping[str, Any]], contract: str, *, warns: bool) -> None:
+    found = list(breaches(crds, contract))
+    if broken := [f"  {each}" for each in found if not each.optional]:
+        heading = f"error: these kinds break Cluster API's contract {contract}:"
+        raise SystemExit("\n".join([heading, *broken]))
+    for each in found if warns else ():
+        _warn(str(each))
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
 
 
 def _options(name: str, given: Namespace, groups: set[str]) -> ManagerOptions:

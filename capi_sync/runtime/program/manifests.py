@@ -1,6 +1,7 @@
 """All that installs a controller program, as Kubernetes objects."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import yaml
 
 from capi_sync.api.cluster_api import GROUP
-from capi_sync.api.crd import custom_resource_definition
 from capi_sync.api.meta import Object, Resource
 from capi_sync.runtime.admission.server import webhook_path
 from capi_sync.runtime.admission.webhooks import KINDS
 from capi_sync.runtime.manager import Manager
+from capi_sync.runtime.program.definitions import calling
+from capi_sync.runtime.program.flags import OWN_NAMESPACE
 from capi_sync.runtime.program.permissions import rules_by_namespace
 
 Json = dict[str, Any]
@@ -28,17 +30,32 @@ class Program:
     contract: str | None
     image: str
     watch_filter: str
+    definitions: Sequence[Json]
+    own_flags: Sequence[str]
 
     def as_yaml(self) -> str:
         objects = [
             self._object("v1", "Namespace", self._system),
-            *self._definitions(),
+            *map(self._definition, self.definitions),
             *self._rbac(),
             *self._webhooks(),
             self._deployment(),
         ]
         # Through JSON, or YAML would write a part that is used twice as an alias.
-        return yaml.safe_dump_all(json.loads(json.dumps(objects)), sort_keys=False)
+        text = yaml.safe_dump_all(json.loads(json.dumps(objects)), sort_keys=False)
+        return text.replace(r"\uE000", r"\x24")
+
+    def _definition(self, crd: Json) -> Json:
+        metadata = crd["metadata"] | {"labels": self._labels | crd["metadata"]["labels"]}
+        # clusterctl would take `${name}` in a description for its own variable. So that dollar
+        # sign gets a stand-in here, and `as_yaml` writes it as an escape.
+        text = re.sub(r"\$(?=[{$])", "\ue000", json.dumps(crd | {"metadata": metadata}))
+        return dict(json.loads(text))
+
+    def foreign_namespaces(self) -> list[str]:
+        """Those that get a Role, which clusterctl would move into the program's own."""
+        own = [str(each.resource) for each in self.kinds]
+        return sorted(rules_by_namespace(self.manager, own).keys() - {"", self._system})
 
     @property
     def _system(self) -> str:
@@ -52,52 +69,6 @@ class Program:
         place = {"namespace": namespace} if namespace else {}
         metadata = {"name": name, **place, "labels": self._labels}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
-
-    def _calling(self, path: str) -> Json:
-        service = {"name": f"{self.manager.name}-webhook", "namespace": self._system, "path": path}
-        return {"service": service}
-
-    def _definitions(self) -> Iterator[Json]:
-        models: dict[str, list[type[Object]]] = {}
-        for model in self.kinds:
-            models.setdefault(str(model.resource), []).append(model)
-        for name, versions in models.items():
-            crd = self._definition(name, versions)
-            # `clusterctl move` sees only the CRDs with this label. It would delete the Machine
-            # that owns an object of any other, and the object's finalizer would destroy a machine.
-            crd["metadata"]["labels"] = self._labels | {f"clusterctl.{GROUP}": ""}
-            if self.contract:
-                if '"providerId"' in json.dumps(crd):
-                    raise TypeError(
-                        f"{name} has providerId, and Cluster API reads providerID. "
-                        "Write `provider_id: cluster_api.ProviderID`"
-                    )
-                # Cluster API takes the last of the list.
-                names = "_".join(each["name"] for each in reversed(crd["spec"]["versions"]))
-                crd["metadata"]["labels"] |= {f"{GROUP}/{self.contract}": names}
-                crd["spec"]["names"]["categories"] = ["cluster-api"]
-            yield crd
-
-    def _definition(self, name: str, models: list[type[Object]]) -> Json:
-        found = [e.conversions[name] for e in self.manager.admission if name in e.conversions]
-        if len(models) == 1 and found:
-            raise ValueError(f"{name} is converted, so `kinds` needs the model of each version")
-        if len(models) == 1:
-            return custom_resource_definition(models[0])
-        for model in models:
-            if not found or not all(map(found[0].serves, model.resource.versions)):
-                raise ValueError(
-                    f"{name} has several models, so it needs a conversion for {model.__name__}: "
-                    "call manager.webhooks.convert(Old, New, up=..., down=...)"
-                )
-        stored, *others = sorted(models, key=lambda each: each.resource != found[0].stored)
-        crd = custom_resource_definition(stored)
-        for model in others:
-            versions = custom_resource_definition(model)["spec"]["versions"]
-            crd["spec"]["versions"] += [each | {"storage": False} for each in versions]
-        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": self._calling(found[0].path)}
-        crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-        return crd
 
     def _rbac(self) -> Iterator[Json]:
         name, own = self.manager.name, {str(each.resource): each.resource for each in self.kinds}
@@ -155,22 +126,25 @@ class Program:
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "failurePolicy": "Fail",
-            "clientConfig": self._calling(webhook_path(verb, resource, version)),
+            "clientConfig": calling(self.manager, webhook_path(verb, resource, version)),
             "rules": [rule],
         }
+        name = {"key": "kubernetes.io/metadata.name"}
         if namespace := self.manager.options.namespace:
-            where = {"operator": "In", "values": [namespace]}
+            where = [name | {"operator": "In", "values": [namespace]}]
         elif any(str(each.resource) == str(resource) for each in self.kinds):
             return hook
         else:  # A webhook that stopped its own Pods from being made would never come back.
-            where = {"operator": "NotIn", "values": [self._system, "kube-system"]}
-        expression = {"key": "kubernetes.io/metadata.name", **where}
-        return hook | {"namespaceSelector": {"matchExpressions": [expression]}}
+            where = [name | {"operator": "NotIn", "values": [self._system, "kube-system"]}]
+            # clusterctl may rename our Namespace, and then only its label tells it.
+            where += [
+                {"key": k, "operator": "NotIn", "values": [v]} for k, v in self._labels.items()
+            ]
+        return hook | {"namespaceSelector": {"matchExpressions": where}}
 
     def _deployment(self) -> Json:
         name, options = self.manager.name, self.manager.options
         flags = {
-            "system-namespace": self._system,
             "namespace": options.namespace,
             "watch-filter": self.watch_filter,
             "health-addr": f":{_HEALTH_PORT}",
@@ -187,6 +161,13 @@ class Program:
                 "--leader-elect",
                 "--metrics-secure",
                 *(f"--{k}={v}" for k, v in flags.items() if v),
+                *self.own_flags,
+            ],
+            "env": [
+                {
+                    "name": OWN_NAMESPACE,
+                    "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}},
+                }
             ],
             "ports": [{"name": each, "containerPort": port} for each, port in ports.items()],
             "livenessProbe": {"httpGet": {"path": "/healthz", "port": "health"}},

@@ -33,6 +33,8 @@ def rules_by_namespace(manager: Manager, own: Collection[str]) -> dict[str, list
         verbs.setdefault(key, set()).update(need.verbs)
     rules: dict[str, list[dict[str, Any]]] = {}
     for (namespace, group, plural, name), each in sorted(verbs.items()):
+        if namespace and each <= verbs.get(("", group, plural, ""), set()):
+            continue  # The ClusterRole allows it.
         rule = {"apiGroups": [group], "resources": [plural], "verbs": sorted(each)}
         rules.setdefault(namespace, []).append(rule | ({"resourceNames": [name]} if name else {}))
     return rules

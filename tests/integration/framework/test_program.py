@@ -31,6 +31,7 @@ def test_the_providers_rbac_is_the_least_and_its_crds_keep_the_contract():
         "tokenreviews": "create",
         "subjectaccessreviews": "create",
         "pods": own,
+        "secrets": own,
         "services": own,
         "podclusters": "get list patch watch",
         "podmachines": "get list patch watch",
@@ -38,19 +39,20 @@ def test_the_providers_rbac_is_the_least_and_its_crds_keep_the_contract():
         "podmachines/status": "patch",
     }
     crds = [each for (kind, _), each in objects.items() if kind == "CustomResourceDefinition"]
-    assert [each["metadata"]["labels"]["cluster.x-k8s.io/v1beta2"] for each in crds] == ["v1"] * 3
+    assert [each["metadata"]["labels"]["cluster.x-k8s.io/v1beta2"] for each in crds] == ["v1"] * 4
     # `clusterctl move` lists only the CRDs with this label.
-    assert [each["metadata"]["labels"]["clusterctl.cluster.x-k8s.io"] for each in crds] == [""] * 3
+    assert [each["metadata"]["labels"]["clusterctl.cluster.x-k8s.io"] for each in crds] == [""] * 4
     core = objects["ClusterRole", "pod-provider-for-cluster-api"]
     assert core["metadata"]["labels"]["cluster.x-k8s.io/aggregate-to-manager"] == "true"
 
 
 def test_an_instance_keeps_to_its_namespace_and_its_filter(fleet):
     plane, api = fleet.management, fleet.management.api
-    objects = manifests("--namespace=fleet", "--watch-filter=blue")
+    objects = manifests("--namespace=fleet", "--watch-filter=blue", "--system-namespace=elsewhere")
+    role = "pod-provider-elsewhere"
     named = {(each["kind"], each["metadata"]["name"]): each for each in objects}
-    assert [name for kind, name in named if kind == "ClusterRoleBinding"] == ["pod-provider"]
-    everywhere = [each["resources"] for each in named["ClusterRole", "pod-provider"]["rules"]]
+    assert [name for kind, name in named if kind == "ClusterRoleBinding"] == [role]
+    everywhere = [each["resources"] for each in named["ClusterRole", role]["rules"]]
     assert everywhere == [["tokenreviews"], ["subjectaccessreviews"]]
     for each in objects:
         api.apply(each)
@@ -73,8 +75,9 @@ def test_an_instance_keeps_to_its_namespace_and_its_filter(fleet):
     args = objects[-1]["spec"]["template"]["spec"]["containers"][0]["args"]
     assert "--metrics-secure" in args
     local = [re.sub(r"=:\d+$", "=127.0.0.1:0", each) for each in args]
-    account = plane.add_user("system:serviceaccount:pod-provider-system:pod-provider")
-    with subprocess.Popen([*PROVIDER, *local, "--kubeconfig", account], env=environment()) as own:
+    account = plane.add_user("system:serviceaccount:elsewhere:pod-provider")
+    env = environment(POD_NAMESPACE="elsewhere")
+    with subprocess.Popen([*PROVIDER, *local, "--kubeconfig", account], env=env) as own:
         try:
             wait_for(lambda: api.get("PodCluster", "ours", "fleet")["status"].get("conditions"))
         finally:

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from capi_sync.kube.errors import TooManyRequests, Unreachable
 from capi_sync.runtime.controller import Controller, Requeue, TerminalError
 from capi_sync.runtime.metrics import Metrics
+from envtest import eventually
 from tests.support.clock import now, virtual_time
 
 
@@ -88,3 +90,32 @@ async def test_stopping_finishes_the_work_in_flight_and_takes_no_more():
     async with working(reconcile, "abcd", workers=2):
         await asyncio.sleep(1)
     assert (sorted(finished), now()) == (["a", "b"], 10)
+
+
+async def test_a_key_waits_for_the_thread_of_a_reconcile_that_timed_out():
+    goes, runs, metrics = threading.Event(), [], Metrics()
+
+    async def reconcile(key):
+        runs.append((key, goes.is_set()))
+        if key == "slow":
+            await asyncio.to_thread(goes.wait, 30)
+
+    async with working(reconcile, ["slow"], metrics, workers=2, timeout=0.01) as controller:
+        name, labels = "controller_runtime_reconcile_timeouts_total", {"controller": "test"}
+        await eventually(lambda: metrics.registry.get_sample_value(name, labels))
+        controller.enqueue("slow")
+        controller.enqueue("other")
+        await eventually(lambda: ("other", False) in runs)
+        goes.set()
+        await eventually(lambda: ("slow", True) in runs)
+    assert runs.count(("slow", False)) == 1
+
+
+async def test_each_worker_has_a_thread():
+    everyone, passed = threading.Barrier(50), []
+
+    async def reconcile(key):
+        passed.append(await asyncio.to_thread(everyone.wait, 30))
+
+    async with working(reconcile, range(50), workers=50):
+        await eventually(lambda: len(passed) == 50)

@@ -1,81 +1,26 @@
-"""Cluster API's kinds, the parts of its provider contract, and helpers for controllers.
-
-The names in `__all__` are public, as far as docs/framework.md lists their members.
-"""
+"""What every provider's controller asks of a Cluster, a Machine and its own object."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Generic, Literal, TypeVar
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from capi_sync.api.cluster_api import (
     CLUSTER_NAME_LABEL,
     GROUP,
     PAUSED_ANNOTATION,
     Cluster,
-    Endpoint,
     Machine,
-    MachineDeployment,
     MachinePool,
-    TemplateMeta,
     has_pause,
 )
-from capi_sync.api.meta import Model, Object, ObjectKey, OwnedObject
+from capi_sync.api.meta import Object, ObjectKey, OwnedObject
 from capi_sync.api.objects import Condition, condition
 from capi_sync.api.store import Index
 
 if TYPE_CHECKING:
     from capi_sync.runtime.objects import Objects
 
-__all__ = [
-    "Cluster",
-    "Endpoint",
-    "Initialization",
-    "Machine",
-    "MachineAddress",
-    "MachineDeployment",
-    "MachinePool",
-    "ProviderID",
-    "TemplateOf",
-    "cluster_of",
-    "infrastructure_of",
-    "is_externally_managed",
-    "is_paused",
-    "may_provision",
-    "paused_condition",
-]
-
-_SpecT = TypeVar("_SpecT", bound=Model)
 _MANAGED_BY = f"{GROUP}/managed-by"
 _BY_CLUSTER = Index[Machine](lambda machine: [machine.cluster])
-
-
-ProviderID = Annotated[str, Field(alias="providerID")]
-"""The type of `spec.provider_id`, which the contract spells as Go does."""
-
-
-class Initialization(Model):
-    """How far the first provisioning has come. It never goes back."""
-
-    provisioned: bool | None = None
-
-
-class MachineAddress(Model):
-    """One address of a machine."""
-
-    type: Literal["Hostname", "ExternalIP", "InternalIP", "ExternalDNS", "InternalDNS"]
-    address: str
-
-
-class _Template(Model, Generic[_SpecT]):
-    metadata: TemplateMeta | None = None
-    spec: _SpecT
-
-
-class TemplateOf(Model, Generic[_SpecT]):
-    """What Cluster API copies into each object that it makes from this template."""
-
-    template: _Template[_SpecT]
 
 
 def may_provision(machine: Machine, cluster: Cluster | None) -> bool:
