@@ -44,6 +44,7 @@ from capi_sync.operations.reader import (
     every_cluster,
 )
 from capi_sync.operations.secret_clusters import add_secret_clusters
+from capi_sync.operations.served import list_kind
 from capi_sync.runtime.failures import root_cause
 from capi_sync.settings import Settings
 
@@ -71,7 +72,7 @@ class LiveReader(FleetReader):
         fleet = Fleet(settings)
         for model, kind in fleet.kinds.items():
             if not kind.in_workload:
-                fleet.inventory.stores[model] = await _list(client, kind, settings.namespace)
+                fleet.inventory.stores[model] = await list_kind(client, kind, settings.namespace)
         left_out = await add_secret_clusters(client, settings, fleet.inventory.of(Cluster))
         for policy in fleet.inventory.of(NodeLabelPolicy):
             # A reader who may not see the CRD is shown the worse case: that the keys go.
@@ -82,7 +83,9 @@ class LiveReader(FleetReader):
         try:
             budgets: list[NodeChangeBudget | Unparsable] = []
             for namespace, selector in budget_selections(settings):
-                found = await _list(client, Kind(NodeChangeBudget, selector=selector), namespace)
+                found = await list_kind(
+                    client, Kind(NodeChangeBudget, selector=selector), namespace
+                )
                 budgets += [*found, *found.quarantined.values()]
             fleet.inventory.stores[NodeChangeBudget] = Store(budgets)
         except KubeError as error:
@@ -227,7 +230,7 @@ class LiveReader(FleetReader):
         for model, kind in self.fleet.kinds.items():
             try:
                 if kind.in_workload:
-                    workload.stores[model] = await _list(client, kind._replace(optional=False))
+                    workload.stores[model] = await list_kind(client, kind._replace(optional=False))
             except TimedOut:
                 raise  # Each further list would take as long.
             except KubeError as error:
@@ -238,16 +241,6 @@ class LiveReader(FleetReader):
         # With features off too, or `prune` would leave extended resources behind.
         workload.nodes = await client.list(ListedNode)
         return workload
-
-
-async def _list(client: Client, kind: Kind, namespace: Namespaces = "") -> Store[Any]:
-    return await client.list(
-        kind.model,
-        namespace=namespace,
-        selector=kind.selector,
-        optional=kind.optional,
-        page_size=kind.page_size,
-    )
 
 
 async def _history(client: Client, settings: Settings) -> History:

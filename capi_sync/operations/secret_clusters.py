@@ -3,6 +3,8 @@
 from capi_sync import Client, Forbidden, NotServed, Store
 from capi_sync.api.cluster_secret import ClusterName, ClusterSecret, secret_selector
 from capi_sync.cluster_api import Cluster
+from capi_sync.decision.source import Kind
+from capi_sync.operations.served import list_kind
 from capi_sync.settings import Settings
 
 
@@ -26,7 +28,7 @@ async def add_secret_clusters(
     if (secrets and settings.selector) or not (taken or secrets or settings.local_cluster):
         try:
             taken |= (
-                await client.list(ClusterName, namespace=namespace, metadata_only=True)
+                await list_kind(client, Kind(ClusterName), namespace, metadata_only=True)
             ).keys()
         except NotServed:
             # With nothing here at all, the context is probably the wrong one.
