@@ -97,6 +97,8 @@ _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"
 
 def parse_selector(text: str) -> LabelSelector:
     """Read a selector as kubectl's `-l` does, or raise ValueError."""
+    if "<" in text or ">" in text:
+        raise ValueError("< and > are not supported, so list the values that you mean")
     expressions, position = [], 0
     while text[position:].strip():
         if (term := _TERM.match(text, position)) is None:

@@ -55,8 +55,9 @@ async def read_pods(
             found = await run(partial(read, each, grouping.add_workload) for each in models)
             for model, why in zip(models, found, strict=True):
                 (evictions if model is DaemonSet else workloads).extend(why)
-        if grouping.runtime_classes:
-            workloads += await read(RuntimeClass, grouping.add_runtime_class)
+        of_classes = grouping.runtime_classes or nodes is None
+        classes = await read(RuntimeClass, grouping.add_runtime_class) if of_classes else []
+        workloads += classes if grouping.runtime_classes else []
         if grouping.claims:
             workloads += await read(PersistentVolumeClaim, grouping.add_claim)
         of_volumes = grouping.volumes or nodes is None
@@ -64,6 +65,7 @@ async def read_pods(
         workloads += volumes if grouping.volumes else []
         pods = grouping.result()
         pods.volume_labels = None if volumes else pods.volume_labels
+        pods.runtime_classes = None if classes else pods.runtime_classes
     except (Unreachable, TooManyPods) as error:
         pods, evictions = ClusterPods(), [*evictions, str(error)]
     pods.unread, pods.of_every_node = evictions + workloads + budgets, nodes is None

@@ -95,6 +95,7 @@ class Grouping:
         """By namespace and one label that they ask for, so that a Pod need not try them all."""
         self.runtime_classes: dict[str, PodSpec | None] = {}
         """Those that templates name. A Pod has its class's constraints already."""
+        self._scheduling: dict[str, Constraints] = {}
         self.claims: dict[ObjectKey, str] = {}
         """The claims that Pods use, each with its volume."""
         self.volumes: dict[str, NodeTerms | None] = {}
@@ -136,8 +137,9 @@ class Grouping:
             self._owners.setdefault(owner, None)
 
     def add_runtime_class(self, obj: RuntimeClass) -> None:
+        self._charge(_PER_CHARACTER * len(obj.model_dump_json()))
+        self._scheduling[obj.metadata.name] = _constraints(obj.scheduling, ())
         if obj.metadata.name in self.runtime_classes:
-            self._charge(_PER_CHARACTER * len(obj.model_dump_json()))
             self.runtime_classes[obj.metadata.name] = obj.scheduling
 
     def add_claim(self, claim: PersistentVolumeClaim) -> None:
@@ -195,7 +197,13 @@ class Grouping:
             )
             for each, daemon_set, suspended in upcoming
         ]
-        return ClusterPods(self._constraints, groups, templates, volume_labels=self.volume_labels)
+        return ClusterPods(
+            self._constraints,
+            groups,
+            templates,
+            volume_labels=self.volume_labels,
+            runtime_classes=self._scheduling,
+        )
 
     def _alike(self, owner: _Name, spec: PodSpec, claims: tuple[str, ...]) -> _Alike:
         requests = tuple(sorted(spec.requests().items()))

@@ -75,3 +75,5 @@ class ClusterPods:
     """Only then is it known how much room the Nodes have left."""
     volume_labels: dict[str, str] | None = None
     """The labels that volumes without a Pod need, each with one such volume. None if not known."""
+    runtime_classes: dict[str, Constraints] | None = field(default_factory=dict)
+    """What each adds to a Pod, even if no Pod names it now. None if they could not be listed."""

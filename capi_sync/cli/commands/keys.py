@@ -12,8 +12,7 @@ from capi_sync.cli.names import wanted_clusters
 from capi_sync.cli.options import Format
 from capi_sync.cli.session import read_fleet
 from capi_sync.cli.terminal import console, print_data, text
-from capi_sync.cli.views.changes import unreachable_data
-from capi_sync.cli.views.stock import key_data, note_unread, print_key, print_keys
+from capi_sync.cli.views.stock import key_data, note_unread, print_key, print_keys, unread_data
 from capi_sync.decision.keys import Key
 from capi_sync.operations.stock.census import Census
 from capi_sync.operations.stock.nodes import bare_name
@@ -30,7 +29,7 @@ async def keys(
         str | None,
         typer.Argument(metavar="[KEY]", help="Show this one with its pools and its workloads."),
     ] = None,
-    unused: Annotated[bool, _flag("--unused", "no workload, volume or policy selects by")] = False,
+    unused: Annotated[bool, _flag("--unused", "nothing is known to need")] = False,
     unmanaged: Annotated[
         bool, _flag("--unmanaged", "neither capi-sync nor Kubernetes writes")
     ] = False,
@@ -58,19 +57,22 @@ async def keys(
     known = {key: e for key, e in census.keys.items() if e.nodes or (name and key.type == "label")}
     if name is not None and not any(map(is_named, known)):
         note_unread(reader, unread)
+        if not census.clusters:
+            raise CommandError(f"no cluster was read, so nothing is known of {name[:100]!r}")
+        read = "that was read " * bool(unread or reader.left_out_warnings)
         close = difflib.get_close_matches(name, set(map(bare_name, known)), n=1)
         hint = f"Did you mean {close[0]}?" if close else "See `capi-sync keys`"
-        raise CommandError(f"no Node has a label or a taint {name[:100]!r}. {hint}")
+        raise CommandError(f"no Node {read}has a label or a taint {name[:100]!r}. {hint}")
     found = [
         each
         for key, each in sorted((census.missing if missing else known).items())
         if name is None or is_named(key)
-        if not (unused and (each.used_by or each.may_be_used))
+        if each.unused or not unused
         if (each.unmanaged or not unmanaged) and (each.uneven or not uneven)
     ]
     if output is not Format.TABLE:
         items = [key_data(each, in_detail=name is not None) for each in found]
-        print_data({"keys": items, "unreachable": unreachable_data(unread)}, output)
+        print_data({"keys": items, **unread_data(reader, unread)}, output)
     elif name is not None and found and not missing:
         for each in found:
             print_key(console(), each, every_row=every_row)

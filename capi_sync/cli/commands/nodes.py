@@ -12,9 +12,8 @@ from capi_sync.cli.names import read_selector, wanted_clusters
 from capi_sync.cli.options import Format
 from capi_sync.cli.session import read_fleet
 from capi_sync.cli.terminal import console, note, print_data, text
-from capi_sync.cli.views.changes import unreachable_data
 from capi_sync.cli.views.layout import print_rows
-from capi_sync.cli.views.stock import note_unread
+from capi_sync.cli.views.stock import note_unread, unread_data
 from capi_sync.operations.reader import Unreached, Visit
 from capi_sync.operations.stock.nodes import NodeRow
 
@@ -62,11 +61,12 @@ async def nodes(
         )
         print_rows(out, ("Cluster", "Node", *columns, "Taints"), (_row(e, columns) for e in rows))
     else:
-        data = {"nodes": [each._asdict() for each in rows], "unreachable": unreachable_data(unread)}
+        data = {"nodes": [each._asdict() for each in rows], **unread_data(reader, unread)}
         print_data(data, output)
+    read = "that was read " * bool(unread or reader.left_out_warnings)
     for name in dict.fromkeys([*(each.key for each in selector.requirements), *columns]):
         if name not in known and known:
-            note(f"no Node has the label {name}. See `capi-sync keys`")
+            note(f"no Node {read}has the label {name}. See `capi-sync keys`")
     note_unread(reader, unread)
     if unread:
         raise typer.Exit(COULD_NOT_TELL)

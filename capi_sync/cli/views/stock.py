@@ -8,10 +8,11 @@ from rich.console import Console
 
 from capi_sync.api.text import count, some
 from capi_sync.cli.terminal import console, note, text
-from capi_sync.cli.views.changes import print_warnings, value
+from capi_sync.cli.views.changes import print_warnings, unreachable_data, value
 from capi_sync.cli.views.layout import print_rows, print_wrapped
 from capi_sync.operations.reader import FleetReader, Unreached
 from capi_sync.operations.stock.census import KeyFacts
+from capi_sync.operations.stock.unseen import about_no_clusters
 
 _MOST_ROWS = 30
 
@@ -26,6 +27,7 @@ def key_data(facts: KeyFacts, *, in_detail: bool) -> dict[str, Any]:
         "sources": sorted(facts.sources),
         "managers": sorted(facts.managers),
         "usedBy": [each._asdict() for each in sorted(facts.used_by)],
+        "neededBy": facts.needed_by,
         "uneven": [each._asdict() for each in sorted(facts.uneven)],
         **({"pools": [each._asdict() for each in sorted(facts.pools)]} if in_detail else {}),
     }
@@ -69,6 +71,8 @@ def print_key(out: Console, facts: KeyFacts, *, every_row: bool) -> None:
     print_wrapped(out, text(f"The {facts.key} is on {where}.", "bold"))
     if facts.nodes:
         print_wrapped(out, text(f"It is written by {_writers(facts)}."))
+    if facts.needed_by:
+        print_wrapped(out, text(f"It is needed by {facts.needed_by}."))
     rows = [(value(e.value), e.nodes, e.cluster, e.pool or "(none)") for e in sorted(facts.pools)]
     _print_some(out, ("Value", "Nodes", "Cluster", "Pool"), rows, every_row)
     uneven = [(e.pool, e.cluster, f"{e.of - e.nodes} of {e.of}") for e in sorted(facts.uneven)]
@@ -95,7 +99,10 @@ def _print_some(
 
 
 def _users(facts: KeyFacts) -> str:
-    return f"{len(facts.used_by)}{' or more' * facts.may_be_used}"
+    workloads = f"{len(facts.used_by)}{' or more' * facts.may_be_used}"
+    if not facts.needed_by:
+        return workloads
+    return f"{workloads}, and {facts.needed_by}" if facts.used_by else facts.needed_by
 
 
 def _writers(facts: KeyFacts) -> str:
@@ -106,5 +113,11 @@ def _writers(facts: KeyFacts) -> str:
 def note_unread(reader: FleetReader, unread: Sequence[Unreached]) -> None:
     """It goes to standard error, so that a pipe or JSON does not hide it."""
     print_warnings(console(stderr=True), reader.left_out_warnings, unread)
-    if not (unread or any(reader.fleet.clusters())):
-        note("there is no Cluster here. To look at this cluster's own Nodes, add --local-cluster")
+    for each in about_no_clusters(reader.fleet):
+        note(each)
+
+
+def unread_data(reader: FleetReader, unread: Sequence[Unreached]) -> dict[str, Any]:
+    pending = [Unreached(*each) for each in sorted(reader.pending.items())]
+    unnamed = [{"cluster": "", "reason": each} for each in reader.left_out]
+    return {"unreachable": unreachable_data(unread), "leftOut": unreachable_data(pending) + unnamed}

@@ -13,6 +13,7 @@ from pydantic import AwareDatetime, Field
 
 from capi_sync.api.meta import Identity, Model, Object
 from capi_sync.api.templates import ClusterVariables
+from capi_sync.impact.pods import Constraints
 from capi_sync.sources.policy.values.fields import Fields
 from capi_sync.sources.policy.values.providers import Failure, ReadKind
 
@@ -92,6 +93,7 @@ class ClusterFacts(Model):
     evictions_unread: bool = False
     fit_unread: bool = False
     volume_labels: dict[str, str] | None = None
+    runtime_classes: dict[str, Constraints] | None = Field(default_factory=dict)
     features: FeatureFacts | None = None
 
 

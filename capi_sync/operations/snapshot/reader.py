@@ -163,6 +163,7 @@ class SnapshotReader(FleetReader):
             unread=list(facts.pods_unread),
             fit_unread=facts.fit_unread,
             volume_labels=facts.volume_labels,
+            runtime_classes=facts.runtime_classes,
             evictions_unread=facts.evictions_unread,
         )
         if self._file.header.version > 1:

@@ -134,6 +134,7 @@ class _Output:
             pods_unread=tuple(pods.unread),
             fit_unread=pods.fit_unread,
             volume_labels=pods.volume_labels,
+            runtime_classes=pods.runtime_classes,
             evictions_unread=pods.evictions_unread,
             features=features,
         )

@@ -12,13 +12,15 @@ from capi_sync.decision.keys import DOMAIN, OUR_MANAGERS, Key, owners_of
 from capi_sync.decision.ledger import Ledger, read_ledger
 from capi_sync.decision.protected import ProtectedKeys
 from capi_sync.decision.stock import synced_by_stock
+from capi_sync.impact.known_keys import what_acts_on
 from capi_sync.operations.reader import Unreached, Visit
 from capi_sync.operations.stock.needs import User, named_by, unmet, users_by_constraints
-from capi_sync.operations.stock.nodes import Pool, keys_on, owners_in, pool_of
+from capi_sync.operations.stock.nodes import POOL_LABELS, Pool, keys_on, owners_in, pool_of
 
 STOCK = "Cluster API"
 _COMPONENTS = "kubelet", "kubeadm", "controller-manager", "cloud-node-manager"
 """The ends of their field managers' names, as in `aws-cloud-controller-manager`."""
+_OLD_TOPOLOGY = "failure-domain.beta.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/region"
 
 
 class PoolValue(NamedTuple):
@@ -56,6 +58,22 @@ class KeyFacts:
     def nodes(self) -> int:
         return self.values.total()
 
+    @property
+    def needed_by(self) -> str:
+        """What needs it even if no workload names it."""
+        if refusal := ProtectedKeys().refusal(self.key):
+            owner, owns, _ = refusal.partition(" owns ")
+            return owner if owns else "capi-sync"
+        if self.key.type == "label" and self.key.name in POOL_LABELS:
+            return "the pool's provider"
+        if self.key.type == "label" and self.key.name in _OLD_TOPOLOGY:
+            return "Kubernetes"
+        return what_acts_on(self.key)
+
+    @property
+    def unused(self) -> bool:
+        return not (self.used_by or self.may_be_used or self.needed_by)
+
 
 class _Facts(dict[Key, KeyFacts]):
     def __missing__(self, key: Key) -> KeyFacts:
@@ -85,6 +103,9 @@ class Census:
                 facts.used_by |= users
         for label, volume in (pods.volume_labels or {}).items():
             self.keys[Key("label", label)].used_by.add(User(name, "", "PersistentVolume", volume))
+        for runtime_class, constraints in (pods.runtime_classes or {}).items():
+            for key in named_by(constraints):
+                self.keys[key].used_by.add(User(name, "", "RuntimeClass", runtime_class))
         for policy in visit.fleet.policies.selecting(visit.cluster):
             user = User(
                 name, policy.object.metadata.namespace, "NodeLabelPolicy", policy.object.key.name
@@ -95,6 +116,8 @@ class Census:
         unread = list(pods.unread) if pods.fit_unread or not pods.of_every_node else []
         if pods.volume_labels is None and not unread:
             unread.append("its PersistentVolumes could not be listed")
+        if pods.runtime_classes is None and not unread:
+            unread.append("its RuntimeClasses could not be listed")
         for key in present if unread else ():
             self.keys[key].may_be_used = True
         if flawed := len(visit.workload.nodes.quarantined):

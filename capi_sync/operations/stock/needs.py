@@ -1,5 +1,6 @@
 """Which workloads name which keys, and which of their needs no Node of their cluster meets."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -13,7 +14,7 @@ _EFFECTS = "NoSchedule", "PreferNoSchedule", "NoExecute"
 Labels = Mapping[str, Collection[str]]
 """The values that each label has on some Node of a cluster."""
 Need = tuple[str, str | None]
-"""A label, and the value that is needed. None is any."""
+"""A label, and the value that is needed. None is any, and `>9` any that is greater."""
 
 
 class User(NamedTuple):
@@ -28,10 +29,7 @@ class User(NamedTuple):
 
 def users_by_constraints(cluster: str, pods: ClusterPods) -> list[tuple[Constraints, set[User]]]:
     users = defaultdict[int, set[User]](set)
-    workloads: list[PodGroup | Template] = [
-        *(e for e in pods.groups if not e.static),
-        *pods.templates,
-    ]
+    workloads: list[PodGroup | Template] = [*pods.groups, *pods.templates]
     for each in workloads:
         users[each.constraints].add(User(cluster, each.namespace, each.kind, each.name))
     return [(pods.constraints[place], found) for place, found in users.items()]
@@ -73,5 +71,14 @@ def _lacks(needed: NodeRequirement, labels: Labels) -> list[Need]:
     if needed.operator == "In":
         present = any(each in labels.get(needed.key, ()) for each in needed.values)
         return [] if present else [(needed.key, each) for each in needed.values]
-    absent = needed.operator in ("Exists", "Gt", "Lt") and needed.key not in labels
-    return [(needed.key, None)] if absent else []
+    if needed.operator in ("Gt", "Lt"):
+        greater, bounds = needed.operator == "Gt", _numbers(needed.values)
+        found = _numbers(labels.get(needed.key, ()))
+        met = any(e > bound if greater else e < bound for bound in bounds for e in found)
+        return [] if met else [(needed.key, "<>"[greater] + "".join(needed.values))]
+    return [(needed.key, None)] if needed.operator == "Exists" and needed.key not in labels else []
+
+
+def _numbers(values: Collection[str]) -> list[int]:
+    """To the scheduler, a value that is no whole number is neither greater nor less than any."""
+    return [int(each) for each in values if re.fullmatch("[+-]?[0-9]{1,63}", each)]

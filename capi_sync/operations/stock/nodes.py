@@ -17,10 +17,11 @@ from capi_sync.operations.reader import Visit
 
 HOSTNAME = "kubernetes.io/hostname"
 _OF_MACHINES = DEPLOYMENT_NAME_LABEL, POOL_NAME_LABEL, CONTROL_PLANE_LABEL
-_OF_NODES = (
+POOL_LABELS = (
     *("eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name", "karpenter.sh/nodepool"),
-    *("cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool"),
+    *("cloud.google.com/gke-nodepool", "kubernetes.azure.com/agentpool", POOL_NAME_LABEL),
 )
+"""Those by which a Node itself names its pool."""
 
 
 class Pool(NamedTuple):
@@ -44,7 +45,7 @@ def selectable_by(machine: Machine | None, node: Node) -> Iterator[Pool]:
     """Yield each label that tells the Node from others, the most telling of its pool first."""
     for selector, labels, names in (
         ("machineSelector", machine.metadata.labels if machine else {}, _OF_MACHINES),
-        ("nodeSelector", node.metadata.labels, (*_OF_NODES, HOSTNAME)),
+        ("nodeSelector", node.metadata.labels, (*POOL_LABELS, HOSTNAME)),
     ):
         yield from (Pool(selector, name, labels[name]) for name in names if name in labels)
 
