@@ -15,9 +15,9 @@ from capi_sync.sources.policy.values.providers import TABLES, Listing
 
 
 class InMemory(FleetReader):
-    def __init__(self, nodes, machines=()):
+    def __init__(self, nodes, machines=(), **settings):
         """`nodes` has each cluster's, by its namespace and name."""
-        self._nodes, fleet = nodes, Fleet(Settings.model_construct())
+        self._nodes, fleet = nodes, Fleet(Settings.model_construct(**settings))
         named = ({"metadata": {"namespace": space, "name": name}} for space, name in nodes)
         fleet.inventory.stores[Cluster] = Store(map(Cluster.model_validate, named))
         fleet.inventory.stores[Machine] = Store(map(Machine.model_validate, machines))

@@ -17,10 +17,19 @@ from capi_sync.decision.intent import State, source_name
 from capi_sync.decision.keys import Key
 from capi_sync.decision.ledger import read_ledger
 from capi_sync.decision.protected import ProtectedKeys
+from capi_sync.fleet.fleet import Fleet
 from capi_sync.operations.proposal import Proposal
 from capi_sync.operations.reader import FleetReader, Unreached, Visit, Wanted
 from capi_sync.operations.stock.census import shared_name, sources_of
-from capi_sync.operations.stock.nodes import bare_name, keys_on, owners_in, pool_of, selectable_by
+from capi_sync.operations.stock.nodes import (
+    HOSTNAME,
+    POOL_LABELS,
+    bare_name,
+    keys_on,
+    owners_in,
+    pool_of,
+    selectable_by,
+)
 from capi_sync.operations.stock.policies import (
     CannotImport,
     Drafts,
@@ -29,6 +38,7 @@ from capi_sync.operations.stock.policies import (
     manifests,
 )
 from capi_sync.operations.stock.selectors import Member, Namespace
+from capi_sync.operations.stock.unseen import about_no_clusters, whole_namespaces
 
 
 @dataclass
@@ -44,6 +54,7 @@ class _Reading:
         self.patterns, self.is_chosen = patterns, cache(self._is_chosen)
         self.members = defaultdict[str, list[Member]](list)
         """By namespace."""
+        self.clusters: set[ObjectKey] = set()
         self.seen: set[Key] = set()
         self.managed = defaultdict[Key, set[str]](set)
         self.unread: list[Unreached] = []
@@ -53,6 +64,7 @@ class _Reading:
 
     async def add(self, visit: Visit) -> None:
         namespace, cluster = visit.cluster.key
+        self.clusters.add(visit.cluster.key)
         if flawed := len(visit.workload.nodes.quarantined):
             self.unread.append(
                 Unreached(visit.cluster.key, f"{count(flawed, 'Node')} cannot be parsed")
@@ -64,11 +76,7 @@ class _Reading:
             ledger = read_ledger(node)
             for key in values:
                 self.managed[key].update(sources_of(node, ledger, key))
-            # A policy cannot select by a label that is imported too.
-            pool = pool_of(node, machine, group)
-            if pool and (not pool.selector or self.is_chosen(Key("label", pool.label))):
-                pool = None
-            groups = list(selectable_by(machine, node))
+            pool, groups = pool_of(node, machine, group), list(selectable_by(machine, node))
             self.members[namespace].append(
                 Member(cluster, node.metadata.name, groups, pool, values)
             )
@@ -82,16 +90,19 @@ async def import_keys(reader: FleetReader, patterns: Sequence[str], wanted: Want
     """Raises CannotImport."""
     fleet, reading = reader.fleet, _Reading(patterns)
     _need_all(await reader.visit(reading.add, wanted) + reading.unread)
+    warnings = [*reader.left_out_warnings, *about_no_clusters(fleet)]
+    if not reading.clusters:
+        raise CannotImport(some(warnings, 20, ". ") or "there is no Cluster to read")
     keys = sorted(filter(reading.is_chosen, reading.seen))
-    if refusals := [*_unknown(reading), *_refused(reading, keys, fleet.settings.allow_keys)]:
+    if refusals := [*_unknown(reading), *_refused(reading, keys, fleet)]:
         raise CannotImport(some(refusals, 20, ". "))
 
-    result, fragile = Imported(warnings=reader.left_out_warnings, keys=len(keys)), Counter[Key]()
-    skipped = {each.key.namespace for each in fleet.clusters() if not wanted(each)}
+    result, fragile = Imported(warnings=warnings, keys=len(keys)), Counter[tuple[Key, str]]()
+    whole = whole_namespaces(reader, reading.clusters)
     policies = fleet.inventory.of(NodeLabelPolicy)
     taken: list[ObjectKey] = [*(each.key for each in policies), *policies.quarantined]
     for name, members in sorted(reading.members.items()):
-        drafts = Drafts(Namespace(members, whole=name not in skipped))
+        drafts = Drafts(Namespace(members, whole=name in whole))
         for key in keys:
             drafts.add(key)
         metadata: Json = {"namespace": name}
@@ -103,7 +114,7 @@ async def import_keys(reader: FleetReader, patterns: Sequence[str], wanted: Want
         result.warnings += drafts.warnings
         result.nodes += sum(bool(each.values) for each in members)
         fragile.update(drafts.fragile)
-    result.warnings += [about_fragile(*each) for each in sorted(fragile.items())]
+    result.warnings += [about_fragile(*each, nodes) for each, nodes in sorted(fragile.items())]
     await _check(reader, result.objects, wanted)
     return result
 
@@ -123,13 +134,24 @@ def _unknown(reading: _Reading) -> Iterator[str]:
             yield f"no Node has a label or a taint {pattern[:100]!r}. {hint}"
 
 
-def _refused(reading: _Reading, keys: Sequence[Key], allowed: Sequence[str]) -> Iterator[str]:
-    protected = ProtectedKeys(allowed)
+def _refused(reading: _Reading, keys: Sequence[Key], fleet: Fleet) -> Iterator[str]:
+    protected, selecting = ProtectedKeys(fleet.settings.allow_keys), defaultdict[str, set[str]](set)
+    for policy in fleet.inventory.of(NodeLabelPolicy):
+        spec = policy.spec
+        if spec.node_selector and (spec.all_namespaces or policy.key.namespace in reading.members):
+            for each in spec.node_selector.requirements:
+                selecting[each.key].add(source_name(policy))
+    hidden = "A nodeSelector does not see a label that a policy writes. Leave it out of --key"
     for key in keys:
         if why := protected.refusal(key):
             yield f"{key} is protected: {why}"
         elif sources := reading.managed.get(key):
             yield _already_managed(key, sources)
+        elif key.type == "label" and key.name in selecting:
+            yield f"{key} is in the nodeSelector of {some(sorted(selecting[key.name]))}. {hidden}"
+        elif key.type == "label" and key.name in (*POOL_LABELS, HOSTNAME):
+            # The file of an earlier import may select by it, and not be applied yet.
+            yield f"{key} is one that imported policies select Nodes by. {hidden}"
 
 
 async def _check(reader: FleetReader, objects: Sequence[Json], wanted: Wanted) -> None:

@@ -1,10 +1,12 @@
 """Writes the policies and tables that give one namespace's Nodes the keys that they have."""
 
 import csv
+import hashlib
 import io
 import itertools
+import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,32 +43,68 @@ class _Draft:
 class Drafts:
     namespace: Namespace
     by_selector: defaultdict[Selector, _Draft] = field(default_factory=lambda: defaultdict(_Draft))
-    fragile: dict[Key, int] = field(default_factory=dict)
-    """By key, the Nodes whose replacement will not get it."""
+    fragile: Counter[tuple[Key, str]] = field(default_factory=Counter)
+    """By key and reason, the Nodes whose replacement will not get it."""
     warnings: list[str] = field(default_factory=list)
 
     def add(self, key: Key) -> None:
-        left = set[Member]()
-        having = (each for each in self.namespace.members if key in each.values)
-        for value, wanted in grouped(having, lambda each: each.values[key]).items():
-            left |= self._fix(key, value, wanted, self.namespace.lasting(wanted))
-        if left:
-            self.fragile[key] = len(left)
-        by_value = grouped(left, lambda each: each.values[key])
-        if key.type == "taint" or len(by_value) == 1:
-            left = set()
-            for value, wanted in by_value.items():
-                left |= self._fix(key, value, wanted, self.namespace.by_hostname(wanted))
+        having = {each for each in self.namespace.members if key in each.values}
+        left = self._add_lasting(key, having)
+        self.fragile.update((key, self._why_fragile(key, each)) for each in left)
+
+        by_value, stray = grouped(left, lambda each: each.values[key]), set[Member]()
+        several = len(by_value.keys() - {""}) > 1
+        for value, wanted in by_value.items():
+            # A table's empty cell gives no value, and a default would reach every later Node.
+            if not (key.type == "label" and value and several):
+                stray |= self._fix(key, value, wanted, self.namespace.by_hostname(wanted))
+                left -= wanted
         for select in (self.namespace.lasting, self.namespace.by_hostname):
-            if left and key.type == "label":
+            if left:
                 left = self._look_up(key, left, select(left))
-        if not left:
-            return
-        names = some(sorted(f"{each.cluster}/{each.name}" for each in left))
-        why = f"no selector tells {names} from the other Nodes, for want of its own {HOSTNAME}"
-        if key.type == "taint":
-            raise CannotImport(f"{key} cannot be imported: {why}. Give each Node that label")
-        self._look_up(key, left, self.namespace.of_clusters(left))
+        if stray := stray | left:
+            self._add_stray(key, stray, having - stray)
+
+    def _add_lasting(self, key: Key, having: Set[Member]) -> set[Member]:
+        """Give the key to whole Clusters and pools, and return the Nodes that are left.
+
+        One Node does not show whether a key is meant for its pool. A taint is not taken to be, as
+        one that was set for a repair would keep Pods off every later Node.
+        """
+        left, guessed, namespace = set[Member](), set[Member](), self.namespace
+        for value, wanted in grouped(having, lambda each: each.values[key]).items():
+            found = namespace.lasting(wanted, least=2 if key.type == "taint" else 1)
+            left |= self._fix(key, value, wanted, found)
+            if alone := {e for own in found.values() for e in own if namespace.is_alone(e)}:
+                guessed |= alone.difference(*namespace.lasting(wanted, least=2).values())
+        if guessed:
+            self.warnings.append(
+                f"{key} will go to every later Node of a pool, Cluster or namespace that now has "
+                f"only one: {_names(guessed)}. If it is meant for that Node alone, select the Node "
+                f"by its {HOSTNAME}"
+            )
+        return left
+
+    def _why_fragile(self, key: Key, member: Member) -> str:
+        if key.type == "taint" and self.namespace.is_alone(member):
+            return "a pool or Cluster of one Node does not show that a taint is meant for others"
+        if member.pool is None:
+            return "there is no pool to select"
+        if not member.pool.selector:
+            return "no selector can name the MachinePool, since it has no Machines"
+        return "it differs within a pool"
+
+    def _add_stray(self, key: Key, stray: Set[Member], others: Set[Member]) -> None:
+        """Select their whole Clusters, with a table that has a row for these Nodes only."""
+        why = (
+            f"no selector tells {_names(stray)} from the other Nodes, "
+            f"since its {HOSTNAME} is missing or is another Node's too"
+        )
+        # That policy would also select the Cluster's other Nodes that have the key, and fail there.
+        overlaps = {each.cluster for each in stray} & {each.cluster for each in others}
+        if key.type == "taint" or overlaps or not all(each.values[key] for each in stray):
+            raise CannotImport(f"{key} cannot be imported: {why}. Give each Node its own")
+        self._look_up(key, stray, self.namespace.of_clusters(stray))
         self.warnings.append(
             f"the policy for {key} will say InvalidValue of Nodes without it: {why}"
         )
@@ -98,6 +136,10 @@ class Drafts:
         return set(wanted).difference(*found.values())
 
 
+def _names(members: Set[Member]) -> str:
+    return some(sorted(f"{each.cluster}/{each.name}" for each in members))
+
+
 def _size(key: Key, members: Set[Member]) -> int:
     return sum(len(each.values[key]) + 1 for each in members)
 
@@ -112,13 +154,15 @@ def manifests(drafts: Drafts, metadata: Json, taken: set[str]) -> Iterator[Json]
         keys = sorted([*draft.fixed, *draft.looked_up])
         for start in range(0, len(keys), _MOST_KEYS):
             own = keys[start : start + _MOST_KEYS]
-            name = _unused(_name(selector, draft, own), taken)
+            words = _words(selector, draft, own)
+            digest = next(e for e in _digests(selector, own) if f"{words}-{e}" not in taken)
+            taken.add(name := f"{words}-{digest}")
             fixed = {key: draft.fixed[key] for key in own if key in draft.fixed}
             labels_from = []
             for number, columns in enumerate(_tables(draft, [k for k in own if k not in fixed])):
-                table = f"{name}-nodes" + (f"-{number + 1}" if number else "")
+                table = f"{words}-nodes{number + 1 if number else ''}-{digest}"
                 yield _config_map(metadata | {"name": table}, columns)
-                labels_from += [_label_from(key, table, each) for key, each in columns.items()]
+                labels_from += [_label_from(key, table) for key in columns]
             spec = {
                 "labels": {key.name: value for key, value in fixed.items() if key.type == "label"},
                 "labelsFrom": labels_from,
@@ -133,7 +177,7 @@ def manifests(drafts: Drafts, metadata: Json, taken: set[str]) -> Iterator[Json]
             }
 
 
-def _name(selector: Selector, draft: _Draft, keys: Sequence[Key]) -> str:
+def _words(selector: Selector, draft: _Draft, keys: Sequence[Key]) -> str:
     """Name it after its one key and value, or else after what it selects."""
     where = selector.values if selector.field and selector.lasts else selector.clusters
     words = [bare_name(keys[0]).rpartition("/")[2], draft.fixed.get(keys[0], "")]
@@ -145,10 +189,10 @@ def _name(selector: Selector, draft: _Draft, keys: Sequence[Key]) -> str:
     return re.sub("[^a-z0-9]+", "-", " ".join(words).lower())[:50].strip("-")
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    taken.add(found := next(each for each in names if each not in taken))
-    return found
+def _digests(selector: Selector, keys: Sequence[Key]) -> Iterator[str]:
+    """Yield ends for a name, so that applying one import never overwrites another's objects."""
+    for attempt in itertools.count():
+        yield hashlib.sha256(json.dumps([selector, keys, attempt]).encode()).hexdigest()[:8]
 
 
 def _tables(draft: _Draft, keys: Sequence[Key]) -> list[dict[Key, set[Member]]]:
@@ -177,11 +221,9 @@ def _config_map(metadata: Json, columns: Mapping[Key, set[Member]]) -> Json:
     }
 
 
-def _label_from(key: Key, table: str, members: Set[Member]) -> Json:
+def _label_from(key: Key, table: str) -> Json:
     lookup = {"configMap": table, "key": _TABLE, "match": _MATCH, "take": key.name}
-    label = {"key": key.name, "kind": "Node", "fieldPath": "metadata.name", "lookup": lookup}
-    # An empty cell gives no value but the default.
-    return label | ({} if all(each.values[key] for each in members) else {"default": ""})
+    return {"key": key.name, "kind": "Node", "fieldPath": "metadata.name", "lookup": lookup}
 
 
 def _taint(key: Key, value: str) -> Json:
@@ -189,8 +231,8 @@ def _taint(key: Key, value: str) -> Json:
     return {"key": bare_name(key), **({"value": value} if value else {}), "effect": effect}
 
 
-def about_fragile(key: Key, nodes: int) -> str:
+def about_fragile(key: Key, why: str, nodes: int) -> str:
     return (
-        f"{key} goes by the Node's name on {count(nodes, 'Node')}, where it differs within a pool. "
+        f"{key} goes by the Node's name on {count(nodes, 'Node')}, where {why}. "
         "It will not survive the replacement of their Machines, unless the names stay"
     )

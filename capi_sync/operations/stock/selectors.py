@@ -1,7 +1,8 @@
 """Finds few selectors for some of a namespace's Nodes, and for none of its others.
 
 It tries the whole namespace, then whole Clusters, then whole pools. Those go on selecting the
-Nodes that replace today's. What is left can only be selected by its hostname.
+Nodes that replace today's. What is left can only be selected by its hostname. A selector for pools
+or hostnames always names its Clusters, since another Cluster may come to use the same names.
 """
 
 from collections import defaultdict
@@ -31,7 +32,7 @@ class Member:
 
 class Selector(NamedTuple):
     clusters: tuple[str, ...] = ()
-    """Empty for all."""
+    """Empty for the whole namespace."""
     field: str = ""
     label: str = ""
     values: tuple[str, ...] = ()
@@ -64,25 +65,31 @@ class Namespace:
         """`whole` says that it has no Cluster beside those of the `members`."""
         self.members, self._whole = members, whole
         self._clusters = grouped(members, lambda each: each.cluster)
-        self._anywhere = defaultdict[Pool, set[Member]](set)
         self._within = defaultdict[tuple[str, Pool], set[Member]](set)
         for each in members:
             for group in each.groups:
-                self._anywhere[group].add(each)
                 self._within[each.cluster, group].add(each)
 
-    def lasting(self, wanted: Set[Member]) -> dict[Selector, set[Member]]:
-        """Return selectors for the whole Clusters and pools among `wanted`, with their Nodes."""
-        if self._whole and len(wanted) == len(self.members):
+    def is_alone(self, member: Member) -> bool:
+        """Whether it is the only Node of its pool or of its Cluster."""
+        pool = self._within.get((member.cluster, member.pool), ()) if member.pool else ()
+        return 1 in (len(pool), len(self._clusters[member.cluster]))
+
+    def lasting(self, wanted: Set[Member], least: int = 1) -> dict[Selector, set[Member]]:
+        """Return selectors for the whole Clusters and pools among `wanted`, with their Nodes.
+
+        A namespace, Cluster or pool counts only if it has at `least` so many Nodes.
+        """
+        if self._whole and len(wanted) == len(self.members) >= least:
             return {Selector(): set(wanted)}
         by_cluster = grouped(wanted, lambda each: each.cluster)
-        whole = [name for name, own in by_cluster.items() if len(own) == len(self._clusters[name])]
+        whole = [n for n, own in by_cluster.items() if len(own) == len(self._clusters[n]) >= least]
         found = {
             Selector(names): {each for name in names for each in by_cluster[name]}
             for names in _chunks(whole)
         }
         rest = set(wanted).difference(*found.values())
-        return found | self._by_label({(e.cluster, e.pool) for e in rest if e.pool}, rest)
+        return found | self._by_label({(e.cluster, e.pool) for e in rest if e.pool}, rest, least)
 
     def by_hostname(self, wanted: Set[Member]) -> dict[Selector, set[Member]]:
         """A Node whose hostname is missing, or is another's too, is left out."""
@@ -96,24 +103,22 @@ class Namespace:
         return {Selector((n,)): own for n, own in grouped(wanted, lambda e: e.cluster).items()}
 
     def _by_label(
-        self, groups: Iterable[tuple[str, Pool]], wanted: Set[Member]
+        self, groups: Iterable[tuple[str, Pool]], wanted: Set[Member], least: int = 1
     ) -> dict[Selector, set[Member]]:
         values = defaultdict[tuple[str, str, str], set[str]](set)
         for cluster, group in groups:
-            if (own := self._within.get((cluster, group))) and own <= wanted:
-                anywhere = self._whole and self._anywhere[group] <= wanted
-                values["" if anywhere else cluster, group.selector, group.label].add(group.value)
-        clusters = defaultdict[tuple[bool, str, str, tuple[str, ...]], list[str]](list)
+            if len(own := self._within.get((cluster, group), set())) >= least and own <= wanted:
+                values[cluster, group.selector, group.label].add(group.value)
+        clusters = defaultdict[tuple[str, str, tuple[str, ...]], list[str]](list)
         for (cluster, field, label), own_values in values.items():
             for chunk in _chunks(own_values):
-                clusters[not cluster, field, label, chunk].append(cluster)
+                clusters[field, label, chunk].append(cluster)
 
         found = {}
-        for (anywhere, field, label, chunk), names in clusters.items():
+        for (field, label, chunk), names in clusters.items():
             pools = [Pool(field, label, value) for value in chunk]
-            for some in [()] if anywhere else _chunks(names):
+            for some in _chunks(names):
                 sets = [self._within[name, pool] for name in some for pool in pools]
-                sets = sets or [self._anywhere[pool] for pool in pools]
                 found[Selector(some, field, label, chunk)] = set[Member]().union(*sets)
         return found
 

@@ -2,10 +2,15 @@
 
 import asyncio
 import copy
+import re
 from random import Random
 
 import pytest
 
+from capi_sync.api.cluster_api import Cluster, MachinePool
+from capi_sync.api.meta import ObjectKey
+from capi_sync.api.policy import NodeLabelPolicy
+from capi_sync.api.store import Unparsable
 from capi_sync.cli.files.proposal import GivenFiles
 from capi_sync.cli.options import Format
 from capi_sync.cli.terminal import print_data
@@ -13,6 +18,7 @@ from capi_sync.operations.plan import preview
 from capi_sync.operations.reader import every_cluster
 from capi_sync.operations.stock.importing import import_keys
 from capi_sync.operations.stock.policies import CannotImport
+from tests.support.fleet import a_policy
 from tests.support.in_memory import InMemory
 
 POOL, HOSTNAME = "cluster.x-k8s.io/deployment-name", "kubernetes.io/hostname"
@@ -44,8 +50,9 @@ class Made:
         self.nodes.setdefault((namespace, cluster), []).append(node)
         return node
 
-    def imported(self, *patterns, wanted=every_cluster):
-        reader = InMemory(self.nodes, self.machines)
+    def imported(self, *patterns, wanted=every_cluster, prepare=lambda _: None, **settings):
+        prepare(reader := InMemory(self.nodes, self.machines, **settings))
+        reader.load()
         return asyncio.run(import_keys(reader, patterns or ["x.io/*"], wanted))
 
     def keys(self, wanted):
@@ -64,6 +71,33 @@ class Made:
             labels, node["spec"]["taints"] = node["metadata"]["labels"], []
             node["metadata"]["labels"] = {k: v for k, v in labels.items() if "x.io" not in k}
         return nodes
+
+
+def specs_of(result):
+    return [each["spec"] for each in result.objects if "spec" in each]
+
+
+def selected(result):
+    """Return each policy's clusters, and its pools or hostnames."""
+
+    def values(selector):
+        listed = (v for each in selector.get("matchExpressions", ()) for v in each["values"])
+        return ",".join([*selector.get("matchLabels", {}).values(), *listed])
+
+    return sorted(
+        (values(e["clusterSelector"]), values(e.get("machineSelector", e.get("nodeSelector", {}))))
+        for e in specs_of(result)
+    )
+
+
+def made_of(layout, key="x.io/k"):
+    """`eu/p/a=1` is the Node a of the pool p in the cluster eu, with the value 1."""
+    made = Made()
+    for each in layout.split():
+        place, has, value = each.partition("=")
+        cluster, pool, name = place.split("/")
+        made.add(cluster, name, {key: value} if has else {}, pool, POOL if pool else None)
+    return made
 
 
 def a_fleet(random):
@@ -105,6 +139,9 @@ def test_a_random_fleets_plan_is_empty(seed, tmp_path, capsys):
     assert (found.changes, found.conflicts, found.warnings) == ([], [], [])
     added = {(e.cluster, e.node, e.key, e.new) for e in plan(made.bare()).changes}
     assert added == made.keys(lambda cluster: cluster != skipped)
+    for spec in specs_of(result):
+        assert spec["clusterSelector"] or not {"nodeSelector", "machineSelector"} & spec.keys()
+        assert not any("default" in each for each in spec.get("labelsFrom", ()))
 
 
 def test_each_key_goes_to_the_widest_level_that_fits():
@@ -116,19 +153,18 @@ def test_each_key_goes_to_the_widest_level_that_fits():
             made.add(cluster, f"{cluster}-{pool}-{number}", keys, f"{cluster}-{pool}")
     made.nodes["fleet", "eu"][0]["metadata"]["labels"]["x.io/odd"] = "1"
     result = made.imported()
-    specs = {e["metadata"]["name"]: e.get("spec") for e in result.objects}
+    specs = {e["metadata"]["name"][:-9]: e.get("spec") for e in result.objects}
     assert list(specs) == [
-        "all-nodes-nodes", "all-nodes", "site-eu", "site-us", "gpu-1", "odd-1-by-hostname",
+        "all-nodes-nodes", "all-nodes", "site-eu", "site-us", "eu-gpu", "us-gpu",
+        "odd-1-by-hostname",
     ]  # fmt: skip
     assert specs["site-eu"] == {
         "clusterSelector": {"matchLabels": {"capi-sync.io/cluster-name": "eu"}},
         "labels": {"x.io/site": "eu"},
         "conflictPolicy": "Adopt",
     }
-    assert specs["gpu-1"]["machineSelector"]["matchExpressions"][0]["values"] == [
-        "eu-gpu",
-        "us-gpu",
-    ]
+    assert specs["eu-gpu"]["clusterSelector"] == specs["site-eu"]["clusterSelector"]
+    assert specs["eu-gpu"]["machineSelector"] == {"matchLabels": {POOL: "eu-gpu"}}
     assert [each.split(",")[0] for each in result.warnings] == [
         "label x.io/odd goes by the Node's name on 1 Node",
         "label x.io/rack goes by the Node's name on 8 Nodes",
@@ -167,3 +203,121 @@ def test_what_is_refused_is_named(pattern, words):
     }
     with pytest.raises(CannotImport, match=words):
         made.imported(pattern)
+
+
+LABEL, TAINT = "x.io/k", "x.io/k:NoExecute"
+GUESSED, ALONE = "will go to every later Node .* only one: eu/a\\.", "of one Node does not show"
+
+
+@pytest.mark.parametrize(
+    ("key", "layout", "wanted", "warning"),
+    [
+        (TAINT, "eu/p/a=1 eu/p/b=1 eu/q/c", [("eu", "p")], None),
+        (TAINT, "eu/p/a=1 eu/q/b=1 us/q/c", [("eu", "")], None),
+        (TAINT, "eu/p/a=1 us/p/b=1", [("", "")], None),
+        (TAINT, "eu/p/a=1 eu/q/b", [("eu", "a")], ALONE),
+        (TAINT, "eu/p/a=1 us/p/b", [("eu", "a")], ALONE),
+        (TAINT, "eu//a=1", [("eu", "a")], ALONE),
+        (LABEL, "eu/p/a=1 eu/q/b", [("eu", "p")], GUESSED),
+        (LABEL, "eu/p/a=1 us/p/b", [("eu", "")], GUESSED),
+        (LABEL, "eu//a=1", [("", "")], GUESSED),
+        (LABEL, "eu/p/a=1 eu/q/b=1 us/q/c", [("eu", "")], None),
+        (LABEL, "eu/p/a=1 eu/p/b", [("eu", "a")], "it differs within a pool"),
+        (LABEL, "eu//a=1 eu//b", [("eu", "a")], "there is no pool to select"),
+        (LABEL, "eu/p/a=1 eu/p/b=2 eu/p/c=", [("eu", "a,b"), ("eu", "c")], "on 3 Nodes"),
+    ],
+)
+def test_which_later_nodes_a_key_reaches(key, layout, wanted, warning):
+    result = made_of(layout, key).imported()
+    assert selected(result) == wanted
+    assert [bool(re.search(warning, each)) for each in result.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("label", "wanted"),
+    [(None, "a,b"), ("eks.amazonaws.com/nodegroup", "p"), ("cluster.x-k8s.io/pool-name", "p")],
+)
+def test_a_machine_pool_without_machines(label, wanted):
+    made = made_of("eu//a=1 eu//b=1 eu/q/c")
+    nodes = made.nodes["fleet", "eu"][:2]
+    for each in nodes if label else ():
+        each["metadata"]["labels"][label] = "p"
+    spec = {"clusterName": "eu", "providerIDList": [e["spec"]["providerID"] for e in nodes]}
+    pool = MachinePool.model_validate(
+        {"metadata": {"name": "p", "namespace": "fleet"}, "spec": spec | {"template": {}}}
+    )
+    result = made.imported(prepare=lambda reader: reader.fleet.inventory.of(MachinePool).put(pool))
+    assert selected(result) == [("eu", wanted)]
+    assert ["since it has no Machines" in each for each in result.warnings] == [True] * (not label)
+
+
+US = Cluster.model_validate({"metadata": {"namespace": "fleet", "name": "us"}})
+
+
+def pending(reader):
+    reader.fleet.inventory.of(Cluster).put(US)
+    reader.pending[ObjectKey("fleet", "us")] = "pending"
+
+
+def unparsable(reader):
+    reader.fleet.inventory.of(Cluster).put(Unparsable(US.metadata, "it is odd"))
+
+
+@pytest.mark.parametrize(
+    ("options", "clusters"),
+    [
+        ({}, ""),
+        ({"watch_filter": "mine"}, "eu"),
+        ({"prepare": lambda reader: reader.left_out.append("may not list Secrets")}, "eu"),
+        ({"prepare": pending}, "eu"),
+        ({"prepare": unparsable}, "eu"),
+    ],
+)
+def test_a_namespace_is_selected_only_if_all_of_it_was_read(options, clusters):
+    made = made_of("eu/p/a=1 eu/p/b=1")
+    result = made.imported(wanted=lambda each: each.key != US.key, **options)
+    assert selected(result) == [(clusters, "")]
+
+
+def test_different_imports_share_no_name():
+    made = Made()
+    for cluster, name in ((cluster, name) for cluster in ("eu", "us") for name in "ab"):
+        made.add(cluster, name, {"x.io/slot": name, "y.io/slot": name})
+
+    def names(key, cluster):
+        result = made.imported(key, wanted=lambda each: each.key.name == cluster)
+        return [each["metadata"]["name"] for each in result.objects]
+
+    found = [n for key in ("x.io/*", "y.io/*") for c in ("eu", "us") for n in names(key, c)]
+    assert len(set(found)) == 8
+    assert all(re.fullmatch("slot(-nodes)?-[0-9a-f]{8}", each) for each in found)
+    assert names("x.io/*", "eu") == found[:2]
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("x.io/k", "is in the nodeSelector of NodeLabelPolicy/fleet/gpu"),
+        ("karpenter.sh/nodepool", "is one that imported policies select Nodes by"),
+        (HOSTNAME, "is one that imported policies select Nodes by"),
+    ],
+)
+def test_a_label_that_policies_select_by_is_refused(key, words):
+    selector = {"matchLabels": {"x.io/k": "1"}}
+    policy = NodeLabelPolicy.model_validate(
+        a_policy("gpu", labels={"y.io/gpu": "1"}, nodeSelector=selector)
+    )
+    with pytest.raises(CannotImport, match=f"label {key} {words}"):
+        made_of("eu/p/a=1", key).imported(
+            key,
+            prepare=lambda reader: reader.fleet.inventory.of(NodeLabelPolicy).put(policy),
+            allow_keys=("hostname",),
+        )
+
+
+@pytest.mark.parametrize("layout", ["eu/p/a=1 eu/p/b eu/p/c=2", "eu/p/a= eu/p/b"])
+def test_a_shared_hostname_is_named_as_the_cause(layout):
+    made = made_of(layout)
+    made.nodes["fleet", "eu"][1]["metadata"]["labels"][HOSTNAME] = "a"
+    with pytest.raises(CannotImport, match=r"tells eu/a from .* is another Node's too"):
+        made.imported()
