@@ -15,7 +15,9 @@ from capi_sync.api.stand_ins import cluster_api_crds
 
 POLICIES = f"/apis/capi-sync.io/v1alpha1/namespaces/{NAMESPACE}/nodelabelpolicies"
 BUDGETS = f"/apis/capi-sync.io/v1alpha1/namespaces/{NAMESPACE}/nodechangebudgets"
-MACHINES = f"/apis/cluster.x-k8s.io/v1beta2/namespaces/{NAMESPACE}/machines"
+BUILT_IN = "/apis/capi-sync.io/v1alpha1/namespaces/capi-sync-system/nodechangebudgets/workloads"
+CAPI = f"/apis/cluster.x-k8s.io/v1beta2/namespaces/{NAMESPACE}"
+MACHINES = f"{CAPI}/machines"
 
 
 @dataclass(frozen=True)

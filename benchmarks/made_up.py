@@ -45,7 +45,7 @@ _TOLERATIONS = [
 ]
 
 
-def _node(index: int) -> Json:
+def synced_metadata(index: int) -> Json:
     """The Node is in sync with its Machine and with the policy `team`."""
     metadata, name = objects.node_metadata(index), objects.node_name(index)
     sources = {
@@ -64,8 +64,11 @@ def _node(index: int) -> Json:
             {"manager": manager, "operation": operation, "fieldsV1": {"f:metadata": fields}}
         )
     metadata |= {each: metadata[each] | ours[each] for each in ours}
-    metadata |= {"managedFields": owners, "creationTimestamp": objects.TIME}
-    return objects.node(index) | {"metadata": metadata}
+    return metadata | {"managedFields": owners, "creationTimestamp": objects.TIME}
+
+
+def _node(index: int) -> Json:
+    return objects.node(index) | {"metadata": synced_metadata(index)}
 
 
 def _named(name: str, kind: str = "", owner: str = "") -> Json:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
+import yaml
 
 from benchmarks import objects
 from benchmarks.metrics import total
@@ -29,6 +30,17 @@ class Plane:
                 await reply.read()
 
         await each(bodies, post)
+
+    @property
+    def host(self) -> str:
+        server: str = yaml.safe_load(self.environment.kubeconfig.read_text())["clusters"][0][
+            "cluster"
+        ]["server"]
+        return server.removeprefix("https://")
+
+    async def get(self, path: str) -> Json:
+        async with self.session.get(path, headers={"Accept": "application/json"}) as response:
+            return dict(await response.json())
 
     async def create_nodes(self, count: int) -> None:
         await self.create("/api/v1/nodes", map(objects.node, range(count)), "kubelet")

@@ -107,6 +107,14 @@ class Process:
 
         return await self.until(repeat(), timeout)
 
+    async def ended(self, timeout: float = TIMEOUT) -> None:
+        async def has_ended() -> bool:
+            self._check_status()
+            return not self.megabytes()
+
+        await self.poll(has_ended, timeout)
+        self._check_status()
+
     async def logged(self, event: str) -> dict[str, Any]:
         """Return the first JSON log line of this event."""
 

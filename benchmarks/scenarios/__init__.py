@@ -10,7 +10,7 @@ from benchmarks.scenarios import (
     clusters,
     cold_start,
     features,
-    help_text,
+    judging,
     large,
     latency,
     nfd_master,
@@ -23,7 +23,7 @@ from benchmarks.scenarios import (
     validate,
     values,
     webhook,
-    workers,
+    whole_fleet,
 )
 
 
@@ -34,7 +34,6 @@ class Scenario(Protocol):
 
 
 SCENARIOS: dict[str, Scenario] = {
-    "help": help_text,
     "validate": validate,
     "snapshot-plan": snapshot_plan,
     "cold-start": cold_start,
@@ -44,12 +43,13 @@ SCENARIOS: dict[str, Scenario] = {
     "policy-edit": policy_edit,
     "paced": paced,
     "latency": latency,
+    "judging": judging,
     "no-change": no_change,
     "provider": provider,
-    "workers": workers,
     "clusters": clusters,
     "webhook": webhook,
     "features": features,
     "nfd-master": nfd_master,
     "large": large,
+    "whole-fleet": whole_fleet,
 }

@@ -22,14 +22,14 @@ from benchmarks.plane import differing, start_plane
 from benchmarks.process import Process
 from benchmarks.results import Run, Target
 from benchmarks.session import each, patch
-from capi_sync.api.policy_crd import budget_crd, policy_crd
+from capi_sync.api.policy_crd import budget_crd, change_crd, policy_crd
 
 OURS, THEIRS = "capi-sync", "Cluster API"
 REQUEST_LIMIT = 5000
 TARGETS = [
-    Target("time / Cluster API", "at most", 0.95),
+    Target("time / Cluster API", "at most", 0.9),
     Target("CPU / Cluster API", "at most", 0.6),
-    Target("peak memory / Cluster API", "at most", 0.35),
+    Target("peak memory / Cluster API", "at most", 0.32),
     Target("Nodes whose labels differ", "always", 0),
 ]
 _SETTLE_TIMEOUT = 1200  # Settling takes several writes for each Machine.
@@ -109,7 +109,7 @@ def _running_cluster() -> Json:
 
 @asynccontextmanager
 async def _start_fleet(peer: Peer, count: int) -> AsyncIterator[Fleet]:
-    crds = *peer.crds, _server_crd(), policy_crd(), budget_crd()
+    crds = *peer.crds, _server_crd(), policy_crd(), budget_crd(), change_crd()
     async with start_plane(*crds) as management, start_plane() as workload:
         fleet = Fleet(management, workload, [objects.node_name(index) for index in range(count)])
         for name in (NAMESPACE, "capi-sync-system"):

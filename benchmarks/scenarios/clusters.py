@@ -9,34 +9,16 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 
-import yaml
-
-from benchmarks import objects
+from benchmarks import stand_ins
 from benchmarks.bench import Bench
-from benchmarks.fleet import MACHINES, start_management
+from benchmarks.fleet import start_management
 from benchmarks.manager import Manager
 from benchmarks.metrics import total
-from benchmarks.plane import Plane
 from benchmarks.process import program
 from benchmarks.results import Run, Target
 
 CLUSTERS, NODES, IDLE = 200, 10, 31
 TARGETS = [Target("MB an idle cluster", "at most", 0.5)]
-
-
-async def _populate(plane: Plane, count: int) -> None:
-    for number in range(count):
-        for obj in objects.cluster(f"cluster-{number}"):
-            plane.environment.api.create(obj)
-    bodies = (objects.machine(n, f"cluster-{n // NODES}") for n in range(count * NODES))
-    await plane.create(MACHINES, bodies)
-
-
-def _connect(plane: Plane, ports: list[int]) -> None:
-    kubeconfig = yaml.safe_load(plane.environment.kubeconfig.read_text())
-    for number, port in enumerate(ports):
-        kubeconfig["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{port}/{number}"
-        plane.environment.api.apply(objects.secret(yaml.safe_dump(kubeconfig), f"cluster-{number}"))
 
 
 async def _labelled(manager: Manager, nodes: int) -> None:
@@ -51,10 +33,10 @@ async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
     count = bench.scaled(CLUSTERS)
     async with start_management() as plane:
         kubeconfig, certificates = plane.environment.kubeconfig, plane.environment.webhook_cert_dir
-        await _populate(plane, count)
+        await stand_ins.populate(plane, range(count), NODES)
         for _ in bench.runs:
             with program("stand_in", certificates, str(count), str(NODES)) as servers:
-                _connect(plane, (await servers.logged("serving"))["ports"])
+                await stand_ins.connect(plane, (await servers.logged("serving"))["ports"])
                 with bench.manager(kubeconfig, "--namespace=default") as manager:
                     await manager.logged("started")
                     none = manager.megabytes()

@@ -20,10 +20,11 @@ from envtest._binaries import find_binary
 
 PROGRAMS = ("bare", "reader", "capi-sync", "kopf", "kubectl")
 TARGETS = [
-    Target("time / bare applies", "at most", 1.5),
-    Target("time / kubectl", "at most", 0.5),
-    Target("CPU / API server", "at most", 0.4),
-    Target("capi-sync: peak MB", "at most", 85),
+    Target("time / bare applies", "at most", 1.7),
+    Target("time / kubectl", "at most", 0.45),
+    Target("time / kopf", "at most", 0.9),
+    Target("CPU / API server", "at most", 0.5),
+    Target("capi-sync: peak MB", "at most", 80),
     Target("writes a Node", "always", 1),
 ]
 

@@ -45,7 +45,13 @@ async def _one_by_one(edit: Callable[[str], Awaitable[float]], names: Iterable[s
     return seconds
 
 
-async def _bare(fleet: Fleet, observer: Observer, names: list[str]) -> list[float]:
+async def machine_edits(fleet: Fleet, observer: Observer, names: list[str]) -> list[float]:
+    value = secrets.token_hex(4)
+    send = partial(fleet.label_machine, key=PROBE, value=value)
+    return await _one_by_one(partial(_time, observer, value, send), names)
+
+
+async def bare_applies(fleet: Fleet, observer: Observer, names: list[str]) -> list[float]:
     value = secrets.token_hex(4)
     (wave,) = fleet.management.environment.api.list("NodeLabelPolicy")
     applies = await fleet.workload.applies(LABELS | wave["spec"]["labels"] | {PROBE: value})
@@ -81,7 +87,7 @@ async def _run(bench: Bench, fleet: Fleet, names: list[str]) -> Run:
     finally:
         await each(edited, partial(fleet.label_machine, key=PROBE, value=None))
     async with observe(fleet.workload.session) as observer:
-        bare = await _bare(fleet, observer, few)
+        bare = await bare_applies(fleet, observer, few)
 
     samples = {"bare apply": bare, "idle": idle, "during a rollout": busy}
     return {

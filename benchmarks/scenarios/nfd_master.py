@@ -23,8 +23,9 @@ from benchmarks.scenarios import features
 NODES = 400
 OURS, THEIRS = "capi-sync", "nfd-master"
 TARGETS = [
-    Target("cold time / nfd-master", "at most", 0.9),
-    Target("cold CPU / nfd-master", "at most", 0.8),
+    Target("cold time / nfd-master", "at most", 0.81),
+    Target("cold CPU / nfd-master", "at most", 0.43),
+    Target("peak memory / nfd-master", "at most", 0.19),
     Target("edit time / nfd-master", "at most", 0.7),
     Target("Nodes whose labels differ", "always", 0),
 ]

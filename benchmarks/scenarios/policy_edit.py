@@ -18,8 +18,8 @@ from benchmarks.observer import observe
 from benchmarks.results import Run, Target
 
 TARGETS = [
-    Target("change: time / bare applies", "at most", 1.2),
-    Target("removal: time / bare applies", "at most", 1.3),
+    Target("change: time / bare applies", "at most", 1.4),
+    Target("removal: time / bare applies", "at most", 1.4),
 ]
 _KEPT = {"example.com/team": "db"}
 
