@@ -70,7 +70,9 @@ class BudgetController:
         unreadable.set_function(lambda: any(why != NOT_LISTED for why in self._unknown.values()))
 
         self._controller = controller = manager.controller("budgets", self._reconcile)
-        runner.wake[NodeChangeBudget] = lambda key: controller.enqueue(key, after=STATUS_DELAY)
+        runner.wake[NodeChangeBudget] = lambda key: controller.enqueue(
+            key, after=STATUS_DELAY + runner.lag
+        )
         for informer in self._informers:
             controller.watches(informer)
             runner.follow(informer, partial(self._is_of, informer))

@@ -54,6 +54,10 @@ class ChangeRecorder:
         if self._limits.main:
             manager.add_task(self._sweep)
 
+    @property
+    def _interval(self) -> float:
+        return INTERVAL + 2 * self._runner.lag
+
     def _reviewed(self, cluster: ObjectKey, *, first: bool) -> None:
         queue = self._limits.queues[cluster]
         steps = (
@@ -66,8 +70,8 @@ class ChangeRecorder:
                 self._wake(Change(*record.identity))
 
     def _wake(self, change: Change) -> None:
-        due = self._written_at.get(change, 0) + INTERVAL - time.time()
-        self._controller.enqueue(change, after=max(due, FIRST_DELAY))
+        due = self._written_at.get(change, 0) + self._interval - time.time()
+        self._controller.enqueue(change, after=max(due, FIRST_DELAY + self._runner.lag))
 
     def _seen(self, change: Change) -> list[Progress]:
         return [e for queue in self._limits.queues.values() if (e := queue.progress.get(change))]
@@ -84,7 +88,7 @@ class ChangeRecorder:
     async def _reconcile(self, change: Change) -> Requeue | None:
         if not self._informer.synced.is_set() and self._informer.failure is None:
             return Requeue(FIRST_DELAY)
-        if (wait := self._written_at.get(change, 0) + INTERVAL - time.time()) > 0:
+        if (wait := self._written_at.get(change, 0) + self._interval - time.time()) > 0:
             return Requeue(wait)
         self._written_at.pop(change, None)
         try:
@@ -100,7 +104,7 @@ class ChangeRecorder:
                 progress.done.clear()
             self._forget(change, {})
             return Requeue(FAILURE_DELAY) if self._seen(change) else None
-        return Requeue(INTERVAL) if waiting else None
+        return Requeue(self._interval) if waiting else None
 
     async def _record(self, change: Change) -> bool:
         """Return whether Nodes are being written, so that there is more to say soon."""

@@ -5,15 +5,17 @@ that moment have been decided, so that a change is counted whole. The controller
 NodeChangeBudgets call `store`, which writes their objects' annotations.
 """
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 import structlog
 
-from capi_sync import Change, Manager, Objects, Requeue
+from capi_sync import FRESH, Change, Manager, Objects
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
@@ -41,6 +43,7 @@ from capi_sync.sources.policy.prepared import PolicySet
 TICK = 0.1
 """The least time between two runs of a cluster's gate, unless a verdict has come."""
 BARRIER_CHECK, RECHECK = 0.02, 2.0
+LONGEST_YIELD = 0.5
 _GATE = "the gate"
 """Its name among the policies that wait for a cluster's Nodes to be decided."""
 
@@ -56,7 +59,9 @@ class Kept(NamedTuple):
 
 
 class LimitsController:
-    def __init__(self, manager: Manager, watches: Watches) -> None:
+    def __init__(self, manager: Manager, watches: Watches, is_busy: Callable[[], bool]) -> None:
+        """`is_busy` says whether some Node waits for nothing but the processor."""
+        self._is_busy, self._stored_at = is_busy, WeakKeyDictionary[Budget, float]()
         self.fleet, self.served, settings = watches.fleet, watches.served, watches.fleet.settings
         clusters = watches.informers[Cluster].store
         self.limits = Limits(Budgets(settings.system_namespace, clusters, settings.shard), self)
@@ -68,7 +73,8 @@ class LimitsController:
         self._management = manager.cache
         self._gates = manager.controller("limits", self._review)
         # Not at once, so that the verdict's task has ended and the review can begin the next.
-        judged = partial(self._gates.enqueue, after=0.001)
+        # But ahead of other clusters, since what was read is good only for a while.
+        judged = partial(self._gates.enqueue, after=0.001, priority=FRESH + 1)
         self._judging = Judging(self.limits, self.fleet, self._note_blind, judged)
         self._rollouts = RolloutTasks(self.limits, self.fleet, judged)
         self.fleet.policy_source.readers.before_edits = self._before_edits
@@ -76,6 +82,11 @@ class LimitsController:
         self.served.on_change.append(self._connection_changed)
         manager.add_task(partial(self._start, watches))
         manager.metrics.registry.register(LimitMetrics(self.limits, self.fleet, self.served))
+
+    @property
+    def lag(self) -> float:
+        """The seconds between two writes of an object that sums up a large fleet."""
+        return 0.2 * self.limits.crowding
 
     def local(self) -> Cluster | None:
         return self.fleet.local
@@ -166,13 +177,22 @@ class LimitsController:
             if queue.fresh:
                 self._judging.begin_early(state)
 
-    async def _review(self, key: ObjectKey) -> Requeue | None:
+    async def _review(self, key: ObjectKey) -> None:
+        # Places last only seconds. If a thousand clusters got theirs at once, none would be used.
+        until = time.monotonic() + LONGEST_YIELD
+        while self._is_busy() and time.monotonic() < until:  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+        if (wait := self._review_now(key)) < math.inf:
+            self._gates.enqueue(key, after=wait)
+
+    def _review_now(self, key: ObjectKey) -> float:
+        """Return the seconds until the next review."""
         state, cluster = self.served.states.get(key), self.fleet.cluster(key)
         if state is None or cluster is None:
-            return None
+            return math.inf
         waits = state.starting or state.awaits_values or self.served.waits_for_relisting(state)
         if waits or not all(map(state.is_stuck, state.policies.awaited(_GATE))):
-            return Requeue(TICK if waits else BARRIER_CHECK)
+            return TICK if waits else BARRIER_CHECK
         limits, now = self.limits, time.time()
         queue = limits.queues[key]
         sources = prepare_review(limits, self.fleet, cluster, state.workload)
@@ -190,8 +210,7 @@ class LimitsController:
             state.restraint = restraint
             for handler in self.on_restraint:
                 handler(key)
-        wait = min(max(again_at - now, TICK), math.inf if sources.complete else RECHECK)
-        return None if wait == math.inf else Requeue(wait)
+        return min(max(again_at - now, TICK), math.inf if sources.complete else RECHECK)
 
     def _note_blind(self, key: ObjectKey, why: str) -> None:
         queue = self.limits.queues[key]
@@ -217,6 +236,9 @@ class LimitsController:
         self.do(effects)
         if not annotations:
             return Kept(max(again_at - now, 0), released)
+        if (wait := self._stored_at.get(budget, -math.inf) + self.lag - time.monotonic()) > 0:
+            return Kept(wait, released=False)
+        self._stored_at[budget] = time.monotonic()
         # Other shards and people write these too, so the edit must be of the version that was read.
         # A write that changes nothing we read, such as clusterctl's of managedFields, is announced
         # to nobody, so only the cache has the version that it left.

@@ -16,6 +16,7 @@ from capi_sync import Change, ClusterCache, Manager, Objects, WorkloadClusters
 from capi_sync.api.core import Namespace, Node, NodeWithCapacity
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cluster_api import Cluster
+from capi_sync.controllers.machines import ShardMachines
 from capi_sync.controllers.state import ClusterState, Queue
 from capi_sync.controllers.supervisor import Supervisor
 from capi_sync.decision.context import Workload
@@ -27,7 +28,12 @@ _RELISTING = ("relisting",)
 
 class ServedClusters(Collector):
     def __init__(
-        self, manager: Manager, fleet: Fleet, clusters: Objects[Cluster], queue: Queue
+        self,
+        manager: Manager,
+        fleet: Fleet,
+        clusters: Objects[Cluster],
+        queue: Queue,
+        machines: ShardMachines,
     ) -> None:
         self.states: dict[ObjectKey, ClusterState] = {}
         self.left_behind: dict[ObjectKey, frozenset[str]] = {}
@@ -36,6 +42,7 @@ class ServedClusters(Collector):
         self.on_change: list[Callable[[ObjectKey], None]] = []
         """Each is called when a cluster connects, fails or goes."""
         self._fleet, self._queue, self._home = fleet, queue, manager.cache
+        self._machines = machines
         self._supervisor, self._registry = Supervisor(), manager.metrics.registry
         manager.add_task(self._supervisor.run)
 
@@ -71,8 +78,12 @@ class ServedClusters(Collector):
         return not has_connected and self._fleet.never_started(cluster)
 
     def waits_for_relisting(self, state: ClusterState) -> bool:
-        """Whether its caches may disagree about a restore. Its Nodes are queued once they agree."""
+        """Whether its caches may disagree about a restore, or lack its Machines.
+
+        Its Nodes are queued once that is over.
+        """
         events = [each.relisting.done for each in (self._home, state.cache)]
+        events += filter(None, [self._machines.awaited(state.key)])
 
         async def wait() -> None:
             while late := [each for each in events if not each.is_set()]:

@@ -14,7 +14,6 @@ from capi_sync.controllers.changes import ChangeRecorder
 from capi_sync.controllers.crds import require_a_fleet, require_current_crds
 from capi_sync.controllers.hints import HintReconciler
 from capi_sync.controllers.limits import LimitsController
-from capi_sync.controllers.nfd import FeatureMetrics, watch_features
 from capi_sync.controllers.nodes.confirmer import Confirmer
 from capi_sync.controllers.nodes.metrics import NodeMetrics
 from capi_sync.controllers.nodes.reconciler import NodeReconciler
@@ -29,7 +28,6 @@ from capi_sync.decision.context import NodeKey
 from capi_sync.decision.intent import split_source_name
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.published import keep_published
-from capi_sync.gc.collector import ClusterCollector, Collector
 from capi_sync.settings import Settings
 from capi_sync.sources.policy.hints import has_hints
 from capi_sync.sources.policy.shards import Shards
@@ -42,6 +40,9 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     def queue(key: NodeKey, priority: int) -> None:
         nodes.enqueue(key, priority=priority)
 
+    def is_busy() -> bool:
+        return nodes.queue.ready
+
     if not settings.dry_run:
         manager.add_precondition(partial(require_current_crds, manager.cache.client))
     if not settings.local_cluster:
@@ -52,7 +53,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     served, policies = watches.served, PolicyStates(watches)
     manager.add_task(policies.start)
     ValueWatcher(manager, watches, policies)
-    limits = None if settings.dry_run else LimitsController(manager, watches)
+    limits = None if settings.dry_run else LimitsController(manager, watches, is_busy)
     reconciler = NodeReconciler(
         fleet,
         served,
@@ -64,7 +65,9 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
         lambda key: nodes.queue.favouring_fresh(key),
     )
     nodes = manager.controller("nodes", reconciler.reconcile, workers=settings.workers)
-    if settings.features:
+    if settings.features:  # What is off is not loaded either.
+        from capi_sync.controllers.nfd import FeatureMetrics, watch_features
+
         served.on_connect.append(partial(watch_features, fleet, manager.cache))
         registry.register(FeatureMetrics(fleet))
     if settings.gc:
@@ -149,6 +152,8 @@ def _add_hint_controller(
 
 
 def _collect_in_fleet(manager: Manager, watches: Watches) -> None:
+    from capi_sync.gc.collector import ClusterCollector, Collector
+
     fleet, collector = watches.fleet, Collector(manager, watches.fleet.settings)
 
     def connected(state: ClusterState) -> None:

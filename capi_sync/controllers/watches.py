@@ -9,7 +9,8 @@ from capi_sync import BACKGROUND, Change, KubeError, Manager, Objects
 from capi_sync.api.core import Node
 from capi_sync.api.lease import shard_of
 from capi_sync.api.meta import Object, ObjectKey
-from capi_sync.cluster_api import Cluster
+from capi_sync.cluster_api import Cluster, Machine
+from capi_sync.controllers.machines import ShardMachines
 from capi_sync.controllers.served import ServedClusters
 from capi_sync.controllers.state import BULK, Arrival, ClusterState, Queue, moment
 from capi_sync.decision.intent import source_name
@@ -24,16 +25,18 @@ class Watches:
         self.informers: dict[type[Object], Objects[Any]] = {
             model: watch(model, selector=kind.selector, optional=kind.optional)
             for model, kind in fleet.kinds.items()
-            if not kind.in_workload
+            if not kind.in_workload and model is not Machine
         }
         self.informers[Cluster] = AllClusters(manager, self.informers[Cluster])
+        machines = ShardMachines(manager, self.informers[Cluster], settings)
+        self.informers[Machine] = machines.informer
         # One watch for all shards' Clusters, so that one that moves is never in none of them.
         self.clusters: Objects[Cluster] = self.informers[Cluster].where(
             lambda cluster: shard_of(cluster) == settings.shard
         )
         self._served_only = self.informers | {Cluster: self.clusters}
         fleet.inventory.stores.update({m: each.store for m, each in self._served_only.items()})
-        self.served = ServedClusters(manager, fleet, self.clusters, queue)
+        self.served = ServedClusters(manager, fleet, self.clusters, queue, machines)
         self.served.on_connect.append(self._connected)
         manager.add_task(self._start)
 

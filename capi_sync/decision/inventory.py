@@ -70,6 +70,7 @@ _BY_LOOSE_ID = Index[Any](lambda each: [(each.cluster, _loosely(i)) for i in _pr
 _MACHINES_BY_NODE = Index(_node_links)
 _MACHINES_BY_GROUP = Index(_group_links)
 _JOINED_MACHINES = Index[Machine](lambda each: [each.cluster] if each.status.node_ref.name else [])
+_DELETED_MACHINES = Index[Machine](lambda e: [e.cluster] if e.metadata.deletion_timestamp else [])
 _DEPLOYMENTS = Index[MachineDeployment](lambda group: [_group_link(group)])
 _POOLS = Index[MachinePool](lambda group: [_group_link(group)])
 _POOLS_BY_PROVIDER_ID = Index[MachinePool](
@@ -176,6 +177,9 @@ class Inventory:
 
     def has_had_nodes(self, cluster: ObjectKey) -> bool:
         return bool(self.of(Machine).find(_JOINED_MACHINES, cluster))
+
+    def deleted_machines(self, cluster: ObjectKey) -> list[Machine]:
+        return self.of(Machine).find(_DELETED_MACHINES, cluster)
 
     def machines_of(self, cluster: ObjectKey, node: Node) -> list[Machine]:
         candidates = {

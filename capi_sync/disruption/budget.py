@@ -123,7 +123,7 @@ class Budget:
 
     def claim(self, entry: Entry, progressed_at: float | None) -> Notice | None:
         """Take a cluster's share of the approval. The first share announces the approval."""
-        first = not self.claims
+        first = not self.entries.of(entry.cluster).approval and not self.claims
         self.put(entry)
         self.progressed_at = self.progressed_at if progressed_at is None else progressed_at
         if not (first and (approval := self.approval)):

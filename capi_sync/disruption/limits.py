@@ -31,7 +31,7 @@ from capi_sync.disruption.changes import Change, Disruption, Harm
 from capi_sync.disruption.edits import UNRESTRAINED, Edits, Restraint
 from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.health import Reading
-from capi_sync.disruption.queue import ClusterQueue, Going, WriteResult
+from capi_sync.disruption.queue import STAGE_PATIENCE, ClusterQueue, Going, WriteResult
 from capi_sync.disruption.review import (
     ClusterReview,
     Pending,
@@ -96,6 +96,11 @@ class Limits:
         self.calm_since: dict[tuple[str, str], float] = {}
         """By budget and cluster, since when there has been no reason to keep its entry."""
 
+    @property
+    def crowding(self) -> int:
+        """Work that is done again and again for each cluster waits longer in a large fleet."""
+        return len(self.queues) // 50
+
     def clusters(self) -> Iterator[Cluster]:
         return all_clusters(self.budgets, self.connections)
 
@@ -104,7 +109,7 @@ class Limits:
 
     def _patience(self, key: ObjectKey) -> float:
         if key in self.queues and self.queues[key].population:
-            return CONNECTED_PATIENCE
+            return CONNECTED_PATIENCE + 10 * self.crowding
         return 0 if self.connections.is_down(key) else CONNECTING_PATIENCE
 
     # What is known of the budgets.
@@ -113,6 +118,11 @@ class Limits:
         known = self.budgets.get(source_name(obj))
         before, flaws = (known.standing, known.stored.flaws) if known else (None, ())
         rule = known and known.rule
+        unstored = (
+            {e.cluster for e in known.claims if not known.claim_is_stored(e.cluster)}
+            if known
+            else set()
+        )
         budget, effects = self.budgets.update(obj, now), Effects()
         if budget is not known:
             before, flaws = None, ()
@@ -132,8 +142,12 @@ class Limits:
         if self.main:
             effects.notices += [(budget, e) for e in budget.stored.flaws if e not in flaws]
         self.changed(budget, before, effects)
-        if budget.claims:  # A claim may have been stored, or another shard's may have ended.
-            effects.reviews |= self.queues.keys() & map(cluster_key, budget.entries.own)
+        # A claim may have been stored. And one that waits for more of its change may now end.
+        for entry in budget.claims:
+            queue = self.queues.get(key := cluster_key(entry.cluster))
+            idle = queue and not (entry.finished or queue.last_review.pending.get(budget.name))
+            if queue and (idle or entry.cluster in unstored or budget is not known):
+                effects.reviews.add(key)
         return effects
 
     def remove(self, name: str, now: float) -> Effects:
@@ -283,6 +297,7 @@ class Limits:
         queue, effects = self.queues[cluster.key], Effects()
         if now < queue.settles_at() or queue.population is None:
             return Reviewed([], max(queue.settles_at(), now), effects)
+        queue.held_patience = min(30.0 * self.crowding, STAGE_PATIENCE)
         asking = queue.begin_review(now, partial(self.budgets.still_counts, now=now))
         pending = Pending(self.budgets, cluster, asking, now)
         situation = Situation(
@@ -374,7 +389,7 @@ class Limits:
             effects.stores.add(budget)
             effects.notices += [(budget, held)] if held else []
         for budget in (each for each in situation.pending.budgets if each.approval):
-            for _, each, _ in situation.pending.of(budget):
+            for each in {ask.change for ask in situation.pending.of(budget)}:
                 progress, approval = queue.progress.get(each.part_of), budget.approval
                 if progress and approval and budget.approves(each, situation.cluster):
                     progress.approved_by = approval.by or "an annotation"

@@ -133,6 +133,8 @@ class ClusterQueue:
     """The changes that some Node has given up since their verdict, which may then be too harsh."""
     fresh: set[str] = field(default_factory=set)
     """The Nodes that have asked for more since the last early verdict was begun."""
+    held_patience: float = 0
+    """The seconds by which the verdict on a held change is renewed later than others."""
     blind: str = ""
     """Why the last verdict had to do without the Pods."""
     deferred: set[str] = field(default_factory=set)
@@ -246,8 +248,10 @@ class ClusterQueue:
         return found - busy
 
     def _patience(self, each: Disruption) -> float:
-        """A change that waits for its stage is judged again anyway, once that has come."""
-        return STAGE_PATIENCE if each.part_of in self.last_review.not_due else 0
+        """A change that is stopped is judged again anyway, before it goes on."""
+        if each.part_of in self.last_review.not_due:
+            return STAGE_PATIENCE
+        return self.held_patience if each.part_of in self.last_review.stopped else 0
 
     def outdate(self, changes: Collection[Change]) -> bool:
         """Have some changes judged again before they go. Return whether any had a verdict."""

@@ -8,7 +8,7 @@ changes the cluster holds and which Nodes get a place. The manager and `plan` bo
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -232,7 +232,11 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
         entry = budget.entries.of(situation.cluster)
         if (approval := budget.approval) is None or entry.finished:
             continue
-        pending, approves = situation.pending, partial(budget.approves, cluster=situation.cluster)
+        # A pool's Nodes ask for the same.
+        pending, approves = (
+            situation.pending,
+            cache(partial(budget.approves, cluster=situation.cluster)),
+        )
         paced = [e for e in pending.of(budget) if e.charge.waits_for(budget.name, e.change)]
         paced = [each for each in paced if approves(each.change)]
         covered = paced + [
@@ -260,7 +264,8 @@ def review(situation: Situation, now: float) -> ClusterReview:
     usage = {CLOSED: Usage({}, {})} | {b.name: _usage(situation, b, now) for b in pending.budgets}
     terms, bases = {CLOSED: Terms(held={EVERYTHING}, paused=not pending.all_budgets.listed)}, {}
     for budget in pending.budgets:
-        size = _population(situation, budget.rule, usage[budget.name], now)
+        counts = budget.rule.limit or budget.rule.batch
+        size = _population(situation, budget.rule, usage[budget.name], now) if counts else 0
         bases[budget.name] = max(size, situation.batch_bases.get(budget.name, 0))
         terms[budget.name] = _terms(situation, budget, size, bases[budget.name])
 

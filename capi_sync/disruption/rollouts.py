@@ -114,11 +114,8 @@ class _Rollout:
         everywhere = budget.entries.steps.get(change.subject, {})
         own = everywhere.get(self.where)
         self.stage = stage_for(budget, of.cluster, own) if _is_staged(change) else None
-        self.others = {
-            cluster: step
-            for cluster, step in everywhere.items()
-            if cluster != self.where and of.budgets.is_current(step.change)
-        }
+        self.others = {name: step for name, step in everywhere.items() if step.change == change}
+        self.others.pop(self.where, None)
         self.clocks = of.queue.clocks.setdefault((budget.name, change.subject), Clocks(of.now))
         self.brakes = of.pace.brakes.setdefault(budget.name, Brakes(set(), set()))
         self.policy = of.budgets.get(change.subject)

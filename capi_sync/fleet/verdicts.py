@@ -15,7 +15,7 @@ from typing import NamedTuple
 from capi_sync.api.cluster_api import Cluster, MachineDeployment, MachineGroup, MachinePool
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
-from capi_sync.api.store import Index
+from capi_sync.api.store import Index, Store
 from capi_sync.decision.context import Workload
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.keys import EVICTING, GATE, Key, KeyValue, value_on
@@ -58,25 +58,22 @@ class Verdict(NamedTuple):
     """The Nodes whose Pods must be read too, since an added label keeps some workload off them."""
 
 
-def in_service(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> Iterator[Node]:
+def in_service(fleet: Fleet, cluster: ObjectKey, nodes: Store[Node]) -> Iterator[Node]:
     """Leave out the Nodes that are still gated, or are being deleted."""
+    leaving = leaving_nodes(fleet, cluster, nodes)
     for node in nodes:
-        if value_on(node, GATE) is None and node.metadata.deletion_timestamp is None:
-            machines = fleet.inventory.machines_of(cluster, node)
-            if not any(each.metadata.deletion_timestamp for each in machines):
-                yield node
+        goes = node.metadata.deletion_timestamp or node.metadata.name in leaving
+        if not goes and value_on(node, GATE) is None:
+            yield node
 
 
-def leaving_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> set[str]:
+def leaving_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Store[Node]) -> set[str]:
     """Return the Nodes whose Machine is being deleted."""
-    return {
-        node.metadata.name
-        for node in nodes
-        if any(e.metadata.deletion_timestamp for e in fleet.inventory.machines_of(cluster, node))
-    }
+    deleted = fleet.inventory.deleted_machines(cluster)
+    return {node.metadata.name for e in deleted for node in fleet.inventory.nodes_of(e, nodes)}
 
 
-def able_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Iterable[Node]) -> set[str]:
+def able_nodes(fleet: Fleet, cluster: ObjectKey, nodes: Store[Node]) -> set[str]:
     """Return the Nodes of which a percentage is taken: those that can run Pods, if any can."""
     found = list(in_service(fleet, cluster, nodes))
     ready = [node for node in found if not any(t.key in _STARTING for t in node.spec.taints)]

@@ -209,12 +209,12 @@ class Client:
         selection: Selection,
         page_size: int,
         loan: Loan,
-        keep: Callable[[ObjectKey], bool] = lambda _: True,
+        keep: Callable[[ObjectT | Unparsable], bool] = lambda _: True,
     ) -> tuple[Sequence[ObjectT | Unparsable], str]:
         """Return a whole list, which `loan` then holds, and its resourceVersion."""
         items, version = [], ""
         async for page in self.pages(model, selection, size=page_size):
-            items += [loan.admit(item, model, "list") for item in page.items if keep(item.key)]
+            items += [loan.admit(item, model, "list") for item in page.items if keep(item)]
             version = page.resource_version
         return items, version
 

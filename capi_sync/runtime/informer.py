@@ -70,6 +70,8 @@ class Watch(Generic[ObjectT]):
     """A resource that is not served counts as synced, and is picked up if it appears."""
     keep: Callable[[ObjectKey], bool] | None = None
     """Drops, by name, objects that no selector can exclude."""
+    wants: Callable[[ObjectT], bool] | None = None
+    """The same by content. One that it no longer wants counts as deleted."""
     resync: float = 0
     """Seconds between replays of the store. 0 is never."""
     timeout: float | None = None
@@ -80,6 +82,10 @@ class Watch(Generic[ObjectT]):
 
     def keeps(self, key: ObjectKey) -> bool:
         return self.keep is None or self.keep(key)
+
+    def takes(self, item: ObjectT | Unparsable) -> bool:
+        wanted = self.wants is None or isinstance(item, Unparsable) or self.wants(item)
+        return wanted and self.keeps(item.key)
 
 
 class Phase(Enum):
@@ -104,6 +110,8 @@ class Informer(Replica[ObjectT]):
         """Why the store is not following the server now."""
         self.heard_at = time.monotonic()
         """Of the last list, event, bookmark or orderly end of a watch."""
+        self.lists_begun = self.lists_done = 0
+        """The numbers of the last list that was begun, and of the last that was taken."""
         self._phase = Phase.LISTING
         self._versions: dict[str, str] = {}
         """By namespace, where its watch goes on from. Each of several has a watch of its own."""
@@ -183,6 +191,7 @@ class Informer(Replica[ObjectT]):
         """List once. `run` goes on from there."""
         self._ahead.clear()
         self._deleted.clear()
+        self.lists_begun += 1
         watch, client = self.watch, self._client
         with client.allowance.loan() as loan:
             listed, versions = dict[ObjectKey, ObjectT | Unparsable](), {}
@@ -192,11 +201,11 @@ class Informer(Replica[ObjectT]):
                     watch.selection.within(namespace),
                     watch.page_size,
                     loan,
-                    watch.keeps,
+                    watch.takes,
                 )
                 listed |= {item.key: item for item in items}
             # No await from here on: nothing may see a store that is half old and half new.
-            self._versions = versions
+            self._versions, self.lists_done = versions, self.lists_begun
             changes = self._take_list(listed, self._version_at)
         if not self.synced.is_set():
             changes = [Change(change.old, change.new, BACKGROUND) for change in changes]
@@ -246,7 +255,7 @@ class Informer(Replica[ObjectT]):
         self.heard_at = time.monotonic()
         if (item := event.object) is None or not self.watch.keeps(item.key):
             return
-        if event.type == "DELETED":
+        if event.type == "DELETED" or not self.watch.takes(item):
             self._take_event(item, deleted=True)
             return
         with self._allowance.loan() as loan:

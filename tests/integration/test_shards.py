@@ -76,3 +76,23 @@ def test_a_policy_spans_shards_and_a_cluster_moves_between_them(fleet, other_wor
     launch(kubeconfig, "--shard=b")
     wait_for(lambda: not fleet.management.api.list("NodeLabelPolicy"))
     assert teams() == [None] * 4
+
+
+def test_a_cluster_that_comes_to_a_shard_waits_for_its_machines(fleet, management_proxy, launch):
+    pool = "node.cluster.x-k8s.io/pool"
+    fleet.label("Cluster", "orchard", {SHARD: "b"})
+    fleet.add_node("a")
+    fleet.apply_policy("fallback", labels={TEAM: "ml"})
+    manager = launch(management_proxy.kubeconfig, "--leader-elect")
+    manager.wait_for_log("started")
+    fleet.add_machine("a", {pool: "gpu"})
+    management_proxy.expire_watches("machines")
+    wait_for(lambda: len(management_proxy.requests("watch", "machines")) > 1)
+
+    with management_proxy.hold("list", "machines") as held, fleet.no_writes():
+        fleet.label("Cluster", "orchard", {SHARD: None})
+        wait_for(lambda: held.requests)
+        manager.wait_until_idle()
+    fleet.wait_for_policy("fallback")
+    [node] = fleet.workload.api.list("Node")
+    assert {pool: "gpu", TEAM: "ml"}.items() <= labels_of(node).items()

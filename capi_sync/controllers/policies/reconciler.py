@@ -34,7 +34,7 @@ class PolicyReconciler:
     @property
     def tick(self) -> float:
         """Seconds between looks at a policy whose Nodes are changing. Many policies take turns."""
-        return min(max(0.2, len(self.policies.informer.store) / 50), 2)
+        return min(max(0.2, len(self.policies.informer.store) / 50), 2) + self.runner.lag
 
     async def reconcile(self, key: ObjectKey) -> Requeue | None:
         informer = self.policies.informer
