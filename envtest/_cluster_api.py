@@ -59,11 +59,12 @@ class ClusterApi:
         labels |= {f"{GROUP}/control-plane": ""} if control_plane else {}
         data = {"value": base64.b64encode(bootstrap_data).decode()}
         secret = {"apiVersion": "v1", "type": f"{GROUP}/secret", "data": data}
-        self._api.create(self._own("Secret", f"{name}-bootstrap", labels) | secret)
+        owner = self._api.get(f"{self._version}/Cluster", cluster, self._namespace)
+        self._add_owned(owner, self._own("Secret", f"{name}-bootstrap", {}) | secret, labels)
         spec = {"clusterName": cluster, "bootstrap": {"dataSecretName": f"{name}-bootstrap"}}
         spec |= {"failureDomain": failure_domain} if failure_domain else {}
         own = {"spec": spec | self._reference(name, infrastructure)}
-        machine = self._api.create(self._own("Machine", name, labels) | own)
+        machine = self._add_owned(owner, self._own("Machine", name, {}) | own, labels)
         return self._add_owned(machine, infrastructure, labels)
 
     def delete_machine(self, name: str, *, timeout: float = 30.0) -> None:

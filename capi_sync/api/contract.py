@@ -97,6 +97,10 @@ def _needs(schema: Json, path: str, kind: str, how: str, *, optional: bool = Fal
 def _fields(role: str, schema: Json, contract: str) -> _Found:
     if done := _DONE.get(role, {}).get(contract):
         yield from _needs(schema, done[0], "boolean", done[1])
+    if (conditions := _at(schema, "status.conditions")) and not _at(
+        conditions.get("items", {}), "type"
+    ):
+        yield "must have status.conditions as `Conditions`", False
     if role == "Template":
         yield from _needs(schema, "spec.template.spec", "object", "`spec: TemplateOf[...]`")
     elif role == "Machine":

@@ -30,11 +30,13 @@ class Instance:
             isinstance(each, MachineAddress) for each in addresses
         ):
             raise TypeError("addresses is a list of MachineAddress(type='InternalIP', address=ip)")
+        # A stopped machine may have none, and must still be found so that it can be deleted.
+        object.__setattr__(self, "addresses", addresses := [e for e in addresses if e.address])
         texts = [*(each.address for each in addresses), self.failure_domain or "-"]
-        if len(addresses) > _MOST_ADDRESSES or not all(0 < len(e) <= _LONGEST_TEXT for e in texts):
+        if len(addresses) > _MOST_ADDRESSES or not all(len(e) <= _LONGEST_TEXT for e in texts):
             raise ValueError(
                 f"an Instance has at most {_MOST_ADDRESSES} addresses. Each of them, and its "
-                f"failure_domain, is 1 to {_LONGEST_TEXT} characters"
+                f"failure_domain, has at most {_LONGEST_TEXT} characters"
             )
 
 

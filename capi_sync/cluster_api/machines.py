@@ -3,7 +3,8 @@
 A cloud may accept a create and not show it yet, and our process may end at any moment. So the
 start of each create is recorded on the object first, in the same write as the finalizer. While that
 record is younger than `create_within`, an instance that cannot be found may still exist. Nothing
-is created then, and the finalizer stays.
+is created then, and the finalizer stays. That lasts even once the instance has been seen, since the
+next look may go to a replica that is behind. Only an accepted delete ends it early.
 
 The record's age is counted on our own clock, from when this process first saw it or from when the
 call ended. So a clock that is ahead elsewhere can only make the wait longer.
@@ -26,6 +27,7 @@ from capi_sync.api.cluster_api import CLUSTER_NAME_LABEL, Cluster, Machine
 from capi_sync.api.core import Secret
 from capi_sync.api.meta import ObjectKey, OwnedMeta
 from capi_sync.api.objects import ApiObject, condition, find_condition
+from capi_sync.api.syntax import label_key_error
 from capi_sync.cluster_api.helpers import (
     infrastructure_of,
     is_externally_managed,
@@ -42,7 +44,7 @@ if TYPE_CHECKING:
     from capi_sync.runtime.manager import Manager
 
 RECORD = "capi-sync.io/instance"
-_CREATING, _FOUND = "creating since ", "found"
+_CREATING, _FOUND, _DELETED = "creating since ", "found", "deleted"
 SHORTEST_PAUSE, LONGEST_PAUSE, CHECK_EVERY = 0.25, 10.0, 60.0
 """Seconds between two looks at an instance that is coming or going, and at one that is ready."""
 CALL_TIMEOUT = 60.0
@@ -69,6 +71,8 @@ def reconcile_machines(
     if not 0 < create_within < math.inf:
         raise ValueError("create_within is the seconds until `find` surely sees a create")
     finalizer = finalizer or f"{kind.resource.group}/instance"
+    if why := label_key_error(finalizer):
+        raise ValueError(f"{finalizer!r} is not a finalizer's name, such as example.com/vm: {why}")
     own = _Machines(manager, kind, connect, create_within, finalizer)
     name = kind.resource.plural
     controller = manager.controller(name, own.reconcile, workers=workers, timeout=None)
@@ -201,7 +205,7 @@ class _Machines:
         record = (self.ours.get(obj.key) or obj).metadata.annotations.get(RECORD, "")
         if record != memory.record:
             memory.record, memory.seen_at = record, time.monotonic()
-        if record in ("", _FOUND, memory.unused):
+        if record in ("", _DELETED, memory.unused):
             return 0
         return max(memory.seen_at + self._create_within - time.monotonic(), 0)
 
@@ -225,7 +229,11 @@ class _Machines:
             return waiting
         if memory.refused == (given := (obj.spec, machine.spec)):
             return memory.failure
-        if not (data := await self._bootstrap_data(machine)):
+        try:
+            data = await self._bootstrap_data(machine)
+        except KubeError as error:
+            return _Report("WaitingForBootstrapData", str(error))
+        if not data:
             secret = machine.spec.bootstrap.data_secret_name
             return _Report(
                 "WaitingForBootstrapData", f"Secret {secret} is missing, or has no value"
@@ -285,16 +293,20 @@ class _Machines:
         doubt = self._doubt(obj, memory)
         cloud = await self._connected(obj, cluster)
         if instance := await self._find(cloud):
-            obj = await self._write_record(obj, _FOUND)
+            if obj.metadata.annotations.get(RECORD) != _DELETED:
+                obj = await self._write_record(obj, _FOUND)
             if not await self.ours.refresh(obj.key):
                 return None
             if is_paused(self.ours.get(obj.key) or obj, await self._live(cluster.key)):
                 return None
             self._manager.check_leading("delete an instance")
             await _call("delete", CALL_TIMEOUT, cloud.delete)
+            await self._write_record(self.ours.get(obj.key) or obj, _DELETED)
             return _Report("Deleting", "the instance is being deleted", instance=instance)
         if doubt:
-            why = f"a create may still show within {self._create_within:g}s, and is then deleted"
+            why = (
+                f"the instance may still show within {self._create_within:g}s, and is then deleted"
+            )
             return _Report("Deleting", why)
         # Another process may have begun a create meanwhile. The write then conflicts.
         await self.ours.set_finalizer(obj, self._finalizer, present=False)
@@ -365,8 +377,9 @@ class _Machines:
         self, failed: _CloudError, obj: Any, machine: Machine | None, data: bytes | None = None
     ) -> _Report:
         """Log the error, and return it for `Ready`. Any call's error may quote the data."""
-        error, began = failed.error, RECORD in obj.metadata.annotations
-        if data is None and began and machine and machine.spec.bootstrap.data_secret_name:
+        error, memory = failed.error, self._memories.get(obj.key)
+        began = RECORD in obj.metadata.annotations or (memory and memory.refused)
+        if data is None and machine and machine.spec.bootstrap.data_secret_name:
             try:
                 data = await self._bootstrap_data(machine)
             except KubeError:
@@ -400,8 +413,9 @@ def _unseen(obj: Any, create_within: float) -> _Report:
 
 
 async def _call(step: str, limit: float | None, function: Any, *args: object) -> Any:
+    deadline = asyncio.timeout(limit)
     try:
-        async with asyncio.timeout(limit):
+        async with deadline:
             if inspect.iscoroutinefunction(function):
                 return await function(*args)
             result = await asyncio.to_thread(function, *args)
@@ -409,4 +423,5 @@ async def _call(step: str, limit: float | None, function: Any, *args: object) ->
     except (Exception, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and being_cancelled():
             raise
-        raise _CloudError(step, root_cause(error)) from None
+        late = TimeoutError(f"it took more than {limit:g}s") if deadline.expired() else None
+        raise _CloudError(step, late or root_cause(error)) from None

@@ -50,11 +50,19 @@ def _run_in_executor(
     if (starter := _STARTER.get()) is None:
         return original(executor, function, *args)
     threads, started = starter
-    call = (executor or threads.pool).submit(function, *args)
+    call = (executor or threads.pool).submit(_without_stop_iteration, function, *args)
     threads.add(call)
     # A task that outlives its reconcile keeps the list, which must not grow for ever.
     started[:] = [*(each for each in started if not each.done()), call]
     return asyncio.wrap_future(call)
+
+
+def _without_stop_iteration(function: Any, *args: object) -> Any:
+    """Before Python 3.12, whoever awaits a thread that has raised it waits for ever."""
+    try:
+        return function(*args)
+    except StopIteration as error:
+        raise RuntimeError("it raised StopIteration, as `next` does if nothing is left") from error
 
 
 async def ended(calls: list[Future[Any]]) -> None:

@@ -1,17 +1,18 @@
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from envtest import ClusterApi, wait_for
+from envtest import ClusterApi, Environment, wait_for
 
-PROVIDER = [sys.executable, Path(__file__).with_name("provider.py")]
+PROVIDER = [sys.executable, str(Path(__file__).with_name("provider.py"))]
 OURS = {"apiVersion": "infrastructure.example.com/v1"}
 
 
 @pytest.fixture
-def cluster_api(envtest, tmp_path):
+def cluster_api(envtest: Environment, tmp_path: Path) -> Iterator[ClusterApi]:
     """Install the manifests, and run the provider with the rights that they give it."""
     cluster_api, manifests = ClusterApi(envtest), tmp_path / "install.yaml"
     manifests.write_bytes(subprocess.check_output([*PROVIDER, "manifests"]))
@@ -24,10 +25,10 @@ def cluster_api(envtest, tmp_path):
     assert not [each for each in envtest.audit_log() if each.code == 403]
 
 
-def test_a_machine_from_start_to_end(envtest, cluster_api):
+def test_a_machine_from_start_to_end(envtest: Environment, cluster_api: ClusterApi) -> None:
     api = envtest.api
 
-    def says(kind, name, reason):
+    def says(kind: str, name: str, reason: str) -> bool:
         conditions = api.get(kind, name).get("status", {}).get("conditions", [])
         return any(each["reason"] == reason for each in conditions)
 

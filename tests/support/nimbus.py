@@ -17,7 +17,7 @@ from capi_sync import cluster_api as capi
 
 GROUP = "infrastructure.nimbus.example"
 CREATE_WITHIN = 3.0
-"""A create is accepted within a third of this, and shows within another third."""
+"""A create is accepted within a third of this, and always shows after another third."""
 FAULTY_CALLS = 3
 """Later calls of a kind for one machine go well, so that each history ends."""
 
@@ -86,10 +86,11 @@ class VM:
         return result
 
     def find(self):
-        def look(_):
-            now, query = time.time(), "select id, shows from vms where name = ? and ends > ?"
-            for number, shows in self.cloud.sql(query, self.name, now):
-                if shows <= now:
+        def look(lag):
+            now, query = time.time(), "select id, shows, ends from vms where name = ? and ends > ?"
+            for number, shows, ends in self.cloud.sql(query, self.name, now):
+                # Each look goes to another replica. A delete reaches all of them.
+                if shows + lag <= now or ends < 1e12:
                     return capi.Instance(f"nimbus://{number}", ready=shows + 0.3 <= now)
             return None
 

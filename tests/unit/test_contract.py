@@ -87,6 +87,7 @@ def manifests(monkeypatch, capsys):
         (machine(status=part(**DONE)), "v1beta1", "lacks status.ready"),
         (machine(status=part(ready=str | None)), "v1beta1", "has status.ready as string"),
         (machine(status=part(**DONE, addresses=list[str] | None)), "v1beta2", "MachineAddress"),
+        (machine(status=part(**DONE, conditions=list[str] | None)), "v1beta2", "as `Conditions`"),
         (machine()[:1], "v1beta2", "has no XMachineTemplate"),
         ([machine()[0], kind("XMachineTemplate", Spec)], "v1beta2", "lacks spec.template.spec"),
         (
@@ -218,3 +219,13 @@ def test_bootstrap_data_is_hidden_in_any_usual_form(quoted):
         "400 (UserData=): too long",
         "400 (UserData=b): too long",
     )
+
+
+def test_a_short_password_is_hidden_and_a_long_address_is_not():
+    address = "https://example.com/compute/v1/projects/production/zones/europe/instances/a"
+    shown = without_data(f"{address} refuses 'hunter2'", b"chpasswd:\n  password: hunter2\n")
+    assert shown == f"{address} refuses '[hidden]'"
+
+
+def test_an_instance_leaves_out_an_empty_address():
+    assert not capi.Instance("a", [capi.MachineAddress(type="InternalIP", address="")]).addresses

@@ -76,7 +76,11 @@ def main(
 
     from capi_sync.runtime.program.manifests import Program
 
-    own_flags = taken_by(own, sys.argv[1:])
+    logs = {
+        "log-level": given.log_level != "info" and given.log_level,
+        "log-format": given.log_format,
+    }
+    own_flags = [*(f"--{k}={v}" for k, v in logs.items() if v), *taken_by(own, sys.argv[1:])]
     program = Program(manager, kinds, contract, given.image, given.watch_filter, crds, own_flags)
     if contract and (elsewhere := program.foreign_namespaces()):
         _warn(

@@ -168,6 +168,21 @@ async def test_a_create_that_outlasts_every_limit_is_made_once_and_then_deleted(
     assert len(site.cloud.creates) == 1
 
 
+async def test_a_young_instance_that_one_look_misses_is_still_deleted(site):
+    site.cluster_api.add_cluster()
+    site.cluster_api.add_machine("a", OURS)
+    site.cloud.goes.set()
+    async with site.running():
+        await site.says("Ready", "True")
+        instance, site.cloud.instance = site.cloud.instance, None
+        site.api.delete(KIND, "a")
+        assert "may still show" in (await site.says("Deleting"))["message"]
+        site.cloud.instance = instance
+        await eventually(lambda: site.cloud.deletes)
+        site.cloud.instance = None
+        await eventually(lambda: not site.api.list(KIND))
+
+
 async def test_an_error_shows_without_the_data_and_only_a_terminal_one_frees_the_machine(site):
     cloud, text = site.cloud, f"bad request: {DATA!r} {b64encode(DATA).decode()}"
     site.cluster_api.add_cluster()
@@ -178,9 +193,15 @@ async def test_an_error_shows_without_the_data_and_only_a_terminal_one_frees_the
             assert "bad request" in (await site.says("CreateRefused"))["message"]
             assert "capi-sync.io/instance" not in site.get()["metadata"].get("annotations", {})
 
-            cloud.error = RuntimeError(text)
+            cloud.find_error = OSError(text)
+            site.wake()
+            shown = [await site.says("FindFailed")]
+            cloud.find_error = StopIteration()
+            await eventually(lambda: "StopIteration" in site.condition()["message"])
+
+            cloud.error, cloud.find_error = RuntimeError(text), None
             site.api.patch(KIND, "a", {"spec": {"size": "large"}})
-            shown = [await site.says("CreateFailed")]
+            shown += [await site.says("CreateFailed")]
             site.api.delete(KIND, "a")
             assert "may still show" in (await site.says("Deleting"))["message"]
     assert len(cloud.creates) == 2

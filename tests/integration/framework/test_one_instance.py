@@ -44,9 +44,8 @@ class Replicas:
 def move(api, source, target):
     """As `clusterctl move` does: pause, copy without status, delete the originals, and resume."""
     source.pause()
-    target.add_cluster()
+    uids = {"test": target.add_cluster()["metadata"]["uid"]}
     target.pause()
-    uids = {}
     for kind in ("Secret", "Machine", KIND):
         for obj in api.list(kind, "source"):
             old = obj["metadata"]
