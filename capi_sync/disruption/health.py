@@ -8,12 +8,9 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from capi_sync.api.text import some
-from capi_sync.decision.evidence import Baseline, digest
+from capi_sync.decision.evidence import Baseline
 from capi_sync.disruption.changes import Disruption
-
-NODES, UNREAD = digest("Nodes"), digest("unread")
-"""The two symptoms that are not a workload's."""
+from capi_sync.disruption.steps import UNREAD, node_symptom
 
 
 class WorkloadHealth(NamedTuple):
@@ -50,7 +47,7 @@ class Reading:
             pods=None if self.unread else pods,
         )
 
-    def symptoms(self, baselines: Iterable[tuple[str, Baseline]]) -> dict[str, str]:
+    def symptoms(self, cluster: str, baselines: Iterable[tuple[str, Baseline]]) -> dict[str, str]:
         """Describe all that is worse than the Nodes' baselines say, by each symptom's digest."""
         if self.unread:
             return {UNREAD: f"its health cannot be read: {self.unread}"}
@@ -65,7 +62,7 @@ class Reading:
             else:
                 before |= each.ready_pods()
                 unready += [node] * (each.ready and not self.ready[node])
-        found = {NODES: f"Node {some(sorted(unready), 2)} stopped being Ready"} if unready else {}
+        found = {node_symptom(cluster, n): f"Node {n} stopped being Ready" for n in unready}
         for key, had in before.items():
             if (now := self.workloads.get(key)) and now.ready < min(had, now.wanted - now.spared):
                 earlier = f", and had {had}" if had < now.wanted else ""

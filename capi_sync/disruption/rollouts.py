@@ -19,11 +19,10 @@ from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import REPAIRED, Change, Disruption
 from capi_sync.disruption.gate import WINDOW
-from capi_sync.disruption.health import NODES, UNREAD
 from capi_sync.disruption.queue import Clocks, ClusterQueue
 from capi_sync.disruption.review import Ask, Brakes, Pending
 from capi_sync.disruption.stages import Connections, stage_for, stage_wait
-from capi_sync.disruption.steps import ANY_SYMPTOM, Step, listed
+from capi_sync.disruption.steps import Step, is_excused, listed
 
 READING_LASTS = 10.0
 """Seconds for which a reading of the health can let a batch go."""
@@ -253,15 +252,18 @@ class _Rollout:
         by_origin: dict[str, list[tuple[str, Baseline]]] = {}
         for node, each in baselines:
             by_origin.setdefault(each.origin, []).append((node, each))
-        found = {o: self.reading.symptoms(own) for o, own in by_origin.items() if self.reading}
+        found = {
+            o: self.reading.symptoms(self.where, own)
+            for o, own in by_origin.items()
+            if self.reading
+        }
         if not any(found.values()):
             return {}
         excused = {key for each in (step, *self.others.values()) for key in each.excused}
-
-        def counts(key: str) -> bool:
-            return key not in excused and (ANY_SYMPTOM not in excused or key in (NODES, UNREAD))
-
-        return {o: {k: words for k, words in own.items() if counts(k)} for o, own in found.items()}
+        return {
+            o: {k: words for k, words in own.items() if not is_excused(k, excused)}
+            for o, own in found.items()
+        }
 
     def _may_yet_mend(
         self, baselines: Sequence[tuple[str, Baseline]], symptoms: Mapping[str, Mapping[str, str]]

@@ -4,17 +4,20 @@ Clusters never talk to each other, since they may be in different shards. Each w
 into its own entry of the budget, and reads those of the others.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, NonNegativeInt
 
+from capi_sync.decision.evidence import digest
 from capi_sync.disruption.changes import Change
 
 Phase = Literal["waiting", "watching", "passed"]
 """Its Nodes wait. Then they are all changed, and are watched. Then they have stayed healthy."""
 
-ANY_SYMPTOM, _SOME_SYMPTOM = "*", "?"
+_ANY, _SOME_SYMPTOM = "*", "?"
+UNREAD = digest("unread")
+"""The symptom of a cluster whose health cannot be read."""
 MOST_SYMPTOMS = 64
 
 
@@ -37,7 +40,7 @@ class Step(NamedTuple):
     holds: int = 0
     """The number of its last hold. An approval releases only the hold that it names."""
     excused: tuple[str, ...] = ()
-    """The symptoms that an approval has accepted, for all clusters."""
+    """The symptoms that an approval has accepted. A workload's holds for all clusters."""
 
     def untroubled(self) -> "Step":
         return self._replace(trouble="", symptoms=(), held=False)
@@ -51,9 +54,31 @@ class Step(NamedTuple):
         return self._replace(excused=listed({*self.excused, *symptoms}))
 
 
+def node_symptom(cluster: str, node: str) -> str:
+    return f"{digest(cluster)}/{digest(node)}"
+
+
+def _all_like(symptom: str) -> str:
+    """Return what stands for all workloads, or for all Nodes of the symptom's cluster."""
+    if symptom == UNREAD:
+        return symptom
+    cluster, slash, _ = symptom.rpartition("/")
+    return cluster + slash + _ANY
+
+
+def is_excused(symptom: str, excused: Set[str]) -> bool:
+    return symptom in excused or _all_like(symptom) in excused
+
+
 def listed(symptoms: Iterable[str]) -> tuple[str, ...]:
-    found = tuple(sorted(symptoms))
-    return (ANY_SYMPTOM,) if len(found) > MOST_SYMPTOMS or ANY_SYMPTOM in found else found
+    """Return them as they are stored. Too many of one sort become one, to bound the size."""
+    sorts: dict[str, set[str]] = {}
+    for each in symptoms:
+        sorts.setdefault(_all_like(each), set()).add(each)
+    found: list[str] = []
+    for whole, own in sorts.items():
+        found += [whole] if len(own) > MOST_SYMPTOMS or whole in own else own
+    return tuple(sorted(found))
 
 
 class _Alike(BaseModel):

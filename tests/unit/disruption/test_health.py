@@ -6,6 +6,7 @@ import json
 import pytest
 
 from capi_sync import Forbidden
+from capi_sync.disruption.steps import UNREAD, is_excused, listed, node_symptom
 from capi_sync.fleet.health import read_health
 from capi_sync.kube.decoding import Page
 from tests.support.limits import a_change
@@ -75,7 +76,7 @@ def symptoms(before, after, leaving=()):
         return asyncio.run(read_health(Server(objects), set(leaving), lambda: 0))
 
     baseline = read(before, ()).baseline("a", a_change("key"), 0)
-    return "; ".join(read(after, leaving).symptoms([("a", baseline)]).values())
+    return "; ".join(read(after, leaving).symptoms("eu", [("a", baseline)]).values())
 
 
 WELL, GOING = stateful(3, "abc"), {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -129,3 +130,24 @@ def test_symptoms(before, after, words):
 
 def test_a_node_whose_machine_is_being_deleted_is_left_out():
     assert symptoms(WELL, [node("a", "False"), *stateful(3, "bc")], leaving="a") == ""
+
+
+EU_A, EU_B, US_A = node_symptom("eu", "a"), node_symptom("eu", "b"), node_symptom("us", "a")
+MANY_NODES = [node_symptom("eu", str(each)) for each in range(65)]
+MANY_WORKLOADS = [str(each) for each in range(65)]
+
+
+@pytest.mark.parametrize(
+    ("approved", "excused"),
+    [
+        ([EU_A], {EU_A}),
+        (["web"], {"web"}),
+        (MANY_NODES[:64], set()),
+        (MANY_NODES, {EU_A, EU_B}),
+        (MANY_WORKLOADS, {"web"}),
+        ([*MANY_WORKLOADS, EU_A, UNREAD], {"web", EU_A, UNREAD}),
+    ],
+)
+def test_an_approval_excuses_only_the_nodes_that_were_unhealthy(approved, excused):
+    stored = set(listed(approved))
+    assert {e for e in (EU_A, EU_B, US_A, "web", UNREAD) if is_excused(e, stored)} == excused
