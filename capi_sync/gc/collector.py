@@ -86,6 +86,7 @@ class ClusterCollector:
         )
         self._sweepers: list[Sweeper] = []
         self._awaits_nodes = False
+        self._unmatched: set[Sweeper] = set()
         self._counted: set[str] = set()
 
     async def run(self) -> NoReturn:
@@ -131,7 +132,7 @@ class ClusterCollector:
             return None
         kind = obj.resource.kind
         try:
-            result = await self._check.collect(obj)
+            result = await self._check.collect(obj, sweeper.mapping, sweeper.store)
         except KubeError as error:
             if not self._check.may_delete():
                 return None
@@ -153,6 +154,13 @@ class ClusterCollector:
             case OrphanResult.NO_NODES if not self._awaits_nodes:
                 self._awaits_nodes = True
                 log.warning("the cluster has no Nodes, so its objects stay until it has one")
+            case OrphanResult.NO_MATCH if sweeper not in self._unmatched:
+                self._unmatched.add(sweeper)
+                log.warning(
+                    "no object of this kind is named after a Node, so all stay. "
+                    "Check its --gc-resource",
+                    kind=kind,
+                )
         # The watch delivers an object that has changed, which brings it back here.
         return None
 

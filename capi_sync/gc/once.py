@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from capi_sync import Client, KubeError, NotServed
+from capi_sync import Client, KubeError, NotServed, Store
 from capi_sync.api.meta import ObjectKey
 from capi_sync.gc.objects import NodeIdentity, PerNode, discover_model
 from capi_sync.gc.orphans import WORKERS, OrphanCheck, OrphanResult
@@ -65,14 +65,17 @@ async def _sweep(check: OrphanCheck, swept: Swept) -> None:
     remaining = iter(store)
     async with asyncio.TaskGroup() as workers:
         for _worker in range(WORKERS):
-            workers.create_task(_work(check, remaining, swept.orphans))
+            workers.create_task(_work(check, remaining, store, swept))
     swept.orphans.sort()
 
 
-async def _work(check: OrphanCheck, objects: Iterator[PerNode], orphans: list[Orphan]) -> None:
+async def _work(
+    check: OrphanCheck, objects: Iterator[PerNode], store: Store[PerNode], swept: Swept
+) -> None:
+    orphans = swept.orphans
     for obj in objects:
         try:
-            outcome = await check.collect(obj)
+            outcome = await check.collect(obj, swept.mapping, store)
         except KubeError as error:
             orphans.append(Orphan(obj.key, obj.node, OrphanResult.FAILED, str(error)))
         else:

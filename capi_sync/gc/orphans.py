@@ -8,7 +8,8 @@ from typing import Any
 
 from capi_sync import Client, Conflict, NotFound, Store
 from capi_sync.api.meta import ObjectKey
-from capi_sync.gc.objects import NodeIdentity, PerNode
+from capi_sync.gc.objects import BY_NODE, NodeIdentity, PerNode
+from capi_sync.gc.settings import NodeMapping, needs_a_match
 
 WORKERS = 4
 """Objects in hand at once, for each kind in each cluster."""
@@ -23,6 +24,7 @@ class OrphanResult(StrEnum):
     TOO_YOUNG = "TooYoung"
     CHANGED = "Changed"
     NO_NODES = "NoNodes"
+    NO_MATCH = "NoMatch"
     PAUSED = "Paused"
     FAILED = "Failed"
 
@@ -48,8 +50,10 @@ class OrphanCheck:
         # A server whose clock is ahead gives negative ages.
         return max(self.grace - age, 0) if self.grace else 0
 
-    async def collect(self, obj: PerNode) -> OrphanResult:
-        """Delete `obj` if it is certain to be an orphan."""
+    async def collect(
+        self, obj: PerNode, mapping: NodeMapping, peers: Store[PerNode]
+    ) -> OrphanResult:
+        """Delete `obj` if it is certain to be an orphan. `peers` has all that `mapping` lists."""
         if not self.suspects(obj):
             return OrphanResult.NOT_ORPHANED
         if obj.metadata.deletion_timestamp is not None:
@@ -59,11 +63,17 @@ class OrphanCheck:
         # After a restore, the objects are back before any kubelet has registered again.
         if not len(self.nodes) and obj.node not in self.departed:
             return OrphanResult.NO_NODES
+        # A kind that is not named after Nodes at all would look like nothing but orphans.
+        if needs_a_match(mapping) and obj.node not in self.departed and not self._matches(peers):
+            return OrphanResult.NO_MATCH
         if await self._exists(obj.node):
             return OrphanResult.NOT_ORPHANED
         if not self.may_delete():
             return OrphanResult.PAUSED
         return OrphanResult.WOULD_DELETE if self.dry_run else await self._delete(obj)
+
+    def _matches(self, objects: Store[PerNode]) -> bool:
+        return any(objects.has(BY_NODE, node.key.name) for node in self.nodes)
 
     async def _exists(self, node: str) -> bool:
         try:

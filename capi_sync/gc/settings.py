@@ -90,6 +90,12 @@ def _require_per_node(mapping: NodeMapping) -> None:
         )
 
 
+def needs_a_match(mapping: NodeMapping) -> bool:
+    """Whether only the user's word says that the objects are named after Nodes."""
+    known = ("csinodes.storage.k8s.io", "leases.coordination.k8s.io")
+    return mapping.path == _NAME and mapping not in NFD_MAPPINGS and mapping.resource not in known
+
+
 def with_nfd(extra: Iterable[NodeMapping]) -> tuple[NodeMapping, ...]:
     """Return NFD's mappings and `extra`, with no object covered twice, or raise ValueError."""
     mappings: list[NodeMapping] = []

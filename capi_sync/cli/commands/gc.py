@@ -27,7 +27,9 @@ _WORDS = {
     OrphanResult.TOO_YOUNG: "kept: younger than --gc-grace",
     OrphanResult.CHANGED: "kept: changed since it was listed",
     OrphanResult.NO_NODES: "kept: the cluster has no Nodes",
+    OrphanResult.NO_MATCH: "kept: none of its kind is named after a Node",
 }
+_IN_DOUBT = OrphanResult.FAILED, OrphanResult.NO_NODES, OrphanResult.NO_MATCH
 
 
 @options.with_options(options.settings("dry_run", "gc_*"), options.CLUSTER, options.PROCESS)
@@ -60,9 +62,7 @@ def gc(
 
 
 def exit_code(results: Sequence[Swept]) -> int:
-    if any(
-        each.error or each.count(OrphanResult.FAILED, OrphanResult.NO_NODES) for each in results
-    ):
+    if any(each.error or each.count(*_IN_DOUBT) for each in results):
         return COULD_NOT_TELL
     return (
         CHANGES_OR_INVALID if any(each.count(OrphanResult.WOULD_DELETE) for each in results) else 0

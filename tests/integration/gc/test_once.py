@@ -47,6 +47,18 @@ def test_nothing_goes_without_nodes_or_in_a_dry_run(plane):
     assert (names(plane, FEATURE), names(plane, TOPOLOGY)) == (set(), {"alive"})
 
 
+def test_a_kind_goes_by_name_only_once_an_object_is_named_after_a_node(workload):
+    add_nodes(workload, "alive")
+    flags = "-ojson", "--gc-resource=kube-node-lease/secrets=name"
+    add(workload, "v1", "Secret", "other", {"namespace": "kube-node-lease"})
+    wrong = once(workload.kubeconfig, *flags)
+    assert (wrong.returncode, outcomes(wrong)) == (2, {"other": "NoMatch"})
+
+    add(workload, "v1", "Secret", "alive", {"namespace": "kube-node-lease"})
+    right = once(workload.kubeconfig, *flags)
+    assert (right.returncode, outcomes(right)) == (0, {"other": "Deleted"})
+
+
 def test_a_sweep_outlasts_races_and_failures(plane):
     add_nodes(plane, "alive")
     for name in ("a-refused", "gone", "joins", "moved", "reborn", "vanishes"):
