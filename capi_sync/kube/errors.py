@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from http.client import responses
 from typing import Any, ClassVar
 
 from pydantic import ValidationError
@@ -136,9 +137,9 @@ def response_error(operation: str, code: int, body: bytes, retry_after: str | No
         status = json.loads(body)
     except (ValueError, RecursionError):
         status = None
-    if not isinstance(status, dict):
-        text = " ".join(body[:200].decode(errors="replace").split())
-        status = {"message": f"HTTP {code} {text}".strip()}
+    if not isinstance(status, dict) or status.get("kind") != "Status":
+        # Whoever wrote the kubeconfig chose the address, and must not read its pages in an Event.
+        status = {"message": f"HTTP {code} {responses.get(code, '')}".strip()}
     return status_error(operation, code, status, _seconds(retry_after))
 
 

@@ -24,7 +24,7 @@ def messages(policy):
 
 def test_a_servers_error_stays_text_in_an_event_and_in_the_commands(fleet, proxy, launch):
     fleet.add_pair("a")
-    proxy.answer(403, body=json.dumps({"message": RAW}).encode())
+    proxy.answer(403, body=json.dumps({"kind": "Status", "message": RAW}).encode())
     launch(fleet.management.kubeconfig)
     assert SHOWN in fleet.wait_for_event("Unreachable")["note"]
     for command, kubeconfig in [
