@@ -6,6 +6,7 @@ so it is announced even if the model reads no change in it.
 """
 
 import asyncio
+import base64
 import hashlib
 import json
 from collections.abc import Awaitable, Callable
@@ -38,6 +39,18 @@ class _Applied(NamedTuple):
     version: str
     """A version of the object that is known to have this intent."""
     controller: str
+
+
+def _without_string_data(secret: dict[str, Any]) -> dict[str, Any]:
+    """The server would move `stringData` into `data` with no owner, so no apply could remove it."""
+    texts, data = secret.get("stringData"), secret.get("data") or {}
+    if not (isinstance(texts, dict) and isinstance(data, dict)):
+        return secret
+    if not all(isinstance(text, str) for text in texts.values()):
+        return secret  # The server says what is wrong with it.
+    encoded = {name: base64.b64encode(text.encode()).decode() for name, text in texts.items()}
+    rest = {name: value for name, value in secret.items() if name != "stringData"}
+    return rest | {"data": data | encoded}
 
 
 class Applier(Generic[ObjectT]):
@@ -81,6 +94,9 @@ class Applier(Generic[ObjectT]):
         return all(each.version != obj.metadata.resource_version for each in applied.values())
 
     async def apply(self, key: ObjectKey, intent: ApplyRequest) -> ObjectT:
+        resource = self._informer.watch.model.resource
+        if (resource.group, resource.kind) == ("", "Secret"):
+            intent = intent._replace(body=_without_string_data(intent.body))
         # In turn, or two owners could both find a child missing, and the second take it.
         async with self._locks.setdefault(key, asyncio.Lock()):
             result = await self._apply(key, intent)

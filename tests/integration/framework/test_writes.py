@@ -198,6 +198,15 @@ async def test_ones_own_patch_is_no_drift_and_a_refusal_quotes_no_value(api, man
             assert "hunter2" not in str(raised.value)
 
 
+async def test_string_data_that_an_apply_leaves_out_is_removed(api, manager):
+    secrets = manager.watch(models.V1Secret)
+    async with manager.running():
+        await secrets.apply(A, {"data": {"a": "eA=="}, "stringData": {"a": "1", "b": "2"}})
+        assert api.get("Secret", "a")["data"] == {"a": "MQ==", "b": "Mg=="}
+        await secrets.apply(A, {"stringData": {"a": "1"}})
+        assert api.get("Secret", "a")["data"] == {"a": "MQ=="}
+
+
 async def test_the_last_finalizer_ends_the_object_even_if_the_watch_is_behind(api, workload):
     with Proxy(workload.kubeconfig) as proxy:
         manager = Manager("example", proxy.kubeconfig)
