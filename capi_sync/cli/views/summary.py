@@ -221,8 +221,10 @@ def _held(held: Held) -> str:
         limit = f"where it {held.why}, so it"
     elif held.why.startswith(("would harm", "would perhaps")):
         limit = f"where it {held.why}, {limit}"
-    who, flag = (f"policy {held.policy}", "") if held.policy else ("the change", "--budget ")
+    who = f"policy {held.policy}" if held.policy else "the change"
+    by = f" by {held.budget}" if held.budget else ""
+    approve = f"capi-sync approve {held.name}".rstrip()
     return (
-        f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held "
-        f"until: capi-sync approve {flag}{held.policy or held.budget} (change {held.change})"
+        f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held{by} "
+        f"until: {approve} (change {held.change})"
     )

@@ -114,7 +114,8 @@ def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, 
     take_snapshot()
     passed, comment = check()
     assert passed
-    change = re.search(r"approve --budget fleet/guard \(change (\S+)\)", comment)[1]
+    advice = r"by fleet/guard until: capi-sync approve (\S+) \(change (\S+)\)"
+    name, change = re.search(advice, comment).groups()
 
     merge()
     fleet.wait_for_budget("guard", "ApprovalRequired")
@@ -124,7 +125,7 @@ def test_a_pull_request_goes_from_preview_to_merge_to_approval(fleet, cli, run, 
     policy = fleet.policy("gpu")
     policy["status"]["conditions"][0]["reason"] = "Progressing"
     assert health(policy) == "Healthy"
-    cli("status", "--check", code=1)
+    assert name in cli("status", "--check", code=1).stdout
     budget["metadata"]["annotations"] = {"capi-sync.io/approved-change": change}
     commit("budget.yaml", budget)
     merge()

@@ -64,6 +64,7 @@ def test_a_fleet_is_summed_up_in_80_columns_and_no_name_is_broken():
         for n in range(40)
     ]
     held = Held("machine-learning-platform/gpu-pool-labels", "fleet/c0", 50, 5, "3fa9c2d1-50", "")
+    held = held._replace(name="gpu-pool-labels-4be07")
     summary = Summary(Preview(changes=changes, impact=FleetImpact(impact), held=[held]))
     shown = table(summary)
     assert len(shown.splitlines()) < 25
@@ -72,7 +73,8 @@ def test_a_fleet_is_summed_up_in_80_columns_and_no_name_is_broken():
     assert re.search(
         r"Deployment ml/inference\s+Pods: 120  Fitting Nodes: 0 -> 0  In: 40 clusters", shown
     )
-    assert f"capi-sync approve {held.policy}" in shown
+    assert held.policy in shown
+    assert f"capi-sync approve {held.name}" in shown
     detail = table(summary, every_node=True)
     assert {KEY, POLICY, "node-1999"} <= set(re.findall(r"[^\s,]+", detail))
     assert max(map(len, (shown + detail).splitlines())) <= 80
