@@ -95,6 +95,7 @@ def test_both_routes_give_the_same_objects(tmp_path, base, components, values):
         (f"{VOLUME}a,{MOUNT}/etc/capi-sync/tls,webhook.certManager.enabled=true", "tls is taken"),
         ("pod.labels.team=Platform Team", "/pod/labels/team"),
         ("serviceAccount.annotations.a b=c", "a b"),
+        ("env[0].name=CAPI_SYNC_GC,env[0].value=on", "CAPI_SYNC_GC would get no RBAC"),
         ("env[0].name=A,env[1].name=A", "A is listed twice"),
         ("env[0].name=A,env[0].value=a,env[0].valueFrom.fieldRef.fieldPath=a", "/env/0"),
     ],

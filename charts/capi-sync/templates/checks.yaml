@@ -43,5 +43,8 @@
 {{- $variables := list }}
 {{- range $values.env }}
 {{- if has .name $variables }}{{ fail (printf "env: %s is listed twice" .name) }}{{ end }}
+{{- if hasPrefix "CAPI_SYNC_" .name }}
+{{- fail (printf "env: %s would get no RBAC, which the chart works out from its values. Give it in settings" .name) }}
+{{- end }}
 {{- $variables = append $variables .name }}
 {{- end }}
