@@ -17,6 +17,9 @@ from capi_sync.operations.edits.apply import Edit, Outcome
 from capi_sync.sources.policy.values.fields import STATUS, Fields, keeping
 from capi_sync.sources.policy.values.providers import TABLES, Listing
 
+_KUSTOMIZATION = "kustomize.config.k8s.io", "Kustomization"
+_ONLY_LISTING = {"apiVersion", "kind", "metadata", "resources", "bases", "sortOptions"}
+
 
 class Other(NamedTuple):
     group: str
@@ -34,6 +37,12 @@ class Other(NamedTuple):
     @property
     def is_features(self) -> bool:
         return (self.group, self.kind) == (NodeFeature.resource.group, NodeFeature.resource.kind)
+
+    @property
+    def rewrites(self) -> list[str]:
+        """The fields with which a kustomization edits or generates objects."""
+        fields = self.file if (self.group, self.kind) == _KUSTOMIZATION else {}
+        return sorted(str(name) for name in fields if fields[name] and name not in _ONLY_LISTING)
 
 
 def control_planes(others: Sequence[Other], fleet: Fleet, outcome: Outcome) -> Iterator[Edit]:
@@ -60,6 +69,9 @@ def check_others(others: Sequence[Other], fleet: Fleet, outcome: Outcome) -> Non
     for each in others:
         if each.is_node:
             outcome.unjudged[str(each)] = "the plan does not apply Nodes"
+        elif each.rewrites:
+            why = f"it has `{each.rewrites[0]}`, so the files are not what is applied"
+            outcome.unjudged["a kustomization"] = why
         elif each.is_features and fleet.settings.features:
             outcome.unjudged[str(each)] = other_features(each)
         elif (each.group, each.kind) == ("", "Secret"):
