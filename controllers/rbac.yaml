@@ -101,11 +101,11 @@ metadata:
   labels:
     app.kubernetes.io/name: capi-sync
 rules:
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list, watch]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [capi-sync]
-  verbs: [get, update]
+  verbs: [update]
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [capi-sync-settings]

@@ -47,7 +47,10 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> AsyncIterator[Session]:
+async def open_session(
+    flags: Mapping[str, Any], *, writes: bool = False, predicts: bool = False
+) -> AsyncIterator[Session]:
+    """A command that `predicts` what the manager will do must not guess at its settings."""
     cluster, settings = cluster_and_settings(flags)
     options = ClientOptions(
         qps=settings.kube_api_qps,
@@ -63,6 +66,11 @@ async def open_session(flags: Mapping[str, Any], *, writes: bool = False) -> Asy
             published, why = await read_published(client, settings.system_namespace), "is not there"
         except Forbidden:
             published, why = None, "may not be read by this user"
+            if predicts and not flags.get("config"):
+                raise CommandError(
+                    f"the manager's settings are unknown, because {where} {why}. "
+                    "Grant `get` on it, or pass the settings with --config FILE"
+                ) from None
         if published is None:
             note(f"using the default settings and those given here, because {where} {why}")
         else:
@@ -80,10 +88,10 @@ class Reading(NamedTuple):
 
 
 @asynccontextmanager
-async def read_fleet(flags: Mapping[str, Any]) -> AsyncIterator[Reading]:
+async def read_fleet(flags: Mapping[str, Any], *, predicts: bool = False) -> AsyncIterator[Reading]:
     """Read the snapshot that the flags name, or else the clusters."""
     if (name := flags["snapshot"]) is None:
-        async with open_session(flags) as session, session.read() as reader:
+        async with open_session(flags, predicts=predicts) as session, session.read() as reader:
             yield Reading(reader, session.default_namespace)
         return
     try:

@@ -143,12 +143,22 @@ class LiveReader(FleetReader):
 
     async def running_shards(self) -> Mapping[str, bool | None]:
         shards = sorted({shard_of(cluster) for cluster in self.fleet.clusters()})
-        return dict(zip(shards, await asyncio.gather(*map(self._runs, shards)), strict=True))
+
+        async def runs(shard: str) -> bool | None:
+            try:
+                return await self._runs(shard)
+            except Forbidden:
+                return None
+
+        return dict(zip(shards, await asyncio.gather(*map(runs, shards)), strict=True))
 
     async def running_managers(self) -> Mapping[str, bool | None]:
-        """Like `running_shards`, with the main process even if it serves no Cluster."""
-        shards = await self.running_shards()
-        return shards if MAIN in shards else {**shards, MAIN: await self._runs(MAIN)}
+        """Like `running_shards`, with the main process even if it serves no Cluster.
+
+        A Lease that may not be read raises `Forbidden`, since a manager may well hold it.
+        """
+        shards = sorted({MAIN, *map(shard_of, self.fleet.clusters())})
+        return dict(zip(shards, await asyncio.gather(*map(self._runs, shards)), strict=True))
 
     async def _runs(self, shard: str) -> bool | None:
         key = ObjectKey(self.fleet.settings.system_namespace, lease_name(shard))
@@ -162,8 +172,6 @@ class LiveReader(FleetReader):
         except NotFound:
             # A manager takes no Lease while the system namespace is missing.
             return None if shard == MAIN else False
-        except Forbidden:
-            return None
 
     async def visit(
         self, action: Callable[[LiveVisit], Awaitable[None]], wanted: Wanted = every_cluster

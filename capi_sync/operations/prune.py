@@ -24,7 +24,7 @@ from capi_sync.decision.pruning import prune_all, prune_stale
 from capi_sync.decision.requests import Apply, Patch, requests_for
 from capi_sync.fleet.budgets import budget_selections
 from capi_sync.fleet.writer import KeysRefused, Search, StaleNode, write
-from capi_sync.kube.errors import ApiError, KubeError, NotFound, Unreachable
+from capi_sync.kube.errors import ApiError, Forbidden, KubeError, NotFound, Unreachable
 from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.lists import LiveReader, LiveVisit
 from capi_sync.operations.reader import Unreached
@@ -175,8 +175,14 @@ class Pruner:
         return result
 
     async def _check_managers(self) -> None:
-        running = await self.reader.running_managers()
         namespace = self.reader.fleet.settings.system_namespace
+        try:
+            running = await self.reader.running_managers()
+        except Forbidden:
+            raise KubeError(
+                "cannot tell whether a manager runs, which would put everything back. "
+                f"Grant this user `get` on the Leases in {namespace}"
+            ) from None
         if leases := sorted(f"{namespace}/{lease_name(e)}" for e, runs in running.items() if runs):
             raise ManagerRuns(f"a manager holds the Lease {some(leases)}")
         self._result.managers_unknown = None in running.values()

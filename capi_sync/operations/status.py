@@ -96,6 +96,11 @@ class Overview:
         for each in self.clusters:
             if each.served is False or not (each.connected or each.pending):
                 yield f"cluster {each.cluster} is not served: {each.message}"
+            elif each.served is None:
+                yield (
+                    f"no Lease shows that a manager serves cluster {each.cluster}. Check that one "
+                    "runs, and that this user may get the Leases in its --system-namespace"
+                )
             if behind := each.nodes - each.synced_nodes:
                 yield f"cluster {each.cluster} has {count(behind, 'Node')} out of sync"
         for problem in self.problems:

@@ -95,7 +95,8 @@ async def plan(
     alarm = given.alarm if given else ""
     if alarm and not (output is PlanFormat.TABLE and console().is_terminal):
         note(alarm)
-    async with read_fleet(invocation.params) as (reader, default_namespace, age, doubt):
+    reading = read_fleet(invocation.params, predicts=True)
+    async with reading as (reader, default_namespace, age, doubt):
         wanted = wanted_clusters(clusters, reader.fleet)
         proposal = given.proposal(default_namespace, field_manager) if given else None
         result = await preview(reader, wanted, proposal, changed_only=changed_only)

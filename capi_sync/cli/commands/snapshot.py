@@ -40,7 +40,10 @@ async def snapshot(
         raise CommandError("here -o names the file to write, as in -o fleet.snapshot")
     try:
         with _whole_or_not_at_all(output) as file:
-            async with open_session(invocation.params) as session, session.read() as reader:
+            async with (
+                open_session(invocation.params, predicts=True) as session,
+                session.read() as reader,
+            ):
                 taken = await write_snapshot(reader, session.default_namespace, file)
     except Exception as raised:
         if isinstance(error := root_cause(raised), SnapshotError):

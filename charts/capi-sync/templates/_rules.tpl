@@ -42,11 +42,11 @@
 {{- end }}
 
 {{- define "rules.system" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, get, list, watch]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [capi-sync{{ range .Values.shards }}, capi-sync-shard-{{ .name }}{{ end }}]
-  verbs: [get, update]
+  verbs: [update]
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [capi-sync-settings]

@@ -177,3 +177,33 @@ def test_a_cluster_that_is_the_local_one_is_read_once(management, commands):
 def test_the_shell_completes_commands():
     variables = {"_CAPI_SYNC_COMPLETE": "complete_bash", "COMP_WORDS": "capi-sync ap"}
     assert "approve" in capi_sync(env=variables | {"COMP_CWORD": "1"}).stdout.split()
+
+
+def test_what_a_user_may_not_read_is_not_guessed(fleet, commands, tmp_path):
+    fleet.add_pair("a")
+    plane, groups = fleet.management, ["cluster.x-k8s.io", "capi-sync.io"]
+    rules = [
+        {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]},
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list"]},
+    ]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+    plane.api.apply(role | {"metadata": {"name": "narrow"}, "rules": rules})
+    plane.kubectl("create", "clusterrolebinding", "narrow", "--clusterrole=narrow", "--user=bo")
+    narrow = commands(plane.add_user("bo"))
+
+    assert "the manager's settings are unknown" in narrow("plan", code=2).stderr
+    (config := tmp_path / "config.yaml").write_text("workers: 2")
+    narrow("plan", f"--config={config}", "--fail-on=conflicts")
+    assert "cannot tell whether a manager runs" in narrow("prune", "--yes", code=2).stderr
+    assert "no Lease shows that a manager serves" in narrow("status", "--check", code=1).stderr
+
+
+def test_a_kustomization_that_edits_objects_makes_the_plan_incomplete(fleet, cli, tmp_path):
+    (folder := tmp_path / "tree").mkdir()
+    (folder / "p.yaml").write_text(
+        "{apiVersion: capi-sync.io/v1alpha1, kind: NodeLabelPolicy, metadata: {name: p},"
+        " spec: {clusterSelector: {}, labels: {example.com/a: b}}}"
+    )
+    for more, code, unread in (("", 0, []), ("namespace: other", 2, ["a kustomization"])):
+        (folder / "kustomization.yaml").write_text(f"resources: [p.yaml]\n{more}")
+        assert cli.json("plan", "-f", str(folder), "--fail-on=held", code=code)["unread"] == unread
