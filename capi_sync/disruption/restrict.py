@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from capi_sync.api.meta import Object
@@ -70,7 +71,7 @@ def restrict(
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
     answered = asked <= (queue.waiting[name].answered if name in queue.waiting else set())
-    news = asks and _ask(limits, plan, _asking(plan, frozenset(asked), wanted.late), now)
+    news = asks and _ask(limits, plan, _asking(plan, _shared(frozenset(asked)), wanted.late), now)
 
     place = queue.places.get(name)
     granted = place.changes if place and now < place.until else {}
@@ -100,6 +101,12 @@ def restrict(
     if begun:
         return Restricted(with_evicting_taint(allowed, next(iter(begun)).source), begun, news, True)
     return Restricted(allowed, going, news)
+
+
+@lru_cache(maxsize=64)
+def _shared(changes: frozenset[Disruption]) -> frozenset[Disruption]:
+    """A pool's Nodes ask for the same, and need only one copy of it while they wait."""
+    return changes
 
 
 def _asking(plan: NodePlan, changes: frozenset[Disruption], late: frozenset[Change]) -> Asking:

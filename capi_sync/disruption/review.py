@@ -104,9 +104,10 @@ class Pending:
         self._active: dict[str, list[Ask]] = {}
         self._paused: dict[str, set[Disruption]] = {}
         charges: dict[tuple[Disruption, Harm, bool], Charge] = {}
+        in_order = cache(partial(sorted, key=attrgetter("change", "part_of")))
         for node, asking in nodes.items():
             changes = {}
-            for each in sorted(asking.changes, key=attrgetter("change", "part_of")):
+            for each in in_order(asking.changes):
                 known = each in asking.harms and now < asking.judged_until
                 if (case := (each, asking.harms.get(each, HARMLESS), known)) not in charges:
                     judged = known or not budgets.needs_verdict(cluster, each)

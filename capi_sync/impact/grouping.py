@@ -101,6 +101,7 @@ class Grouping:
         self.volumes: dict[str, NodeTerms | None] = {}
         self.volume_labels: dict[str, str] = {}
         """Those that the other volumes need, each with one of them."""
+        self._last: tuple[str, int, Requests] = "", 0, ()
         self._used = 0
 
     def add_budget(self, budget: PodDisruptionBudget) -> None:
@@ -206,8 +207,12 @@ class Grouping:
         )
 
     def _alike(self, owner: _Name, spec: PodSpec, claims: tuple[str, ...]) -> _Alike:
-        requests = tuple(sorted(spec.requests().items()))
-        return _Alike(owner, self._place(_constraints(spec, requests)), claims, requests)
+        # Pods are listed by name, so a workload's come one after the other.
+        text = spec.model_dump_json(exclude={"node_name", "volumes"})
+        if text != self._last[0]:
+            requests = tuple(sorted(spec.requests().items()))
+            self._last = text, self._place(_constraints(spec, requests)), requests
+        return _Alike(owner, self._last[1], claims, self._last[2])
 
     def _keep(self, alike: _Alike) -> None:
         texts = "".join(alike.owner), *alike.claims, *alike.budgets, *(n for n, _ in alike.requests)

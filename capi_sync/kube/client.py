@@ -30,6 +30,7 @@ from capi_sync.kube.decoding import (
     decode_object,
     decode_page,
     nothing_but_noise,
+    peek_event,
     split_lines,
 )
 from capi_sync.kube.discovery import (
@@ -235,8 +236,12 @@ class Client:
         *,
         timeout: float | None = None,
         on_open: Callable[[], None] = lambda: None,
+        is_echo: Callable[[ObjectKey, str], bool] = lambda _key, _version: False,
     ) -> AsyncGenerator[WatchEvent[ObjectT], None]:
-        """Yield the events after `resource_version`, until the server ends the stream."""
+        """Yield the events after `resource_version`, until the server ends the stream.
+
+        An object is not decoded if `is_echo` says that the caller has that version of it.
+        """
         operation = f"watch {model.resource}"
         # Jitter keeps the watches of many clusters from reconnecting together.
         seconds = max(1, int((timeout or self.options.watch_timeout) * random.uniform(0.8, 1)))
@@ -257,6 +262,9 @@ class Client:
             on_open()
             chunks, bookmarks = response.content.iter_any(), 0
             async for line in split_lines(chunks, operation, self._transport.answer_limit):
+                if (header := peek_event(line)) and is_echo(*header):
+                    yield WatchEvent("MODIFIED", header[1], None)
+                    continue
                 if self.allowance.limit:
                     check_values(line, operation)
                 event = decode_event(model, line, operation)

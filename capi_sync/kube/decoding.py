@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from pydantic import Field, ValidationError
 
-from capi_sync.api.meta import Model, Object, ObjectT
+from capi_sync.api.meta import Model, Object, ObjectKey, ObjectT
 from capi_sync.api.store import Unparsable
 from capi_sync.kube.errors import TooLarge, TooLargeAnswer, Unreadable, describe, status_error
 
@@ -28,6 +28,11 @@ _TURN_BYTES = 128 * 1024
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STRING_OR_BRACKET = re.compile(_STRING.pattern + rb"|[][{}]", re.DOTALL)
 
+_HEADER = re.compile(
+    rb'{"type":"MODIFIED","object":{"kind":"\w+","apiVersion":"[\w./-]+","metadata":'
+    rb'{"name":"([\w.-]+)",(?:"namespace":"([\w-]+)",)?"uid":"[\w-]+","resourceVersion":"(\d{1,20})"'
+)
+
 _T = TypeVar("_T")
 
 
@@ -43,7 +48,7 @@ class WatchEvent(Generic[ObjectT]):
     type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK"]
     resource_version: str
     object: ObjectT | Unparsable | None
-    """None for a bookmark."""
+    """None for a bookmark, or for a version that the watcher has already."""
 
 
 class _ListMeta(Model):
@@ -89,6 +94,14 @@ def decode_page(model: type[ObjectT], body: bytes, operation: str) -> Page[Objec
         except ValidationError as error:
             raise _unreadable(operation, error) from None
     return Page(items, page.metadata.resource_version, page.metadata.continue_token)
+
+
+def peek_event(line: bytes) -> tuple[ObjectKey, str] | None:
+    """Return a modified object's key and version, if the line begins as a built-in kind's does."""
+    if found := _HEADER.match(line):
+        name, namespace, version = (each.decode() for each in found.groups(b""))
+        return ObjectKey(namespace, name), version
+    return None
 
 
 def decode_event(model: type[ObjectT], line: bytes, operation: str) -> WatchEvent[ObjectT]:

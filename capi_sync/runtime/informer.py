@@ -242,7 +242,12 @@ class Informer(Replica[ObjectT]):
 
         watch, selection = self.watch, self.watch.selection.within(namespace)
         events = self._client.watch(
-            watch.model, version, selection, timeout=watch.timeout, on_open=opened
+            watch.model,
+            version,
+            selection,
+            timeout=watch.timeout,
+            on_open=opened,
+            is_echo=self._take_echo,
         )
         async with aclosing(events):
             async for event in events:

@@ -101,6 +101,12 @@ class Replica(Generic[ObjectT]):
         self._ahead[item.key] = version_of(item)
         self._announce(self._put(item))
 
+    def _take_echo(self, key: ObjectKey, version: str) -> bool:
+        """Whether a reply has brought this very version. If so, the watch has caught up here."""
+        if is_echo := self._ahead.get(key) == as_number(version):
+            del self._ahead[key]
+        return is_echo
+
     def _take_event(self, item: ObjectT | Unparsable, *, deleted: bool) -> None:
         if not self._behind(item):
             self._announce(self._remove(item.key) if deleted else self._put(item))

@@ -351,3 +351,23 @@ async def test_a_cache_shares_informers_and_says_why_it_did_not_sync(proxy, clie
         await until(lambda: informer.failure)
         with pytest.raises(Unreachable, match="cannot list nodes: injected 500"):
             await cache.wait_for_sync(0.01)
+
+
+async def test_the_echo_of_a_write_is_not_decoded(workload, client, monkeypatch):
+    decoded, decode = [], client_module.decode_event
+
+    def noting(model, line, operation):
+        decoded.append((event := decode(model, line, operation)).resource_version)
+        return event
+
+    monkeypatch.setattr(client_module, "decode_event", noting)
+    informer = Informer(client, Watch(Node))
+    await informer.sync()
+    ours = Node.model_validate(
+        workload.api.patch("Node", "a", {"metadata": {"labels": {"a": "1"}}})
+    )
+    informer.remember(ours)
+    workload.api.patch("Node", "a", {"metadata": {"labels": {"a": "2"}}})
+    async with running(informer.run()):
+        await until(lambda: informer.store.get(A).metadata.labels["a"] == "2")
+    assert decoded == [informer.store.get(A).metadata.resource_version]
