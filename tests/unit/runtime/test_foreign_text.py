@@ -22,8 +22,11 @@ SHOWN = r"é\x1b[2J\r\x00\x7f\x9b\u202e\u2066\u2028\ud800"
 
 
 def test_a_condition():
-    made = condition(Node.model_validate({"metadata": {"name": "a"}}), "Ready", False, RAW, RAW)
-    assert (made.reason, made.message) == (SHOWN, SHOWN)
+    node = Node.model_validate({"metadata": {"name": "a"}})
+    assert condition(node, "Ready", False, "Failed", RAW).message == SHOWN
+    with pytest.raises(ValueError, match="reason is a word") as refusal:
+        condition(node, "Ready", False, RAW)
+    assert str(refusal.value).isprintable()
 
 
 def test_a_shards_message_reads_back_the_same_so_it_is_written_once():
