@@ -117,7 +117,8 @@ class ChangeRecorder:
             standings = self._standings(change)
         impact = {name: self._runner.impact(cluster_key(name), change) for name in standings}
         status = records.updated(record, self._limits.budgets, standings, impact, time.time())
-        counted = {n: {*e.progress.done} for n, e in standings.items() if e.progress}
+        # A Node that asks again is not counted yet, and may finish during the write.
+        counted = {n: e.progress.done - {*e.waiting} for n, e in standings.items() if e.progress}
         if status != record.status if record.metadata.uid else status.clusters:
             self._written_at[change] = time.time()
             body = _body(record.model_copy(update={"status": status}))

@@ -134,7 +134,7 @@ class ClusterQueue:
     fresh: set[str] = field(default_factory=set)
     """The Nodes that have asked for more since the last early verdict was begun."""
     held_patience: float = 0
-    """The seconds by which the verdict on a held change is renewed later than others."""
+    """The seconds by which the verdict on a held edit is renewed later than others."""
     blind: str = ""
     """Why the last verdict had to do without the Pods."""
     deferred: set[str] = field(default_factory=set)
@@ -251,7 +251,9 @@ class ClusterQueue:
         """A change that is stopped is judged again anyway, before it goes on."""
         if each.part_of in self.last_review.not_due:
             return STAGE_PATIENCE
-        return self.held_patience if each.part_of in self.last_review.stopped else 0
+        # Of any other change, some Nodes may go while the rest are held.
+        is_held = each.cause == "edit" and each.part_of in self.last_review.stopped
+        return self.held_patience if is_held else 0
 
     def outdate(self, changes: Collection[Change]) -> bool:
         """Have some changes judged again before they go. Return whether any had a verdict."""
