@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    PlainSerializer,
     ValidationInfo,
     field_validator,
 )
@@ -157,6 +158,8 @@ class FleetSettings(FeatureSettings):
     namespace: Annotated[
         Namespaces,
         AfterValidator(lambda names: tuple(sorted(set(names)))),
+        # The published settings have one text here, with commas between several names.
+        PlainSerializer(",".join, when_used="json"),
         Flag("Serve only the Clusters in this namespace.", "NAME", "all"),
     ] = ()
     watch_filter: Annotated[
