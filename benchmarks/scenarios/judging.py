@@ -2,8 +2,8 @@
 
 The Pods belong to 600 Deployments, and half of those need a policy's label. The time is from an
 edit of that label until the built-in budget holds it on every Node, so it includes deciding the
-Nodes. The memory is the peak by then, less what the idle manager had. Before that, 100 Machines get
-a new label one at a time, and then another value for it, as in the scenario `latency`.
+Nodes. The memory is the peak by then, less what the idle manager had. After that, 100 Machines get
+a new label one after the other, and then another value for it, as in the scenario `latency`.
 """
 
 import time
@@ -29,6 +29,7 @@ TARGETS = [
     Target("judging / kubectl: time", "at most", 1),
     Target("judging: added peak MB", "at most", 60),
     Target("a Machine's new label / a bare apply: median", "at most", 5),
+    Target("a Machine's new value / a bare apply: median", "at most", 5),
 ]
 _WAVE = "example.com/wave"
 
@@ -75,12 +76,12 @@ async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
         for _ in bench.runs:
             with bench.manager(fleet.kubeconfig) as manager:
                 await settle(fleet, manager)
+                run = await _judge(fleet, manager)
                 async with observe(fleet.workload.session) as observer:
                     added = await manager.until(machine_edits(fleet, observer, few))
                     changed = await manager.until(machine_edits(fleet, observer, few))
                 await each(few, partial(fleet.label_machine, key=PROBE, value=None))
                 await manager.idle()
-                run = await _judge(fleet, manager)
             listing, _ = run_to_end(*kubectl, "get", "pods", "--all-namespaces")
             async with observe(fleet.workload.session) as observer:
                 bare = percentile(await bare_applies(fleet, observer, few), 50)
@@ -88,6 +89,7 @@ async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
                 "kubectl: wall s": listing,
                 "judging / kubectl: time": run["judging: wall s"] / listing,
                 "a bare apply: median ms": 1000 * bare,
+                "the first Machine's new label: ms": 1000 * added[0],
                 "a Machine's new label / a bare apply: median": percentile(added, 50) / bare,
                 "a Machine's new value / a bare apply: median": percentile(changed, 50) / bare,
             }

@@ -18,7 +18,7 @@ from capi_sync.api.store import Unparsable
 from capi_sync.api.text import count
 from capi_sync.impact.grouping import WORKLOAD_KINDS, Grouping, TooManyPods
 from capi_sync.impact.pods import ClusterPods
-from capi_sync.kube.client import Selection
+from capi_sync.kube.client import EVERYTHING, Selection
 from capi_sync.kube.errors import Unreachable
 
 PAGE_SIZE = 250
@@ -46,7 +46,7 @@ async def read_pods(
         if nodes is None:
             budgets += await read(PodDisruptionBudget, grouping.add_budget)
         few = nodes is not None and len(nodes) <= _ONE_BY_ONE
-        selectors = [f"spec.nodeName={each}" for each in nodes or ()] if few else [""]
+        selectors = list(map(_on_node, nodes or ())) if few else [EVERYTHING]
         for why in await run(partial(read, Pod, add_pod, each) for each in selectors):
             evictions += [] if evictions else why
         # Pods lead to their owners, and those to theirs. Without Pods, the order does not matter.
@@ -73,6 +73,12 @@ async def read_pods(
     return pods
 
 
+def _on_node(name: str) -> Selection:
+    # Only the watch cache has Pods by Node. An older server would go through every Pod in etcd,
+    # for each Node. The scheduler and the kubelet learn of Pods from the same cache.
+    return Selection(field_selector=f"spec.nodeName={name}", from_watch_cache=True)
+
+
 async def _in_turn(reads: Iterable[_List]) -> list[list[str]]:
     return [await each() for each in reads]
 
@@ -87,13 +93,16 @@ async def _at_once(reads: Iterable[_List]) -> list[list[str]]:
 
 
 async def read_all(
-    client: Client, model: type[ObjectT], add: Callable[[ObjectT], None], fields: str = ""
+    client: Client,
+    model: type[ObjectT],
+    add: Callable[[ObjectT], None],
+    selection: Selection = EVERYTHING,
 ) -> list[str]:
     """Return why not all could be read. It raises only if the cluster is unreachable."""
     kind, unparsable = model.resource.kind, 0
     kinds = kind + model.resource.plural[len(kind) :]
     try:
-        async for page in client.pages(model, Selection(field_selector=fields), size=PAGE_SIZE):
+        async for page in client.pages(model, selection, size=PAGE_SIZE):
             for item in page.items:
                 if isinstance(item, Unparsable):
                     unparsable += 1

@@ -67,6 +67,8 @@ class Selection:
     label_selector: str = ""
     metadata_only: bool = False
     field_selector: str = ""
+    from_watch_cache: bool = False
+    """Let the API server answer a list from its memory, which may be a moment behind etcd."""
 
     @property
     def namespaces(self) -> tuple[str, ...]:
@@ -159,6 +161,7 @@ class Client:
         while True:
             query = {"limit": size, "continue": token, "labelSelector": selection.label_selector}
             query["fieldSelector"] = selection.field_selector
+            query["resourceVersion"] = "0" if selection.from_watch_cache and not token else ""
             path = await self._path(resource, ObjectKey(namespace, ""), query)
             request = Request(operation, "GET", path, accept=accept)
             try:
