@@ -39,7 +39,7 @@ class Judging:
     fleet: Fleet
     on_read: Callable[[ObjectKey, str], None]
     """It is told why the Pods could not be read, or nothing if they could."""
-    on_verdict: Callable[[ObjectKey], None]
+    on_verdict: Callable[[ClusterState], None]
 
     def begin(self, state: ClusterState, cluster: Cluster, now: float) -> None:
         state.judging = {task: each for task, each in state.judging.items() if state.runs(task)}
@@ -63,7 +63,7 @@ class Judging:
             queue.judged(each.harms, read_at, time.time())
             parts = {change.part_of for found in each.harms.values() for change in found}
             state.impact |= dict.fromkeys(parts & queue.progress.keys(), impact)
-        self.on_verdict(state.key)
+        self.on_verdict(state)
 
     async def _judge_early(self, state: ClusterState) -> None:
         while cluster := self.fleet.cluster(state.key):

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
-from capi_sync import FRESH, Change, Manager, Objects
+from capi_sync import Change, Manager, Objects
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
@@ -72,11 +72,8 @@ class LimitsController:
         """Each is called with a cluster in which an edit or a pause may have begun or ended."""
         self._management = manager.cache
         self._gates = manager.controller("limits", self._review)
-        # Not at once, so that the verdict's task has ended and the review can begin the next.
-        # But ahead of other clusters, since what was read is good only for a while.
-        judged = partial(self._gates.enqueue, after=0.001, priority=FRESH + 1)
-        self._judging = Judging(self.limits, self.fleet, self._note_blind, judged)
-        self._rollouts = RolloutTasks(self.limits, self.fleet, judged)
+        self._judging = Judging(self.limits, self.fleet, self._note_blind, self._use_read)
+        self._rollouts = RolloutTasks(self.limits, self.fleet, self._use_read, self._gates.enqueue)
         self.fleet.policy_source.readers.before_edits = self._before_edits
         self.served.on_connect.append(self._connected)
         self.served.on_change.append(self._connection_changed)
@@ -182,6 +179,21 @@ class LimitsController:
         until = time.monotonic() + LONGEST_YIELD
         while self._is_busy() and time.monotonic() < until:  # noqa: ASYNC110
             await asyncio.sleep(0.005)
+        self._review_and_requeue(key)
+
+    def _use_read(self, state: ClusterState) -> None:
+        """Review without queueing, since a verdict or a reading is good only for a while.
+
+        Behind a thousand other clusters, each would be too old by its turn, and none would go on.
+        """
+
+        async def review() -> None:
+            await asyncio.sleep(0.001)  # The task that read must end, so that the next can begin.
+            self._review_and_requeue(state.key)
+
+        state.start(object(), review)
+
+    def _review_and_requeue(self, key: ObjectKey) -> None:
         if (wait := self._review_now(key)) < math.inf:
             self._gates.enqueue(key, after=wait)
 

@@ -27,7 +27,8 @@ _READING, _EVICTING = ("reading health",), ("evicting",)
 class RolloutTasks:
     limits: Limits
     fleet: Fleet
-    on_news: Callable[[ObjectKey], None]
+    on_reading: Callable[[ClusterState], None]
+    on_eviction: Callable[[ObjectKey], None]
 
     def begin(self, state: ClusterState, now: float) -> None:
         """Call this after each review."""
@@ -45,7 +46,7 @@ class RolloutTasks:
         except TimeoutError:
             why = f"reading its Pods takes more than {LONGEST_READ:g} seconds"
             queue.reading = Reading(began, time.time(), why)
-        self.on_news(state.key)
+        self.on_reading(state)
 
     def _looks(self, state: ClusterState) -> Iterator[Look]:
         queue = self.limits.queues[state.key]
@@ -69,6 +70,6 @@ class RolloutTasks:
         for look in looks:
             found = await evictor.look(look, partial(still_goes, queue, look))
             if take_note(queue, look, found, time.time()):
-                self.on_news(state.key)
+                self.on_eviction(state.key)
             if found.pods_left is False or (found.pods_left and not look.evicts):
                 state.decide_again(look.node)
