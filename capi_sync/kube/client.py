@@ -226,7 +226,8 @@ class Client:
         """Return the server's resourceVersion, by a list that costs it a single lookup."""
         operation = f"list {model.resource}"
         query = {"fieldSelector": "metadata.name=-"}
-        path = await self._path(model.resource, ObjectKey(namespace, ""), query)
+        # Without a namespace, the server would look for that name among all objects of the kind.
+        path = await self._path(model.resource, ObjectKey(namespace or "default", ""), query)
         request = Request(operation, "GET", path, accept=_METADATA_LIST)
         body = await self._transport.send(request, attempts=1)
         return decode_page(Object, body, operation).resource_version

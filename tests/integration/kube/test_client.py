@@ -1,4 +1,5 @@
 import asyncio
+import re
 import socket
 import sys
 import time
@@ -11,7 +12,7 @@ import pytest
 from aiohttp import ClientTimeout
 
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.core import Node
+from capi_sync.api.core import ConfigMap, Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.kube import errors, transport
 from capi_sync.kube.client import Selection
@@ -52,6 +53,19 @@ async def test_pages_are_one_snapshot(workload, client):
     assert [node.metadata.name for page in pages for node in page.items] == list("abde")
     assert [len(page.items) for page in pages] == [2, 2]
     assert len({page.resource_version for page in pages}) == 1
+
+
+async def test_the_current_version_costs_the_server_no_search(workload, client):
+    def objects_read():
+        pattern = r'(?m)^apiserver_storage_list_fetched_objects_total{.*"configmaps"} (\d+)'
+        return int(re.search(pattern, workload.api.request("GET", "/metrics"))[1])
+
+    metadata = {"name": "a", "namespace": "kube-public"}
+    made = workload.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    before = objects_read()
+
+    assert int(await client.current_version(ConfigMap)) >= int(made["metadata"]["resourceVersion"])
+    assert objects_read() == before
 
 
 async def test_metadata_only(client, version):
