@@ -97,10 +97,8 @@ async def _change(plane: Plane, manager: Manager, nodes: int) -> Run:
     run["s to approve"], started = time.monotonic() - started, time.monotonic()
     await manager.poll(partial(_is_synced, plane, nodes), PATIENCE)
     run["s from the approval"] = time.monotonic() - started
-    writes = total(await manager.metrics(), "rest_client_requests_total", method="PATCH")
-    writes -= total(
-        await manager.metrics(), "rest_client_requests_total", method="PATCH", host=plane.host
-    )
+    patches = partial(total, await manager.metrics(), "rest_client_requests_total", method="PATCH")
+    writes = patches() - patches(host=plane.host)
     return run | {
         "ms a Node": 1000 * (run["s until held"] + run["s from the approval"]) / nodes,
         "CPU ms a Node": 1000 * (manager.cpu_seconds() - cpu) / nodes,

@@ -12,10 +12,9 @@ from capi_sync.api.pods import Pod, PodDisruptionBudget
 from capi_sync.api.text import some
 from capi_sync.decision.keys import EVICTING, OUT_OF_SERVICE, Key
 from capi_sync.disruption.evictions import Found, Look
-from capi_sync.fleet.pods import read_all
+from capi_sync.fleet.pods import on_node, read_all
 from capi_sync.impact.fit import NodeTaint, tolerates
 from capi_sync.impact.judge import evicted_by
-from capi_sync.kube.client import Selection
 from capi_sync.kube.errors import Unreachable
 
 MOST_OBJECTS = 20_000
@@ -52,8 +51,8 @@ class Evictor:
         try:
             if not (self.budgets or self.unread) or await self._is_out_of_service(look):
                 return Found(pods_left=False)
-            pods, on_node = list[Pod](), Selection(field_selector=f"spec.nodeName={look.node}")
-            why = await read_all(self.client, Pod, _adding_to(pods), on_node)
+            pods = list[Pod]()
+            why = await read_all(self.client, Pod, _adding_to(pods), on_node(look.node, live=True))
         except KubeError as error:
             return Found(None, str(error))
         threatened = [each for each in pods if _is_threatened(each, look.taints)]

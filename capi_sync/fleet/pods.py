@@ -46,7 +46,7 @@ async def read_pods(
         if nodes is None:
             budgets += await read(PodDisruptionBudget, grouping.add_budget)
         few = nodes is not None and len(nodes) <= _ONE_BY_ONE
-        selectors = list(map(_on_node, nodes or ())) if few else [EVERYTHING]
+        selectors = list(map(on_node, nodes or ())) if few else [EVERYTHING]
         for why in await run(partial(read, Pod, add_pod, each) for each in selectors):
             evictions += [] if evictions else why
         # Pods lead to their owners, and those to theirs. Without Pods, the order does not matter.
@@ -73,10 +73,10 @@ async def read_pods(
     return pods
 
 
-def _on_node(name: str) -> Selection:
+def on_node(name: str, *, live: bool = False) -> Selection:
     # Only the watch cache has Pods by Node. An older server would go through every Pod in etcd,
     # for each Node. The scheduler and the kubelet learn of Pods from the same cache.
-    return Selection(field_selector=f"spec.nodeName={name}", from_watch_cache=True)
+    return Selection(field_selector=f"spec.nodeName={name}", from_watch_cache=not live)
 
 
 async def _in_turn(reads: Iterable[_List]) -> list[list[str]]:
