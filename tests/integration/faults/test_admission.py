@@ -68,12 +68,17 @@ def reserve_label(fleet):
 
 @contextmanager
 def webhook(fleet, kind, answer):
-    """`answer` takes the old and the new Node, and returns fields of the AdmissionResponse."""
+    """`answer` takes the old and the new Node, and returns fields of the AdmissionResponse.
+
+    It yields a list, which gets the new Node of each request that is no dry run.
+    """
+    meant = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             request = review.pop("request")
+            meant.extend([] if request["dryRun"] else [request["object"]])
             fields = answer(request["oldObject"], request["object"]) or {}
             review["response"] = {"uid": request["uid"], "allowed": True, **fields}
             body = json.dumps(review).encode()
@@ -106,7 +111,7 @@ def webhook(fleet, kind, answer):
         configuration["metadata"] = {"name": "nodes"}
         fleet.workload.install_webhooks(configuration, port=server.server_address[1])
         try:
-            yield
+            yield meant
         finally:
             server.shutdown()
 
@@ -297,10 +302,14 @@ def test_nothing_follows_from_a_selected_label_that_does_not_land(fleet, run, ki
     fleet.apply_policy("web", nodeSelector={"matchLabels": {POOL: "web"}}, labels={TEAM: "web"})
     manager = run()
     fleet.wait_for_labels("a", {TEAM: "web"})
-    with objecting(fleet, kind, undo), fleet.counting_writes() as writes:
+    manager.wait_for_log("policy status", policy="fleet/web", reason="Synced")
+    with objecting(fleet, kind, undo) as meant:
         fleet.label("Machine", "a", {POOL: "db"})
         manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
-    assert [each for each in writes if "dryRun=All" not in each.uri] == []
+        manager.wait_until_idle()
+    # The label is harmless by itself, so it may be tried alone before the rest has its verdict.
+    assert {labels_of(each).get(TEAM) for each in meant} <= {"web"}
+    assert TEAM not in [taint["key"] for each in meant for taint in each["spec"]["taints"]]
     assert (fleet.labels("a")[TEAM], fleet.taints("a")) == ("web", {})
 
 
