@@ -23,10 +23,10 @@ TARGETS = [Target("MB an idle cluster", "at most", 0.5)]
 
 async def _labelled(manager: Manager, nodes: int) -> None:
     async def written() -> bool:
-        return total(await manager.metrics(), "capi_sync_propagation_seconds_count") >= nodes
+        return not total(await manager.metrics(), "capi_sync_nodes_out_of_sync")
 
-    await manager.poll(written)
     await manager.settled(nodes)
+    await manager.poll(written)
 
 
 async def measure(bench: Bench) -> AsyncGenerator[Run, None]:
