@@ -67,6 +67,8 @@ def restrict(
     wanted = sort(plan)
     followed = as_if(restraint.earlier) if restraint.earlier else plan
     found = wanted if followed is plan else sort(followed)
+    awaited = set() if followed is plan else _awaiting_an_edit(plan, followed)
+    found = found._replace(asking={k: e for k, e in found.asking.items() if k not in awaited})
     asked = {*wanted.asking.values(), *_hidden(restraint, found, as_if, sort)}
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
@@ -95,12 +97,17 @@ def restrict(
             begun = {each: charge for each, charge in going.items() if each.part_of in parts}
         going = {} if begun else {e: c for e, c in going.items() if e.part_of not in parts}
     keeps = EVICTING in found.free and any(each.evicts for each in asked.difference(going))
-    allowed = _allowed_part(
-        limits, followed, found, going, restraint, {EVICTING} if keeps else set()
-    )
+    kept = awaited | {EVICTING} if keeps else awaited
+    allowed = _allowed_part(limits, followed, found, going, restraint, kept)
     if begun:
         return Restricted(with_evicting_taint(allowed, next(iter(begun)).source), begun, news, True)
     return Restricted(allowed, going, news)
+
+
+def _awaiting_an_edit(wanted: NodePlan, followed: NodePlan) -> set[Key]:
+    """Return the keys that would go only because the edit that takes them over is withheld."""
+    staying = {each.key for each in wanted.decision.outcomes if each.new is not None}
+    return {each.key for each in followed.decision.changes if each.new is None} & staying
 
 
 @lru_cache(maxsize=64)

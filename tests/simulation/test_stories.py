@@ -32,15 +32,19 @@ def a_cluster(*specs, roles=("web",) * 4, limit=None, job=None):
     return world, list(world.state.hosts.values())
 
 
-def test_an_edit_that_another_held_edit_hides_is_held_once():
-    world, _ = a_cluster(Spec((("a", "1"), (REPELLING, "1"))), Spec((("a", "1"),)), limit=0)
+def test_a_removal_that_a_held_edit_hides_is_held_once_that_edit_is_reverted():
+    world, hosts = a_cluster(Spec((("a", "1"), (REPELLING, "1"))), Spec((("a", "1"),)), limit=0)
     holder, taker = world.state.policies
     world.edit(taker, taker.spec.giving(REPELLING, "2"))
     world.wait(5)
     world.edit(holder, holder.spec.giving(REPELLING, None))
     world.wait(60)
+    assert sum(what.endswith("holds") for _, what, _ in world.story) == 1
 
-    assert sum(what.endswith("holds") for _, what, _ in world.story) == 2
+    world.edit(taker, taker.spec.giving(REPELLING, None))
+    world.wait(60)
+    assert all(REPELLING in host.keys for host in hosts)
+    assert any(what.endswith("holds") for _, what, _ in world.story[-3:]), world.story
 
 
 def test_machines_that_come_back_after_a_finished_change_are_held():
@@ -151,3 +155,14 @@ def test_a_stage_that_soaks_after_a_deletion_does_not_keep_asking_the_earlier_on
 
     assert ["a" in host.keys for host in hosts] == [False, False, True]
     assert world.story[told:] == []
+
+
+def test_a_key_stays_while_the_edit_that_takes_it_over_is_held():
+    world, hosts = a_cluster(Spec((("a", "1"),), role="web"), Spec((("b", "1"),)), limit=1)
+    _, taker = world.state.policies
+    world.edit(taker, taker.spec.giving("a", "1").giving(EVICTING, "1"))
+    world.wait(5)
+    give_role(world, hosts[:1], "db")
+    world.wait(60)
+
+    assert "a" in hosts[0].keys
