@@ -195,7 +195,7 @@ def mentions(obj: Guard, cluster: str) -> bool:
     return entry is not None and bool(entry.held or entry.approval or getattr(entry, "steps", ()))
 
 
-@lru_cache(maxsize=2)  # A large fleet's entries take a megabyte, and old texts never return.
+@lru_cache(maxsize=16)  # A large fleet's entries take a megabyte, and old texts never return.
 def _entries_in(text: str) -> Mapping[str, Entry] | None:
     with suppress(ValueError):
         return parse_entries(text)
