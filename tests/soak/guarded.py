@@ -1,7 +1,9 @@
 """The soak with budgets, two shards and leader election, and someone who approves what is held."""
 
 import json
+import time
 from collections import defaultdict
+from datetime import datetime
 
 from tests.soak.run import Soak
 from tests.support.process import capi_sync
@@ -56,6 +58,9 @@ class GuardedSoak(Soak):
             mark = json.loads(text).get("budgets", {}).get(BUDGET)
             assert mark, f"{name} was disrupted without a record"
             sent = min(r.time for r in requests if r.name == name and mark["at"].encode() in r.body)
+            # A Node that goes back needs no place. Its write dates the old mark by the old reply.
+            age = time.time() - datetime.fromisoformat(mark["at"]).timestamp()
+            sent = min(sent, time.monotonic() - age)
             spans.append((sent, seen, name, mark.get("approval")))
             if "approval" in mark:
                 approvals[mark["approval"]].add(name)
