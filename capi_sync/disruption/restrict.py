@@ -65,10 +65,11 @@ def restrict(
 
     # The Node asks for what the objects want now, and gets what was last let through.
     wanted = sort(plan)
-    followed = as_if(restraint.earlier) if restraint.earlier else plan
-    found = wanted if followed is plan else sort(followed)
-    awaited = set() if followed is plan else _awaiting_an_edit(plan, followed)
-    found = found._replace(asking={k: e for k, e in found.asking.items() if k not in awaited})
+    followed, found, awaited = plan, wanted, set[Key]()
+    if restraint.earlier:
+        followed = as_if(restraint.earlier)
+        found, awaited = sort(followed), _awaiting_an_edit(plan, followed)
+        found = found._replace(asking={k: e for k, e in found.asking.items() if k not in awaited})
     asked = {*wanted.asking.values(), *_hidden(restraint, found, as_if, sort)}
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))

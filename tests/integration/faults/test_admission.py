@@ -302,7 +302,7 @@ def test_nothing_follows_from_a_selected_label_that_does_not_land(fleet, run, ki
     fleet.apply_policy("web", nodeSelector={"matchLabels": {POOL: "web"}}, labels={TEAM: "web"})
     manager = run()
     fleet.wait_for_labels("a", {TEAM: "web"})
-    manager.wait_for_log("policy status", policy="fleet/web", reason="Synced")
+    fleet.wait_for_policy("web")
     with objecting(fleet, kind, undo) as meant:
         fleet.label("Machine", "a", {POOL: "db"})
         manager.wait_for_log(reason="Refused" if kind == "Validating" else "Contested")
