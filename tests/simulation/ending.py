@@ -1,11 +1,14 @@
 """The second half of the promise: what is allowed gets done, and the rest can be approved."""
 
+import math
 from functools import partial
 
 from tests.simulation import mishaps, users
 from tests.simulation.model.objects import EVICTING, WINDOW
 
-_ROUND, _MOST_ROUNDS = 70, 60
+_ROUND, _PATIENCE = 70, 60
+"""Seconds, and the rounds in which some Node must be changed. Each batch may be held as unhealthy
+for ten minutes, so no number of rounds would be enough for a whole change."""
 
 
 def mend(world):
@@ -36,8 +39,11 @@ def finish(world):
     world.note("finish", None)
     mend(world)
     state, idle, excused = world.state, {}, set()
-    for _ in range(_MOST_ROUNDS):
+    fewest, rounds = math.inf, 0
+    while rounds < _PATIENCE:
         world.wait(_ROUND)
+        rounds = 1 if len(state.pending) < fewest else rounds + 1
+        fewest = min(fewest, len(state.pending))
         held = world.held()
         closed = any(each.gated or EVICTING in each.keys for each in state.hosts.values())
         if not (held or state.pending or closed):
