@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
@@ -44,6 +45,7 @@ TICK = 0.1
 """The least time between two runs of a cluster's gate, unless a verdict has come."""
 BARRIER_CHECK, RECHECK = 0.02, 2.0
 LONGEST_YIELD = 0.5
+ASKED_AT_ONCE = 100
 _GATE = "the gate"
 """Its name among the policies that wait for a cluster's Nodes to be decided."""
 
@@ -67,6 +69,8 @@ class LimitsController:
         self.limits = Limits(Budgets(settings.system_namespace, clusters, settings.shard), self)
         self.wake: dict[type[Any], Callable[[ObjectKey], None]] = {}
         """By kind, what to call when an object's annotations or status may be out of date."""
+        self.ask: Callable[[ClusterState, str], None] = lambda *_: None
+        """What to call to learn a Node's changes without a worker."""
         self.on_review: list[_Reviewed] = []
         self.on_restraint: list[Callable[[ObjectKey], None]] = []
         """Each is called with a cluster in which an edit or a pause may have begun or ended."""
@@ -203,12 +207,11 @@ class LimitsController:
         if state is None or cluster is None:
             return math.inf
         waits = state.starting or state.awaits_values or self.served.waits_for_relisting(state)
-        if waits or not all(map(state.is_stuck, state.policies.awaited(_GATE))):
+        if waits or not self._all_have_asked(state):
             return TICK if waits else BARRIER_CHECK
         limits, now = self.limits, time.time()
         queue = limits.queues[key]
         sources = prepare_review(limits, self.fleet, cluster, state.workload)
-        sources = sources._replace(complete=sources.complete and state.policies.decided(_GATE))
         self._judging.begin(state, cluster, now)
         was_complete = queue.last_review.complete
         nodes, again_at, effects = limits.review(cluster, now, sources)
@@ -223,6 +226,14 @@ class LimitsController:
             for handler in self.on_restraint:
                 handler(key)
         return min(max(again_at - now, TICK), math.inf if sources.complete else RECHECK)
+
+    def _all_have_asked(self, state: ClusterState) -> bool:
+        """Nodes ask when a worker takes them. While a worker hangs, they do not wait for one."""
+        late = (name for name in state.policies.awaited(_GATE) if not state.node(name).has_asked)
+        for name in islice(late, ASKED_AT_ONCE if state.has_stuck_worker else 0):
+            self.ask(state, name)
+            state.node(name).has_asked = True
+        return next(late, None) is None
 
     def _note_blind(self, key: ObjectKey, why: str) -> None:
         queue = self.limits.queues[key]

@@ -73,6 +73,7 @@ def add_controllers(manager: Manager, settings: Settings) -> None:
     if settings.gc:
         _collect_in_fleet(manager, watches)
     if limits:
+        limits.ask = reconciler.ask
         BudgetController(manager, limits)
         ChangeRecorder(manager, limits)
         _add_policy_controller(manager, watches, policies, limits)

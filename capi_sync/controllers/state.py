@@ -6,6 +6,7 @@ reads any more.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
@@ -91,7 +92,8 @@ class NodeState:
     unanswered: Sequence[tuple[Apply | Patch, list[LogLine]]] = ()
     """Requests without a good reply, each with its changes. They may have taken effect."""
     writing: bool = False
-    write_began: float = 0
+    has_asked: bool = False
+    """It waits for a worker, but the limits already know what it asks for."""
     changed_while_writing: int | None = None
     """That change's priority. It is most likely our own, so it waits for the reply."""
     reported: frozenset[Problem] = frozenset()
@@ -126,6 +128,8 @@ class ClusterState:
     informers: dict[type[Object], Objects[Any]] = field(default_factory=dict)
     """Of the kinds that sources read in this cluster."""
     node_states: dict[str, NodeState] = field(default_factory=dict)
+    working: dict[str, float] = field(default_factory=dict)
+    """The Nodes that have a worker, oldest first, and since when."""
     policies: PolicyStatusIndex = field(default_factory=PolicyStatusIndex)
     reported: dict[str, set[str]] = field(default_factory=dict)
     """By the name of a source's object in this cluster, its problems that have an Event."""
@@ -169,7 +173,7 @@ class ClusterState:
         node = self.node(name)
         if node.changed_at is None:
             node.changed_at, node.priority = now(), priority
-        node.priority = max(node.priority, priority)
+        node.priority, node.has_asked = max(node.priority, priority), False
         if node.confirmation:
             node.confirmation.disturbed = True
         self.policies.queued(name)
@@ -182,10 +186,9 @@ class ClusterState:
                 node.confirmation.disturbed = True
             self._queue(NodeKey(self.key, name), node.priority if node.priority > BULK else PLACED)
 
-    def is_stuck(self, name: str) -> bool:
-        """Whether the Node cannot be decided, because a write to it hangs."""
-        node = self.node_states.get(name)
-        return node is not None and node.writing and now() - node.write_began > STUCK_AFTER
+    @property
+    def has_stuck_worker(self) -> bool:
+        return now() - next(iter(self.working.values()), math.inf) > STUCK_AFTER
 
     def node_changed(self, name: str, priority: int) -> None:
         if (node := self.node_states.get(name)) and node.writing and not node.confirmation:

@@ -79,7 +79,7 @@ def restrict(
     place = queue.places.get(name)
     granted = place.changes if place and now < place.until else {}
     going = {each: granted[each] for each in found.asking.values() if each in granted}
-    if asks and place and not going:
+    if asks and place and not (going or place.sending):
         queue.to_the_back(name, now)
         news = True
 

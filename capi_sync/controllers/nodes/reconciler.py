@@ -29,7 +29,7 @@ from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.premises import premises
 from capi_sync.decision.requests import Apply, Patch
 from capi_sync.decision.source import History
-from capi_sync.disruption.restrict import note_blocked
+from capi_sync.disruption.restrict import note_blocked, restrict
 from capi_sync.fleet.assessment import Assessment
 from capi_sync.fleet.carry_out import carry_out
 from capi_sync.fleet.fleet import Fleet
@@ -64,8 +64,29 @@ class NodeReconciler:
             self._record(cluster, key.name, {})
             cluster.forget(key.name)
             return None
+        cluster.working[key.name] = now()
+        try:
+            return await self._work(cluster, node, assessment)
+        finally:
+            del cluster.working[key.name]
 
-        state, decision = cluster.node(key.name), assessment.plan.decision
+    def ask(self, cluster: ClusterState, name: str) -> None:
+        """Tell the limits what a Node asks for, and write nothing. That needs no worker."""
+        node = cluster.nodes.get(ObjectKey("", name))
+        if not (self.limits and node and (assessment := self.assess(cluster, node))):
+            return
+        self._record(cluster, name, assessment.statuses)
+        if assessment.blocked:
+            note_blocked(self.limits.limits, assessment.plan, time.time())
+        else:
+            attempt = _Attempt(self, self.limits, cluster, cluster.node(name), assessment)
+            as_if = partial(attempt.decide, frozenset())
+            restrict(self.limits.limits, assessment.plan, time.time(), as_if)
+
+    async def _work(
+        self, cluster: ClusterState, node: Node, assessment: Assessment
+    ) -> Requeue | None:
+        state, decision = cluster.node(node.metadata.name), assessment.plan.decision
         self._look_for_lost_replies(state, node)
         problems, complete = list(assessment.problems), None
         try:
@@ -78,7 +99,7 @@ class NodeReconciler:
         except ApiError as error:
             problems.append(Problem("WriteFailed", str(error)))
             state.write_error = error.code
-            self._record(cluster, key.name, assessment.statuses)
+            self._record(cluster, node.metadata.name, assessment.statuses)
             raise
         finally:
             problems += admission.undecided_problems(state, decision)
@@ -216,7 +237,7 @@ class _Attempt:
         self, plan: NodePlan, requests: Sequence[Apply | Patch], undone: set[Key]
     ) -> None:
         state, node = self.state, plan.context.node
-        state.writing, state.write_began = True, now()
+        state.writing = True
         try:
             if plan.decision.changes or not admission.undoes_ledger(state):
                 await self._send(plan, requests, undone)

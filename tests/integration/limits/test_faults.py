@@ -230,3 +230,22 @@ def test_a_write_that_changes_nothing_we_read_does_not_keep_a_hold_from_being_st
     relabel(fleet, "abc", {"role": "typo"})
     fleet.wait_for_policy("gpu", "ApprovalRequired")
     fleet.wait_for_budget("all", "ApprovalRequired")
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a_change_is_held_whole_and_released_while_writes_hang(fleet, proxy, run, workers):
+    add_pool(fleet, "abc")
+    gpu_policy(fleet, LIMIT)
+    run(f"--workers={workers}")
+    fleet.wait_for_policy("gpu")
+    with proxy.hold("patch", "nodes") as hung:
+        fleet.apply_policy("zone", labels={ZONE: "a"})
+        wait_for(lambda: len(hung.requests) == min(workers, 3))
+        edit(fleet, "gpu", machineSelector=match(role="typo"))
+        wait_for(lambda: "from 3 Nodes" in message(fleet.policy("gpu")["status"]))
+        assert fleet.policy("gpu")["status"]["hold"]["nodes"] == 3
+        edit(fleet, "gpu", machineSelector=match(role="gpu"))
+        wait_for(lambda: "hold" not in fleet.policy("gpu")["status"])
+        assert len(hung.requests) == min(workers, 3), "a write timed out and freed its worker"
+    fleet.wait_for_policy("zone")
+    assert values(fleet, GPU) == dict.fromkeys("abc", "1")
