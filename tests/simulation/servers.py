@@ -181,8 +181,7 @@ class Servers:
         changes = {k: v for k, v in values.items() if k in KEYS and v != host.keys.get(k)}
         undone = {key: host.keys.get(key) for key, new in changes.items() if altered and new}
         landed = {key: new for key, new in changes.items() if key not in undone}
-        record = (host.annotations | values).get("capi-sync.io/disrupted")
-        self.referee.landed(host, landed, record, self.now)
+        self.referee.landed(host, landed, host.annotations | values, self.now)
         for key in undone:
             self.referee.undone(host, key, changes[key], self.now)
 

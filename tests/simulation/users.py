@@ -85,7 +85,7 @@ def relabel_cluster(world, site=None):
         world.wait(1)  # A budget can keep only a Cluster that a manager has seen it select.
     leaving = [each for each in world.state.budgets if each.env == site.env and seen]
     site.strayed_at = dict.fromkeys(leaving, world.now)
-    site.env = "porod" if site.env == "prod" else "prod"
+    site.env, site.relabelled_at = "porod" if site.env == "prod" else "prod", world.now
     world.put_site(site)
     return site.name, site.env
 

@@ -140,7 +140,7 @@ class World:
     def publish_halts(self, guard, subjects):
         for name in subjects:
             policy = self.state.guards.get(name)
-            guard.halts[policy or name.removeprefix("label ")] = policy and policy.spec
+            self.referee.stages.halted(guard, policy or name.removeprefix("label "))
         self.changed() if subjects else None
 
     def release(self, budget):

@@ -11,6 +11,8 @@ class Health:
         self._state, self._edits, self._exemptions = state, edits, exemptions
         self._best = {}
         """By workload, the most Ready Pods that it has had."""
+        self._changed_blind = set()
+        """The clusters with a Node that was changed while their Pods could not be read."""
         self._unwell_until = {}
         """By cluster. It is infinity while that lasts."""
 
@@ -31,7 +33,8 @@ class Health:
         for each in site.workloads:
             ready = len(pods.ready_hosts(each, hosts))
             # If the Pods cannot be read, nothing shows that they were unwell before.
-            best = math.inf if site.blind else max(self._best.get(each, 0), ready)
+            unknown = site.blind or site in self._changed_blind
+            best = math.inf if unknown else max(self._best.get(each, 0), ready)
             self._best[each] = best
             unwell |= ready < min(best, pods.wanted_pods(each, hosts))
             if each.may_lack is not None:
@@ -48,6 +51,7 @@ class Health:
 
     def landed(self, write, now):
         """Call this before the Host changes."""
+        self._changed_blind.update([write.host.site] * write.host.site.blind)
         if write.key != TAINTS[0] or write.new is None or self._exemptions.covers(write, now):
             return
         hurried = any(each.hurries for each in self._state.guards_of(write, now))

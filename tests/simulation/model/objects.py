@@ -115,6 +115,7 @@ class Site:
     blind: bool = False
     """Its Pods and workloads cannot be read."""
     blind_changed_at: float = -math.inf
+    relabelled_at: float = -math.inf
     shaken_at: float = -math.inf
     """When its Nodes last changed in a way that needs no verdict."""
     failed_at: float = -math.inf
@@ -169,7 +170,11 @@ class Host:
         return not (self.gated or self.leaving)
 
     def ledger(self):
-        return _ledger(*(self.annotations.get(f"capi-sync.io/{e}") for e in ("applied", "taints")))
+        return ledger_in(self.annotations)
+
+
+def ledger_in(annotations):
+    return _ledger(annotations.get("capi-sync.io/applied"), annotations.get("capi-sync.io/taints"))
 
 
 @cache

@@ -5,6 +5,7 @@ from tests.simulation.model.budgets import Budgets
 from tests.simulation.model.edits import Edits
 from tests.simulation.model.exemptions import Exemptions
 from tests.simulation.model.health import Health
+from tests.simulation.model.objects import ledger_in
 from tests.simulation.model.stages import Stages
 from tests.simulation.model.state import State
 
@@ -20,12 +21,17 @@ class Referee:
         self.writes = []
         """The (time, Node, key, value) of all that has landed."""
 
-    def landed(self, host, values, record, now):
-        """Call this before the Host changes."""
+    def landed(self, host, values, annotations, now):
+        """Call this before the Host changes. `annotations` are as the request leaves them."""
+        record, claims = annotations.get("capi-sync.io/disrupted"), ledger_in(annotations)
         for key, new in values.items():
-            # If several specs explain a write, the manager may have meant any of them.
+            # If several specs explain a write, the manager may have meant any of them, unless the
+            # ledger says whose it is.
             ways = self.edits.explain(host, key, new, now)
-            write = min(ways, key=lambda each: self.budgets.objections(each, now))
+            named = [
+                e for e in ways if new and e.policies and e.policies[0].name == claims.get(key)
+            ]
+            write = min(named or ways, key=lambda each: self.budgets.objections(each, now))
             self.edits.landed(min(ways, key=lambda e: sum(p.paused for p in e.policies)), now)
             self.budgets.landed(write, record, now)
             self.health.landed(write, now)

@@ -72,6 +72,8 @@ class Stages:
         asked, stage = self._asked.get((site, subject), -math.inf), guard.stage_of(site)
         what = f"{guard.name}: {site.name} went before its stage"
         for write, since in self._state.pending.items():
+            # Once a Cluster is relabelled, its Nodes change for that reason, and not for the edit.
+            since = max(since, write.host.site.relabelled_at)
             if since <= asked and guard.stage_of(write.host.site) < stage:
                 waits = subject_of(write) == subject and self._asks(write, now)
                 assert not waits, f"{what}, with {write.change} pending on {write.host.name}"
@@ -115,14 +117,19 @@ class Stages:
                 self._asked[write.host.site, subject] = now
         for guard in self._state.guards.values():
             guard.halts = {
-                subject: spec
-                for subject, spec in guard.halts.items()
+                subject: (spec, writes)
+                for subject, (spec, writes) in guard.halts.items()
                 if spec == _spec(subject) and not guard.approvals
-                if self._waits_for(guard, subject, now)
+                if self._waits_for(guard, writes, now)
             }
 
-    def _waits_for(self, guard, subject, now):
-        found = (e for e in self._state.pending if subject_of(e) == subject and self._asks(e, now))
+    def halted(self, guard, subject):
+        """The hold may end once none of the writes that it holds now is wanted any more."""
+        writes = {each for each in self._state.pending if subject_of(each) == subject}
+        guard.halts[subject] = _spec(subject), writes
+
+    def _waits_for(self, guard, writes, now):
+        found = (e for e in self._state.pending if e in writes and self._asks(e, now))
         return any(guard.stages or guard in self._budgets.charged(each, now) for each in found)
 
     def rested(self):
