@@ -113,12 +113,12 @@ class Edits:
             version = policy.version_in(str(cluster.key))
             if known is None:
                 undecided.add(policy.name)
-            elif known.withheld and (
-                policy.as_of(version) or (version == NO_SPEC and not known.had_keys)
-            ):
-                earlier[policy.name] = policy.as_of(version)
-            elif known.withheld:
-                lost.add(policy.name)
+            # A pause counts before the next review, or a joining Node would get half of each spec.
+            elif known.withheld or self._is_paused(policy, cluster):
+                if policy.as_of(version) or (version == NO_SPEC and not known.had_keys):
+                    earlier[policy.name] = policy.as_of(version)
+                else:
+                    lost.add(policy.name)
         paused = (each.name for each in self._budgets if each.rule.source and each.rule.paused)
         return Restraint(
             earlier,
@@ -158,7 +158,7 @@ class Edits:
                 continue
             guards = [policy, *self._budgets.over(cluster)]
             held = edit not in pending.asked and any(edit in each.entries.held for each in guards)
-            withheld = held or edit in review.stopped or any(e.rule.paused for e in guards)
+            withheld = held or edit in review.stopped or self._is_paused(policy, cluster)
             awaited = self._others(policy, cluster.key, review.at)
             if not awaited.clusters:
                 released |= awaited.waiting
@@ -172,6 +172,9 @@ class Edits:
         if decided != before:
             self.changed()
         return released - {cluster.key}
+
+    def _is_paused(self, policy: Budget, cluster: Cluster) -> bool:
+        return any(each.rule.paused for each in (policy, *self._budgets.over(cluster)))
 
     def _others(self, policy: Budget, judged: ObjectKey, now: float) -> _Awaited:
         awaited = self._awaited.get(policy.name)

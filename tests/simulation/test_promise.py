@@ -28,6 +28,11 @@ def test_records_that_are_lost_or_forged_change_no_write(seed):
     assert forged.servers.records
 
 
+@pytest.mark.parametrize("seed", [50343])
+def test_a_history_that_once_broke_a_promise(seed):
+    assert live(a_fleet(seed)).referee.writes
+
+
 @pytest.mark.parametrize("seed", [3567, 5289, 5353, 6433])
 def test_a_history_that_once_got_a_change_through(seed):
     assert live(a_fleet(seed, frail=False)).referee.budgets.log
