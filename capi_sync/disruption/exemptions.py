@@ -30,7 +30,6 @@ _UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 _FOUND_LATE = "feature.node.kubernetes.io/"
 """Node Feature Discovery labels a Node only once its agent runs there."""
 _EVICTS = "NoExecuteAdded"
-_OF_MACHINES = ("Machine/", "MachineDeployment/", "MachinePool/")
 
 
 @dataclass(slots=True)
@@ -77,7 +76,7 @@ def sort_changes(
         return result._replace(first={each.key for each in changes})
     if is_leaving(context):
         evicting = (each for each in changes if kind_of(each.key, each.old, each.new) == _EVICTS)
-        result.asking.update((each.key, _disruption(budgets, context, each)) for each in evicting)
+        result.asking.update((each.key, _disruption(budgets, plan, each)) for each in evicting)
         return result._replace(free={each.key for each in changes} - result.asking.keys())
     before = values_before(context.node) if changes else {}
     for outcome in changes:
@@ -87,7 +86,7 @@ def sort_changes(
         if is_new and not outcome.old_claim and _is_first(budgets, plan, seen, outcome.source):
             result.first.add(key)
             continue
-        each, was = _disruption(budgets, context, outcome), before.get(digest(*key))
+        each, was = _disruption(budgets, plan, outcome), before.get(digest(*key))
         repairs = key not in undone and _repairs(budgets, plan, outcome, each)
         goes_back = was is not None and was.value == value_digest(key, outcome.new)
         # While an edit is withheld, the earlier spec only stands in. Nobody has reverted it.
@@ -178,9 +177,9 @@ def _repairs(budgets: Budgets, plan: NodePlan, outcome: Outcome, each: Disruptio
     return undone and not any(b.holds(each) for b in budgets.guards_of(plan.context.cluster, each))
 
 
-def _disruption(budgets: Budgets, context: NodeContext, outcome: Outcome) -> Disruption:
+def _disruption(budgets: Budgets, plan: NodePlan, outcome: Outcome) -> Disruption:
     key, source, holder = outcome.key, outcome.source, outcome.old_claim or ""
-    kind, group = kind_of(key, outcome.old, outcome.new), context.group
+    context, kind, group = plan.context, kind_of(key, outcome.old, outcome.new), plan.context.group
     # A taint of another effect replaces the old one, so the two are one change.
     subject = f"{key.type} {key.name.rpartition(':')[0] if key.type == 'taint' else key.name}"
     found = Disruption(
@@ -190,9 +189,15 @@ def _disruption(budgets: Budgets, context: NodeContext, outcome: Outcome) -> Dis
     if edited := next((change for change, is_edit in specs if is_edit), None):
         return found._replace(part_of=edited, cause="edit")
     found = found._replace(group=source_name(group) if group else "")
-    if not budgets.get(source) and not source.startswith(_OF_MACHINES):
-        found = found._replace(cause="hardware" if source.startswith("NodeFeature") else "other")
+    if source.startswith("NodeFeature") and _is_reported_on(plan):
+        found = found._replace(cause="hardware")
     return found._replace(part_of=specs[0][0]) if specs else found
+
+
+def _is_reported_on(plan: NodePlan) -> bool:
+    """Without the NodeFeature that nfd-worker names after the Node, its hardware is not known."""
+    own = f"/{plan.context.node.metadata.name}"
+    return any(name.endswith(own) for name in plan.decision.features)
 
 
 def _spec_of(budgets: Budgets, context: NodeContext, source: str) -> tuple[Change, bool] | None:

@@ -1,4 +1,5 @@
 from envtest import ApiError, Proxy
+from tests.integration.limits.steps import add_workload, wait_for_change, wait_until_calm
 from tests.support.fleet import GATE, POOL, Fleet, labels_of, wait_until_equal
 from tests.support.nfd import NAMESPACE, PREFIX, a_feature_rule, a_node_feature, nfd_crds, when
 from tests.support.waiting import wait_for
@@ -86,6 +87,27 @@ def test_a_node_feature_that_vanishes_keeps_its_keys_for_the_grace(fleet, api, r
     wait_until_equal(lambda: fleet.labels("a"), {OWN: "yes"})
     api.delete("NodeFeature", "b", NAMESPACE)
     wait_until_equal(lambda: fleet.labels("b"), {})
+
+
+def test_failed_hardware_may_strand_a_workload_but_a_vanished_node_feature_may_not(fleet, api, run):
+    api.create(RULE)
+    for name in "ab":
+        fleet.add_node(name)
+    api.create(a_node_feature("a", HARDWARE))
+    api.create(a_node_feature("b"))
+    add_workload(fleet, "DaemonSet", "driver", "a", nodeSelector={GPU: "true"})
+    run("--features", "--feature-grace=0s")
+    fleet.wait_for_labels("a", {GPU: "true"})
+    wait_until_calm(fleet)
+
+    api.delete("NodeFeature", "a", NAMESPACE)
+    assert "would strand DaemonSet" in wait_for_change(fleet, "Held")["status"]["why"]
+    assert fleet.labels("a") == {GPU: "true"}
+
+    api.create(a_node_feature("a", HARDWARE))
+    wait_until_calm(fleet)
+    api.patch("NodeFeature", "a", {"spec": {"features": None}}, NAMESPACE)
+    wait_until_equal(lambda: fleet.labels("a"), {})
 
 
 def test_keys_are_only_stale_when_a_crd_or_every_node_feature_goes(
