@@ -41,6 +41,8 @@ class Decision:
     """The evidence goes even if that takes a request of its own."""
     unsure: frozenset[Key] = frozenset()
     """The keys whose change, of whatever kind, waits for live reads."""
+    valueless: frozenset[Key] = frozenset()
+    """The labels that have no valid value yet."""
 
     def rendered(self, claims: Mapping[Key, str], annotation: Key) -> str | None:
         entries = entries_of(claims, annotation)
@@ -55,7 +57,7 @@ class Decision:
 
     @property
     def unset(self) -> Entries:
-        """The set-once keys that admission has kept off the Node, as the ledger is to list them."""
+        """The set-once keys that admission or a missing value has kept off the Node."""
         before = self.ledger
         unset = {name: set(before.unset.get(name, ())) for name in self.once}
         for each in self.outcomes if unset else ():
@@ -64,9 +66,10 @@ class Decision:
                 continue
             # A policy that has become `Always` keeps its entry, and has no set-once keys.
             tried = name not in before.once or key in before.once[name]
+            kept_off = each.state in NOT_ADMITTED or key in self.valueless
             if each.state in (State.ONCE, State.SYNCED, State.SHARED, State.CONFLICT):
                 unset[name].discard(key)
-            elif each.state in NOT_ADMITTED and tried and key not in self.once[name]:
+            elif kept_off and tried and key not in self.once[name]:
                 unset[name].add(key)
         return {name: frozenset(keys) for name, keys in unset.items() if keys}
 
@@ -104,7 +107,10 @@ def decide(
     ]
     features = ledger.features if features is None else features
     places = {intent.name: place for place, intent in enumerate(intents)}
+    lacking = {each for each in outcomes if each.lacks_value}
     outcomes, crowded_out = Room(node, ledger, sources, features).admit(outcomes, intents, places)
+    # One for which the ledger has no room has another reason by now.
+    valueless = frozenset(each.key for each in outcomes if lacking and each in lacking)
     outcomes = [_handed_over(each, present) for each in _until_replaced(outcomes)]
 
     if node.spec.taints and (left := value_on(node, EVICTING)) is not None:
@@ -128,7 +134,9 @@ def decide(
     unsure = frozenset(key for each in intents for key in each.unsure)
     record = value_on(node, DISRUPTED)
     return Decision(
-        node, ledger, tuple(outcomes), once, sources, owner, features, record, unsure=unsure
+        *(node, ledger, tuple(outcomes), once, sources, owner, features, record),
+        unsure=unsure,
+        valueless=valueless,
     )
 
 

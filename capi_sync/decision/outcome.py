@@ -33,6 +33,10 @@ class Outcome(NamedTuple):
         return self.state == State.STALE and None not in (self.old, self.old_claim)
 
     @property
+    def lacks_value(self) -> bool:
+        return self.state == State.REJECTED and self.key.type == "label" and self.new is None
+
+    @property
     def may_be_fight(self) -> bool:
         """Nothing that we read tells who changed an extended resource, so each change counts."""
         return self.repair or (self.key.type == "resource" and self.changed)

@@ -119,7 +119,7 @@ def _enters_ledger(outcome: Outcome, starting: Set[str]) -> bool:
     if outcome.state == State.HELD:
         # A new policy's keys are about to come, and a later one must not take their room.
         return outcome.old_claim is None
-    if outcome.state in (State.ONCE, *NOT_ADMITTED):
+    if outcome.state in (State.ONCE, *NOT_ADMITTED) or outcome.lacks_value:
         return outcome.source in starting
     return outcome.new_claim not in (None, outcome.old_claim)
 

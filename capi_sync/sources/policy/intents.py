@@ -130,7 +130,7 @@ def policy_intent(
 def _still_to_set(
     policy: Policy, context: NodeContext, ledger: Ledger, not_admitted: Mapping[KeyValue, Keep]
 ) -> dict[Key, str | Keep]:
-    """Return the keys of a policy that has initialised the Node, but that admission kept off it."""
+    """Return the keys of a policy that has initialised the Node, but that could not be set."""
     unset = ledger.unset.get(policy.name, ())
     owed: dict[Key, str | Keep] = {}
     for key, value in wanted_by(policy, context, ledger).items() if unset or not_admitted else ():

@@ -57,12 +57,14 @@ def intent_of(policy: Policy, question: Question, *, matched: bool) -> Intent:
     context, history = question.context, question.history
     born = context.node.metadata.creation_timestamp
     made = policy.object.metadata.creation_timestamp
+    # A move or a restore makes the policy anew, so a Node that is still gated counts as newer.
+    is_newer = context.gated or history.joined_after(policy.name)
     return policy_intent(
         policy,
         context,
         question.ledger,
         matched=matched,
-        node_is_newer=history.joined_after(policy.name) or bool(born and made and born > made),
+        node_is_newer=is_newer or bool(born and made and born > made),
         registered=history.registered_taints,
         not_admitted=history.kept,
     )

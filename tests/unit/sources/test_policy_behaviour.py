@@ -303,10 +303,36 @@ def test_conflict_policy(objects, expected):
         machine(),
         policy(A, labelsFrom=ZONE, **ONCE),
         node(born=LATER),
-        ledger={"once": {P: ["a"]}},
+        ledger_text={
+            "once": f'{{"version":1,"sources":{{"{P}":{{"labels":["a"]}}}},'
+            f'"unset":{{"{P}":{{"labels":["zone"]}}}}}}'
+        },
     ),
     rule(
-        "a value that was missing is not set later",
+        "status names it for as long as it is missing",
+        machine(),
+        policy(A, labelsFrom=ZONE, **ONCE),
+        node(born=LATER, once={P: A}, unset={P: {"zone": ""}}),
+        status={P: ("InvalidValue", 1, 0, 0)},
+        steps=[],
+    ),
+    rule(
+        "it is set when it comes",
+        machine(failureDomain="z1"),
+        policy(A, labelsFrom=ZONE, **ONCE),
+        node(born=LATER, once={P: A}, unset={P: {"zone": ""}}),
+        after={"a": "1", "zone": "z1"},
+        ledger={"once": {P: ["a", "zone"]}},
+    ),
+    rule(
+        "an older Node that is still gated counts as new",
+        machine(),
+        policy(T, **ONCE),
+        node(unowned={"capi-sync.io/uninitialized:NoSchedule": ""}),
+        after=T,
+    ),
+    rule(
+        "a label that the policy did not ask for then is not set later",
         machine(failureDomain="z1"),
         policy(A, labelsFrom=ZONE, **ONCE),
         node(born=LATER, once={P: A}),
