@@ -104,6 +104,12 @@ class PodSpec(Model):
         default=None, validation_alias=AliasPath("affinity", "podAntiAffinity")
     )
 
+    def topology_keys(self) -> tuple[str, ...]:
+        """Return the labels without which the scheduler passes a Node over, whatever runs there."""
+        spread = self.topology_spread_constraints
+        keys = [each.topology_key for each in spread if each.when_unsatisfiable == "DoNotSchedule"]
+        return *keys, *(each.topology_key for each in (self.near.required if self.near else ()))
+
     def other_labels(self) -> set[str]:
         """Return the Node labels that it names where they do not decide whether a Node fits."""
         found = {e.key for each in self.preferences for e in each.preference.match_expressions}

@@ -18,12 +18,19 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.store import Index, Store
 from capi_sync.decision.context import Workload
 from capi_sync.decision.intent import source_name
-from capi_sync.decision.keys import EVICTING, GATE, Key, KeyValue, value_on
+from capi_sync.decision.keys import GATE, Key, KeyValue, value_on
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm, kind_of
 from capi_sync.disruption.limits import Asked
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.impact.effects import Impact, bears_on_pods, impact_of, keys_of, known_key_impact
+from capi_sync.impact.effects import (
+    Impact,
+    bears_on_pods,
+    impact_of,
+    in_the_long_run,
+    keys_of,
+    known_key_impact,
+)
 from capi_sync.impact.fit import NodeKeys
 from capi_sync.impact.judge import Judge, changed
 from capi_sync.impact.known_keys import what_follows
@@ -35,11 +42,6 @@ _STARTING = (
     "node.cluster.x-k8s.io/uninitialized",
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
-)
-_PASSING = (
-    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/disrupted"),
-    *("node.cluster.x-k8s.io/uninitialized", "ToBeDeletedByClusterAutoscaler"),
-    EVICTING.name.partition(":")[0],
 )
 MAY_HARM = "LabelChanged", "LabelRemoved", "NoExecuteAdded", "NoScheduleAdded", "ResourceReduced"
 """The kinds of change that count as harm wherever the Pods are not known."""
@@ -257,15 +259,11 @@ def _lasting_keys(
 ) -> list[NodeKeys]:
     found = []
     for node in in_service(fleet, cluster.key, workload.nodes):
-        keys = keys_of(node)
-        taints = frozenset(each for each in keys.taints if not each.key.startswith(_PASSING))
+        keys = in_the_long_run(keys_of(node))
         # Only with features does the manager cache what a Node has to offer.
         offers = keys.allocatable if fleet.settings.features else {}
-        found.append(
-            NodeKeys(
-                keys.name, {k: v for k, v in keys.labels.items() if k in labels}, taints, offers
-            )
-        )
+        asked_about = {name: value for name, value in keys.labels.items() if name in labels}
+        found.append(NodeKeys(keys.name, asked_about, keys.taints, offers))
     for group in empty_pools(fleet, cluster, workload):
         # The autoscaler assumes these two of every new Node.
         assumed: list[KeyValue] = [

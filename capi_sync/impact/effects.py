@@ -9,13 +9,18 @@ from typing import NamedTuple, get_args
 from capi_sync.api.core import ListedNode, Node
 from capi_sync.api.quantity import thousandths
 from capi_sync.api.text import count, some
-from capi_sync.decision.keys import Key, KeyValue, value_on
+from capi_sync.decision.keys import EVICTING, Key, KeyValue, value_on
 from capi_sync.impact.fit import CORDON, NodeKeys, NodeTaint
 from capi_sync.impact.judge import Effect, Judge
 from capi_sync.impact.known_keys import what_follows
 from capi_sync.impact.pods import ClusterPods, PodGroup, Template
 
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
+_PASSING = (
+    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "karpenter.sh/disrupted"),
+    *("node.cluster.x-k8s.io/uninitialized", "ToBeDeletedByClusterAutoscaler"),
+    EVICTING.name.partition(":")[0],
+)
 
 Changes = Mapping[str, Sequence[KeyValue]]
 """By Node, each key with its new value."""
@@ -53,6 +58,12 @@ def keys_of(node: Node) -> NodeKeys:
         amounts = node.status.allocatable or amounts
     allocatable = {name: thousandths(text) for name, text in amounts.items()}
     return NodeKeys(node.metadata.name, node.metadata.labels, frozenset(taints), allocatable)
+
+
+def in_the_long_run(node: NodeKeys) -> NodeKeys:
+    """Leave out a cordon, and the other taints that Kubernetes and its helpers set for a while."""
+    passing = {each for each in node.taints if each.key.startswith(_PASSING)}
+    return node._replace(taints=node.taints - passing) if passing else node
 
 
 def impact_of(

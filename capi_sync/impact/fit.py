@@ -123,7 +123,7 @@ class NodeIndex:
             yield from unmet("its volume's", terms, with_name=False)
         for key in constraints.topology_keys:
             if key not in node.labels:
-                yield f"it must be spread over {key}"
+                yield f"it needs the topology label {key}"
         for resource in constraints.resources:
             if not self.has(self._offering(resource), name):
                 yield f"it needs the resource {resource}"

@@ -265,14 +265,11 @@ class Grouping:
 
 
 def _constraints(spec: PodSpec, requests: Requests) -> Constraints:
-    spread = spec.topology_spread_constraints
     return Constraints(
         node_selector=tuple(sorted(spec.node_selector.items())),
         node_affinity=spec.node_affinity,
         tolerations=spec.tolerations,
-        topology_keys=tuple(
-            each.topology_key for each in spread if each.when_unsatisfiable == "DoNotSchedule"
-        ),
+        topology_keys=spec.topology_keys(),
         resources=tuple(name for name, _ in requests if "/" in name),
         other_labels=tuple(sorted(spec.other_labels())),
     )

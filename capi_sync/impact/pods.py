@@ -16,7 +16,7 @@ class Constraints(Model):
     node_affinity: NodeTerms | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_keys: tuple[str, ...] = ()
-    """The labels over which it must be spread. A Node that lacks one is of no use to it."""
+    """The labels by which it must be spread, or be near other Pods. A Node needs them all."""
     volumes: tuple[NodeTerms, ...] = ()
     """The node affinity of each volume that has one."""
     resources: tuple[str, ...] = ()

@@ -7,7 +7,14 @@ from typing import cast
 
 from capi_sync.api.text import count, some
 from capi_sync.decision.keys import Key, KeyType, KeyValue
-from capi_sync.impact.effects import Impact, bears_on_pods, impact_of, keys_of, known_key_impact
+from capi_sync.impact.effects import (
+    Impact,
+    bears_on_pods,
+    impact_of,
+    in_the_long_run,
+    keys_of,
+    known_key_impact,
+)
 from capi_sync.impact.judge import changed
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.operations.reader import FleetReader, Unreached, Visit
@@ -35,12 +42,21 @@ class FleetImpact:
             return
         pods, now = await visit.read_pods(), list(map(keys_of, nodes))
         items = impact_of(str(key), now, by_node, pods)
-        if first := _by_node(others):
+        first = _by_node(others)
+        after_others = [changed(each, first.get(each.name, ())) for each in now]
+        for when, later in (
             # Two changes may each leave a workload a Node, and together leave it none.
-            later = (changed(node, first.get(node.name, ())) for node in now)
-            found, worse = {each[:5] for each in items}, impact_of(str(key), later, by_node, pods)
+            (
+                "the other pending changes are made",
+                [changed(e, first.get(e.name, ())) for e in now],
+            ),
+            # While its only Nodes are cordoned, a workload has none that it could be seen to lose.
+            ("its Nodes are uncordoned and Ready", list(map(in_the_long_run, now))),
+        ):
+            worse = impact_of(str(key), later, by_node, pods) if later != now else []
+            found = {each[:5] for each in items}
             items += [
-                each._replace(reason=f"{each.reason}, once the other pending changes are made")
+                each._replace(reason=f"{each.reason}, once {when}")
                 for each in worse
                 if each.effect == "Unschedulable" and each[:5] not in found
             ]

@@ -92,6 +92,10 @@ def certain_victims(namespace):
     yield a_workload("Deployment", f"{namespace}-deployment", None, namespace, 1, **spec)
     yield a_workload("DaemonSet", f"{namespace}-daemons", None, namespace, None, **spec)
     yield a_cron_job(f"{namespace}-cron", namespace, **spec)
+    # It must be near the first Pod, on a Node that has the label.
+    near = {"topologyKey": "doomed", "labelSelector": {}}
+    anywhere = spec | {"nodeSelector": {}, "affinity": {"podAffinity": {REQUIRED: [near]}}}
+    yield a_cron_job(f"{namespace}-near", namespace, **anywhere)
     yield a_workload(
         "DaemonSet", f"{namespace}-new", None, namespace, **spec | {"nodeSelector": NEW}
     )

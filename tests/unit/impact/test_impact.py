@@ -9,6 +9,7 @@ from capi_sync.impact import fit, grouping
 from capi_sync.impact.effects import impact_of, keys_of, known_key_impact
 from capi_sync.impact.grouping import WORKLOAD_KINDS, Grouping, TooManyPods
 from tests.support.pods import (
+    REQUIRED,
     a_cron_job,
     a_disruption_budget,
     a_pod,
@@ -81,6 +82,10 @@ def spread(when):
     return p(topologySpreadConstraints=[{"topologyKey": "gpu", "whenUnsatisfiable": when}])
 
 
+def among_pods(kind, how=REQUIRED):
+    return p(affinity={kind: {how: [{"topologyKey": "gpu"}]}})
+
+
 def idle(kind, owner=None):
     return a_workload(kind, "w", owner, replicas=0, nodeSelector=GPU)
 
@@ -111,6 +116,11 @@ ROWS = {
         [WANTS_GPU, node("a", GPU), node("b", GPU, unschedulable=True)], DROP, STRANDED,
     ),
     "no Node fits now either": ([p(nodeSelector={"gpu": "1", "x": "y"})], DROP, {}),
+    "required Pod affinity": ([among_pods("podAffinity")], DROP, STRANDED),
+    "preferred Pod affinity": (
+        [among_pods("podAffinity", REQUIRED.replace("required", "preferred", 1))], DROP, {},
+    ),
+    "required Pod anti-affinity": ([among_pods("podAntiAffinity")], DROP, {}),
     "a Pending Pod": ([a_pod("p", nodeSelector=GPU)], DROP, STRANDED),
     "a finished Pod": ([WANTS_GPU | {"status": {"phase": "Succeeded"}}], DROP, {}),
     "a terminating Pod": (
@@ -317,7 +327,8 @@ def test_who_suffers(objects, changes, expected):
         ("a selector loses its last Node", "it needs gpu=1"),
         ("a new label and DoesNotExist", "its node affinity depends on gpu"),
         ("a volume", "its volume's node affinity depends on gpu"),
-        ("a required spread", "it must be spread over gpu"),
+        ("a required spread", "it needs the topology label gpu"),
+        ("required Pod affinity", "it needs the topology label gpu"),
         ("a taint's new value", "it does not tolerate t=2:NoExecute"),
         ("tolerated for a while", "it tolerates t:NoExecute only for 60 s"),
         (
