@@ -19,7 +19,7 @@ from capi_sync.api.text import some
 from capi_sync.decision.context import NodeContext
 from capi_sync.decision.decision import Decision
 from capi_sync.decision.intent import State, source_name
-from capi_sync.decision.keys import MANAGER, Key, has_value
+from capi_sync.decision.keys import MANAGER, PAUSED_ANNOTATION, Key, has_value
 from capi_sync.decision.pruning import prune_all, prune_stale
 from capi_sync.decision.requests import Apply, Patch, requests_for
 from capi_sync.fleet.budgets import budget_selections
@@ -258,6 +258,8 @@ class Pruner:
             # The sources of a Node that cannot be decided are unknown, not gone.
             if plan.context.paused_by() or (self.stale and assessment.blocked):
                 return assessment.blocked
+            if pause := self._pause_of(visit.cluster, decision):
+                return pause
             if self.confirmed is None:
                 return decision
             agreed = self.confirmed.nodes.get((visit.cluster.key, node.metadata.name))
@@ -285,6 +287,14 @@ class Pruner:
                 return str(error)
         return "another writer keeps changing it"
 
+    def _pause_of(self, cluster: Cluster, decision: Decision | None = None) -> str:
+        """Say which pause covers the cluster, or a policy whose keys the decision takes."""
+        budgets = self.reader.budgets
+        owners = {each.old_claim or "" for each in decision.outcomes} if decision else ()
+        policies = filter(None, map(budgets.get, () if self.stale else sorted(owners)))
+        paused = (each for each in (*budgets.over(cluster), *policies) if each.rule.paused)
+        return next((f"{each.name} has the annotation {PAUSED_ANNOTATION}" for each in paused), "")
+
     def _exists(self, context: NodeContext, name: str) -> bool:
         store, key = self.reader.fleet.sources.locate(name, context.workload)
         # The local cluster may be a Cluster that could not be reached under its own name.
@@ -299,7 +309,7 @@ class Pruner:
                 "--autoscaler-hints as a user who may patch it"
             )
             return
-        if group.paused or cluster.paused:
+        if group.paused or cluster.paused or self._pause_of(cluster):
             self._result.skipped.append(Skipped(name, "it or its Cluster is paused"))
             return
         if self.confirmed is not None:

@@ -6,6 +6,8 @@ import re
 import pytest
 import yaml
 
+from tests.integration.limits.steps import add_workload
+from tests.integration.policies.steps import KIND
 from tests.support.fleet import POOL, SYSTEM, a_budget, a_policy, wait_until_equal
 from tests.support.pods import a_workload, affinity, need, term
 from tests.support.waiting import wait_for
@@ -264,3 +266,39 @@ def test_pause_needs_no_manager(fleet, cli, run):
     cli("resume")
     fleet.wait_for_labels("a", {GPU: "yes"})
     assert not cli.json("status")["paused"]
+
+
+@pytest.mark.parametrize("paused", ["the fleet", "the policy"])
+def test_prune_skips_what_a_pause_covers(fleet, cli, run, paused):
+    fleet.add_pair("a")
+    fleet.apply_policy("gpu", labels={GPU: "yes"})
+    manager = run()
+    fleet.wait_for_labels("a", {GPU: "yes"})
+    manager.stop()
+
+    def pause(value):
+        where = ("NodeChangeBudget", "workloads") if paused == "the fleet" else (KIND, "gpu")
+        patch = {"metadata": {"annotations": {"capi-sync.io/paused": value}}}
+        fleet.management.api.patch(*where, patch, SYSTEM if paused == "the fleet" else "fleet")
+
+    pause("true")
+    with fleet.no_writes():
+        assert "has the annotation capi-sync.io/paused" in cli("prune", "--yes", code=1).stdout
+    pause(None)
+    cli("prune", "--yes")
+    assert GPU not in fleet.labels("a")
+
+
+def test_a_plan_names_a_pod_whose_only_node_is_cordoned(fleet, cli, run):
+    fleet.add_pair("a")
+    fleet.apply_policy("gpu", labels={GPU: "yes"})
+    manager = run()
+    fleet.wait_for_labels("a", {GPU: "yes"})
+    manager.stop()
+    add_workload(fleet, "StatefulSet", "db", "a", nodeSelector={GPU: "yes"})
+    fleet.workload.api.patch("Node", "a", {"spec": {"unschedulable": True}})
+    fleet.edit(KIND, "gpu", {"spec": {"labels": {GPU: "no"}}})
+
+    [found] = cli.json("plan", code=1)["impact"]
+    assert (found["name"], found["effect"]) == ("db", "Unschedulable")
+    assert found["reason"] == f"it needs {GPU}=yes, once its Nodes are uncordoned and Ready"
