@@ -15,6 +15,7 @@ from capi_sync.impact.effects import (
     keys_of,
     known_key_impact,
 )
+from capi_sync.impact.fit import CORDON, NodeKeys
 from capi_sync.impact.judge import changed
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.operations.reader import FleetReader, Unreached, Visit
@@ -46,12 +47,9 @@ class FleetImpact:
         after_others = [changed(each, first.get(each.name, ())) for each in now]
         for when, later in (
             # Two changes may each leave a workload a Node, and together leave it none.
-            (
-                "the other pending changes are made",
-                [changed(e, first.get(e.name, ())) for e in now],
-            ),
+            ("the other pending changes are made", after_others),
             # While its only Nodes are cordoned, a workload has none that it could be seen to lose.
-            ("its Nodes are uncordoned and Ready", list(map(in_the_long_run, now))),
+            ("its Nodes are uncordoned and Ready", list(map(_back_in_service, now))),
         ):
             worse = impact_of(str(key), later, by_node, pods) if later != now else []
             found = {each[:5] for each in items}
@@ -94,6 +92,13 @@ class FleetImpact:
             f"the impact on Pods in {some(at)} is unknown: {why}" for why, at in by_reason.items()
         )
         return [*unknown, *sorted(set(self._remarks))]
+
+
+def _back_in_service(node: NodeKeys) -> NodeKeys:
+    """A Node that is cordoned or has gone down comes back. One that never started has no Pods."""
+    later = in_the_long_run(node)
+    passing = node.taints - later.taints
+    return later if any(e == CORDON or e.effect == "NoExecute" for e in passing) else node
 
 
 def _by_node(changes: Sequence[KeyChange]) -> dict[str, list[KeyValue]]:
