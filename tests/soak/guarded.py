@@ -6,10 +6,11 @@ from collections import defaultdict
 from datetime import datetime
 
 from tests.soak.run import Soak
+from tests.soak.witness import RECORD
 from tests.support.process import capi_sync
 
 LIMIT, BATCH, INTERVAL = 3, 2, 1
-BUDGET, RECORD = "NodeChangeBudget/fleet/all", "capi-sync.io/disrupted"
+BUDGET = "NodeChangeBudget/fleet/all"
 ELECTED = (
     "--leader-elect",
     "--leader-elect-lease-duration=8s",
@@ -53,9 +54,11 @@ class GuardedSoak(Soak):
     def _judge(self, disruptions, requests, approvals):
         """Each disruption took effect between its first request and the watch's report of it."""
         spans = []
-        for node, seen in disruptions:
+        for node, seen, goes_back in disruptions:
             name, text = node["metadata"]["name"], node["metadata"]["annotations"].get(RECORD, "{}")
             mark = json.loads(text).get("budgets", {}).get(BUDGET)
+            if goes_back and not mark:
+                continue
             assert mark, f"{name} was disrupted without a record"
             sent = min(r.time for r in requests if r.name == name and mark["at"].encode() in r.body)
             # A Node that goes back needs no place. Its write dates the old mark by the old reply.

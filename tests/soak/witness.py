@@ -1,10 +1,13 @@
 """Watches a cluster's Nodes, and judges every change that the soak did not make itself."""
 
+import json
 import time
 from contextlib import contextmanager
 
 from tests.soak.model import OURS
 from tests.support.fleet import labels_of, taints_of
+
+RECORD = "capi-sync.io/disrupted"
 
 
 def keys_on(node):
@@ -25,7 +28,9 @@ class Timed(list):
 class Witness:
     def __init__(self, api):
         self.disruptions = []
-        """Each Node as it was after losing one of our values, and when that was seen."""
+        """Each Node as it was after losing one of our values, when, and whether it went back."""
+        self._earlier = {}
+        """By Node and key, the value before the present one."""
         self._api = api
         self._own_versions = set()
         self._nodes = {node["metadata"]["name"]: node for node in api.list("Node")}
@@ -66,6 +71,17 @@ class Witness:
             assert not lost, f"a wanted key went: {lost} on {name}"
             foreign = {key for key, _ in before.items() ^ after.items()} - OURS
             assert not foreign, f"another writer's key changed: {foreign} on {name}"
-            if before.items() - after.items():
-                self.disruptions.append((node, seen))
+            if lost := before.items() - after.items():
+                self.disruptions.append((node, seen, self._goes_back(old, lost, after)))
+            changed = {key for key, _ in before.items() ^ after.items()}
+            self._earlier |= {(node["metadata"]["uid"], key): before.get(key) for key in changed}
         return len(events)
+
+    def _goes_back(self, old, lost, after):
+        """Whether all that it loses came with an unfinished change, and gives way to what was."""
+        record = json.loads(old["metadata"].get("annotations", {}).get(RECORD, "{}"))
+        uid, unknown = old["metadata"]["uid"], object()
+        return all(
+            "before" in record and self._earlier.get((uid, key), unknown) == after.get(key)
+            for key, _ in lost
+        )
