@@ -76,7 +76,8 @@ def _tend(limits: Limits, budget: Budget, entry: Entry, now: float) -> float:
     absent = key not in limits.queues and not (cluster and not cluster.metadata.deletion_timestamp)
     scope = budget.rule.scope
     strayed = bool(scope and cluster and entry.guarded and not scope.selects(cluster))
-    if entry.held and limits.connections.is_down(key) and (strayed or _is_outdated(limits, entry)):
+    silent = entry.held and (limits.connections.is_down(key) or (cluster and cluster.paused))
+    if silent and (strayed or _is_outdated(limits, entry)):
         # It cannot say that its change is gone. If that is back when it is, it holds it again.
         budget.put(entry := entry.unheld())
 

@@ -249,3 +249,20 @@ def test_a_change_is_held_whole_and_released_while_writes_hang(fleet, proxy, run
         assert len(hung.requests) == min(workers, 3), "a write timed out and freed its worker"
     fleet.wait_for_policy("zone")
     assert values(fleet, GPU) == dict.fromkeys("abc", "1")
+
+
+def test_a_revert_ends_the_hold_of_a_paused_cluster(fleet, run):
+    add_pool(fleet, "abc")
+    gpu_policy(fleet, LIMIT)
+    run()
+    fleet.wait_for_policy("gpu")
+    with fleet.no_writes():
+        edit(fleet, "gpu", machineSelector=match(role="typo"))
+        wait_for_hold(fleet, "gpu", 3)
+        fleet.edit("Cluster", fleet.name, {"spec": {"paused": True}})
+        edit(fleet, "gpu", machineSelector=match(role="gpu"))
+        wait_for(lambda: "hold" not in fleet.policy("gpu")["status"])
+
+        edit(fleet, "gpu", machineSelector=match(role="typo"))
+        fleet.edit("Cluster", fleet.name, {"spec": {"paused": False}})
+        wait_for_hold(fleet, "gpu", 3)
