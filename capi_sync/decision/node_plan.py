@@ -21,7 +21,15 @@ from capi_sync.decision.keys import (
 )
 from capi_sync.decision.ledger import Ledger
 from capi_sync.decision.outcome import Outcome
-from capi_sync.decision.source import NO_HISTORY, Answer, History, Question, Source, Sources
+from capi_sync.decision.source import (
+    NO_HISTORY,
+    Answer,
+    History,
+    Question,
+    SelectedLabels,
+    Source,
+    Sources,
+)
 from capi_sync.decision.stock import synced_by_stock
 
 _SELECTOR_ROUNDS = 4
@@ -37,6 +45,8 @@ class NodePlan:
     """One from each source, in their order."""
     intents: Sequence[Intent]
     decision: Decision
+    circular: bool = False
+    """Its selectors and labels depend on each other, so it goes by the labels as they were."""
 
     @property
     def context(self) -> NodeContext:
@@ -77,7 +87,7 @@ def plan_node(
             for source, answer in zip(sources, plan.answers, strict=True)
         ]
         plan = _decided(sources, question, answers)
-    return _with_gate(initial)
+    return _with_gate(replace(initial, circular=True))
 
 
 def _ask(sources: Sources, source: Source, question: Question) -> Answer:
@@ -112,12 +122,11 @@ def selectable_labels(
     outcomes: Sequence[Outcome],
     names: Collection[str],
     sources: Sources,
-) -> dict[str, str]:
-    """Return those of the named labels that a nodeSelector sees: all that no policy created."""
+) -> SelectedLabels:
     if not names:
-        return {}
+        return SelectedLabels()
     decided = {outcome.key: outcome for outcome in outcomes}
-    labels = {}
+    labels, hidden = dict[str, str](), dict[str, str]()
     for name in names:
         key = Key("label", name)
         outcome = decided.get(key)
@@ -135,9 +144,8 @@ def selectable_labels(
             visible = all(owner.manager != ONCE_MANAGER for owner in owners_of(node, key)) and all(
                 key not in keys for keys in ledger.once.values()
             )
-        if visible:
-            labels[name] = value
-    return labels
+        (labels if visible else hidden)[name] = value
+    return SelectedLabels(labels, hidden)
 
 
 def missing_taints(decision: Decision) -> list[Outcome]:

@@ -35,8 +35,8 @@ def _selected_labels(plan: NodePlan) -> set[Key]:
     if not selected:
         return set()
     changes = {each.key: each.new for each in plan.decision.changes}
-    before = selectable_labels(plan.context.node, question.ledger, (), selected, sources)
-    moving = {Key("label", name) for name, _ in before.items() ^ question.labels.items()}
+    before = selectable_labels(plan.context.node, question.ledger, (), selected, sources).visible
+    moving = {Key("label", name) for name, _ in before.items() ^ question.labels.visible.items()}
     if not (moving := moving & changes.keys()):
         return set()
     kept = {**question.history.kept, **{(key, changes.pop(key)): _UNDONE for key in moving}}

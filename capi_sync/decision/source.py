@@ -65,12 +65,19 @@ class History:
 NO_HISTORY = History()
 
 
+class SelectedLabels(NamedTuple):
+    """The labels named by `selects_on`, as a decision leaves them."""
+
+    visible: Mapping[str, str] = {}
+    hidden: Mapping[str, str] = {}
+    """Those that only a policy has written. Policies that selected by them could go in circles."""
+
+
 class Question(NamedTuple):
     context: NodeContext
     ledger: Ledger
     history: History
-    labels: Mapping[str, str]
-    """The labels named by `selects_on`, as this decision leaves them."""
+    labels: SelectedLabels
 
 
 @dataclass(frozen=True, slots=True)

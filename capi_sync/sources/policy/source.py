@@ -20,7 +20,15 @@ from capi_sync.decision.keys import GATE, Key
 from capi_sync.decision.ledger import may_name, read_ledger
 from capi_sync.decision.node_plan import NodePlan, selectable_labels
 from capi_sync.decision.protected import ProtectedKeys
-from capi_sync.decision.source import Answer, History, Kind, LiveRead, Question, Sources
+from capi_sync.decision.source import (
+    Answer,
+    History,
+    Kind,
+    LiveRead,
+    Question,
+    SelectedLabels,
+    Sources,
+)
 from capi_sync.sources.policy.intents import policy_intent
 from capi_sync.sources.policy.prepared import (
     GOING,
@@ -67,6 +75,19 @@ def intent_of(policy: Policy, question: Question, *, matched: bool) -> Intent:
         node_is_newer=is_newer or bool(born and made and born > made),
         registered=history.registered_taints,
         not_admitted=history.kept,
+    )
+
+
+def _excluded_by_hidden_label(policy: Policy, labels: SelectedLabels) -> str:
+    """With `tier NotIn [gold]`, nobody means the Nodes to which another policy gives that label."""
+    selector = policy.spec.node_selector
+    if not (labels.hidden and selector and policy.mode is EffectiveMode.ENFORCE):
+        return ""
+    if (unmet := selector.unmet({**labels.visible, **labels.hidden})) is None:
+        return ""
+    return (
+        f"its nodeSelector excludes the Node by {unmet.key}, which a policy has written, so its "
+        "keys stay as they are. Select by what that policy selects by"
     )
 
 
@@ -151,7 +172,7 @@ class PolicySource(ConfiguredSource):
         if not (policies := self.as_if(question.history.earlier)):
             return _PolicyAnswer()
         cluster, named = context.cluster, ledger.sources
-        mismatches = policies.selecting(cluster).mismatches(context, question.labels)
+        mismatches = policies.selecting(cluster).mismatches(context, question.labels.visible)
         # If a Cluster served a local Node before, its absence is no reason to remove anything.
         if not (context.local and ledger.owner):
             mismatches = mismatches | {
@@ -166,6 +187,10 @@ class PolicySource(ConfiguredSource):
         unkept: set[Key] | None = None
         for policy, mismatch in mismatches.items():
             if mismatch and policy.name not in named:
+                continue
+            if not mismatch and (why := _excluded_by_hidden_label(policy, question.labels)):
+                refused[policy.name] = why
+                intents.append(refusal(policy.name, why, ledger))
                 continue
             if policy.spec.propagate and not mismatch and policy.mode not in GOING:
                 offered = offered_keys(context) if offered < 0 else offered
@@ -245,11 +270,11 @@ class PolicySource(ConfiguredSource):
         return prepare(obj, mode, self._protected, self.providers)
 
     def _matches(self, policy: Policy, cluster: Cluster, node: Node) -> bool:
-        labels: dict[str, str] = {}
+        labels: Mapping[str, str] = {}
         if selector := policy.spec.node_selector:
             names = [key for key, _, _ in selector.requirements if key in node.metadata.labels]
             if names:
-                labels = selectable_labels(node, read_ledger(node), (), names, self._itself)
+                labels = selectable_labels(node, read_ledger(node), (), names, self._itself).visible
         machines = (
             self.inventory.machines_of(cluster.key, node) if policy.spec.machine_selector else []
         )

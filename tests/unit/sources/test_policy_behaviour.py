@@ -381,3 +381,48 @@ def test_conflict_policy(objects, expected):
 )
 def test_set_once(objects, expected):
     assert decide(objects, expected) == expected
+
+
+def without(label):
+    return {"nodeSelector": {"matchExpressions": [{"key": label, "operator": "DoesNotExist"}]}}
+
+
+@table(
+    rule(
+        "a Node that another policy's label excludes gets nothing, even in the same write",
+        policy(T, **without("a")),
+        policy(A, name="q"),
+        after=A,
+        status={P: ("InvalidValue", 1, 0, 0), Q: ("Progressing", 1, 0, 0)},
+    ),
+    rule(
+        "it loses nothing either",
+        policy(T, **without("a")),
+        policy(A, name="q"),
+        node({P: T, Q: A}),
+        steps=[],
+    ),
+    rule(
+        "a deletion still takes its keys",
+        policy(T, meta=DELETED, **without("a")),
+        policy(A, name="q"),
+        node({P: T, Q: A}),
+        after=A,
+    ),
+    rule(
+        "it gets the keys when that label goes",
+        policy(T, **without("a")),
+        policy(name="q"),
+        node({Q: A}),
+        after=T,
+    ),
+    rule(
+        "two policies that exclude each other come to rest",
+        policy(A, **without("b")),
+        policy({"b": "1"}, name="q", **without("a")),
+        after=A | {"b": "1"},
+        again=[],
+    ),
+)
+def test_a_selector_that_excludes_by_another_policys_label(objects, expected):
+    assert decide(objects, expected) == expected
