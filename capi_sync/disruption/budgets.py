@@ -38,6 +38,7 @@ class Budgets:
         self._closed: Mapping[str, str] = {}
         self.listed = True
         self._guarding: dict[ObjectKey, tuple[Cluster, list[Budget]]] = {}
+        self._staged: dict[tuple[str, int], list[str]] = {}
         self.name_of: Callable[[Change], str] = Change.name
         """Gives the name of a change's record."""
         self.stand_in = NodeChangeBudget.model_validate(built_in_manifest(system_namespace))
@@ -74,6 +75,7 @@ class Budgets:
             local = f"{self._system_namespace}/local"
             budget = self._all[rule.name] = Budget(obj, rule, [*served, local], now)
         budget.update(obj, rule, self.owns, names, now)
+        self._staged.clear()
         return budget
 
     def remove(self, name: str) -> Budget | None:
@@ -102,6 +104,15 @@ class Budgets:
     def reconsider(self, cluster: ObjectKey) -> None:
         """Call this when a budget may have begun or ceased to guard a Cluster."""
         self._guarding.pop(cluster, None)
+        self._staged.clear()
+
+    def staged_before(self, budget: Budget, stage: int) -> list[str]:
+        """Return the Clusters in a budget's earlier stages. Each review of a later one asks."""
+        if (budget.name, stage) not in self._staged:
+            places = ((each, budget.stage_of(each)) for each in self.clusters)
+            names = [str(each.key) for each, at in places if at is not None and at < stage]
+            self._staged[budget.name, stage] = names
+        return self._staged[budget.name, stage]
 
     def edited_in(self, cluster: Cluster) -> list[Budget]:
         """Return the policies with an edit that is not done in a cluster."""

@@ -18,6 +18,7 @@ from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Change
 from capi_sync.disruption.rule import scope_of
 from capi_sync.disruption.steps import Step
+from capi_sync.disruption.stored import cluster_key
 
 
 class Connections(Protocol):
@@ -73,10 +74,19 @@ def stage_wait(budgets: Budgets, connections: Connections, budget: Budget, asker
     """
     if not asker.stage:
         return ""
-    change, steps = asker.change, dict(budget.entries.steps.get(asker.change.subject, {}))
+    change, steps = asker.change, budget.entries.steps.get(asker.change.subject, {})
     found: dict[tuple[int, int, str], list[str]] = {}
-    for cluster in all_clusters(budgets, connections):
-        step = steps.pop(name := str(cluster.key), None)
+    names = {name for name, step in steps.items() if step.stage < asker.stage}
+    names.update(budgets.staged_before(budget, asker.stage))
+    local = {str(each.key): each for each in filter(None, [connections.local()])}
+    for name in names.union(local):
+        cluster, step = local.get(name) or budgets.clusters.get(cluster_key(name)), steps.get(name)
+        if cluster is None or cluster.metadata.deletion_timestamp:
+            # It may be on its way from another management cluster.
+            last = min(asker.stage, len(budget.rule.stages))
+            if step and step.phase != "passed" and step.stage < last:
+                found.setdefault((step.stage, 0, "{} has gone before it passed"), []).append(name)
+            continue
         if (stage := stage_for(budget, cluster, step)) is None or stage >= asker.stage:
             continue
         step = step if step is None or budgets.is_current(step.change) else None
@@ -85,15 +95,12 @@ def stage_wait(budgets: Budgets, connections: Connections, budget: Budget, asker
         if step or _may_touch(budgets, connections, cluster, change):
             why = _why(budget, connections, cluster, stage, step)
             found.setdefault((stage, *why), []).append(name)
-    for name, step in steps.items():  # It may be on its way from another management cluster.
-        if step.phase != "passed" and step.stage < min(asker.stage, len(budget.rule.stages)):
-            found.setdefault((step.stage, 0, "{} has gone before it passed"), []).append(name)
     if not found:
         return ""
     stage, _, words = first = min(found)
     words = words.replace("{}", some(sorted(found[first]), 2), 1)
-    if budget.name in (names := contradiction(budgets, all_clusters(budgets, connections))):
-        words = about_contradiction(names)
+    if budget.name in (opposed := contradiction(budgets, all_clusters(budgets, connections))):
+        words = about_contradiction(opposed)
     words += ", and the budget is deleted once that is over" * budget.rule.deleted
     return f"stage {budget.rule.stages[stage].name} of {budget.name}: {words}"
 
