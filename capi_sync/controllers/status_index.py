@@ -10,12 +10,15 @@ from collections.abc import Iterator, Mapping
 from itertools import takewhile
 
 from capi_sync.sources.policy.node_status import PolicyNodeStatus
+from capi_sync.sources.policy.summary import Tally, tally
 
 
 class PolicyStatusIndex:
     def __init__(self) -> None:
         self._statuses: dict[str, dict[str, PolicyNodeStatus]] = {}
         """By policy, then by Node."""
+        self._tallies: dict[str, Tally] = {}
+        """Kept until a status changes, since most of a large fleet's clusters are still."""
         self._undecided: OrderedDict[str, int] = OrderedDict()
         """Each queued Node, with the round in which it was queued, oldest first."""
         self._barriers: dict[str | None, int] = {}
@@ -50,6 +53,7 @@ class PolicyStatusIndex:
             if old == new:
                 continue
             changed.append(policy)
+            self._tallies.pop(policy, None)
             if new is not None:
                 nodes[node] = new
             else:
@@ -61,6 +65,11 @@ class PolicyStatusIndex:
     def statuses(self, policy: str) -> dict[str, PolicyNodeStatus]:
         return self._statuses.get(policy, {})
 
+    def tally(self, policy: str) -> Tally:
+        if policy not in self._tallies:
+            self._tallies[policy] = tally(self.statuses(policy))
+        return self._tallies[policy]
+
     def in_ledgers(self) -> frozenset[str]:
         """Return the policies that have keys in this cluster."""
         found = self._statuses.items()
@@ -68,3 +77,4 @@ class PolicyStatusIndex:
 
     def forget(self, policy: str) -> None:
         self._barriers.pop(policy, None)
+        self._tallies.pop(policy, None)

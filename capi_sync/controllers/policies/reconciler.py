@@ -138,7 +138,8 @@ class PolicyReconciler:
                 decided = index.decided(name) and (
                     cluster.paused or name not in restraint.undecided
                 )
-                reports.append(ClusterReport(key, index.statuses(name), decided))
+                statuses, tally = index.statuses(name), index.tally(name)
+                reports.append(ClusterReport(key, statuses, decided, tally=tally))
                 continue
             concerned = (
                 not policy.cluster_mismatch(cluster)

@@ -13,6 +13,34 @@ from capi_sync.sources.policy.prepared import EffectiveMode, Policy, flaws
 _MAX_MESSAGE = 1000
 
 
+class Tally(NamedTuple):
+    """How a policy stands on one cluster's Nodes."""
+
+    matched: int
+    synced: int
+    conflicted: int
+    pending: int
+    explained: Mapping[SyncState, tuple[str, str, int]]
+    """Of the Nodes that have a message: the first, its message, and how many there are."""
+
+
+def tally(statuses: Mapping[str, PolicyNodeStatus]) -> Tally:
+    matched = synced = conflicted = pending = 0
+    # Most Nodes stand alike.
+    for status, nodes in Counter(statuses.values()).items():
+        pending += nodes if status.progress == SyncState.PENDING else 0
+        if status.matched:
+            matched += nodes
+            synced += nodes if status.progress <= SyncState.SHARED else 0
+            conflicted += nodes if status.progress == SyncState.CONFLICT else 0
+    messages = defaultdict[SyncState, list[tuple[str, str]]](list)
+    for node, status in statuses.items():
+        if status.message:
+            messages[status.progress].append((node, status.message))
+    explained = {state: (*min(found), len(found)) for state, found in messages.items()}
+    return Tally(matched, synced, conflicted, pending, explained)
+
+
 @dataclass(frozen=True)
 class ClusterReport:
     cluster: ObjectKey
@@ -21,8 +49,12 @@ class ClusterReport:
     decided: bool = True
     unreachable: bool = False
     failure: str = ""
+    tally: Tally | None = None
+    """Of its statuses, if the caller has kept that."""
 
 
+_Examples = list[tuple[str, str, int]]
+"""For each cluster, a Node with its message, and the number of Nodes that it stands for."""
 Reports = defaultdict[str, dict[ObjectKey, ClusterReport]]
 """By policy, then by cluster."""
 
@@ -60,20 +92,15 @@ def summarize(
     deletes it.
     """
     matched = synced = conflicted = pending = 0
-    explained: dict[SyncState, list[tuple[str, PolicyNodeStatus]]] = {}
+    explained: dict[SyncState, _Examples] = {}
     own = policy.object.metadata.namespace
     for report in reports:
-        # This runs several times a second in a rollout, and most Nodes stand alike.
-        for status, nodes in Counter(report.statuses.values()).items():
-            pending += nodes if status.progress == SyncState.PENDING else 0
-            if status.matched:
-                matched += nodes
-                synced += nodes if status.progress <= SyncState.SHARED else 0
-                conflicted += nodes if status.progress == SyncState.CONFLICT else 0
-        cluster = report.cluster.name if report.cluster.namespace == own else str(report.cluster)
-        for node, status in report.statuses.items():
-            if status.message:
-                explained.setdefault(status.progress, []).append((f"{cluster}/{node}", status))
+        found = report.tally or tally(report.statuses)
+        matched, synced = matched + found.matched, synced + found.synced
+        conflicted, pending = conflicted + found.conflicted, pending + found.pending
+        for state, (node, words, nodes) in found.explained.items():
+            cluster = report.cluster.name if report.cluster.namespace == own else report.cluster
+            explained.setdefault(state, []).append((f"{cluster}/{node}", words, nodes))
     unreachable = sorted(str(report.cluster) for report in reports if report.unreachable)
     flaw = next((message for _, message in flaws(policy)), None)
 
@@ -107,7 +134,7 @@ def summarize(
     )
 
 
-def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, PolicyNodeStatus]] | None) -> str:
+def _pending(policy: Policy, nodes: int, stuck: _Examples | None) -> str:
     amount = count(nodes, "Node")
     if policy.mode is EffectiveMode.DRY_RUN:
         return f"DryRun: enforcing it would change {amount}"
@@ -116,9 +143,9 @@ def _pending(policy: Policy, nodes: int, stuck: list[tuple[str, PolicyNodeStatus
     return f"{amount} to go; {_example(stuck)}" if stuck else f"{amount} to go"
 
 
-def _example(nodes: list[tuple[str, PolicyNodeStatus]]) -> str:
-    name, status = min(nodes)
-    return f"{status.message} on {name}{_more(len(nodes))}"
+def _example(examples: _Examples) -> str:
+    name, message, _ = min(examples)
+    return f"{message} on {name}{_more(sum(nodes for _, _, nodes in examples))}"
 
 
 def _first(names: Sequence[str]) -> str:
