@@ -45,8 +45,6 @@ class NodePlan:
     """One from each source, in their order."""
     intents: Sequence[Intent]
     decision: Decision
-    circular: bool = False
-    """Its selectors and labels depend on each other, so it goes by the labels as they were."""
 
     @property
     def context(self) -> NodeContext:
@@ -68,26 +66,28 @@ def plan_node(
         if names := source.selects_on(context, history):
             selecting[source] = names
     selected = {name for names in selecting.values() for name in names}
-    labels = selectable_labels(context.node, ledger, (), selected, sources)
-    question = Question(context, ledger, history, labels)
-    plan = initial = _decided(
-        sources, question, [_ask(sources, each, question) for each in sources]
-    )
+    before = selectable_labels(context.node, ledger, (), selected, sources)
+
+    def by_labels(labels: SelectedLabels, last: NodePlan | None = None) -> NodePlan:
+        question = Question(context, ledger, history, labels)
+        answers = [
+            last.answers[place] if last and each not in selecting else _ask(sources, each, question)
+            for place, each in enumerate(sources)
+        ]
+        return _decided(sources, question, answers)
+
+    plan = by_labels(before)
 
     # A nodeSelector sees the labels as this decision leaves them, so one write is enough.
     if not selected:
         return _with_gate(plan)
     for _ in range(_SELECTOR_ROUNDS):
         labels = selectable_labels(context.node, ledger, plan.decision.outcomes, selected, sources)
-        if labels == question.labels:
+        if labels == plan.question.labels:
             return _with_gate(plan)
-        question = question._replace(labels=labels)
-        answers = [
-            _ask(sources, source, question) if source in selecting else answer
-            for source, answer in zip(sources, plan.answers, strict=True)
-        ]
-        plan = _decided(sources, question, answers)
-    return _with_gate(replace(initial, circular=True))
+        plan = by_labels(labels, plan)
+    # Selectors and labels go in a circle, as when two policies exclude each other's Nodes.
+    return _with_gate(by_labels(SelectedLabels(before.visible), plan))
 
 
 def _ask(sources: Sources, source: Source, question: Question) -> Answer:

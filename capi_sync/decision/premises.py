@@ -6,6 +6,7 @@ If it undoes a new Node's taint, the gate taint is lifted already, and any Pod m
 manager tries a decision that has such a premise as a dry run first.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from capi_sync.decision.intent import Keep, State
@@ -34,14 +35,18 @@ def _selected_labels(plan: NodePlan) -> set[Key]:
     selected = {name for e in sources for name in e.selects_on(plan.context, question.history)}
     if not selected:
         return set()
-    changes = {each.key: each.new for each in plan.decision.changes}
-    before = selectable_labels(plan.context.node, question.ledger, (), selected, sources).visible
-    moving = {Key("label", name) for name, _ in before.items() ^ question.labels.visible.items()}
-    if not (moving := moving & changes.keys()):
+    before = selectable_labels(plan.context.node, question.ledger, (), selected, sources)
+    # One after the other, since a policy's label may itself follow from a visible one.
+    kinds = zip(before, question.labels, strict=True)
+    return {key for old, new in kinds for key in _if_followed(plan, old.items() ^ new.items())}
+
+
+def _if_followed(plan: NodePlan, labels: Iterable[tuple[str, str]]) -> set[Key]:
+    question, changes = plan.question, {each.key: each.new for each in plan.decision.changes}
+    if not (moving := {Key("label", name) for name, _ in labels} & changes.keys()):
         return set()
     kept = {**question.history.kept, **{(key, changes.pop(key)): _UNDONE for key in moving}}
-    without = plan_node(
-        sources, plan.context, question.ledger, replace(question.history, kept=kept)
-    )
+    history = replace(question.history, kept=kept)
+    without = plan_node(plan.decision.sources, plan.context, question.ledger, history)
     anyway = {(each.key, each.new) for each in without.decision.changes}
     return set() if changes.items() <= anyway else moving

@@ -70,7 +70,12 @@ class SelectedLabels(NamedTuple):
 
     visible: Mapping[str, str] = {}
     hidden: Mapping[str, str] = {}
-    """Those that only a policy has written. Policies that selected by them could go in circles."""
+    """Those that only a policy has written. They can exclude a Node, but never select one, or two
+    policies could keep each other's keys on it for ever."""
+
+    @property
+    def all(self) -> Mapping[str, str]:
+        return {**self.visible, **self.hidden} if self.hidden else self.visible
 
 
 class Question(NamedTuple):

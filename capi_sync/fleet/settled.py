@@ -31,7 +31,6 @@ def statuses_if_settled(
             assessment.problems or decision.once or decision.ledger.once or decision.ledger.adopted
         )
         and all(each.state in _PLAIN and not each.losers for each in decision.outcomes)
-        and not plan.circular
         and not any(answer.expires_in for answer in plan.answers)
         and not any(intent.yields or intent.waits for intent in plan.intents)
     )

@@ -159,7 +159,9 @@ def _awaits_owner(policy: Policy, context: NodeContext) -> bool:
     kinds = set[str](label.kind for label in spec.labels_from).union(
         spec.propagate.from_ if spec.propagate else ()
     )
-    return not context.placed and bool(kinds - {"Cluster", "Node"})
+    # The Machine may yet bring a label that the nodeSelector excludes.
+    selects = context.gated and spec.node_selector is not None
+    return not context.placed and (selects or bool(kinds - {"Cluster", "Node"}))
 
 
 def _maybe_lifted(key: Key, node: Node, registered: Set[str] | None) -> bool:

@@ -25,6 +25,7 @@ from capi_sync.decision.context import NodeContext
 from capi_sync.decision.intent import Keep, State, source_name
 from capi_sync.decision.keys import Key
 from capi_sync.decision.protected import ProtectedKeys
+from capi_sync.decision.source import SelectedLabels
 from capi_sync.sources.policy.values.fields import Fields, fields_read
 from capi_sync.sources.policy.values.providers import Providers
 
@@ -118,16 +119,18 @@ class Policy:
         unmet = self.spec.cluster_selector.unmet(cluster.selectable_labels)
         return f"clusterSelector wants {unmet}" if unmet else None
 
-    def node_mismatch(self, context: NodeContext, node_labels: Mapping[str, str]) -> str | None:
+    def node_mismatch(self, context: NodeContext, labels: SelectedLabels) -> str | None:
         if (selector := self.spec.machine_selector) is not None:
             if context.machine is None:
                 return "machineSelector is set, and the Node has no Machine"
             if unmet := selector.unmet(context.machine.metadata.labels):
                 return f"machineSelector wants {unmet}"
-        if self.spec.node_selector and (unmet := self.spec.node_selector.unmet(node_labels)):
-            hidden = unmet.key in context.node.metadata.labels and unmet.key not in node_labels
-            note = ", and does not see labels that a policy created" if hidden else ""
-            return f"nodeSelector wants {unmet}{note}"
+        if (selector := self.spec.node_selector) is None:
+            return None
+        if unmet := selector.unmet(labels.all):
+            return f"nodeSelector wants {unmet}"
+        if unmet := selector.unmet(labels.visible):
+            return f"nodeSelector wants {unmet}, and does not see labels that a policy created"
         return None
 
 
@@ -221,19 +224,17 @@ class Selecting:
                 annotations.update(spec.propagate.annotation_prefixes)
         return named, {"label": tuple(labels), "annotation": tuple(annotations)}
 
-    def mismatches(
-        self, context: NodeContext, node_labels: Mapping[str, str]
-    ) -> dict[Policy, str | None]:
+    def mismatches(self, context: NodeContext, labels: SelectedLabels) -> dict[Policy, str | None]:
         """Nodes that agree in every label that a selector reads share one answer."""
-        machine, on_node = context.machine, context.node.metadata.labels
+        machine = context.machine
         read = (
-            tuple((node_labels.get(key), key in on_node) for key in self.node_keys),
+            tuple((labels.visible.get(key), labels.hidden.get(key)) for key in self.node_keys),
             machine and tuple(map(machine.metadata.labels.get, self._machine_keys)),
         )
         if read not in self._known:
             if len(self._known) >= _MOST_ANSWERS:
                 self._known.clear()
-            self._known[read] = {each: each.node_mismatch(context, node_labels) for each in self}
+            self._known[read] = {each: each.node_mismatch(context, labels) for each in self}
         return self._known[read]
 
 

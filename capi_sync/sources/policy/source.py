@@ -78,19 +78,6 @@ def intent_of(policy: Policy, question: Question, *, matched: bool) -> Intent:
     )
 
 
-def _excluded_by_hidden_label(policy: Policy, labels: SelectedLabels) -> str:
-    """With `tier NotIn [gold]`, nobody means the Nodes to which another policy gives that label."""
-    selector = policy.spec.node_selector
-    if not (labels.hidden and selector and policy.mode is EffectiveMode.ENFORCE):
-        return ""
-    if (unmet := selector.unmet({**labels.visible, **labels.hidden})) is None:
-        return ""
-    return (
-        f"its nodeSelector excludes the Node by {unmet.key}, which a policy has written, so its "
-        "keys stay as they are. Select by what that policy selects by"
-    )
-
-
 def _may_want(policy: Policy, keys: Collection[Key]) -> set[Key]:
     """Return those of the keys that the policy could ask for, without reading any object."""
     spec, copied = policy.spec, policy.spec.propagate or Propagate()
@@ -172,7 +159,7 @@ class PolicySource(ConfiguredSource):
         if not (policies := self.as_if(question.history.earlier)):
             return _PolicyAnswer()
         cluster, named = context.cluster, ledger.sources
-        mismatches = policies.selecting(cluster).mismatches(context, question.labels.visible)
+        mismatches = policies.selecting(cluster).mismatches(context, question.labels)
         # If a Cluster served a local Node before, its absence is no reason to remove anything.
         if not (context.local and ledger.owner):
             mismatches = mismatches | {
@@ -187,10 +174,6 @@ class PolicySource(ConfiguredSource):
         unkept: set[Key] | None = None
         for policy, mismatch in mismatches.items():
             if mismatch and policy.name not in named:
-                continue
-            if not mismatch and (why := _excluded_by_hidden_label(policy, question.labels)):
-                refused[policy.name] = why
-                intents.append(refusal(policy.name, why, ledger))
                 continue
             if policy.spec.propagate and not mismatch and policy.mode not in GOING:
                 offered = offered_keys(context) if offered < 0 else offered
@@ -270,11 +253,11 @@ class PolicySource(ConfiguredSource):
         return prepare(obj, mode, self._protected, self.providers)
 
     def _matches(self, policy: Policy, cluster: Cluster, node: Node) -> bool:
-        labels: Mapping[str, str] = {}
+        labels = SelectedLabels()
         if selector := policy.spec.node_selector:
             names = [key for key, _, _ in selector.requirements if key in node.metadata.labels]
             if names:
-                labels = selectable_labels(node, read_ledger(node), (), names, self._itself).visible
+                labels = selectable_labels(node, read_ledger(node), (), names, self._itself)
         machines = (
             self.inventory.machines_of(cluster.key, node) if policy.spec.machine_selector else []
         )
