@@ -107,7 +107,7 @@ class ChangeRecorder:
         return Requeue(self._interval) if waiting else None
 
     async def _record(self, change: Change) -> bool:
-        """Return whether Nodes are being written, so that there is more to say soon."""
+        """Return whether to look again soon, as while Nodes are being written."""
         record, standings = self._current(change), self._standings(change)
         if record is None:
             if not any(each.has_news for each in standings.values()):
@@ -116,7 +116,8 @@ class ChangeRecorder:
             record = await self._new_record(change)
             standings = self._standings(change)
         impact = {name: self._runner.impact(cluster_key(name), change) for name in standings}
-        status = records.updated(record, self._limits.budgets, standings, impact, time.time())
+        budgets, unseen = self._limits.budgets, self._unseen(change)
+        status = records.updated(record, budgets, standings, impact, time.time(), unseen)
         # A Node that asks again is not counted yet, and may finish during the write.
         counted = {n: e.progress.done - {*e.waiting} for n, e in standings.items() if e.progress}
         if status != record.status if record.metadata.uid else status.clusters:
@@ -126,9 +127,22 @@ class ChangeRecorder:
             self._informer.remember(await write(NodeChange, body))
             self._reported = ""
         self._forget(change, counted)
-        return any(
-            self._limits.queues[cluster_key(n)].places for n, e in standings.items() if e.waiting
-        )
+        waiting = [name for name, each in standings.items() if each.waiting]
+        if not waiting:
+            return bool(unseen) and status.phase in OPEN
+        return any(self._limits.queues[cluster_key(name)].places for name in waiting)
+
+    def _unseen(self, change: Change) -> list[str]:
+        """Return the clusters that lack a policy's edit, and are down or in another shard."""
+        policy = self._limits.budgets.get(change.subject)
+        if policy is None or policy.rule.version != change.version:
+            return []
+        return [
+            str(each.key)
+            for each in self._limits.clusters()
+            if each.key not in self._runner.served.states and policy.is_edited_in(each)
+            if not self._runner.never_started(each)
+        ]
 
     def _standings(self, change: Change) -> dict[str, records.Standing]:
         budgets, found = self._limits.budgets, {}

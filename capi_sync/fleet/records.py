@@ -27,7 +27,7 @@ from capi_sync.api.change import (
 )
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.policy import PolicySpec
-from capi_sync.api.text import count
+from capi_sync.api.text import count, some
 from capi_sync.decision.evidence import timestamp
 from capi_sync.disruption.budget import UNHEALTHY, skip_advice
 from capi_sync.disruption.budgets import Budgets
@@ -154,8 +154,12 @@ def updated(
     standings: Mapping[str, Standing],
     impact: Mapping[str, Sequence[Impact]],
     now: float,
+    unseen: Collection[str] = (),
 ) -> ChangeStatus:
-    """`standings` and `impact` are by cluster. The other clusters stay as the record has them."""
+    """`standings` and `impact` are by cluster. The other clusters stay as the record has them.
+
+    The change concerns the `unseen` clusters too, but they have not said how it stands there.
+    """
     old, ending = record.status, _ending(record, budgets)
     clusters = {each.name: each for each in old.clusters}
     room = MOST_NAMES - sum(len(each.nodes) for each in old.clusters)
@@ -179,6 +183,9 @@ def updated(
     held_by = {name for each in standings.values() for name in each.held_by}
     done, held = sum(each.done for each in found), phase == "Held"
     why = alike[0].why if alike and phase in OPEN else ""
+    missing = sorted(set(unseen) - clusters.keys())
+    if missing and phase == "Done" and old.phase != "Done":
+        phase, why = "Progressing", f"it has not reached {some(missing, 2)}"
     if held and why.startswith("would"):
         why += f" in {count(len(alike), 'cluster')}"
     return ChangeStatus(
