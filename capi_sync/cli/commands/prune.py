@@ -142,7 +142,7 @@ def _summary(pruning: Pruning) -> str:
 def print_pruning(out: Console, pruning: Pruning, *, done: bool, every_node: bool) -> None:
     summary, left = _summary(pruning), pruning.left
     title = f"{'Pruned' if done else 'To prune'}: {summary}."
-    nothing = "Nothing was pruned." if left else "Nothing to prune."
+    nothing = "Nothing was pruned." if left or pruning.skipped else "Nothing to prune."
     out.print(text(title if summary else nothing, "bold"), soft_wrap=True)
     if left:
         stopped = f"Stopped by a signal. Left: {_summary(left)}. Run the same command to go on."
