@@ -40,7 +40,7 @@ from capi_sync.disruption.review import (
     claims,
     review,
 )
-from capi_sync.disruption.rollouts import Pace, Rollouts
+from capi_sync.disruption.rollouts import Pace, Rollouts, keep_stage
 from capi_sync.disruption.rule import Guard
 from capi_sync.disruption.stages import Connections, all_clusters
 from capi_sync.disruption.stored import CARRIED, Notice, cluster_key
@@ -419,12 +419,16 @@ class Limits:
         def reading(going: Going) -> Reading | None:
             return queue.reading if any(each.part_of in pace.watched for each in going) else None
 
-        return [
+        placed = [
             node
             for node, (changes, until) in result.going.items()
             if (going := {each: charge for each, charge in changes.items() if may_go(each)})
             if queue.give_place(node, going, until, reading(going))
         ]
+        begun = {each.part_of for node in placed for each in queue.places[node].changes}
+        for budget in self.budgets if begun else ():
+            effects.stores.update([budget] * keep_stage(budget, str(cluster), begun))
+        return placed
 
     def _finish_edits(
         self, cluster: Cluster, pending: Pending, rules: str, effects: Effects

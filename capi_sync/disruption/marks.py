@@ -45,26 +45,30 @@ class Marks:
         }
         return Usage(disrupted, self._refused.get(budget, {}))
 
-    def saw(self, node: Node, now: float) -> bool:
-        """Take note of a version of a Node. Return whether it has a new record."""
+    def saw(self, node: Node, now: float, *, live: bool = False) -> bool:
+        """Take note of a version of a Node. Return whether it has a new record.
+
+        It is `live` if it has changed while this process has been serving its cluster.
+        """
         name, text = node.metadata.name, value_on(node, DISRUPTED)
         if text is None or text == self._texts.get(name):
             return False
         self._texts[name] = text
         record = parse_record(text)
         if (baselines := baselines_on(node)) or record is not None:
-            self.baselines.pop(name, None)
-            self.baselines |= {name: baselines} if baselines else {}
+            known = self.baselines.pop(name, ())
+            if baselines:
+                self.baselines[name] = _landed(baselines, known, now) if live else baselines
         record = {ANY_BUDGET: Mark(now)} if record is None else record
         # A write that we gave up on may take effect long after the time that it names.
         late = name in self._unanswered
         self._unanswered.discard(name)
         marks = self._marks.setdefault(name, {})
         for budget, mark in record.items():
-            known = marks.get(budget, Mark(-math.inf))
+            last = marks.get(budget, Mark(-math.inf))
             landed_now = late and all(mark.at >= each.at for each in record.values())
             at = now if landed_now else min(mark.at, now)
-            marks[budget] = Mark(max(at, known.at), known.approval or mark.approval)
+            marks[budget] = Mark(max(at, last.at), last.approval or mark.approval)
         return True
 
     def deleted(self, node: Node) -> None:
@@ -103,3 +107,14 @@ class Marks:
                 del self._marks[node]
         for budget, times in self._refused.items():
             self._refused[budget] = {n: at for n, at in times.items() if counts(budget, Mark(at))}
+
+
+def _landed(
+    found: Iterable[Baseline], known: Iterable[Baseline], now: float
+) -> tuple[Baseline, ...]:
+    """A baseline says when its write was sent. If that hung, the soak must not be over already."""
+    before = {each.origin: each for each in known}
+    return tuple(
+        old if (old := before.get(each.origin)) and old.at >= each.at else each._replace(at=now)
+        for each in found
+    )

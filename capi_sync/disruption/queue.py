@@ -158,7 +158,8 @@ class ClusterQueue:
         name, born = node.metadata.name, node.metadata.creation_timestamp
         if born and now - born.timestamp() < YOUTH:
             self.young.setdefault(name, Sighting(now, joining))
-        if self.marks.saw(node, now) and (place := self.places.get(name)):
+        live = not joining and now > self.taken_over_at
+        if self.marks.saw(node, now, live=live) and (place := self.places.get(name)):
             place.replaced = None
 
     def deleted(self, node: Node) -> None:

@@ -9,7 +9,7 @@ restart only makes the wait longer.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from capi_sync.api.cluster_api import Cluster
@@ -399,6 +399,16 @@ class _Rollout:
 
 def _unless_released(budget: Budget, step: Step) -> Step:
     return step.excusing(step.symptoms).untroubled() if budget.is_released(step) else step
+
+
+def keep_stage(budget: Budget, cluster: str, begun: Set[Change]) -> bool:
+    """From its first place on, a relabelled cluster keeps its stage. Return if that is news."""
+    entry = budget.entries.of(cluster)
+    if not budget.rule.stages or all(e.touched or e.change not in begun for e in entry.steps):
+        return False
+    steps = (e._replace(touched=True) if e.change in begun else e for e in entry.steps)
+    budget.put(entry._replace(steps=tuple(steps)))
+    return True
 
 
 def tidy(budgets: Budgets, budget: Budget) -> None:

@@ -20,6 +20,8 @@ from capi_sync.disruption.rule import scope_of
 from capi_sync.disruption.steps import Step
 from capi_sync.disruption.stored import cluster_key
 
+_GONE = "{} has gone before it passed, and is waited for ten minutes"
+
 
 class Connections(Protocol):
     """What only the manager knows of the clusters."""
@@ -85,7 +87,7 @@ def stage_wait(budgets: Budgets, connections: Connections, budget: Budget, asker
             # It may be on its way from another management cluster.
             last = min(asker.stage, len(budget.rule.stages))
             if step and step.phase != "passed" and step.stage < last:
-                found.setdefault((step.stage, 0, "{} has gone before it passed"), []).append(name)
+                found.setdefault((step.stage, 0, _GONE), []).append(name)
             continue
         if (stage := stage_for(budget, cluster, step)) is None or stage >= asker.stage:
             continue

@@ -31,7 +31,7 @@ class Step(NamedTuple):
     """A waiting step asks the earlier stages with a number, which a passed one gives back. So an
     answer from an earlier time that the same change was made does not count."""
     touched: bool = False
-    """Some Node has been changed here."""
+    """Some Node has been changed here, or is about to be."""
     trouble: str = ""
     """Says what is unhealthy, or which eviction is refused."""
     symptoms: tuple[str, ...] = ()

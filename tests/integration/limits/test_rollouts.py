@@ -2,10 +2,12 @@
 
 import json
 import re
+import time
 
 import pytest
 import yaml
 
+from envtest import Proxy
 from tests.integration.limits.steps import (
     BUDGET,
     BUILT_IN,
@@ -192,3 +194,48 @@ def test_a_terminal_gets_a_bar_for_each_stage(fleet, staging, run, cli):
     shown = cli("status", "--watch", env={"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1"}).stdout
     assert re.search(r"canary.*━.*2/2", shown)
     assert re.search(r"the rest.*━.*2/2", shown)
+
+
+def first_write(fleet, value):
+    wait_for(lambda: value in values(fleet, TEAM).values())
+    return time.monotonic()
+
+
+def test_a_soak_counts_from_when_a_hanging_write_lands(fleet, staging, run):
+    with Proxy(staging.workload.kubeconfig) as proxy:
+        staging.set_kubeconfig(proxy.kubeconfig.read_text())
+        start(fleet, staging, run)
+        fleet.apply_budget("order", stages=canary("2s"))
+        fleet.wait_for_budget("order")
+        with proxy.hold("patch", "nodes") as hung:
+            fleet.apply_policy("team", labels={TEAM: "2"})
+            wait_for(lambda: len(hung.requests) == 2)
+            wait_for(lambda: time.monotonic() > hung.requests[-1].time + 2)
+            lifted = time.monotonic()
+        assert first_write(fleet, "2") >= lifted + 2
+
+
+def test_a_canary_that_is_relabelled_during_its_first_write_keeps_its_stage(fleet, staging, run):
+    with Proxy(staging.workload.kubeconfig) as proxy:
+        staging.set_kubeconfig(proxy.kubeconfig.read_text())
+        start(fleet, staging, run)
+        fleet.apply_budget("order", stages=canary("1h"))
+        fleet.wait_for_budget("order")
+        with proxy.hold("patch", "nodes") as hung:
+            fleet.apply_policy("team", labels={TEAM: "2"})
+            wait_for(lambda: hung.requests)
+            fleet.label("Cluster", "staging", {"env": "prod"})
+            wait_for(lambda: "no Cluster belongs" in message(fleet.budget("order")["status"]))
+        wait_for_why(fleet, "it soaks for 1h")
+        assert values(fleet, TEAM) == dict.fromkeys("ab", "1")
+
+
+def test_an_edit_is_not_done_while_a_cluster_that_it_selects_is_down(fleet, staging, run):
+    manager = start(fleet, staging, run)
+    staging.set_kubeconfig("broken")
+    wait_for(lambda: manager.metric("capi_sync_cluster_connected") == 1)
+    fleet.apply_policy("team", labels={TEAM: "2"})
+    wait_for_change(fleet, "Progressing", nodes="2/2", why="it has not reached fleet/staging")
+    staging.set_kubeconfig(staging.workload.kubeconfig.read_text())
+    wait_until_calm(fleet)
+    assert values(staging, TEAM) == dict.fromkeys("st", "2")
