@@ -24,7 +24,7 @@ class GuardedSoak(Soak):
     rollout = {"batchSize": BATCH + 1, "interval": f"{INTERVAL}s"}  # noqa: RUF012
 
     def prepare(self):
-        self.ceilings = []
+        self.ceilings, self._approved_at = [], []
         self._fleet = fleet = self.world.management
         fleet.label("Cluster", "birch", {"capi-sync.io/shard": "b"})
         fleet.apply_budget("all", maxDisruptedNodes=LIMIT, batchSize=BATCH, interval=f"{INTERVAL}s")
@@ -33,9 +33,11 @@ class GuardedSoak(Soak):
         super().attend()
         if "hold" in self._fleet.budget("all").get("status", {}):
             kubeconfig = f"--kubeconfig={self._fleet.management.kubeconfig}"
+            began = time.time()
             result = capi_sync("approve", "--budget", "fleet/all", "--yes", "-ojson", kubeconfig)
             if result.stdout and (answer := json.loads(result.stdout))["approved"]:
                 self.ceilings.append(answer["nodes"])
+                self._approved_at.append(began)
                 self.world.note(f"approved {answer['change']}")
 
     def settle(self):
@@ -51,6 +53,17 @@ class GuardedSoak(Soak):
         assert len(approvals) <= len(self.ceilings), "an approval was used that nobody gave"
         assert all(len(nodes) <= max(self.ceilings) for nodes in approvals.values())
 
+    def _is_late(self, node, record):
+        """A Node that joined after an edit goes with its approval, and does not name that."""
+        born = datetime.fromisoformat(node["metadata"]["creationTimestamp"]).timestamp() + 1
+        marks = json.loads(record)["budgets"]
+        at = datetime.fromisoformat(marks[BUDGET]["at"]).timestamp()
+        for name in (name for name, mark in marks.items() if mark["at"] == marks[BUDGET]["at"]):
+            edits = [each for each in self.world.edited_at[name.rpartition("/")[2]] if each < at]
+            if edits and edits[-1] < born and any(edits[-1] < e < at for e in self._approved_at):
+                return True
+        return False
+
     def _judge(self, disruptions, requests, approvals):
         """Each disruption took effect between its first request and the watch's report of it."""
         spans = []
@@ -64,7 +77,7 @@ class GuardedSoak(Soak):
             # A Node that goes back needs no place. Its write dates the old mark by the old reply.
             age = time.time() - datetime.fromisoformat(mark["at"]).timestamp()
             sent = min(sent, time.monotonic() - age)
-            spans.append((sent, seen, name, mark.get("approval")))
+            spans.append((sent, seen, name, "approval" in mark or self._is_late(node, text)))
             if "approval" in mark:
                 approvals[mark["approval"]].add(name)
         for start, *_ in spans:

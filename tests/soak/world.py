@@ -1,6 +1,7 @@
 """Three real clusters and the model of them, with random edits that change both."""
 
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from itertools import count
 
@@ -19,6 +20,8 @@ FROM_MACHINE = {"kind": "Machine", "fieldPath": "metadata.annotations['address']
 class World:
     def __init__(self, random, fleets, rollout=None):
         """The last of `fleets` has hardware features. Every policy gets the `rollout`."""
+        self.edited_at = defaultdict(list)
+        """By policy."""
         self._rollout = {"rollout": rollout} if rollout else {}
         self.random, self.model = random, Model()
         self.fleets = {fleet.name: fleet for fleet in fleets}
@@ -130,6 +133,7 @@ class World:
     def delete_policy(self):
         if len(self.model.policies) > 1:
             name = self.random.choice(list(self.model.policies))
+            self.edited_at[name].append(time.time())
             self.management.delete("NodeLabelPolicy", name)
             del self.model.policies[name]
 
@@ -212,6 +216,7 @@ class World:
 
     def _put_policy(self, name, policy):
         self.model.policies[name] = policy
+        self.edited_at[name].append(time.time())
         selectors = {
             "clusterSelector": {"name": policy.cluster},
             "machineSelector": {"role": policy.role},
