@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tests.simulation.model import pods
-from tests.simulation.model.objects import POOL, SHORTEST_SOAK, VERDICT_AGE
+from tests.simulation.model.objects import POOL, SHORTEST_SOAK, VERDICT_AGE, WINDOW
 from tests.simulation.model.state import Write
 
 
@@ -41,6 +41,8 @@ class Stages:
     def __init__(self, state, budgets, exemptions):
         self._state, self._budgets, self._exemptions = state, budgets, exemptions
         self._made = []
+        self._done_at = {}
+        """By subject, since when nothing of it has been pending."""
         self._asked = {}
         """By cluster and subject, since when a manager may have taken it to wait there."""
         self.excused = False
@@ -109,6 +111,7 @@ class Stages:
         return not self.excused and host.site.shaken_at < made.at and any(still)
 
     def changed(self, now):
+        self._forget_finished(now)
         for write in self._state.pending:
             subject = subject_of(write)
             self._asked.setdefault((write.host.site, subject), now)
@@ -122,6 +125,13 @@ class Stages:
                 if spec == _spec(subject) and not guard.approvals
                 if self._waits_for(guard, writes, now)
             }
+
+    def _forget_finished(self, now):
+        """What comes over ten minutes after a change was done is another change."""
+        self._made = [e for e in self._made if now - self._done_at.get(e.subject, now) <= WINDOW]
+        pending = {subject_of(each) for each in self._state.pending}
+        done = {each.subject for each in self._made} - pending
+        self._done_at = {subject: self._done_at.get(subject, now) for subject in done}
 
     def halted(self, guard, subject):
         """The hold may end once none of the writes that it holds now is wanted any more."""
