@@ -113,8 +113,8 @@ def _landed(
     found: Iterable[Baseline], known: Iterable[Baseline], now: float
 ) -> tuple[Baseline, ...]:
     """A baseline says when its write was sent. If that hung, the soak must not be over already."""
-    before = {each.origin: each for each in known}
-    return tuple(
-        old if (old := before.get(each.origin)) and old.at >= each.at else each._replace(at=now)
-        for each in found
-    )
+    before, dated = {each.origin: each for each in known}, []
+    for each in found:
+        old = before.get(each.origin)
+        dated.append(old if old and old.at >= each.at else each._replace(at=max(each.at, now)))
+    return tuple(dated)

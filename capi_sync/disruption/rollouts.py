@@ -227,7 +227,10 @@ class _Rollout:
         if self._is_unfinished or (self.change.version and not self.policy):
             edits.add(self.change.origin_of_edit)
         # Machines are edited one by one, so the change may have begun before this step did.
-        lately = step.since - max(WINDOW, self.soak)
+        # If the step was lost with its annotation, the built-in budget still knows when it began.
+        asked = {each.change.origin for each in self.asks}
+        began = min([step.since, *map(self.of.budgets.open_since, asked)])
+        lately = began - max(WINDOW, self.soak)
         return [
             (node, each)
             for node, own in self.of.queue.marks.baselines.items()

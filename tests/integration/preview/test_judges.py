@@ -7,6 +7,7 @@ Each seed makes random Nodes, workloads and policies, and then edits the policie
   is true only of a copy that is tied to its Node. A workload without Pods lends its template.
 - A DaemonSet loses its last Node if its controller then wants no Pod, and starts the Pods that are
   made for new Nodes.
+- With a cordoned Node, a copy that tolerates the cordon says what happens once that is lifted.
 - One workload requests a scarce resource. Its displaced Pods are restarted, and those that stay
   Pending had no room.
 """
@@ -155,6 +156,17 @@ def probes(pods, idle):
     return specs
 
 
+def past_cordons(specs, pods):
+    """Return the same by workload, as if no Node were cordoned. A DaemonSet minds no cordon."""
+    owners = {each["metadata"]["uid"]: owner_of(each) for each in pods}
+    cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
+    return {
+        owner: spec | {"tolerations": [*spec.get("tolerations", ()), cordon]}
+        for key, spec in specs.items()
+        if key[1] != "here" and (owner := owners.get(key[0], key))[0] != "DaemonSet"
+    }
+
+
 class Judges:
     def __init__(self, fleet):
         self.fleet, self.api, self.serial = fleet, fleet.workload.api, count()
@@ -267,7 +279,8 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
         # A NoExecute taint here would keep Pods with short tolerations coming and going.
         before = [random_policy(rng, node, EFFECTS[1:]) for node in NODES]
         after = [random_policy(rng, node, EFFECTS[:2]) for node in NODES]
-        fleet.edit_node(NODES[0], {"spec": {"unschedulable": rng.random() < 0.3}})
+        cordoned = rng.random() < 0.3
+        fleet.edit_node(NODES[0], {"spec": {"unschedulable": cordoned}})
         labels = [pair for each in before for pair in each["spec"]["labels"].items()]
         before[-1]["spec"]["labels"] |= DOOMED
         after[-1]["spec"]["labels"] |= NEW
@@ -295,13 +308,22 @@ def test_the_scheduler_and_the_controller_manager_agree_with_the_plan(fleet, cli
         )
         fitted, wanted = judges.placeable(namespace, specs), judges.wanted_by_daemon_sets(namespace)
 
+        uncordoned = past_cordons(specs, pods) if cordoned else {}
+        fitted_then = judges.placeable(namespace, uncordoned)
+
         impact = cli.json("plan", files=after, code=1)["impact"]
+        later = [each for each in impact if "once its Nodes are uncordoned" in each["reason"]]
+        impact = [each for each in impact if each not in later]
         judges.apply(after)
         with api.watch("Pod", namespace) as watch:
             judges.catch_up(namespace)
             since = [*api.list("Pod", namespace), *(pod for _, pod in list(watch.events))]
         left = {each["metadata"]["uid"] for each in api.list("Pod", namespace)}
         fits, wants = judges.placeable(namespace, specs), judges.wanted_by_daemon_sets(namespace)
+
+        named = {(e["kind"], e["name"]) for e in impact if e["effect"] == "Unschedulable"}
+        lost_then = fitted_then - judges.placeable(namespace, uncordoned) - named
+        assert {(each["kind"], each["name"]) for each in later} == lost_then, f"seed {seed}"
 
         lost, happened = fitted - fits, Counter()
         gone = {name for name in wanted if wanted[name] and not wants[name]}

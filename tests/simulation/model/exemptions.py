@@ -58,8 +58,8 @@ class Exemptions:
         overridden = (
             write.key in self._state.wanted(write.host) and write not in self._state.pending
         )
-        for change in made[2] - self._last.keys() if overridden else ():
-            self._spells.setdefault(change, []).append(_Spell(now, now + 1))
+        for change in made[2] if overridden else ():
+            self._spells.setdefault(change, []).insert(0, _Spell(now, now + 1))
 
     def changed(self, now):
         found = {}
