@@ -108,7 +108,9 @@ class Stages:
     def _is_broken(self, made):
         host = made.write.host
         still = (each is host or each in host.pods for each in made.broke)
-        return not self.excused and host.site.shaken_at < made.at and any(still)
+        # A new Node's Ready Pod makes up for one that has failed.
+        joined = any(each.born >= made.at for each in self._state.hosts_of(host.site))
+        return not (self.excused or joined) and host.site.shaken_at < made.at and any(still)
 
     def changed(self, now):
         self._forget_finished(now)
