@@ -37,6 +37,11 @@ class Change(NamedTuple):
         return digest(*self, "")
 
 
+def change_of_key(key: Key) -> Change:
+    """A taint of another effect replaces the old one, so the two are one change."""
+    return Change(f"{key.type} {key.name.rpartition(':')[0] if key.type == 'taint' else key.name}")
+
+
 class Disruption(NamedTuple):
     """A change to one key of an existing Node. It has to ask before it is written."""
 
@@ -64,7 +69,9 @@ class Disruption(NamedTuple):
         """
         if self.cause == "edit":
             return self.part_of.origin_of_edit
-        return digest(*self.part_of, repr(self.value))
+        # A Machine's value is the same mistake whether or not it takes the key from a policy.
+        whole = change_of_key(self.key) if self.source.startswith("Machine") else self.part_of
+        return digest(*whole, repr(self.value))
 
     @property
     def evicts(self) -> bool:

@@ -21,7 +21,14 @@ from capi_sync.decision.keys import EVICTING, Key, owned_by_us
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.disruption.budgets import Budgets, rule_object, rules_version
-from capi_sync.disruption.changes import DELETED, REPAIRED, Change, Disruption, kind_of
+from capi_sync.disruption.changes import (
+    DELETED,
+    REPAIRED,
+    Change,
+    Disruption,
+    change_of_key,
+    kind_of,
+)
 from capi_sync.disruption.gate import WINDOW
 
 YOUTH = 600.0
@@ -180,10 +187,8 @@ def _repairs(budgets: Budgets, plan: NodePlan, outcome: Outcome, each: Disruptio
 def _disruption(budgets: Budgets, plan: NodePlan, outcome: Outcome) -> Disruption:
     key, source, holder = outcome.key, outcome.source, outcome.old_claim or ""
     context, kind, group = plan.context, kind_of(key, outcome.old, outcome.new), plan.context.group
-    # A taint of another effect replaces the old one, so the two are one change.
-    subject = f"{key.type} {key.name.rpartition(':')[0] if key.type == 'taint' else key.name}"
     found = Disruption(
-        f"{kind} {key.name}", kind, key, source, holder, outcome.new, Change(subject)
+        f"{kind} {key.name}", kind, key, source, holder, outcome.new, change_of_key(key)
     )
     specs = [each for name in (source, holder) if (each := _spec_of(budgets, context, name))]
     if edited := next((change for change, is_edit in specs if is_edit), None):

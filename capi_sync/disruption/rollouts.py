@@ -227,16 +227,18 @@ class _Rollout:
         if self._is_unfinished or (self.change.version and not self.policy):
             edits.add(self.change.origin_of_edit)
         # Machines are edited one by one, so the change may have begun before this step did.
-        # If the step was lost with its annotation, the built-in budget still knows when it began.
-        asked = {each.change.origin for each in self.asks}
-        began = min([step.since, *map(self.of.budgets.open_since, asked)])
-        lately = began - max(WINDOW, self.soak)
+        # If the step was lost with its annotation, the built-in budget still knows when that was.
+        lead = max(WINDOW, self.soak)
+
+        def began(each: Baseline) -> float:
+            return min(step.since, self.of.budgets.open_since(each.origin)) - lead
+
         return [
             (node, each)
             for node, own in self.of.queue.marks.baselines.items()
             for each in own
             if each.subject == self.change.subject
-            if each.origin in edits or each.at >= (step.since if each.edit else lately)
+            if each.origin in edits or each.at >= (step.since if each.edit else began(each))
         ]
 
     def _excusing_stranded(self, step: Step) -> Step:

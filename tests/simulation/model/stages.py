@@ -37,6 +37,13 @@ def _spec(subject):
     return getattr(subject, "spec", None)
 
 
+def _is_beside_edit(subject, site, since):
+    """A later edit does not touch a Cluster that a new label had taken out of the policy."""
+    spec = _spec(subject)
+    left = spec and spec.env not in (None, site.env) and since == site.relabelled_at
+    return bool(left) and subject.edited_at > since
+
+
 class Stages:
     def __init__(self, state, budgets, exemptions):
         self._state, self._budgets, self._exemptions = state, budgets, exemptions
@@ -78,6 +85,7 @@ class Stages:
             since = max(since, write.host.site.relabelled_at)
             if since <= asked and guard.stage_of(write.host.site) < stage:
                 waits = subject_of(write) == subject and self._asks(write, now)
+                waits &= not _is_beside_edit(subject, write.host.site, since)
                 assert not waits, f"{what}, with {write.change} pending on {write.host.name}"
         for each in self._standing(guard, subject):
             place = guard.stage_of(each.write.host.site)
