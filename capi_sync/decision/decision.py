@@ -42,7 +42,7 @@ class Decision:
     unsure: frozenset[Key] = frozenset()
     """The keys whose change, of whatever kind, waits for live reads."""
     valueless: frozenset[Key] = frozenset()
-    """The labels that have no valid value yet."""
+    """The labels that have no valid value yet, if some source is setting keys once."""
 
     def rendered(self, claims: Mapping[Key, str], annotation: Key) -> str | None:
         entries = entries_of(claims, annotation)
@@ -107,7 +107,8 @@ def decide(
     ]
     features = ledger.features if features is None else features
     places = {intent.name: place for place, intent in enumerate(intents)}
-    lacking = {each for each in outcomes if each.lacks_value}
+    sets_once = any(source.once for source in intents)
+    lacking = {each for each in outcomes if each.lacks_value} if sets_once else set()
     outcomes, crowded_out = Room(node, ledger, sources, features).admit(outcomes, intents, places)
     # One for which the ledger has no room has another reason by now.
     valueless = frozenset(each.key for each in outcomes if lacking and each in lacking)
@@ -119,7 +120,7 @@ def decide(
 
     once = dict(ledger.once)
     by_source: dict[str, dict[Key, State]] = {}
-    for each in outcomes if any(source.once for source in intents) else ():
+    for each in outcomes if sets_once else ():
         by_source.setdefault(each.source, {})[each.key] = each.state
     for source in intents:
         if source.forgets:

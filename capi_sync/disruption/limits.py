@@ -427,7 +427,8 @@ class Limits:
         ]
         begun = {each.part_of for node in placed for each in queue.places[node].changes}
         for budget in self.budgets if begun else ():
-            effects.stores.update([budget] * keep_stage(budget, str(cluster), begun))
+            if keep_stage(budget, str(cluster), begun):
+                effects.stores.add(budget)
         return placed
 
     def _finish_edits(

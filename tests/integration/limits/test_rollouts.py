@@ -196,38 +196,41 @@ def test_a_terminal_gets_a_bar_for_each_stage(fleet, staging, run, cli):
     assert re.search(r"the rest.*━.*2/2", shown)
 
 
-def first_write(fleet, value):
-    wait_for(lambda: value in values(fleet, TEAM).values())
-    return time.monotonic()
-
-
-def test_a_soak_counts_from_when_a_hanging_write_lands(fleet, staging, run):
+@pytest.fixture
+def canary_proxy(staging):
     with Proxy(staging.workload.kubeconfig) as proxy:
         staging.set_kubeconfig(proxy.kubeconfig.read_text())
-        start(fleet, staging, run)
-        fleet.apply_budget("order", stages=canary("2s"))
-        fleet.wait_for_budget("order")
-        with proxy.hold("patch", "nodes") as hung:
-            fleet.apply_policy("team", labels={TEAM: "2"})
-            wait_for(lambda: len(hung.requests) == 2)
-            wait_for(lambda: time.monotonic() > hung.requests[-1].time + 2)
-            lifted = time.monotonic()
-        assert first_write(fleet, "2") >= lifted + 2
+        yield proxy
 
 
-def test_a_canary_that_is_relabelled_during_its_first_write_keeps_its_stage(fleet, staging, run):
-    with Proxy(staging.workload.kubeconfig) as proxy:
-        staging.set_kubeconfig(proxy.kubeconfig.read_text())
-        start(fleet, staging, run)
-        fleet.apply_budget("order", stages=canary("1h"))
-        fleet.wait_for_budget("order")
-        with proxy.hold("patch", "nodes") as hung:
-            fleet.apply_policy("team", labels={TEAM: "2"})
-            wait_for(lambda: hung.requests)
-            fleet.label("Cluster", "staging", {"env": "prod"})
-            wait_for(lambda: "no Cluster belongs" in message(fleet.budget("order")["status"]))
-        wait_for_why(fleet, "it soaks for 1h")
-        assert values(fleet, TEAM) == dict.fromkeys("ab", "1")
+def start_staged(fleet, staging, run, soak):
+    start(fleet, staging, run)
+    fleet.apply_budget("order", stages=canary(soak))
+    fleet.wait_for_budget("order")
+
+
+def test_a_soak_counts_from_when_a_hanging_write_lands(fleet, staging, canary_proxy, run):
+    start_staged(fleet, staging, run, "2s")
+    with canary_proxy.hold("patch", "nodes") as hung:
+        fleet.apply_policy("team", labels={TEAM: "2"})
+        wait_for(lambda: len(hung.requests) == 2)
+        wait_for(lambda: time.monotonic() > hung.requests[-1].time + 2)
+        lifted = time.monotonic()
+    wait_for(lambda: "2" in values(fleet, TEAM).values())
+    assert time.monotonic() >= lifted + 2
+
+
+def test_a_canary_that_is_relabelled_during_its_first_write_keeps_its_stage(
+    fleet, staging, canary_proxy, run
+):
+    start_staged(fleet, staging, run, "1h")
+    with canary_proxy.hold("patch", "nodes") as hung:
+        fleet.apply_policy("team", labels={TEAM: "2"})
+        wait_for(lambda: hung.requests)
+        fleet.label("Cluster", "staging", {"env": "prod"})
+        wait_for(lambda: "no Cluster belongs" in message(fleet.budget("order")["status"]))
+    wait_for_why(fleet, "it soaks for 1h")
+    assert values(fleet, TEAM) == dict.fromkeys("ab", "1")
 
 
 def test_an_edit_is_not_done_while_a_cluster_that_it_selects_is_down(fleet, staging, run):
