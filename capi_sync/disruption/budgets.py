@@ -39,6 +39,7 @@ class Budgets:
         self.listed = True
         self._guarding: dict[ObjectKey, tuple[Cluster, list[Budget]]] = {}
         self._staged: dict[tuple[str, int], list[str]] = {}
+        self._sharded: bool | None = None
         self.name_of: Callable[[Change], str] = Change.name
         """Gives the name of a change's record."""
         self.stand_in = NodeChangeBudget.model_validate(built_in_manifest(system_namespace))
@@ -62,13 +63,19 @@ class Budgets:
         found = self.clusters.get(cluster_key(cluster))
         return self.shard in (None, shard_of(found) if found else MAIN)
 
+    @property
+    def sharded(self) -> bool:
+        if self._sharded is None:
+            self._sharded = any(shard_of(each) != MAIN for each in self.clusters)
+        return self._sharded
+
     def update(self, obj: Guard, now: float) -> Budget:
         budget = self._all.get(source_name(obj))
         names = (str(each.key) for each in self.clusters)
         if budget and budget.object.metadata.uid != obj.metadata.uid:
             budget = None
         rule = rule_of(obj, self._system_namespace)
-        if rule.scope and (budget is None or budget.rule != rule):
+        if rule.scope:  # Its entries also say which Clusters it guards.
             self._guarding.clear()
         if budget is None:
             served = (str(each.key) for each in self.clusters if self.owns(str(each.key)))
@@ -102,8 +109,9 @@ class Budgets:
         return known[1]
 
     def reconsider(self, cluster: ObjectKey) -> None:
-        """Call this when a budget may have begun or ceased to guard a Cluster."""
+        """Call this when a Cluster has changed, or a budget may have ceased to guard it."""
         self._guarding.pop(cluster, None)
+        self._sharded = None
         self._staged.clear()
 
     def staged_before(self, budget: Budget, stage: int) -> list[str]:

@@ -193,10 +193,14 @@ class _Rollout:
 
     @property
     def _is_edited(self) -> bool:
-        """A cluster that is ahead of the others may be going back, which waits for nothing."""
-        if self.policy is None or self.policy.entries.of(self.where).spec:
+        """Whether an edit has yet to be let through here.
+
+        A cluster that is ahead of the others may be going back, which waits for nothing.
+        """
+        if self.policy is None:
             return False
-        return self.policy.is_edited_in(self.of.cluster)
+        entry = self.policy.entries.of(self.where)
+        return not (entry.spec or entry.begun) and self.policy.is_edited_in(self.of.cluster)
 
     def _stops_waiting(self, step: Step) -> bool:
         return step.phase == "waiting" and self.settled
@@ -302,6 +306,8 @@ class _Rollout:
             self.clocks.troubled_since = None
             return step
 
+        if not step.trouble and self.change in self.of.queue.last_review.stopped:
+            self.clocks.troubled_since = None  # The other cluster cannot be mended meanwhile.
         self.clocks.troubled_since = since = self.clocks.troubled_since or self.now
         evicted_at = self.of.queue.evicted_at.get(self.change.subject, -math.inf)
         ends = max(since, self.clocks.changed_at, evicted_at) + timeout

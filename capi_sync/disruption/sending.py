@@ -67,8 +67,9 @@ def _way_back(
     for each, charge in going.items():
         was = before.pop(digest(*each.key), None)
         rewritten.add(each.key)
-        # A change that counts may be held a few Nodes later, and is then open.
-        if each.cause != "repair" and (charge.counts or charge.watchers or is_open(each.origin)):
+        # A change that counts may be held a few Nodes later, and an edit by another shard.
+        may_wait = charge.counts or (each.cause == "edit" and limits.budgets.sharded)
+        if each.cause != "repair" and (may_wait or charge.watchers or is_open(each.origin)):
             old = value_digest(each.key, value_on(decision.node, each.key))
             value = was.value if was and is_open(was.origin) else old
             before[digest(*each.key)] = Before(each.origin, value, now)

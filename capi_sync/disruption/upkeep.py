@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.lease import MAIN, shard_of
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.disruption.budget import Budget, labels_digest
 from capi_sync.disruption.changes import Change
@@ -156,8 +155,8 @@ def _ending(limits: Limits, budget: Budget, now: float) -> Notice | float:
         # A cluster that holds something, and that we cannot see, may yet claim its share.
         if set(budget.held_in) - seen.keys() - {each.cluster for each in shares}:
             return math.inf
-        sharded = any(shard_of(each) != MAIN for each in limits.budgets.clusters)
-        if (sharded or budget.held) and now < (ends := budget.approved_at + LAPSE_PATIENCE):
+        ends = budget.approved_at + LAPSE_PATIENCE
+        if (limits.budgets.sharded or budget.held) and now < ends:
             return ends
     why = "its change is done" if shares else "no change that it covers is pending"
     return Notice("ApprovalLapsed", f"the approval has lapsed: {why}", warning=not shares)

@@ -330,7 +330,9 @@ class Process:
         if self.limits.main and kept.released:
             self._world.release(guard)
         elif self.limits.main and (status := _status(budget, stored)) != stored.get("status"):
-            self._world.publish(guard, status, budget.entries)
+            # Another shard's entry that was made up again from status is no new hold.
+            entries = (e for e in budget.entries if e.changes or e.cluster in budget.entries.own)
+            self._world.publish(guard, status, entries)
             halted = filter(self.limits.budgets.is_current, sorted(budget.halted))
             self._world.publish_halts(guard, [each.subject for each in halted])
 

@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.model import pods
-from tests.simulation.model.objects import EVICTING, TAINTS, VERDICT_AGE
+from tests.simulation.model.objects import EVICTING, TAINTS, VERDICT_AGE, WINDOW
 
 
 class Health:
@@ -13,6 +13,8 @@ class Health:
         """By workload, the most Ready Pods that it has had."""
         self._changed_blind = set()
         """The clusters with a Node that was changed while their Pods could not be read."""
+        self._done_at = -math.inf
+        """Since when nothing has been pending. It is infinity while something is."""
         self._unwell_until = {}
         """By cluster. It is infinity while that lasts."""
 
@@ -21,6 +23,10 @@ class Health:
         return not self._unwell_until
 
     def changed(self, now):
+        if now - self._done_at > WINDOW + VERDICT_AGE:  # No Node is watched any longer.
+            self._changed_blind.clear()
+            self._best = {each: best for each, best in self._best.items() if best < math.inf}
+        self._done_at = math.inf if self._state.pending else min(self._done_at, now)
         for site in self._state.sites.values():
             if self._is_unwell(site):
                 self._unwell_until[site] = math.inf
