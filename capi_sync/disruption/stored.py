@@ -265,8 +265,10 @@ def entry_changes(
     in_status = set(_held_in_status(obj))
     # The main process keeps another shard's hold in status until an entry says otherwise.
     says_ended = in_status - own.keys() if main else in_status
-    entries = {**stored.entries, **own}.values()
-    text = render_entries(each for each in entries if not each.empty or each.cluster in says_ended)
+    entries = {c: e for c, e in {**stored.entries, **own}.items() if not e.empty or c in says_ended}
+    text: str | None = obj.metadata.annotations.get(ENTRIES, "")
+    if not entries or entries != _entries_in(text):  # Most reviews change nothing.
+        text = render_entries(entries.values())
     old = dict.fromkeys(name for name in obj.metadata.annotations if name.startswith(_OLD_ENTRY))
     return _differing(obj, old | {ENTRIES: text})
 

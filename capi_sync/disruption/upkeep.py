@@ -42,7 +42,9 @@ def upkeep(limits: Limits, budget: Budget, now: float) -> Upkeep:
     if rule.scope and rule.deleted:
         calm_at = _let_clusters_go(limits, budget, now)
         released = now >= calm_at and not (budget.held or any(e.guarded for e in budget.entries))
-        again_at = min(again_at, now + 1)
+        # The review that ends a wait wakes it, but the end of a pause or of an edit need not.
+        waits = budget.held or limits.pending(budget)
+        again_at = min(again_at, now + (CALM_CHECK if waits else 1))
     tidy(limits.budgets, budget)
     limits.changed(budget, before, effects)
     if budget.news != (latest := news(limits.budgets, limits.connections, budget)):
