@@ -139,7 +139,9 @@ def trickle_and_revert(world):
         world.edit_machine(host, pool=pool)
         world.wait(world.random.choice([0, 1]))
     world.wait(ANSWER)
-    assert not (unfinished and world.state.pending), "going back waited"
+    # A label that was added before anything waited has no record, and needs a verdict to go.
+    waiting = [e for e in world.state.pending if e.new or not e.host.site.blind]
+    assert not (unfinished and waiting), "going back waited"
 
 
 def flip_roles(world):
@@ -229,11 +231,13 @@ def pause_halfway(world):
     for guard in world.held():
         users.approve(world, guard, "all", len(world.state.hosts))
     world.wait(world.random.choice([0, 1]))
+    # Here a deleted policy never goes, so a Node that joins in the pause gets its keys again.
+    lingers = not world.state.pending and any(each.spec.deleted for each in world.state.policies)
     users.pause(world, world.built_in)
     world.random.choice([mishaps.restart, mishaps.drift, mishaps.join])(world)
     world.wait(world.random.choice([40, WINDOW + 50]))
     users.resume(world)
-    if _is_default(world):
+    if _is_default(world) and not lingers:
         world.wait(30 * len(world.state.hosts) + 30)
         assert _is_through(world), "a pause made an approval lapse"
 
