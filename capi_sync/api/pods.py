@@ -65,8 +65,8 @@ class Volume(Model):
 
 
 class Resources(Model):
-    requests: Mapping[str, str] = {}
-    limits: Mapping[str, str] = {}
+    requests: Mapping[str, str] = Field(default_factory=dict)
+    limits: Mapping[str, str] = Field(default_factory=dict)
 
     def amounts(self) -> Counter[str]:
         """A limit stands for a request that a template leaves out, as it will in its Pods."""
@@ -74,8 +74,12 @@ class Resources(Model):
         return Counter({name: thousandths(text) for name, text in given.items()})
 
 
+_NO_RESOURCES = Resources()
+"""Pydantic would copy a plain default for each Pod, which takes longer than parsing the Pod."""
+
+
 class Container(Model):
-    resources: Resources = Resources()
+    resources: Resources = Field(default_factory=lambda: _NO_RESOURCES)
     restart_policy: str = ""
 
 
@@ -84,8 +88,8 @@ class PodSpec(Model):
     runtime_class_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
-    resources: Resources = Resources()
-    overhead: Mapping[str, str] = {}
+    resources: Resources = Field(default_factory=lambda: _NO_RESOURCES)
+    overhead: Mapping[str, str] = Field(default_factory=dict)
     node_selector: Mapping[str, str] = Field(default_factory=dict)
     node_affinity: NodeTerms | None = Field(
         default=None,
@@ -113,8 +117,9 @@ class PodSpec(Model):
     def other_labels(self) -> set[str]:
         """Return the Node labels that it names where they do not decide whether a Node fits."""
         found = {e.key for each in self.preferences for e in each.preference.match_expressions}
-        for each in filter(None, (self.near, self.apart)):
-            found.update(term.topology_key for term in (*each.required, *each.preferred))
+        terms = [*self.apart.required, *self.apart.preferred] if self.apart else []
+        terms += self.near.preferred if self.near else ()
+        found.update(each.topology_key for each in terms)
         spread = self.topology_spread_constraints
         return found | {e.topology_key for e in spread if e.when_unsatisfiable != "DoNotSchedule"}
 
