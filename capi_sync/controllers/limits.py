@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import structlog
 
-from capi_sync import Change, Manager, Objects
+from capi_sync import FRESH, Change, Manager, Objects
 from capi_sync.api.core import Node
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
@@ -25,7 +25,7 @@ from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.judging import Judging
 from capi_sync.controllers.limit_metrics import LimitMetrics
 from capi_sync.controllers.rollouts import RolloutTasks
-from capi_sync.controllers.state import ClusterState
+from capi_sync.controllers.state import BULK, ClusterState
 from capi_sync.controllers.watches import Watches
 from capi_sync.decision.intent import source_name
 from capi_sync.decision.keys import PAUSED_ANNOTATION
@@ -33,6 +33,7 @@ from capi_sync.disruption import changes
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.limits import Effects, Limits
+from capi_sync.disruption.queue import VERDICT_RENEWED
 from capi_sync.disruption.rule import Rule
 from capi_sync.disruption.stored import Notice
 from capi_sync.disruption.upkeep import upkeep
@@ -45,6 +46,8 @@ TICK = 0.1
 """The least time between two runs of a cluster's gate, unless a verdict has come."""
 BARRIER_CHECK, RECHECK = 0.02, 2.0
 LONGEST_YIELD = 0.5
+NAP, LATE = 0.002, 0.005
+"""The process is behind with its work if so short a sleep ends so much too late."""
 ASKED_AT_ONCE = 100
 _GATE = "the gate"
 """Its name among the policies that wait for a cluster's Nodes to be decided."""
@@ -162,27 +165,31 @@ class LimitsController:
 
     def do(self, effects: Effects) -> None:
         for key in effects.reviews:
-            self.review_soon(key)
+            self.review_soon(key, BULK)
         for budget in effects.stores:
             self.wake[type(budget.object)](budget.object.key)
         for budget, notice in effects.notices:
             self._announce(budget, notice)
 
-    def review_soon(self, key: ObjectKey) -> None:
+    def review_soon(self, key: ObjectKey, priority: int = FRESH) -> None:
+        """A cluster's own news goes first, so that one that has begun a change also finishes it."""
         if state := self.served.states.get(key):
             # The same event may disrupt more Nodes, and the gate must see them all.
             state.policies.wait_for_queued(_GATE)
             queue = self.limits.queues[key]
             due = TICK if queue.fresh else queue.last_review.at + TICK - time.time()
-            self._gates.enqueue(key, after=min(max(due, 0), TICK))
+            self._gates.enqueue(key, after=min(max(due, 0), TICK), priority=priority)
             if queue.fresh:
                 self._judging.begin_early(state)
 
     async def _review(self, key: ObjectKey) -> None:
-        # Places last only seconds. If a thousand clusters got theirs at once, none would be used.
-        until = time.monotonic() + LONGEST_YIELD
-        while self._is_busy() and time.monotonic() < until:  # noqa: ASYNC110
-            await asyncio.sleep(0.005)
+        # Verdicts, readings and places last only seconds. If a thousand clusters asked for theirs
+        # at once, none would be used in time, and all would ask again.
+        until = time.monotonic() + LONGEST_YIELD + self.lag / 2
+        while (began := time.monotonic()) < until:
+            await asyncio.sleep(NAP)
+            if not self._is_busy() and time.monotonic() < began + NAP + LATE:
+                break
         self._review_and_requeue(key)
 
     def _use_read(self, state: ClusterState) -> None:
@@ -199,7 +206,7 @@ class LimitsController:
 
     def _review_and_requeue(self, key: ObjectKey) -> None:
         if (wait := self._review_now(key)) < math.inf:
-            self._gates.enqueue(key, after=wait)
+            self._gates.enqueue(key, after=wait, priority=FRESH if wait < VERDICT_RENEWED else BULK)
 
     def _review_now(self, key: ObjectKey) -> float:
         """Return the seconds until the next review."""
