@@ -9,6 +9,7 @@ import math
 import time
 from functools import partial
 from typing import NoReturn
+from weakref import WeakKeyDictionary
 
 import structlog
 from prometheus_client import Gauge
@@ -34,7 +35,7 @@ from capi_sync.api.budget import (
 from capi_sync.api.cluster_api import DELETE_FOR_MOVE_ANNOTATION
 from capi_sync.api.meta import ObjectKey
 from capi_sync.controllers.limits import LimitsController
-from capi_sync.controllers.state import ClusterState
+from capi_sync.controllers.state import ClusterState, now
 from capi_sync.controllers.supervisor import keep_watching
 from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
@@ -62,6 +63,7 @@ class BudgetController:
         ]
         self._unlisted, self._unknown = dict.fromkeys(self._informers, NOT_LISTED), dict[str, str]()
         self._wake, self._uncreated = asyncio.Event(), ""
+        self._written_at = WeakKeyDictionary[Budget, float]()
         self._publish()
         about = (
             "1 while budgets cannot be listed or parsed, so that nothing disruptive goes through"
@@ -222,5 +224,11 @@ class BudgetController:
             used_approvals=used,
             conditions=(ready, *shown),
         )
-        if status != obj.status:
+        if status == obj.status:
+            return
+        # In a large fleet there is always news, so each write would lead straight to the next.
+        if (wait := self._written_at.get(budget, -math.inf) + self._runner.lag - now()) > 0:
+            self._controller.enqueue(obj.key, after=wait)
+        else:
+            self._written_at[budget] = now()
             await self._informer(obj.key).apply_status(obj, status)
