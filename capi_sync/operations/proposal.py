@@ -26,6 +26,7 @@ from capi_sync.operations.edits.apply import EDITABLE, Edit, Outcome, apply_edit
 from capi_sync.operations.edits.other_kinds import (
     Other,
     check_others,
+    check_releases,
     control_planes,
     other_features,
     same_features,
@@ -74,7 +75,9 @@ class Proposal:
 
     async def apply(self, reader: FleetReader) -> None:
         """Change the management cluster's objects, in the reader's memory."""
-        fleet = reader.fleet
+        fleet, outcome = reader.fleet, Outcome()
+        in_files = *self.policies, *self.budgets, *(each.object for each in self.edits)
+        check_releases(self.others, in_files, fleet, outcome)
         await self._put(reader, NodeLabelPolicy, self.policies)
         self.tightened = [each.key for each in self.budgets if _tightens(each, reader)]
         await self._put(reader, NodeChangeBudget, self.budgets)
@@ -83,7 +86,6 @@ class Proposal:
             self.warnings += [
                 f"rule {e.key} would be ignored: --features is off" for e in self.rules
             ]
-        outcome = Outcome()
         if edits := [*self.edits, *control_planes(self.others, fleet, outcome)]:
             templates = await read_templates(reader, [each.object for each in edits])
             authors = {model: await reader.authors(model) for model in _authored(edits)}

@@ -1,23 +1,28 @@
 """The objects in the files that the plan does not apply, and which of them may change keys."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from capi_sync.api.budget import NodeChangeBudget
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.api.cluster_secret import CLUSTER_LABEL, SUFFIX, ClusterSecret
 from capi_sync.api.infrastructure import INVENTORY_LABEL
-from capi_sync.api.meta import ObjectKey, Resource
+from capi_sync.api.meta import Object, ObjectKey, Resource
 from capi_sync.api.nfd import NodeFeature
+from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.templates import ControlPlane, of_kind
 from capi_sync.decision.context import Workload
+from capi_sync.decision.intent import source_name
 from capi_sync.fleet.fleet import Fleet
-from capi_sync.operations.edits.apply import Edit, Outcome
+from capi_sync.operations.edits.apply import EDITABLE, Edit, Outcome
 from capi_sync.sources.policy.values.fields import STATUS, Fields, keeping
 from capi_sync.sources.policy.values.providers import TABLES, Listing
 
 _KUSTOMIZATION = "kustomize.config.k8s.io", "Kustomization"
+_HELM_RELEASE = "helm.toolkit.fluxcd.io", "HelmRelease"
+_RELEASE_LABELS = "helm.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/name"
 _ONLY_LISTING = {"apiVersion", "kind", "metadata", "resources", "bases", "sortOptions"}
 
 
@@ -90,6 +95,20 @@ def check_others(others: Sequence[Other], fleet: Fleet, outcome: Outcome) -> Non
                 is_source = kind[1:] == each[:2] and kind.role != "InfrastructureCluster"
                 if is_source and listing and (paths := _edited(each, listing, fields, fleet)):
                     outcome.unjudged[str(each)] = f"it differs in {paths[0]}, which a policy reads"
+
+
+def check_releases(
+    others: Sequence[Other], given: Iterable[Object], fleet: Fleet, outcome: Outcome
+) -> None:
+    """Flux labels what a HelmRelease has made. If the files lack that, nobody has rendered it."""
+    releases = {each.key: each for each in others if (each.group, each.kind) == _HELM_RELEASE}
+    rendered = {source_name(each) for each in given}
+    models: list[type[Any]] = [NodeLabelPolicy, NodeChangeBudget, *EDITABLE] if releases else []
+    for live in (each for model in models for each in fleet.inventory.of(model)):
+        key = ObjectKey(*(live.metadata.labels.get(name, "") for name in _RELEASE_LABELS))
+        if key in releases and source_name(live) not in rendered:
+            why = f"it makes {live.resource.kind} {live.key}, and the plan does not run Helm"
+            outcome.unjudged.setdefault(str(releases[key]), why)
 
 
 def _check_secret(other: Other, fleet: Fleet, outcome: Outcome) -> None:

@@ -1,5 +1,6 @@
 """`plan`, `explain`, `status` and `run --dry-run`: what they say, and that they only read."""
 
+import json
 import os
 import pty
 import subprocess
@@ -207,3 +208,26 @@ def test_a_kustomization_that_edits_objects_makes_the_plan_incomplete(fleet, cli
     for more, code, unread in (("", 0, []), ("namespace: other", 2, ["a kustomization"])):
         (folder / "kustomization.yaml").write_text(f"resources: [p.yaml]\n{more}")
         assert cli.json("plan", "-f", str(folder), "--fail-on=held", code=code)["unread"] == unread
+
+
+def test_a_helm_release_that_makes_a_policy_must_be_rendered(fleet, cli, tmp_path):
+    labels = {"helm.toolkit.fluxcd.io/name": "pools", "helm.toolkit.fluxcd.io/namespace": "flux"}
+    policy = {
+        "apiVersion": "capi-sync.io/v1alpha1",
+        "kind": "NodeLabelPolicy",
+        "metadata": {"name": "p", "namespace": "fleet"},
+        "spec": {"clusterSelector": {}, "labels": {"example.com/a": "b"}},
+    }
+    plain = policy | {"metadata": policy["metadata"] | {"name": "plain"}}
+    live = policy | {"metadata": policy["metadata"] | {"labels": labels}}
+    fleet.management.kubectl("apply", "--server-side", "-f-", input=json.dumps(live))
+
+    def unread(release, *more, code):
+        metadata = {"name": release, "namespace": "flux"}
+        kind = {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease"}
+        objects = [kind | {"metadata": metadata}, plain, *more]
+        (file := tmp_path / "all.yaml").write_text("\n---\n".join(map(json.dumps, objects)))
+        return cli.json("plan", "-f", str(file), "--fail-on=held", code=code)["unread"]
+
+    assert unread("pools", code=2) == ["HelmRelease flux/pools"]
+    assert unread("pools", policy, code=0) == unread("other", code=0) == []
