@@ -6,7 +6,7 @@ namespace is *closed*: a stand-in named `CLOSED` guards its clusters, and holds 
 The manager and the commands both keep one `Budgets`, and only the manager has queues beside it.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from capi_sync.api.budget import DEFAULT_COUNTS, NodeChangeBudget, built_in_manifest
 from capi_sync.api.cluster_api import Cluster
@@ -95,7 +95,12 @@ class Budgets:
         return known != (reasons, listed)
 
     def pauses(self, cluster: Cluster) -> bool:
-        return not self.listed or any(each.rule.paused for each in self.over(cluster))
+        return not self.listed or self.pause_on(cluster) is not None
+
+    def pause_on(self, cluster: Cluster, sources: Iterable[str] = ()) -> Budget | None:
+        """Return an object whose pause covers the cluster, or the keys of one of these sources."""
+        guards = (*self.over(cluster), *filter(None, map(self._all.get, sources)))
+        return next((each for each in guards if each.rule.paused), None)
 
     def closed(self, cluster: ObjectKey) -> str:
         return self._closed.get(self._system_namespace) or self._closed.get(cluster.namespace, "")

@@ -84,7 +84,7 @@ class Harm(NamedTuple):
     hurts: bool = False
     """One of them is evicted or no longer fits the Node, or a key with a known effect changes."""
     narrows: bool = False
-    """Some workload has one Node fewer to run on."""
+    """Some workload has one Node fewer to run on, so a review must see the whole change."""
     strands: frozenset[str] = frozenset()
     """The workloads that the whole change strands, if this Node has a part in that."""
 

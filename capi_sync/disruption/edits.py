@@ -114,7 +114,7 @@ class Edits:
             if known is None:
                 undecided.add(policy.name)
             # A pause counts before the next review, or a joining Node would get half of each spec.
-            elif known.withheld or self._is_paused(policy, cluster):
+            elif known.withheld or self._budgets.pause_on(cluster, [policy.name]):
                 if policy.as_of(version) or (version == NO_SPEC and not known.had_keys):
                     earlier[policy.name] = policy.as_of(version)
                 else:
@@ -158,7 +158,8 @@ class Edits:
                 continue
             guards = [policy, *self._budgets.over(cluster)]
             held = edit not in pending.asked and any(edit in each.entries.held for each in guards)
-            withheld = held or edit in review.stopped or self._is_paused(policy, cluster)
+            paused = self._budgets.pause_on(cluster, [policy.name]) is not None
+            withheld = held or paused or edit in review.stopped
             awaited = self._others(policy, cluster.key, review.at)
             if not awaited.clusters:
                 released |= awaited.waiting
@@ -172,9 +173,6 @@ class Edits:
         if decided != before:
             self.changed()
         return released - {cluster.key}
-
-    def _is_paused(self, policy: Budget, cluster: Cluster) -> bool:
-        return any(each.rule.paused for each in (policy, *self._budgets.over(cluster)))
 
     def _others(self, policy: Budget, judged: ObjectKey, now: float) -> _Awaited:
         awaited = self._awaited.get(policy.name)

@@ -289,11 +289,9 @@ class Pruner:
 
     def _pause_of(self, cluster: Cluster, decision: Decision | None = None) -> str:
         """Say which pause covers the cluster, or a policy whose keys the decision takes."""
-        budgets = self.reader.budgets
         owners = {each.old_claim or "" for each in decision.outcomes} if decision else ()
-        policies = filter(None, map(budgets.get, () if self.stale else sorted(owners)))
-        paused = (each for each in (*budgets.over(cluster), *policies) if each.rule.paused)
-        return next((f"{each.name} has the annotation {PAUSED_ANNOTATION}" for each in paused), "")
+        paused = self.reader.budgets.pause_on(cluster, () if self.stale else sorted(owners))
+        return f"{paused.name} has the annotation {PAUSED_ANNOTATION}" if paused else ""
 
     def _exists(self, context: NodeContext, name: str) -> bool:
         store, key = self.reader.fleet.sources.locate(name, context.workload)
