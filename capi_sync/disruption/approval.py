@@ -20,9 +20,9 @@ from capi_sync.disruption.changes import Change, Disruption
 from capi_sync.disruption.rule import Rule
 from capi_sync.disruption.steps import Step
 
-MOST_VALUES, MOST_PLACES = 16, 64
-"""An ID covers any value of a key that gets more, and any pool if it has more. Otherwise it would
-grow with the fleet."""
+MOST_VALUES = MOST_PLACES = 1000
+"""An ID must fit in an annotation. Past these, it covers any value of the keys that have most, or
+any pool."""
 
 
 def change_id(
@@ -39,8 +39,10 @@ def change_id(
         values.setdefault((*each.part_of, each.change), set()).add(each.value)
         places.update([] if each.cause == "edit" else [(cluster, each.group)])
     parts: list[tuple[str, ...]] = [*unseen, *map(_hold_of, unhealthy)]
-    for what, found in values.items():
-        parts += (_with(what, value) for value in (found if len(found) <= MOST_VALUES else [None]))
+    room = MOST_VALUES
+    for what, found in sorted(values.items(), key=lambda each: (len(each[1]), each[0])):
+        room -= len(found) - 1
+        parts += (_with(what, value) for value in (found if room > 0 else [None]))
     parts += (("in", *each) for each in places) if len(places) <= MOST_PLACES else [("anywhere",)]
     return "".join(sorted({digest(rule.name, rule.spec, *each) for each in parts})) + f"-{nodes}"
 

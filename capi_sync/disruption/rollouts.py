@@ -22,7 +22,7 @@ from capi_sync.disruption.gate import WINDOW
 from capi_sync.disruption.queue import Clocks, ClusterQueue
 from capi_sync.disruption.review import Ask, Brakes, Pending
 from capi_sync.disruption.stages import Connections, stage_for, stage_wait
-from capi_sync.disruption.steps import Step, is_excused, listed
+from capi_sync.disruption.steps import Step, listed, unexcused
 
 READING_LASTS = 10.0
 """Seconds for which a reading of the health can let a batch go."""
@@ -269,10 +269,8 @@ class _Rollout:
         if not any(found.values()):
             return {}
         excused = {key for each in (step, *self.others.values()) for key in each.excused}
-        return {
-            o: {k: words for k, words in own.items() if not is_excused(k, excused)}
-            for o, own in found.items()
-        }
+        left = unexcused(set[str]().union(*found.values()), excused)
+        return {o: {k: own[k] for k in own if k in left} for o, own in found.items()}
 
     def _may_yet_mend(
         self, baselines: Sequence[tuple[str, Baseline]], symptoms: Mapping[str, Mapping[str, str]]

@@ -58,26 +58,35 @@ def node_symptom(cluster: str, node: str) -> str:
     return f"{digest(cluster)}/{digest(node)}"
 
 
-def _all_like(symptom: str) -> str:
-    """Return what stands for all workloads, or for all Nodes of the symptom's cluster."""
-    if symptom == UNREAD:
-        return symptom
-    cluster, slash, _ = symptom.rpartition("/")
-    return cluster + slash + _ANY
+def _by_sort(symptoms: Iterable[str]) -> dict[str, set[str]]:
+    """All workloads are one sort, and so are the Nodes of each cluster."""
+    sorts: dict[str, set[str]] = {}
+    for each in symptoms:
+        cluster, slash, _ = each.rpartition("/")
+        sorts.setdefault(each if each == UNREAD else cluster + slash + _ANY, set()).add(each)
+    return sorts
 
 
-def is_excused(symptom: str, excused: Set[str]) -> bool:
-    return symptom in excused or _all_like(symptom) in excused
+def _counted(symptoms: Iterable[str]) -> int:
+    numbers = (each.partition(_ANY)[2] for each in symptoms)
+    return max((int(each) for each in numbers if each.isdecimal()), default=0)
+
+
+def unexcused(symptoms: Set[str], excused: Set[str]) -> set[str]:
+    """Those that were only counted are excused for as long as there are no more of them."""
+    known = _by_sort(excused)
+    found = _by_sort(symptoms - excused).items()
+    return {e for sort, own in found if len(own) > _counted(known.get(sort, ())) for e in own}
 
 
 def listed(symptoms: Iterable[str]) -> tuple[str, ...]:
-    """Return them as they are stored. Too many of one sort become one, to bound the size."""
-    sorts: dict[str, set[str]] = {}
-    for each in symptoms:
-        sorts.setdefault(_all_like(each), set()).add(each)
+    """Return them as they are stored. Too many of one sort are only counted, as in `*70`."""
     found: list[str] = []
-    for whole, own in sorts.items():
-        found += [whole] if len(own) > MOST_SYMPTOMS or whole in own else own
+    for sort, own in _by_sort(symptoms).items():
+        named, counted = [each for each in own if _ANY not in each], _counted(own)
+        if len(named) > MOST_SYMPTOMS:
+            named, counted = [], max(counted, len(named))
+        found += [*named, f"{sort}{counted}"] if counted else named
     return tuple(sorted(found))
 
 

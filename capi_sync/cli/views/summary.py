@@ -14,6 +14,8 @@ from capi_sync.operations.holds import Held
 from capi_sync.operations.records import KeyChange
 from capi_sync.operations.survey import Preview
 
+_LONGEST_ID = 600
+
 IMPACT_HEADINGS = "Effect", "Workload", "Pods", "Fitting Nodes", "In", "Why"
 STAGE_HEADINGS = "Stage", "Clusters", "Nodes", "Soak", "Budget"
 _VERBS = {
@@ -224,7 +226,8 @@ def _held(held: Held) -> str:
     who = f"policy {held.policy}" if held.policy else "the change"
     by = f" by {held.budget}" if held.budget else ""
     approve = f"capi-sync approve {held.name}".rstrip()
+    its_id = f"change {held.change}" if len(held.change) <= _LONGEST_ID else "-o json has its ID"
     return (
         f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held{by} "
-        f"until: {approve} (change {held.change})"
+        f"until: {approve} ({its_id})"
     )

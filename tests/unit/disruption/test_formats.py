@@ -110,15 +110,27 @@ def test_an_id_covers_one_edit_under_one_budget(approved, name, cluster, asked, 
         (["1"], None, False),
         (["1", "2"], "2", True),
         (["1", "2"], "typo", False),
-        ([str(each) for each in range(16)], "typo", False),
-        ([str(each) for each in range(17)], "typo", True),
-        ([str(each) for each in range(17)], None, False),
+        ([str(each) for each in range(1000)], "typo", False),
+        ([str(each) for each in range(1001)], "typo", True),
+        ([str(each) for each in range(1001)], None, False),
     ],
 )
 def test_an_id_covers_the_values_that_were_shown_unless_they_are_many(approved, value, covered):
     rule = budget().rule
     approval = parse_change(change_id(rule, [("fleet/eu", change(e)) for e in approved], 140))
     assert approval.covers(rule, "fleet/eu", change(value)) is covered
+
+
+def test_an_id_fits_in_an_annotation_and_widens_only_for_the_key_with_most_values():
+    rule, few = budget().rule, {"change": "LabelChanged example.com/rack"}
+    changes = [(f"fleet/{n % 1000}", change(str(n))) for n in range(5000)]
+    changes += [("fleet/0", change(str(n))._replace(**few)) for n in range(900)]
+    approval = parse_change(text := change_id(rule, changes, 5000))
+
+    assert len(text) < 16_100
+    assert approval.covers(rule, "fleet/0", change("typo"))
+    assert not approval.covers(rule, "fleet/0", change("typo")._replace(**few))
+    assert not approval.covers(rule, "fleet/other", change("1"))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from capi_sync import Forbidden
-from capi_sync.disruption.steps import UNREAD, is_excused, listed, node_symptom
+from capi_sync.disruption.steps import UNREAD, listed, node_symptom, unexcused
 from capi_sync.fleet.health import read_health
 from capi_sync.kube.decoding import Page
 from tests.support.limits import a_change
@@ -138,16 +138,22 @@ MANY_WORKLOADS = [str(each) for each in range(65)]
 
 
 @pytest.mark.parametrize(
-    ("approved", "excused"),
+    ("approved", "found", "left"),
     [
-        ([EU_A], {EU_A}),
-        (["web"], {"web"}),
-        (MANY_NODES[:64], set()),
-        (MANY_NODES, {EU_A, EU_B}),
-        (MANY_WORKLOADS, {"web"}),
-        ([*MANY_WORKLOADS, EU_A, UNREAD], {"web", EU_A, UNREAD}),
+        ([EU_A], [EU_A, EU_B, US_A, "web", UNREAD], [EU_B, US_A, "web", UNREAD]),
+        (["web"], [EU_A, "web", "db"], [EU_A, "db"]),
+        (MANY_NODES[:64], [EU_A], [EU_A]),
+        (MANY_NODES, [*MANY_NODES, US_A, "web"], [US_A, "web"]),
+        (MANY_NODES, [*MANY_NODES, EU_A], [*MANY_NODES, EU_A]),
+        (MANY_WORKLOADS, [*MANY_WORKLOADS, UNREAD], [UNREAD]),
+        (MANY_WORKLOADS, [*MANY_WORKLOADS, "web"], [*MANY_WORKLOADS, "web"]),
+        ([*listed(MANY_WORKLOADS), "web", UNREAD], [*MANY_WORKLOADS, "web", UNREAD], []),
+        (["*", "*x"], ["web"], ["web"]),
     ],
 )
-def test_an_approval_excuses_only_the_nodes_that_were_unhealthy(approved, excused):
-    stored = set(listed(approved))
-    assert {e for e in (EU_A, EU_B, US_A, "web", UNREAD) if is_excused(e, stored)} == excused
+def test_an_approval_excuses_no_more_than_was_unhealthy(approved, found, left):
+    assert unexcused(set(found), set(listed(approved))) == set(left)
+
+
+def test_symptoms_take_little_room_however_many_they_are():
+    assert listed([*map(str, range(5000)), *listed(MANY_WORKLOADS)]) == ("*5000",)
