@@ -144,7 +144,7 @@ class Budget:
         if entry.approval and not (approved and approved.id == entry.approval):
             entry = entry._replace(approval="", claimed=0, finished=False)
         if entry.begun not in ("", self.rule.version) and self.rule.acts:
-            entry = entry._replace(spec=entry.begun, begun="")
+            entry = entry._replace(spec=entry.begun)
         if entry.spec and entry.spec == self.let_through:
             entry = entry._replace(spec="")
         return entry if self.rule.can_hold else entry.unheld()
@@ -345,8 +345,10 @@ class Budget:
 
     def is_edited_in(self, cluster: Cluster) -> bool:
         """Whether the policy has an edit that concerns a cluster, and that is not done there."""
-        version = self.version_in(str(cluster.key))
-        if version == self.rule.version or not (self.rule.acts and self.rule.reaches(cluster.key)):
+        entry = self.entries.of(str(cluster.key))
+        version = entry.spec or self.let_through
+        done = version == self.rule.version and not entry.begun
+        if done or not (self.rule.acts and self.rule.reaches(cluster.key)):
             return False
         if (earlier := self.as_of(version)) is None and version != NO_SPEC:
             return True

@@ -41,7 +41,7 @@ class Entry(NamedTuple):
     """On a policy, the version that was last let through, if it is not the one for all clusters.
     On the built-in budget, that of the feature rules."""
     begun: str = ""
-    """On a policy, the version that is being made. It is the last let through if another comes."""
+    """On a policy, the version that is partly made. It is the last let through if another comes."""
     open: tuple[tuple[str, int], ...] = ()
     """On the built-in budget, the origin of each unfinished change, and when it first waited."""
     steps: tuple[Step, ...] = ()

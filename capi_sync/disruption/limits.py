@@ -440,6 +440,8 @@ class Limits:
             done = edit not in pending.asked and not policy.rule.deleted
             if done and self.edits.is_through(cluster.key, edit):
                 policy.done_in(name, edit.version)
+                # Its last Nodes may have left it unchanged, but nobody has withdrawn it.
+                self.queues[cluster.key].finished.add(edit.origin_of_edit)
                 effects.stores.add(policy)
         entry, asked = built_in.entries.of(name), (e for p in pending.asked.values() for e in p)
         if entry.spec != rules and not any(

@@ -15,7 +15,7 @@ from capi_sync.disruption.rule import scope_of
 from capi_sync.disruption.stored import RELABELLED, Notice, cluster_key
 
 LAPSE_PATIENCE = 10.0
-"""Seconds for other shards to claim their share of an approval."""
+"""Seconds for other shards to store their entries, such as their share of an approval."""
 DELETION_PATIENCE = 10.0
 """Seconds for which a deleted budget waits for whatever else the same sync deletes."""
 CALM_CHECK = 30.0
@@ -40,8 +40,7 @@ def upkeep(limits: Limits, budget: Budget, now: float) -> Upkeep:
     )
     released = False
     if rule.scope and rule.deleted:
-        calm_at = _let_clusters_go(limits, budget, now)
-        released = now >= calm_at and not (budget.held or any(e.guarded for e in budget.entries))
+        released = now >= _let_clusters_go(limits, budget, now)
         # The review that ends a wait wakes it, but the end of a pause or of an edit need not.
         waits = budget.held or limits.pending(budget)
         again_at = min(again_at, now + (CALM_CHECK if waits else 1))
@@ -133,7 +132,13 @@ def _let_clusters_go(limits: Limits, budget: Budget, now: float) -> float:
         selected = budget.rule.scope and budget.rule.scope.selects(cluster)
         labels = labels_digest(cluster) if selected else entry.guarded or RELABELLED
         budget.put(entry._replace(guarded="" if calm else labels))
-    return calm_at
+    timer = budget.object.metadata.uid, "free"
+    if budget.held or any(each.guarded for each in budget.entries):
+        limits.calm_since.pop(timer, None)
+        return math.inf
+    # `kubectl replace` drops the entries, and another shard needs a moment to store its own again.
+    free_at = limits.calm_since.setdefault(timer, now) + LAPSE_PATIENCE * limits.budgets.sharded
+    return max(calm_at, free_at)
 
 
 def _ending(limits: Limits, budget: Budget, now: float) -> Notice | float:

@@ -40,7 +40,7 @@ class Exemptions:
     def goes_back(self, write):
         """The first Nodes of a mistake may be done up to ten minutes before the rest come."""
         return any(
-            spell.start <= at + WINDOW + 1 and spell.end > at
+            spell.start <= at + WINDOW + 1 and spell.end >= at
             for old, at, changes in self._made.get(write[:2], ())
             if old == write.new
             for change in changes

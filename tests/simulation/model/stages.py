@@ -124,7 +124,8 @@ class Stages:
         self._forget_finished(now)
         for write in self._state.pending:
             subject = subject_of(write)
-            self._asked.setdefault((write.host.site, subject), now)
+            for each in [subject] if subject else write.policies:
+                self._asked.setdefault((write.host.site, each), now)
             # A new edit starts again from the first stage.
             if _spec(subject) and subject.since[subject.terms] == now:
                 self._asked[write.host.site, subject] = now
