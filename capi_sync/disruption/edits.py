@@ -34,12 +34,13 @@ class Restraint(NamedTuple):
     """The policies whose edit is withheld, each as it was before. None if it is new."""
     lost: frozenset[str]
     """Those whose edit is withheld, and whose earlier spec is not known."""
-    undecided: frozenset[str]
+    undecided: Mapping[str, NodeLabelPolicy | None]
+    """Those whose edit may yet be withheld, also as they were before."""
     paused: frozenset[str]
     all_paused: bool
 
 
-UNRESTRAINED = Restraint({}, frozenset(), frozenset(), frozenset(), all_paused=False)
+UNRESTRAINED = Restraint({}, frozenset(), {}, frozenset(), all_paused=False)
 
 
 class _Decided(NamedTuple):
@@ -107,12 +108,12 @@ class Edits:
         return known
 
     def _restraint(self, cluster: Cluster) -> Restraint:
-        earlier, lost, undecided = dict[str, NodeLabelPolicy | None](), set(), set()
+        earlier, lost, undecided = dict[str, NodeLabelPolicy | None](), set(), {}
         for policy in self._budgets.edited_in(cluster):
             known = self._decided.get(cluster.key, {}).get(policy.name)
             version = policy.version_in(str(cluster.key))
             if known is None:
-                undecided.add(policy.name)
+                undecided[policy.name] = policy.as_of(version)
             # A pause counts before the next review, or a joining Node would get half of each spec.
             elif known.withheld or self._budgets.pause_on(cluster, [policy.name]):
                 if policy.as_of(version) or (version == NO_SPEC and not known.had_keys):
@@ -123,7 +124,7 @@ class Edits:
         return Restraint(
             earlier,
             frozenset(lost),
-            frozenset(undecided),
+            undecided,
             frozenset(paused),
             self._budgets.pauses(cluster),
         )

@@ -66,11 +66,12 @@ def restrict(
     # The Node asks for what the objects want now, and gets what was last let through.
     wanted = sort(plan)
     followed, found, awaited = plan, wanted, set[Key]()
+    asked = set(wanted.asking.values())
     if restraint.earlier:
         followed = as_if(restraint.earlier)
         found, awaited = sort(followed), _awaiting_an_edit(plan, followed)
         found = found._replace(asking={k: e for k, e in found.asking.items() if k not in awaited})
-    asked = {*wanted.asking.values(), *_hidden(restraint, found, as_if, sort)}
+        asked.update(_hidden(restraint, found, as_if, sort))
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
     answered = asked <= (queue.waiting[name].answered if name in queue.waiting else set())
@@ -134,12 +135,11 @@ def _hidden(
     restraint: Restraint, followed: Sorted, as_if: AsIf, sort: Callable[[NodePlan], Sorted]
 ) -> Iterator[Disruption]:
     """Yield the changes that a withheld edit overrides, and that must ask all the same."""
-    earlier = restraint.earlier
-    if earlier:
-        yield from (e for e in followed.asking.values() if e.part_of.subject not in earlier)
-    # One withheld edit may override another, which shows as soon as that one is let through.
-    for edited in earlier if len(earlier) > 1 else ():
-        alone = sort(as_if({name: each for name, each in earlier.items() if name != edited}))
+    earlier, before = restraint.earlier, {**restraint.undecided, **restraint.earlier}
+    yield from (e for e in followed.asking.values() if e.part_of.subject not in earlier)
+    # A withheld edit is not done just because another overrides it, until that one is let through.
+    for edited in earlier if len(before) > 1 else ():
+        alone = sort(as_if({name: each for name, each in before.items() if name != edited}))
         yield from (each for each in alone.asking.values() if each.part_of.subject == edited)
 
 
@@ -182,13 +182,16 @@ def _allowed_part(
     waiting = [each for each in found.asking.values() if each not in going]
     if not (waiting or kept) and restraint is UNRESTRAINED:
         return plan
-    blocked, unknown = kept | {each.key for each in waiting}, restraint.undecided | restraint.lost
+    blocked, unknown = (
+        kept | {each.key for each in waiting},
+        {*restraint.undecided, *restraint.lost},
+    )
     # A policy's changes to one Node are made together, so its ledger entries wait for its keys.
     whole = {each.part_of.subject for each in waiting if limits.budgets.get(each.part_of.subject)}
     allowed = found.first | found.free | {each.key for each in going}
     for each in plan.decision.outcomes:
         if each.key in found.free:
-            stays = restraint.all_paused or _moves(each, restraint.paused | restraint.undecided)
+            stays = restraint.all_paused or _moves(each, {*restraint.paused, *restraint.undecided})
         else:
             stays = _moves(each, unknown) or (each.key not in allowed and _moves(each, whole))
         blocked.update([each.key] * stays)

@@ -208,7 +208,9 @@ class _Rollout:
     def _new(self, passed: Step | None) -> Step:
         self.clocks.restart(self.now)
         # With the same time in all clusters, their steps are stored together.
-        recent = (e.since for e in self.others.values() if 0 <= self.now - e.since < _SAME_START)
+        recent = [e.since for e in self.others.values() if 0 <= self.now - e.since < _SAME_START]
+        if self.policy and self.policy.is_edited_in(self.of.cluster):
+            recent.append(int(self.policy.spec_seen))  # An earlier step may have been lost.
         return Step(self.change, "watching", int(self.now if passed else min([self.now, *recent])))
 
     def _has_passed(self, step: Step, *, watched: bool) -> bool:

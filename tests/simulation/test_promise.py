@@ -28,7 +28,10 @@ def test_records_that_are_lost_or_forged_change_no_write(seed):
     assert forged.servers.records
 
 
-ONCE_BROKEN = 5189, 6086, 7682, 8900, 12021, 16014, 50343, 52284, 55379, 55385, 56047, 61046, 61685
+ONCE_BROKEN = [
+    *(5189, 6086, 7682, 8900, 12021, 16014, 19832),
+    *(50343, 52284, 55379, 55385, 56047, 61046, 61685, 65012),
+]
 
 
 @pytest.mark.parametrize("seed", ONCE_BROKEN)
