@@ -232,19 +232,22 @@ class _Rollout:
         edits = {each.change.origin for each in self.asks if each.change.cause == "edit"}
         if self._is_unfinished or (self.change.version and not self.policy):
             edits.add(self.change.origin_of_edit)
-        # Machines are edited one by one, so the change may have begun before this step did.
-        # If the step was lost with its annotation, the built-in budget still knows when that was.
-        lead = max(WINDOW, self.soak)
 
         def began(each: Baseline) -> float:
-            return min(step.since, self.of.budgets.open_since(each.origin)) - lead
+            if each.edit and each.origin not in edits:
+                return step.since
+            if each.edit and not self.policy:
+                return -math.inf  # Nothing else says when a feature rule was edited.
+            # Machines are edited one by one, so the change may have begun before this step did.
+            # If the step was lost, the built-in budget still knows when that was.
+            since = min(step.since, self.of.budgets.open_since(each.origin))
+            return since - max(WINDOW, self.soak)
 
         return [
             (node, each)
             for node, own in self.of.queue.marks.baselines.items()
             for each in own
-            if each.subject == self.change.subject
-            if each.origin in edits or each.at >= (step.since if each.edit else began(each))
+            if each.subject == self.change.subject and each.at >= began(each)
         ]
 
     def _excusing_stranded(self, step: Step) -> Step:

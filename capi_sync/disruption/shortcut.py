@@ -48,8 +48,8 @@ def _is_free(limits: Limits, cluster: Cluster, change: Disruption) -> bool:
     budgets = limits.budgets
     if change.cause == "edit" or not budgets.listed:
         return False
-    if change.kind != "LabelAdded" and limits.edits.restraint(cluster).undecided:
-        return False  # If that edit is withheld, the earlier spec may still want the key.
+    if limits.edits.restraint(cluster).undecided:
+        return False  # If that edit is withheld, the earlier spec may decide the key.
     stopped = any(b.rule.paused or b.holds(change) for b in budgets.guards_of(cluster, change))
     charge = budgets.charge(cluster, change, HARMLESS)
     return not (stopped or charge.counts or charge.watchers or change.evicts)
