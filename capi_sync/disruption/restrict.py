@@ -84,7 +84,9 @@ def restrict(
         queue.to_the_back(name, now)
         news = True
 
-    in_doubt = not going and (not answered or _involves(followed, restraint.undecided))
+    # While an edit is withheld, a joining Node gets the earlier spec's keys without an answer.
+    unanswered = not (answered or (restraint.earlier and found.first))
+    in_doubt = not going and (unanswered or _involves(followed, found, restraint.undecided))
     if asks and in_doubt and now < queue.in_doubt_since + DOUBT_PATIENCE:
         news |= name not in queue.deferred
         queue.deferred.add(name)
@@ -160,10 +162,10 @@ def _ask(limits: Limits, plan: NodePlan, asking: Asking, now: float) -> bool:
     return True
 
 
-def _involves(plan: NodePlan, sources: Collection[str]) -> bool:
-    return bool(sources) and (
-        plan.context.gated or any(_moves(e, sources) for e in plan.decision.outcomes)
-    )
+def _involves(plan: NodePlan, found: Sorted, sources: Collection[str]) -> bool:
+    """A joining Node may be one that only the earlier spec selects."""
+    joining = plan.context.gated or bool(found.first)
+    return bool(sources) and (joining or any(_moves(e, sources) for e in plan.decision.outcomes))
 
 
 def _moves(each: Outcome, sources: Collection[str]) -> bool:
