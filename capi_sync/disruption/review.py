@@ -254,7 +254,9 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
             and budget.claimed - entry.claimed + claimed < approval.nodes
             and now < budget.progressed_at + GIT_PATIENCE
         )
-        goes_on = covered or more_may_come or any(map(approves, pending.paused(budget)))
+        # The rest of an edit may be harmless only for now, as during a pause.
+        edits = (each.change for each in pending.of(budget) if each.change.cause == "edit")
+        goes_on = covered or more_may_come or any(map(approves, (*pending.paused(budget), *edits)))
         finished = situation.complete and not goes_on
         entry = entry._replace(approval=approval.id, claimed=claimed, finished=finished)
         yield Claim(budget, entry, now if to_do else None)

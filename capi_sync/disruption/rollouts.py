@@ -374,7 +374,11 @@ class _Rollout:
             bool(step.symptoms or self.clocks.awaited),
         )
 
+        begun = {(node, each.origin) for node, each in baselines}
+
         def waits(node: str, each: Disruption) -> bool:
+            if self.of.pending.nodes[node].evicting and (node, each.origin) in begun:
+                return False  # Its batch is under way, and has its baseline.
             # The edit that mends a Node must not wait for what its predecessor has broken.
             return not fresh or (bool(symptoms.get(each.origin)) if node in reached else unwell)
 
@@ -385,7 +389,7 @@ class _Rollout:
             if not self.budget.hurries(each, self.where):
                 pace.watched.add(self.change)
                 pace.unread.update([self.change] * (not fresh))
-                if waits(node, each) and not self.of.pending.nodes[node].evicting:
+                if waits(node, each):
                     self.brakes.slowed.add((node, each))
 
     # Readings.

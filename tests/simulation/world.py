@@ -218,7 +218,7 @@ class World:
         if seconds >= 1 and all(map(self.is_connected, self.state.sites.values())):
             self.referee.exemptions.stored_until(end - 1)
         if calm and seconds >= _SETTLING and not self.held():
-            self.referee.rested()
+            self.referee.rested(self.now)
 
     def note(self, what, detail):
         self.story.append((self.now, what, detail))

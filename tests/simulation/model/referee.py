@@ -63,8 +63,11 @@ class Referee:
         self.health.changed(now)
         self.exemptions.note_arrivals(lambda *where: self.edits.specs_in(*where, now))
 
-    def rested(self):
-        self.edits.rested()
+    def rested(self, now):
+        # An edit that changes no Node of a later stage still waits for the earlier one's soak.
+        soaks = (soak for each in self.state.budgets for _, soak in each.stages)
+        if not self.writes or now - self.writes[-1][0] > max(soaks, default=0):
+            self.edits.rested()
         self.stages.rested()
 
     def may_be_pending(self, site):
