@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -319,12 +320,15 @@ def _usage(situation: Situation, budget: Budget, now: float) -> Usage:
         for node, changes in situation.placed.items()
         if any(budget.name in charge.counts for charge in changes.values())
     }
-    pending = situation.pending
-    placed |= {
+    pending, batch = situation.pending, budget.rule.batch
+    evicting = {
         node: now
         for node, each, charge in pending.of(budget)
         if pending.nodes[node].evicting and each.evicts and budget.name in charge.counts
     }
+    # They keep their places. If the batch has shrunk since, they must not all keep each other out.
+    most = max(batch.of(situation.batch_bases.get(budget.name, 0)), 1) if batch else None
+    placed |= islice(evicting.items(), most)
     return usage._replace(disrupted={**usage.disrupted, **placed})
 
 

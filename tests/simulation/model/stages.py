@@ -56,7 +56,8 @@ class Stages:
         """Someone has approved an unhealthy change, which accepts its symptoms."""
 
     def _asks(self, write, now):
-        put_back = write.new is not None and write.host.written.get(write.key) == write.new
+        host, key, new = write[:3]
+        put_back = new is not None and (host.written.get(key) == new or key in host.unproven)
         return not (put_back or self._exemptions.covers(write, now))
 
     def landed(self, write, now):
