@@ -255,8 +255,9 @@ def claims(situation: Situation, now: float) -> Iterator[Claim]:
             and budget.claimed - entry.claimed + claimed < approval.nodes
             and now < budget.progressed_at + GIT_PATIENCE
         )
-        # The rest of an edit may be harmless only for now, as during a pause.
-        edits = (each.change for each in pending.of(budget) if each.change.cause == "edit")
+        # The rest of an edit that it names may be harmless only for now, as during a pause.
+        asks = pending.of(budget) if approval.digests else ()
+        edits = (each.change for each in asks if each.change.cause == "edit")
         goes_on = covered or more_may_come or any(map(approves, (*pending.paused(budget), *edits)))
         finished = situation.complete and not goes_on
         entry = entry._replace(approval=approval.id, claimed=claimed, finished=finished)

@@ -229,7 +229,7 @@ def pause_halfway(world):
     """A pause stops an approved change, outlasts a restart, and lets no approval lapse."""
     one_edit(world)
     for guard in world.held():
-        users.approve(world, guard, "all", len(world.state.hosts))
+        users.approve(world, guard, "some", len(world.state.hosts))
     world.wait(world.random.choice([0, 1]))
     # Here a deleted policy never goes, so a Node that joins in the pause gets its keys again.
     lingers = not world.state.pending and any(each.spec.deleted for each in world.state.policies)
