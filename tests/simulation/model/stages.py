@@ -48,6 +48,8 @@ class Stages:
     def __init__(self, state, budgets, exemptions):
         self._state, self._budgets, self._exemptions = state, budgets, exemptions
         self._made = []
+        self._shared = set()
+        """The (policy, Node) of each write that two policies could claim."""
         self._done_at = {}
         """By subject, since when nothing of it has been pending."""
         self._asked = {}
@@ -62,7 +64,9 @@ class Stages:
 
     def landed(self, write, now):
         """Call this before the Host changes."""
-        if (subject := subject_of(write)) is None or not self._asks(write, now):
+        if (subject := subject_of(write)) is None:
+            self._shared.update((each, write.host) for each in write.policies)
+        if subject is None or not self._asks(write, now):
             return
         guards = [each for each in self._state.guards_of(write, now) if not each.hurries]
         paced_by = [e for e in self._budgets.charged(write, now) if e.batch and e in guards]
@@ -98,7 +102,7 @@ class Stages:
 
     def _check_batch(self, guard, write, subject, now):
         host, made = write.host, list(self._standing(guard, subject))
-        if any(each.write.host is host for each in self._made if each.subject == subject):
+        if (subject, host) in self._shared.union((e.subject, e.write.host) for e in self._made):
             return  # It may be on its way to being mended.
         # A Node whose write has failed, or that has Pods to evict, got its place a while ago.
         is_late = now - host.site.failed_at < VERDICT_AGE or write.key.endswith("NoExecute")
@@ -156,4 +160,4 @@ class Stages:
 
     def rested(self):
         """Call this when nothing is pending, and the manager has had the time to see that."""
-        self._made, self._asked, self.excused = [], {}, False
+        self._made, self._shared, self._asked, self.excused = [], set(), {}, False
