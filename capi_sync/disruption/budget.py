@@ -345,9 +345,8 @@ class Budget:
 
     def is_edited_in(self, cluster: Cluster) -> bool:
         """Whether the policy has an edit that concerns a cluster, and that is not done there."""
-        entry = self.entries.of(str(cluster.key))
-        version = entry.spec or self.let_through
-        done = version == self.rule.version and not entry.begun
+        version = self.version_in(name := str(cluster.key))
+        done = version == self.rule.version and not self.entries.of(name).begun
         if done or not (self.rule.acts and self.rule.reaches(cluster.key)):
             return False
         if (earlier := self.as_of(version)) is None and version != NO_SPEC:

@@ -102,8 +102,10 @@ def check_releases(
 ) -> None:
     """Flux labels what a HelmRelease has made. If the files lack that, nobody has rendered it."""
     releases = {each.key: each for each in others if (each.group, each.kind) == _HELM_RELEASE}
+    if not releases:
+        return
     rendered = {source_name(each) for each in given}
-    models: list[type[Any]] = [NodeLabelPolicy, NodeChangeBudget, *EDITABLE] if releases else []
+    models: list[type[Any]] = [NodeLabelPolicy, NodeChangeBudget, *EDITABLE]
     for live in (each for model in models for each in fleet.inventory.of(model)):
         key = ObjectKey(*(live.metadata.labels.get(name, "") for name in _RELEASE_LABELS))
         if key in releases and source_name(live) not in rendered:
