@@ -83,10 +83,13 @@ def policy_intent(
         return Intent(name, once | dict.fromkeys(claimed, keep))
 
     indirect = bool(policy.reads or policy.lookups)
-    waits = indirect and still_listing(policy, context)
+    # Pods must not land, and a key's one chance must not go, on a default that may be wrong.
+    final = context.gated or spec.propagation != "Always"
+    waits = indirect and (
+        still_listing(policy, context) or (final and awaits_report(policy, context))
+    )
     # The gate lifts without a missing object's keys, once a live read has shown it to be missing.
-    lacking = indirect and (context.gated or spec.propagation != "Always")
-    lacking = lacking and lacks_object(policy, context)
+    lacking = indirect and final and lacks_object(policy, context)
     unsure = frozenset([GATE] if lacking else ())
     if spec.propagation == "Always":
         wants = wanted_by(policy, context, ledger)
@@ -111,7 +114,7 @@ def policy_intent(
     if not node_is_newer or claimed or _awaits_owner(policy, context):
         kept: dict[Key, str | Keep] = dict.fromkeys(claimed, _SET_ONCE)
         return Intent(name, kept, releases, once=bool(claimed) and node_is_newer)
-    if waits or lacking or awaits_report(policy, context):  # There is one chance to set the keys.
+    if waits or lacking:  # There is one chance to set the keys.
         return Intent(name, waits=waits, unsure=unsure)
     if owned_by_us(context.node, initialized_mark(name)):
         # `prune` took the entry. It is written again, and no key is.

@@ -409,6 +409,19 @@ TINK = ON, on("TinkerbellMachine"), thing("Hardware", "hw", K), copy("Host"), OL
     rule("set once: waits", *with_status("", PAUSED), *ONCE, after={}, ledger={}),
     gives("set once: ready", *with_status("", {"ready": True}), *ONCE, value="none"),
     *(
+        rule(
+            f"the gate, {name}",
+            *with_status(kind, status),
+            *(read("status.a", kind, **DEFAULT), GATED),
+            after={"k": "none"} | gate,
+        )
+        for name, kind, status, gate in (
+            ("before a machine reports", "InfrastructureMachine", PAUSED, {GATE: ""}),
+            ("after that", "InfrastructureMachine", {"ready": True}, {}),
+            ("with a host, which need never report", "Host", PAUSED, {}),
+        )
+    ),
+    *(
         gives(name, *TINK, thing("TinkerbellMachine", "i", **fields), value=value)
         for name, status, value in (
             ("the host's namespace is not reported yet", PAUSED, "old"),
