@@ -93,11 +93,10 @@ class HintReconciler(Generic[_Group]):
         if restraint.all_paused or restraint.lost:
             return None  # A review that ends this queues the group again.
         # An edit that is not decided yet may be held, so the hints wait for it as the Nodes do.
-        earlier, where = dict(restraint.earlier), str(cluster.key)
-        for policy in map(self.limits.budgets.__getitem__, restraint.undecided):
-            earlier[policy.name] = policy.as_of(version := policy.version_in(where))
-            if earlier[policy.name] is None and version != NO_SPEC:
-                return None
+        for name, spec in restraint.undecided.items():
+            if spec is None and self.limits.budgets[name].version_in(str(cluster.key)) != NO_SPEC:
+                return None  # Its earlier spec is lost.
+        earlier = {**restraint.earlier, **restraint.undecided}
         hints = predicted(self.fleet.sources, self.fleet.policy_source, cluster, group, earlier)
         try:
             return await self._write(

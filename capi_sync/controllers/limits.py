@@ -22,6 +22,7 @@ from capi_sync.api.meta import ObjectKey
 from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.cluster_api import Cluster
+from capi_sync.controllers.backlog import catch_up
 from capi_sync.controllers.judging import Judging
 from capi_sync.controllers.limit_metrics import LimitMetrics
 from capi_sync.controllers.rollouts import RolloutTasks
@@ -46,8 +47,6 @@ TICK = 0.1
 """The least time between two runs of a cluster's gate, unless a verdict has come."""
 BARRIER_CHECK, RECHECK = 0.02, 2.0
 LONGEST_YIELD = 0.5
-NAP, LATE = 0.002, 0.005
-"""The process is behind with its work if so short a sleep ends so much too late."""
 ASKED_AT_ONCE = 100
 _GATE = "the gate"
 """Its name among the policies that wait for a cluster's Nodes to be decided."""
@@ -183,13 +182,7 @@ class LimitsController:
                 self._judging.begin_early(state)
 
     async def _review(self, key: ObjectKey) -> None:
-        # Verdicts, readings and places last only seconds. If a thousand clusters asked for theirs
-        # at once, none would be used in time, and all would ask again.
-        until = time.monotonic() + LONGEST_YIELD + self.lag / 2
-        while (began := time.monotonic()) < until:
-            await asyncio.sleep(NAP)
-            if not self._is_busy() and time.monotonic() < began + NAP + LATE:
-                break
+        await catch_up(self._is_busy, LONGEST_YIELD + self.lag / 2)
         self._review_and_requeue(key)
 
     def _use_read(self, state: ClusterState) -> None:

@@ -25,6 +25,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self._clock.now
 
+    def block(self, seconds):
+        """Let time pass as it does in a long computation."""
+        self._clock.now += seconds
+
 
 def virtual_time(test):
     """Run an async test on a VirtualLoop."""
