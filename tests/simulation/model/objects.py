@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 WINDOW = 600
 VERDICT_AGE = 60
+READING_AGE = 10
 """For so long the manager may be unaware of a Pod, or of a Node that has left."""
 SHORTEST_SOAK = 3
 POOL = "node.cluster.x-k8s.io/pool"
@@ -118,6 +119,8 @@ class Site:
     relabelled_at: float = -math.inf
     shaken_at: float = -math.inf
     """When its Nodes last changed in a way that needs no verdict."""
+    mended_at: float = -math.inf
+    """When a write last took from a Node the value on which a workload's Pods fail."""
     failed_at: float = -math.inf
     """When a write to one of its Nodes last met a fault."""
     poison: tuple | None = None

@@ -94,6 +94,8 @@ def allows_eviction(workload, host, hosts):
 def note_write(host, values, now):
     """A Pod that fits its Node again is as new to the manager as one that has just come."""
     for workload in host.site.workloads:
+        if workload.poison in host.keys.items() - changed(host.keys, values).items():
+            host.site.mended_at = now
         if workload.suffers(changed(host.keys, values), host.keys):
             host.fitted_at[workload] = now
             host.pods.update({workload: now} if workload in host.pods else {})

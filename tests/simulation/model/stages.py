@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from tests.simulation.model import pods
-from tests.simulation.model.objects import POOL, SHORTEST_SOAK, VERDICT_AGE, WINDOW
+from tests.simulation.model.objects import POOL, READING_AGE, SHORTEST_SOAK, VERDICT_AGE, WINDOW
 from tests.simulation.model.state import Write
 
 
@@ -121,9 +121,10 @@ class Stages:
     def _is_broken(self, made):
         host = made.write.host
         still = (each is host or each in host.pods for each in made.broke)
-        # A new Node's Ready Pod makes up for one that has failed.
-        joined = any(each.born >= made.at for each in self._state.hosts_of(host.site))
-        return not (self.excused or joined) and host.site.shaken_at < made.at and any(still)
+        # A Pod that is new, or has got well since the health was read, makes up for a failed one.
+        offset = any(each.born >= made.at for each in self._state.hosts_of(host.site))
+        offset |= made.at - READING_AGE <= host.site.mended_at < made.at
+        return not (self.excused or offset) and host.site.shaken_at < made.at and any(still)
 
     def changed(self, now):
         self._forget_finished(now)
