@@ -75,7 +75,7 @@ def take_note(queue: ClusterQueue, look: Look, found: Found, now: float) -> bool
         queue.evicted_at |= {each.part_of.subject: now for each in changes}
     if found.pods_left and not look.evicts:
         return False  # What kept its taint from being written may still do so.
-    before, known.refusal = known.refusal, found.refusal
+    before, known.refusal, known.tried_at = known.refusal, found.refusal, now
     return before != found.refusal
 
 

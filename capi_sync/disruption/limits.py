@@ -264,12 +264,18 @@ class Limits:
         return bool(lost) or not written or not queue.places or node in queue.waiting
 
     def begun(
-        self, cluster: ObjectKey, node: str, result: WriteResult, undone: Collection[Key]
+        self,
+        cluster: ObjectKey,
+        node: str,
+        result: WriteResult,
+        now: float,
+        undone: Collection[Key],
     ) -> WriteResult:
         """Take the result of writing the taint that precedes evictions, and return what it is."""
         refused = result is WriteResult.REFUSED or EVICTING in undone
         if (queue := self.queues.get(cluster)) and (known := queue.waiting.get(node)):
             known.refusal = f"admission keeps off the taint {EVICTING.name}" if refused else ""
+            known.tried_at = now
         return WriteResult.REFUSED if refused else result
 
     # One cluster.

@@ -77,6 +77,8 @@ class WaitingNode:
     not_before: float = -math.inf
     refusal: str = ""
     """Why its Pods cannot be evicted."""
+    tried_at: float = -math.inf
+    """When that was last found out. It is tried only while it has a place."""
 
 
 @dataclass(slots=True)

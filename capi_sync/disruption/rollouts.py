@@ -323,8 +323,14 @@ class _Rollout:
         elif step.symptoms and not (self.reading and self.reading.began >= ends):
             self._read_by(ends)
             return step
+        elif not step.symptoms and self.now >= ends and self._refused_at() < ends - TROUBLED_PAUSE:
+            return step  # The cause may be gone, which shows only when the Node has its next turn.
         self._again_at(ends)
         return self.budget.halting(step) if self.now >= ends else step
+
+    def _refused_at(self) -> float:
+        refused = (self.of.queue.waiting[each.node] for each in self.asks if self.of.refusal(each))
+        return max((each.tried_at for each in refused), default=math.inf)
 
     def _unhealthy_elsewhere(self) -> tuple[str, Step] | None:
         """Each cluster that was unhealthy must have got well once, but not all at the same moment.

@@ -82,7 +82,7 @@ async def carry_out(limits: Limits, plan: NodePlan, node: NodeAccess) -> Carried
     finally:
         # 4. Settle, even if cancelled. A Node that only waits for reads keeps its place.
         if allowed.begins:
-            result = limits.begun(cluster, name, result, undone)
+            result = limits.begun(cluster, name, result, node.now(), undone)
         has_used_place = going or (allowed.going and not awaited)
         if has_used_place and limits.settle(cluster, name, going, result, node.now(), undone):
             node.review_soon()
