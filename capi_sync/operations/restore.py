@@ -13,12 +13,11 @@ from capi_sync.api.budget import APPROVED_CHANGE
 from capi_sync.api.meta import ObjectKey
 from capi_sync.api.objects import generation_of
 from capi_sync.api.policy import APPROVED_ANNOTATION, FINALIZER, NodeLabelPolicy, PolicySpec
-from capi_sync.decision.keys import MANAGER
+from capi_sync.operations.handing_back import UNDO_MANAGER, handing_back
 from capi_sync.operations.undo import CannotUndo, WayBack
 from capi_sync.runtime.objects import finalizer_patch
 
 _ATTEMPTS = 8
-_MANAGER = f"{MANAGER}-undo"
 _CHANGED = "the policy has changed meanwhile. Run the command again"
 
 
@@ -38,12 +37,13 @@ def manifest(key: ObjectKey, spec: PolicySpec, labels: Mapping[str, str]) -> dic
 
 
 async def go_back(client: Client, key: ObjectKey, way: WayBack, say: Callable[[str], None]) -> None:
+    before = await client.get_json(NodeLabelPolicy.resource, key) if way.policy else {}
     await _write(client, key, way, say)
     try:
         if way.spec:
-            await _disown(client, key)
+            await _hand_back(client, key, before)
     except KubeError as error:
-        say(f"a server-side apply may be unable to remove the fields that were put back: {error}")
+        say(f"the next apply may be unable to remove the fields that were put back: {error}")
 
 
 async def _write(client: Client, key: ObjectKey, way: WayBack, say: Callable[[str], None]) -> None:
@@ -68,23 +68,16 @@ async def _write(client: Client, key: ObjectKey, way: WayBack, say: Callable[[st
                     {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
                     {"op": "replace", "path": "/spec", "value": spec_data(spec)},
                 ]
-                await client.patch(NodeLabelPolicy, key, patch, manager=_MANAGER)
+                await client.patch(NodeLabelPolicy, key, patch, manager=UNDO_MANAGER)
             return
     raise CannotUndo(_CHANGED)
 
 
-async def _disown(client: Client, key: ObjectKey) -> None:
-    """A field that we went on owning would stay on the policy when Git later drops it."""
+async def _hand_back(client: Client, key: ObjectKey, before: dict[str, Any]) -> None:
     for attempts_left in reversed(range(_ATTEMPTS)):
-        metadata = (await client.get_json(NodeLabelPolicy.resource, key))["metadata"]
-        for entry in (entries := metadata.get("managedFields", [])):
-            fields = entry.get("fieldsV1", {})
-            if entry.get("manager") in (MANAGER, _MANAGER) and "f:spec" in fields:
-                fields["f:spec"] = {}  # That still says who made the edit.
-                fields.get("f:metadata", {}).pop("f:labels", None)
-        patch = {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}
+        patch = handing_back(before, await client.get_json(NodeLabelPolicy.resource, key))
         try:
-            await client.patch(NodeLabelPolicy, key, {"metadata": patch}, manager=_MANAGER)
+            await client.patch(NodeLabelPolicy, key, {"metadata": patch}, manager=UNDO_MANAGER)
             return
         except Conflict:
             if not attempts_left:
@@ -114,7 +107,7 @@ async def _make_anew(client: Client, live: NodeLabelPolicy, say: Callable[[str],
     try:
         with suppress(NotFound):
             patch = finalizer_patch(live, FINALIZER, present=False)
-            await client.patch(NodeLabelPolicy, live.key, patch, manager=_MANAGER)
+            await client.patch(NodeLabelPolicy, live.key, patch, manager=UNDO_MANAGER)
     except Conflict:
         copy.unlink()
         raise
@@ -132,7 +125,7 @@ async def _make_anew(client: Client, live: NodeLabelPolicy, say: Callable[[str],
 def _save(body: Mapping[str, Any]) -> Path:
     try:
         with tempfile.NamedTemporaryFile(
-            "w", prefix=f"{_MANAGER}-", suffix=".json", delete=False
+            "w", prefix=f"{UNDO_MANAGER}-", suffix=".json", delete=False
         ) as file:
             json.dump(body, file, indent=2)
             file.flush()

@@ -193,6 +193,25 @@ def test_undo_takes_back_an_edit_a_new_policy_and_a_deletion(fleet, manager, cli
             wait_for(lambda: all(e["status"]["phase"] != "Held" for e in records(fleet).values()))
 
 
+@pytest.mark.parametrize("flags", [["--server-side", "--force-conflicts"], []])
+def test_a_fix_in_git_can_drop_a_label_that_undo_has_put_back(fleet, manager, cli, flags):
+    def apply(**labels):
+        policy = a_policy("team", labels={f"example.com/{k}": v for k, v in labels.items()})
+        fleet.management.kubectl("apply", *flags, "-f-", input=json.dumps(policy))
+
+    apply(team="ml", old="1")
+    fleet.wait_for_labels("a", {"example.com/old": "1"})
+    wait_for(lambda: "letThrough" in fleet.policy("team")["status"])
+    fleet.wait_for_policy("team")
+    fleet.add_daemon_set("agent", {"example.com/team": "ml"})
+    apply(new="1")
+    cli("undo", *held(fleet), "--yes")
+    assert set(fleet.policy("team")["spec"]["labels"]) == {"example.com/team", "example.com/old"}
+
+    apply(team="ml", new="1")
+    assert set(fleet.policy("team")["spec"]["labels"]) == {"example.com/team", "example.com/new"}
+
+
 def test_changes_are_approved_without_the_clusters_and_without_a_record(fleet, manager, cli, run):
     fleet.add_daemon_set("agent", {POOL: "blue"})
     cli("pause")
