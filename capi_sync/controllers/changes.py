@@ -129,7 +129,7 @@ class ChangeRecorder:
         self._forget(change, counted)
         waiting = [name for name, each in standings.items() if each.waiting]
         if not waiting:
-            return bool(unseen) and status.phase in OPEN
+            return status.phase in OPEN  # No review need tell of what ends it.
         return any(self._limits.queues[cluster_key(name)].places for name in waiting)
 
     def _unseen(self, change: Change) -> list[str]:

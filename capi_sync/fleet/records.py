@@ -161,12 +161,14 @@ def updated(
     The change concerns the `unseen` clusters too, but they have not said how it stands there.
     """
     old, ending = record.status, _ending(record, budgets)
+    policy = budgets.get(record.spec.source)
+    cut_short = bool(ending and policy and not policy.was_at(record.spec.version))
     clusters = {each.name: each for each in old.clusters}
     room = MOST_NAMES - sum(len(each.nodes) for each in old.clusters)
     for name, standing in sorted(standings.items()):
         known = clusters.get(name)
         if known or standing.has_news:
-            clusters[name] = new = _cluster(name, known, standing, room)
+            clusters[name] = new = _cluster(name, known, standing, room, cut_short=cut_short)
             room -= len(new.nodes) - len(known.nodes if known else ())
     for name, each in clusters.items() if ending else ():
         ended = "Done" if each.phase == "Done" else ending
@@ -204,17 +206,19 @@ def updated(
 
 
 def _cluster(
-    name: str, known: ClusterProgress | None, standing: Standing, room: int
+    name: str, known: ClusterProgress | None, standing: Standing, room: int, *, cut_short: bool
 ) -> ClusterProgress:
+    """It is `cut_short` if its policy was edited again before the change was done everywhere."""
     known, progress = known or ClusterProgress(name=name, phase="Progressing"), standing.progress
     phase, waiting, done = known.phase, len(standing.waiting), progress.done if progress else set()
     if waiting or standing.held_by:
         phase = "Held" if standing.held_by else "Paused" if standing.paused else "Progressing"
     elif phase in OPEN or done:
         # After a restart, only the record says how it stood.
-        stopped = phase != "Progressing" and bool(known.waiting)
+        stopped = (cut_short or phase != "Progressing") and bool(known.waiting)
         withdrawn = progress.withdrawn if progress else stopped
-        phase, waiting = ("Withdrawn", known.waiting) if withdrawn else ("Done", 0)
+        left = max(known.waiting - len(done), 0)
+        phase, waiting = ("Withdrawn", left) if withdrawn else ("Done", 0)
     else:
         return known.model_copy(update={"why": standing.why}) if phase == "Done" else known
     more = sorted({*standing.waiting, *done}.difference(known.nodes))[: max(room, 0)]

@@ -84,6 +84,18 @@ def test_the_taint_waits_for_evictions_and_ours_never_outlasts_its_reason(guarde
     fleet.wait_for_policy("t")
 
 
+def test_a_change_that_is_undone_behind_the_managers_back_is_withdrawn(guarded, run, cli):
+    fleet, manager = guarded, run()
+    fleet.apply_policy("t", **SPEC | {"taints": []})
+    wait_for(lambda: "letThrough" in fleet.policy("t").get("status", ()))
+    fleet.apply_policy("t", **SPEC)
+    name = wait_for_why(fleet, "allows no eviction")["metadata"]["name"]
+    manager.stop()
+    cli("undo", name, "--yes")
+    run()
+    wait_for_change(fleet, "Withdrawn", nodes="0/1")
+
+
 def test_prune_lifts_our_taint_and_now_skips_the_evictions(guarded, run, cli):
     fleet = guarded
     manager = run()
