@@ -320,9 +320,20 @@ class Budget:
 
     # A policy's edits.
 
+    @property
+    def edited_at(self) -> float:
+        """When its latest edit was made. A deletion is one too."""
+        deleted = self.object.metadata.deletion_timestamp
+        return max(self.spec_seen, deleted.timestamp()) if deleted else self.spec_seen
+
     def version_in(self, cluster: str) -> str:
         """Return the last version let through in a cluster. It may be `NO_SPEC` or empty."""
         return self.entries.of(cluster).spec or self.let_through
+
+    def was_done_in(self, cluster: str) -> bool:
+        """Whether that version had reached all Nodes, and was not just begun."""
+        entry = self.entries.of(cluster)
+        return not entry.spec and entry.begun != self.let_through
 
     def as_of(self, version: str) -> NodeLabelPolicy | None:
         return self._versions.get(version)

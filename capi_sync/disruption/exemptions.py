@@ -162,7 +162,10 @@ def _is_relabelled(plan: NodePlan, before: Mapping[str, str] | None) -> bool:
 def _is_first(budgets: Budgets, plan: NodePlan, seen: Sighting, source: str) -> bool:
     if (policy := budgets.get(source)) is None:
         return True
-    missed = source in seen.missed and source not in plan.question.history.earlier
+    withheld = source in plan.question.history.earlier
+    if withheld and policy.was_done_in(str(plan.context.cluster.key)):
+        return True  # Every Node that was there for the earlier spec has its keys.
+    missed = source in seen.missed and not withheld
     return not missed and _joined(plan.context, seen) > policy.spec_seen
 
 

@@ -9,7 +9,7 @@ restart only makes the wait longer.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from capi_sync.api.cluster_api import Cluster
@@ -184,12 +184,26 @@ class _Rollout:
             earlier = (e for e in self.others.values() if e.stage < step.stage)
             answers = [each.round for each in earlier if each.phase == "passed"]
             asker = step._replace(phase="waiting", round=max(answers, default=0) + 1)
-        if wait := stage_wait(self.of.budgets, self.of.connections, self.budget, asker):
+        waits = map(self._stage_wait, (asker, *self._steps_taken_over()))
+        if wait := next(filter(None, waits), ""):
             self.brakes.not_due.add(self.change)
             self.of.pace.waits[self.change] = wait
         if asked or wait:
             return asker
         return step._replace(phase="watching") if self._stops_waiting(step) else step
+
+    def _stage_wait(self, step: Step) -> str:
+        return stage_wait(self.of.budgets, self.of.connections, self.budget, step)
+
+    def _steps_taken_over(self) -> Iterator[Step]:
+        """Yield the waiting steps of the policies whose keys this change takes.
+
+        A renamed policy has nothing to do where its predecessor has been, and would skip the soak.
+        """
+        for holder in sorted({each.change.holder for each in self.asks} - {self.change.subject}):
+            step = self.budget.entries.steps.get(holder, {}).get(self.where)
+            if step and step.phase == "waiting":
+                yield step
 
     @property
     def _is_edited(self) -> bool:
@@ -210,7 +224,7 @@ class _Rollout:
         # With the same time in all clusters, their steps are stored together.
         recent = [e.since for e in self.others.values() if 0 <= self.now - e.since < _SAME_START]
         if self.policy and self.policy.is_edited_in(self.of.cluster):
-            recent.append(int(self.policy.spec_seen))  # An earlier step may have been lost.
+            recent.append(int(self.policy.edited_at))  # An earlier step may have been lost.
         return Step(self.change, "watching", int(self.now if passed else min([self.now, *recent])))
 
     def _has_passed(self, step: Step, *, watched: bool) -> bool:
@@ -309,8 +323,9 @@ class _Rollout:
             self.clocks.troubled_since = None
             return step
 
-        if not step.trouble and self.change in self.of.queue.last_review.stopped:
-            self.clocks.troubled_since = None  # The other cluster cannot be mended meanwhile.
+        if not step.symptoms and self.change in self.of.queue.last_review.stopped:
+            # No eviction is tried meanwhile, and no other cluster can be mended.
+            self.clocks.troubled_since = None
         self.clocks.troubled_since = since = self.clocks.troubled_since or self.now
         evicted_at = self.of.queue.evicted_at.get(self.change.subject, -math.inf)
         ends = max(since, self.clocks.changed_at, evicted_at) + timeout

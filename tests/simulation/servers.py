@@ -110,7 +110,7 @@ class Servers:
             metadata["creationTimestamp"] = _time(START)
             metadata["finalizers"] = ["capi-sync.io/node-keys"]
         if guard.deleted_at or (guard.spec and guard.spec.deleted):
-            metadata["deletionTimestamp"] = _time(START)
+            metadata["deletionTimestamp"] = _time(guard.deleted_at or guard.edited_at)
         body = {"spec": spec, "status": metadata.pop("status", None)}
         self.objects[guard] = self._put(kind, name, body, namespace=namespace, **metadata)
 

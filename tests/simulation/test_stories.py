@@ -166,3 +166,82 @@ def test_a_key_stays_while_the_edit_that_takes_it_over_is_held():
     world.wait(60)
 
     assert "a" in hosts[0].keys
+
+
+def test_a_node_that_joins_unseen_gets_the_earlier_spec_of_an_edit_that_is_then_held():
+    world, hosts = a_cluster(Spec((("a", "1"), (REPELLING, "1"))), limit=0)
+    [policy] = world.state.policies
+    mishaps.stop_shard(world)
+    before = world.add_host(hosts[0].site, "web", "1", "prod")
+    world.wait(5)
+    world.edit(policy, policy.spec.giving("a", "2"))
+    world.wait(5)
+    after = world.add_host(hosts[0].site, "web", "1", "prod")
+    world.wait(5)
+    world.start()
+    world.wait(10)
+
+    assert world.held()
+    assert before.keys == after.keys == {"a": "1", REPELLING: "1", POOL: "1"}
+
+
+def a_staged_fleet(soak):
+    """Return a world at rest, with its policy and a Node in each stage."""
+    world = World(0)
+    sites = [world.add_site(name) for name in ("eu", "us")]
+    policy = world.add_guard(Guard("NodeLabelPolicy/fleet/p", None, None, 0, Spec((("a", "1"),))))
+    stages = (("eu", soak),)
+    world.add_guard(Guard("NodeChangeBudget/fleet/b", None, None, 0, stages=stages, timeout=60))
+    world.start()
+    world.wait(5)
+    hosts = [world.add_host(site, "web", "1", "prod") for site in sites]
+    sites[0].workloads.append(
+        Workload("DaemonSet", "agent", world.now, tolerates=((EVICTING, None),))
+    )
+    world.changed()
+    rest(world)
+    return world, policy, hosts
+
+
+def test_a_policy_that_is_renamed_during_a_soak_does_not_skip_it():
+    world, policy, hosts = a_staged_fleet(soak=150)
+    world.edit(policy, policy.spec.giving("a", "2"))
+    world.wait(20)
+    world.add_guard(Guard("NodeLabelPolicy/fleet/renamed", None, None, 0, policy.spec, 1))
+    world.edit(policy, policy.spec._replace(deleted=True))
+    world.wait(100)
+    assert [host.keys["a"] for host in hosts] == ["2", "1"]
+
+    world.wait(200)
+    assert [host.keys["a"] for host in hosts] == ["2", "2"]
+
+
+def test_a_deletion_is_not_blamed_for_what_fell_ill_after_the_last_edit():
+    world, policy, hosts = a_staged_fleet(soak=40)
+    world.edit(policy, policy.spec.giving("a", "2"))
+    world.wait(100)
+    hosts[0].site.workloads[0].sick = 1
+    world.changed()
+    world.wait(5)
+    world.edit(policy, policy.spec._replace(deleted=True))
+    world.wait(100)
+
+    assert not any("a" in host.keys for host in hosts)
+
+
+def test_a_pause_does_not_use_up_the_time_for_an_eviction():
+    world, _, hosts = a_staged_fleet(soak=0)
+    protected = Workload("Deployment", "db", world.now, replicas=1, may_lack=0)
+    hosts[1].site.workloads.append(protected)
+    world.changed()
+    world.add_guard(Guard("NodeLabelPolicy/fleet/t", None, None, 0, Spec(((EVICTING, "1"),))))
+    while not any("evicting" in key for key in hosts[1].keys):
+        world.wait(5)
+        if world.held():
+            users.approve(world, world.built_in, "all")
+    users.pause(world, world.built_in)
+    world.wait(200)
+    users.resume(world)
+    world.wait(30)
+
+    assert not any(what.endswith("halts") for _, what, _ in world.story)

@@ -133,6 +133,23 @@ def test_an_unhealthy_stage_holds_the_change_through_a_move_until_it_is_decided(
     wait_until_calm(fleet)
 
 
+def test_a_policy_that_takes_a_key_over_waits_for_its_unhealthy_stage(fleet, staging, run, cli):
+    start(fleet, staging, run)
+    fleet.apply_budget("order", stages=canary("1h"), healthTimeout="1s")
+    fleet.wait_for_budget("order")
+    with fleet.no_writes():
+        fleet.apply_policy("team", labels={TEAM: "2"})
+        wait_for_why(fleet, "it soaks")
+        set_ready(staging, "Pod", ["web-s"], ready=False)
+        name = wait_for_change(fleet, "Held")["metadata"]["name"]
+        fleet.apply_policy("heir", labels={TEAM: "2"}, priority=5)
+        wait_for(
+            lambda: "1 of 2 Pods Ready" in message(fleet.wait_for_policy("heir", "Progressing"))
+        )
+    cli("undo", name, "--yes")
+    wait_until_calm(fleet)
+
+
 def test_a_stage_waits_for_another_shard_and_names_what_holds_it(fleet, staging, run, launch):
     start(fleet, staging, run)
     fleet.apply_budget("order", stages=canary("1s"))

@@ -100,5 +100,6 @@ class Exemptions:
             host.first.add((POOL, host.pool))
             for policy in self._state.policies:
                 for spec in specs_in(policy, host.site):
-                    older = policy.since.get(spec, math.inf) < host.born
+                    # An earlier spec that the Node has missed is owed to it whenever it joined.
+                    older = spec != policy.spec or policy.since.get(spec, math.inf) < host.born
                     host.first.update(spec.on(host).items() if older else ())
