@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from capi_sync.api.cluster_api import Cluster
-from capi_sync.api.text import some
+from capi_sync.api.text import count, some
 from capi_sync.decision.keys import OUT_OF_SERVICE
 from capi_sync.disruption.budget import UNHEALTHY, Budget, held_message
 from capi_sync.disruption.budgets import CLOSED, Budgets
@@ -283,7 +283,7 @@ def review(situation: Situation, now: float) -> ClusterReview:
     return ClusterReview(
         at=now,
         holds=[
-            _hold(situation, each, terms[each.name], admission.overruns.get(each.name, set()))
+            _hold(situation, each, terms[each.name], admission.overruns.get(each.name, set()), now)
             for each in pending.budgets
         ],
         going={
@@ -372,7 +372,7 @@ def _lifetime_of_place(changes: Mapping[Disruption, Charge], terms: Mapping[str,
 
 
 def _hold(
-    situation: Situation, budget: Budget, terms: Terms, overrun: Set[Disruption]
+    situation: Situation, budget: Budget, terms: Terms, overrun: Set[Disruption], now: float
 ) -> ClusterHold:
     """Return the cluster's entry with the holds that go on, and those that begin with `overrun`."""
     entry = _still_held(situation, budget, terms, overrun)
@@ -386,8 +386,10 @@ def _hold(
     waiting = [each for each in asks if holds(everywhere, each.change, counts=True)]
     nodes = len({each.node for each in waiting})
     known = bool(nodes or (entry.held and situation.complete and not situation.pending.unjudged))
+    times = situation.marks.usage(budget.name, now).disrupted.values() if waiting else ()
+    earlier = sum(now - at < WINDOW for at in times) if nodes <= (terms.limit or 0) else 0
     if own := [each for each in waiting if holds(here, each.change, counts=True)]:
-        change, why, _ = _describe(own, budget, situation.blind)
+        change, why, _ = _describe(own, budget, situation.blind, earlier)
         # Messages name the first.
         changes = tuple(dict.fromkeys((change, *entry.changes)))[:MOST_LISTED]
         entry = entry._replace(why=why, changes=changes)
@@ -396,7 +398,7 @@ def _hold(
     notice = None
     new = [e for e in asks if e.change in overrun and not holds(terms.held, e.change, counts=True)]
     if new:
-        change, why, many = _describe(new, budget, situation.blind)
+        change, why, many = _describe(new, budget, situation.blind, earlier)
         message = held_message(
             why, many, situation.cluster, situation.pending.all_budgets.name_of(change)
         )
@@ -461,8 +463,13 @@ def _in_short(change: Change, held_by: Collection[str], situation: Situation) ->
     return ""
 
 
-def _describe(asks: Sequence[Ask], budget: Budget, blind: str) -> tuple[Change, str, int]:
-    """Describe the worst change, in words that a number of Nodes is to follow, and count those."""
+def _describe(
+    asks: Sequence[Ask], budget: Budget, blind: str, earlier: int = 0
+) -> tuple[Change, str, int]:
+    """Describe the worst change, in words that a number of Nodes is to follow, and count those.
+
+    `earlier` counts the Nodes that were disrupted lately, if it passes the limit only with those.
+    """
     by_change: dict[str, list[Ask]] = {}
     for each in asks:
         by_change.setdefault(each.change.change, []).append(each)
@@ -477,5 +484,6 @@ def _describe(asks: Sequence[Ask], budget: Budget, blind: str) -> tuple[Change, 
         what = f"strand {some(strands, 2)}, since it would {what}"
     elif first.kind not in budget.rule.counts:
         doubt = f"perhaps harm Pods ({blind})" if blind else "harm Pods"
+        doubt += f" within ten minutes of harm on {count(earlier, 'Node')}" * bool(earlier)
         what = f"{doubt}, since it would {what}"
     return first.part_of, f"{who} would {what}", len(worst)

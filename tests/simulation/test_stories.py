@@ -245,3 +245,15 @@ def test_a_pause_does_not_use_up_the_time_for_an_eviction():
     world.wait(30)
 
     assert not any(what.endswith("halts") for _, what, _ in world.story)
+
+
+def test_a_hold_says_that_earlier_harm_has_used_up_the_limit():
+    world, hosts = a_cluster(Spec(((EVICTING, "1"),), role="db"), roles=("web",) * 10)
+    hosts[0].site.workloads.append(Workload("DaemonSet", "agent", world.now))
+    world.changed()
+    rest(world)
+    for host in hosts[:2]:
+        give_role(world, [host], "db")
+
+    [message] = [words for _, what, words in world.story if what.endswith("holds")]
+    assert "would harm Pods within ten minutes of harm on 1 Node, since it would add" in message

@@ -143,9 +143,8 @@ def test_a_policy_that_takes_a_key_over_waits_for_its_unhealthy_stage(fleet, sta
         set_ready(staging, "Pod", ["web-s"], ready=False)
         name = wait_for_change(fleet, "Held")["metadata"]["name"]
         fleet.apply_policy("heir", labels={TEAM: "2"}, priority=5)
-        wait_for(
-            lambda: "1 of 2 Pods Ready" in message(fleet.wait_for_policy("heir", "Progressing"))
-        )
+        fleet.wait_for_policy("heir", "Progressing")
+        wait_for(lambda: "1 of 2 Pods Ready" in message(fleet.policy("heir")["status"]))
     cli("undo", name, "--yes")
     wait_until_calm(fleet)
 
