@@ -158,8 +158,11 @@ def judge(
         if values:
             harm.add(Judge(nodes, values, pods))
             rest = {n: [e for e in es if e not in own.get(n, ())] for n, es in others.items()}
-            if first := _keyed({n: filter(bears, found) for n, found in rest.items()}):
-                harm.add(Judge([changed(e, first.get(e.name, ())) for e in nodes], values, pods))
+            first = _keyed({n: filter(bears, found) for n, found in rest.items()})
+            # If two changes take the same Node from a workload, each would blame the other.
+            elsewhere = {name: keys for name, keys in first.items() if name not in values}
+            for done in filter(None, [first] if elsewhere == first else [first, elsewhere]):
+                harm.add(Judge([changed(e, done.get(e.name, ())) for e in nodes], values, pods))
         harms = {
             name: {
                 e: on_node(e, real.get(name), harm.on(name) if bears(e) else HARMLESS) for e in es
