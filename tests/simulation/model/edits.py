@@ -12,8 +12,6 @@ class Edits:
         """By policy and cluster, the specs of which one is the last that was let through."""
         self._begun = {}
         """By policy and cluster, the spec that was let through, even if it is held again."""
-        self._paused = set()
-        """The policies and clusters whose edit was made during a pause that still lasts."""
 
     def through(self, policy, site):
         return self._through.setdefault((policy, site), {NO_SPEC: None})
@@ -39,7 +37,7 @@ class Edits:
     def _is_withheld(self, policy, site, now):
         if policy.spec in self.through(policy, site):
             return False
-        return (policy, site) in self._paused or any(
+        return (policy, site) in self._state.paused_edits or any(
             (held := guard.holds.get(site, ())) is None or each.change in held
             for each in self._parts(policy, site)
             for guard in self._budgets.stops(each, now)
@@ -63,7 +61,7 @@ class Edits:
             self.through(policy, site).update(dict.fromkeys(self.specs_in(policy, site, now)))
             if self._begun.pop((policy, site), None) == policy.spec:
                 self.through(policy, site)[policy.spec] = None
-            self._paused.update([(policy, site)] * self.is_paused(site, now, [policy]))
+            self._state.paused_edits.update([(policy, site)] * self.is_paused(site, now, [policy]))
 
     def explain(self, host, key, new, now):
         """Return the write as each choice of specs that wants it would make it."""
@@ -84,10 +82,11 @@ class Edits:
             self._begun[each, write.host.site] = each.spec
 
     def changed(self, now):
-        self._paused = {(p, site) for p, site in self._paused if self.is_paused(site, now, [p])}
+        paused = self._state.paused_edits
+        paused -= {(p, site) for p, site in paused if not self.is_paused(site, now, [p])}
         for policy, site in product(self._state.policies, self._state.sites.values()):
             through = self.through(policy, site)
-            unsure = policy.spec not in through and (policy, site) not in self._paused
+            unsure = policy.spec not in through and (policy, site) not in paused
             if unsure and not any(self._parts(policy, site)):
                 through[policy.spec] = None
 

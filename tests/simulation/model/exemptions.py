@@ -92,7 +92,8 @@ class Exemptions:
         for each in write.policies:
             edit, gives = (each, each.spec), each.spec.on(write.host).get(write.key) == write.new
             found.add((*edit, write.new is not None and gives))
-            found.update([edit] * (each.edited_at == now or edit in self._last))
+            unfinished = edit in self._last or (each, write.host.site) in self._state.paused_edits
+            found.update([edit] * (each.edited_at == now or unfinished))
         return found
 
     def note_arrivals(self, specs_in):

@@ -21,6 +21,8 @@ class State:
         self.sites, self.hosts, self.guards = {}, {}, {}
         self.pending = {}
         """Each Write that is still to be made, with the time since which it has been."""
+        self.paused_edits = set()
+        """The policies and clusters whose edit was made during a pause that still lasts."""
 
     @property
     def policies(self):
