@@ -45,7 +45,8 @@ def one_edit(world):
     rest(world)
     _a_mistake(world)
     offenders, before = forecast.offenders(world.state, world.now), dict(world.state.pending)
-    exact = _is_default(world) and not any(map(world.referee.exemptions.goes_back, before))
+    goes_back = world.referee.exemptions.goes_back
+    exact = _is_default(world) and not any(goes_back(each, world.now) for each in before)
     world.wait(ANSWER)
     if exact and offenders:
         assert world.built_in in world.held(), "a harmful edit is not held"

@@ -168,7 +168,9 @@ class Servers:
 
     def attempt(self, host, request):
         values = {key.name: value for key, value in request.values.items() if key.name in KEYS}
-        if any(host.keys.get(key) != new for key, new in values.items()):
+        # A Node counts from the start of its evictions, whether or not any of them succeeds.
+        evicts = any(key.name == EVICTING and new == "" for key, new in request.values.items())
+        if evicts or any(host.keys.get(key) != new for key, new in values.items()):
             self.referee.budgets.attempted(host, self._uids[host], self.now)
 
     def carry_out(self, host, request, *, altered):

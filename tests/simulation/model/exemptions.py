@@ -37,10 +37,13 @@ class Exemptions:
             return False
         return key in host.unproven if key in host.undone else host.written.get(key, new) == new
 
-    def goes_back(self, write):
-        """The first Nodes of a mistake may be done up to ten minutes before the rest come."""
+    def goes_back(self, write, now):
+        """The first Nodes of a mistake may be done up to ten minutes before the rest come.
+
+        One that was withdrawn counts as unfinished for ten more minutes.
+        """
         return any(
-            spell.start <= at + WINDOW + 1 and spell.end >= at
+            spell.start <= at + WINDOW + 1 and spell.end >= min(at, now - WINDOW)
             for old, at, changes in self._made.get(write[:2], ())
             if old == write.new
             for change in changes
@@ -48,7 +51,7 @@ class Exemptions:
         )
 
     def covers(self, write, now):
-        free = write.host.leaving or self.is_repair(write) or self.goes_back(write)
+        free = write.host.leaving or self.is_repair(write) or self.goes_back(write, now)
         return free or self.is_first(write, now)
 
     def landed(self, write, now):
