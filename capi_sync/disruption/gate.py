@@ -96,6 +96,8 @@ class Admission:
     """By budget, the changes that pass its limit in this cluster."""
     stopped: set[Change] = field(default_factory=set)
     """Those of which some part is held or paused."""
+    loose: set[Disruption] = field(default_factory=set)
+    """Their parts that may go all the same, since only an edit is stopped whole."""
     waits_for: dict[Change, set[str]] = field(default_factory=dict)
     """The budgets for whose approval, batch or pause some part of each change waits."""
     held_by: dict[Change, set[str]] = field(default_factory=dict)
@@ -143,9 +145,12 @@ def gate(
                 result.stopped.add(each.part_of)
                 for name in (name for name in stopping if is_held(name, each, charge)):
                     result.held_by.setdefault(each.part_of, set()).add(name)
+            elif each.cause != "edit":
+                result.loose.add(each)
             if stopping or not charge.judged:
                 unready.add(each.part_of)
                 blocked.add((node, _bundle(each, charge)))
+    result.loose = {each for each in result.loose if each.part_of in result.stopped}
 
     batches = _Batches(budgets, usage, now)
     for node, changes, ready in waiting:

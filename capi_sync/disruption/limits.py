@@ -294,7 +294,7 @@ class Limits:
             changes = frozenset() if known.asking.paused else known.asking.changes
             if own := frozenset(each for each in changes if each.part_of in due):
                 asked[name] = own
-            if rest := frozenset(e for e in changes if e.part_of not in queue.last_review.stopped):
+            if rest := frozenset(e for e in changes if not queue.last_review.stops(e)):
                 others[name] = rest
         return asked, others
 
@@ -340,9 +340,10 @@ class Limits:
         queue.read_at = now if pace.unread & result.slowed else pace.read_at
         if result.not_due:
             queue.revoke_if(lambda each, _: each.part_of in result.not_due)
-        # The others were judged without a change that was stopped, so it must be judged with them.
-        if queue.outdate(released := queue.last_review.stopped - result.stopped):
-            unjudged = result.unjudged | released
+        # The others were judged without a change that was stopped, so all are judged again.
+        if queue.outdate(released := result.released_since(queue.last_review)):
+            queue.outdate(others := pending.asked.keys() - result.stopped)
+            unjudged = result.unjudged | released | others
             queue.last_review = result._replace(holds=[], going={}, unjudged=unjudged)
             return Reviewed([], now, effects)
 

@@ -221,6 +221,16 @@ class ClusterReview(NamedTuple):
     """For each change that waits for a stage, for health or for evictions, the words for that."""
     sources: Mapping[Change, Set[str]] = {}
     """Whose wish each change is. A repair's name does not say."""
+    loose: Set[Disruption] = frozenset()
+
+    def stops(self, each: Disruption) -> bool:
+        return each.part_of in self.stopped and each not in self.loose
+
+    def released_since(self, earlier: "ClusterReview") -> Set[Change]:
+        """Return the changes of which more may go than then."""
+        return (earlier.stopped - self.stopped) | {
+            e.part_of for e in self.loose if earlier.stops(e)
+        }
 
 
 NO_REVIEW = ClusterReview(
@@ -297,6 +307,7 @@ def review(situation: Situation, now: float) -> ClusterReview:
         limits={name: each.limit for name, each in terms.items()},
         pending={b.name: len({e.node for e in pending.concerning(b)}) for b in pending.budgets},
         stopped=admission.stopped | not_asked,
+        loose=admission.loose,
         waits_for=admission.waits_for,
         held_by=admission.held_by,
         why={
