@@ -240,7 +240,12 @@ def pause_halfway(world):
     users.resume(world)
     if _is_default(world) and not lingers:
         world.wait(30 * len(world.state.hosts) + 30)
-        assert _is_through(world), "a pause made an approval lapse"
+        # To put back a NoExecute taint is another change, which may be held.
+        pending = world.state.pending
+        repairs = (
+            e.new and (e.key, e.new) == (TAINTS[0], e.host.written.get(e.key)) for e in pending
+        )
+        assert all(repairs) or _is_through(world), "a pause made an approval lapse"
 
 
 def deploy_while_writes_fail(world):
