@@ -442,6 +442,8 @@ def _still_held(
     # A change that has no verdict yet keeps a hold up, but does not join it.
     sure = {each.change for each in pending.concerning(budget)}
     held = held_by(parts & sure, terms) | (held_by(parts, terms) & before)
+    if any(each.part_of in pending.unjudged for each in parts - sure):
+        held |= before & {EVERYTHING}
     if not (situation.complete or released):
         held |= before  # What looks like a revert may be a source that is not listed yet.
     return _listing(entry, held, parts)

@@ -225,6 +225,11 @@ class _Rollout:
         recent = [e.since for e in self.others.values() if 0 <= self.now - e.since < _SAME_START]
         if self.policy and self.policy.is_edited_in(self.of.cluster):
             recent.append(int(self.policy.edited_at))  # An earlier step may have been lost.
+        entry = self.budget.entries.of(self.where)
+        if entry.held and not entry.changes:  # It was lost too, and only status told of the hold.
+            origins = {each.change.origin for each in self.asks}
+            found = (each for own in self.of.queue.marks.baselines.values() for each in own)
+            recent += [int(each.at) for each in found if each.origin in origins]
         return Step(self.change, "watching", int(self.now if passed else min([self.now, *recent])))
 
     def _has_passed(self, step: Step, *, watched: bool) -> bool:
