@@ -16,7 +16,7 @@ from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.api.policy import NodeLabelPolicy
 from capi_sync.api.store import Store
 from capi_sync.decision.context import Workload
-from capi_sync.decision.evidence import Baseline, Mark, digest
+from capi_sync.decision.evidence import Baseline, Before, Mark, digest
 from capi_sync.decision.intent import source_name
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import Change, Disruption, Harm
@@ -177,6 +177,10 @@ class Budgets:
 
     def open_since(self, origin: str) -> float:
         return self.built_in.entries.open_since(origin)
+
+    def leads_back(self, before: Before) -> bool:
+        """Whether a value is from before a change that is open, and not an earlier one like it."""
+        return before.at >= self.open_since(before.origin) - WINDOW
 
     def still_counts(self, name: str, mark: Mark, now: float) -> bool:
         """Whether a Node's mark still matters to the budget that it names."""

@@ -29,7 +29,6 @@ from capi_sync.disruption.changes import (
     change_of_key,
     kind_of,
 )
-from capi_sync.disruption.gate import WINDOW
 
 YOUTH = 600.0
 """For so many seconds a Node can be new."""
@@ -98,7 +97,7 @@ def sort_changes(
         goes_back = was is not None and was.value == value_digest(key, outcome.new)
         # While an edit is withheld, the earlier spec only stands in. Nobody has reverted it.
         goes_back &= plan.question.history.earlier.keys().isdisjoint((each.source, each.holder))
-        if was and goes_back and was.at >= budgets.open_since(was.origin) - WINDOW:
+        if was and goes_back and budgets.leads_back(was):
             result.free.add(key)
         elif not repairs:
             result.asking[key] = each

@@ -71,7 +71,7 @@ def _way_back(
         may_wait = charge.counts or (each.cause == "edit" and limits.budgets.sharded)
         if each.cause != "repair" and (may_wait or charge.watchers or is_open(each.origin)):
             old = value_digest(each.key, value_on(decision.node, each.key))
-            value = was.value if was and is_open(was.origin) else old
+            value = was.value if was and limits.budgets.leads_back(was) else old
             before[digest(*each.key)] = Before(each.origin, value, now)
     return before, rewritten
 
