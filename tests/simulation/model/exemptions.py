@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from tests.simulation.model.objects import POOL, WINDOW
 
+_REVIEW = 0.2
+
 
 @dataclass
 class _Spell:
@@ -40,14 +42,16 @@ class Exemptions:
     def goes_back(self, write, now):
         """The first Nodes of a mistake may be done up to ten minutes before the rest come.
 
-        One that was withdrawn counts as unfinished for ten more minutes.
+        One that was withdrawn counts as unfinished for ten more minutes, and one that is done
+        until the next review.
         """
+        ending = [(change, spell) for change, spell in self._just_done if now - spell.end < _REVIEW]
         return any(
             spell.start <= at + WINDOW + 1 and spell.end >= min(at, now - WINDOW)
             for old, at, changes in self._made.get(write[:2], ())
             if old == write.new
             for change in changes
-            for spell in self._spells.get(change, ())
+            for spell in (*self._spells.get(change, ()), *(e for of, e in ending if of == change))
         )
 
     def covers(self, write, now):
