@@ -75,3 +75,6 @@ def rest(world):
         if users.FROM_GIT in guard.approvals:
             world.annotate(guard, {users.FROM_GIT: None})
     world.wait(WINDOW + 50)
+    # An edit that changes no Node of a later stage can still be held for an earlier one's health.
+    if any(map(world.halts, world.held())):
+        rest(world)
