@@ -86,6 +86,7 @@ class Referee:
     def restarted(self, site, now):
         self.budgets.restarted(site)
         self.exemptions.restarted()
+        self.stages.restarted(now)
         for host in self.state.hosts_of(site):
             host.unproven = set(host.undone)
             # Nothing on a Node that has never had a key says that it has been seen before.

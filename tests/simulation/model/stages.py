@@ -23,6 +23,8 @@ class _Made:
     paced_by: list
     broke: list
     """The Node, or each workload whose Pod there has failed."""
+    done_at: float = math.inf
+    """When its change first had nothing more to do."""
 
 
 def subject_of(write):
@@ -153,6 +155,13 @@ class Stages:
         pending = {subject_of(each) for each in self._state.pending}
         done = {each.subject for each in self._made} - pending
         self._done_at = {subject: self._done_at.get(subject, now) for subject in done}
+        for each in self._made:
+            each.done_at = min(each.done_at, self._done_at.get(each.subject, math.inf))
+
+    def restarted(self, now):
+        """A manager cannot know how soon after a change the next came, if it was not running."""
+        for each in self._made:
+            each.broke = [] if now - each.done_at > WINDOW else each.broke
 
     def halted(self, guard, subject):
         """The hold may end once none of the writes that it holds now is wanted any more."""
