@@ -255,12 +255,13 @@ class _Rollout:
         def began(each: Baseline) -> float:
             if each.edit and each.origin not in edits:
                 return step.since
-            if each.edit and not self.policy:
-                return -math.inf  # Nothing else says when a feature rule was edited.
+            edited_at = math.inf
+            if each.edit:  # Nothing says when a feature rule was edited.
+                edited_at = self.policy.edited_at if self.policy else -math.inf
             # Machines are edited one by one, so the change may have begun before this step did.
             # If the step was lost, the built-in budget still knows when that was.
             since = min(step.since, self.of.budgets.open_since(each.origin))
-            return since - max(WINDOW, self.soak)
+            return min(edited_at, since - max(WINDOW, self.soak))
 
         return [
             (node, each)
