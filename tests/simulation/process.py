@@ -5,6 +5,7 @@ with a list of what is due in place of their queues and tasks.
 """
 
 import math
+from collections import deque
 from functools import lru_cache, partial
 
 from capi_sync import ApiError
@@ -36,6 +37,7 @@ from tests.simulation.servers import SETTINGS
 READ_TIME = 0.05
 """Seconds from a list of Pods to its verdict, in which anything may happen."""
 _NODE, _OBJECT, _VERDICT, _EARLY, _HEALTH, _EVICT, _GATE = range(7)
+_MOST_UNDONE = 20
 
 
 class Crash(Exception):
@@ -94,7 +96,7 @@ class Process:
         self._world, self._servers, self._state = world, world.servers, world.state
         self.shard, self.sites = shard, []
         self._due, self._backoff, self._reading, self._early = {}, {}, {}, {}
-        self._health, self._eviction_pause = {}, {}
+        self._health, self._eviction_pause, self._undone_at = {}, {}, {}
         clusters = self._servers.fleet.inventory.of(Cluster)
         self.limits = Limits(Budgets(SETTINGS.system_namespace, clusters, shard), self)
         self._recorder = Recorder(self.limits, self._servers.records)
@@ -209,12 +211,18 @@ class Process:
         host = self._state.hosts.get(name)
         if host is None or host.site not in self.sites:
             return
+        # The manager leaves a key alone for a minute if admission undoes it. This tries more often.
+        lately = self._undone_at.setdefault(name, deque(maxlen=_MOST_UNDONE))
+        if len(lately) == _MOST_UNDONE and (wait := lately[0] + 60 - self._world.now) > 0.001:
+            self._queue(_NODE, name, wait)
+            return
         attempt, failure, plan = Attempt(self, self._world, host), None, None
         try:
             plan, _ = _run(carry_out(self.limits, attempt.decide((), {}), attempt))
         except (ApiError, StaleNode) as error:
             failure = error
         host.arriving &= not (plan and host.has_machine and not host.gated)
+        lately.extend([self._world.now] * attempt.altered)
         if attempt.landed and failure:
             self.saw_own_write(host)
         if failure or attempt.altered:
