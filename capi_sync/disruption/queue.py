@@ -131,8 +131,9 @@ class ClusterQueue:
     """The open origins that this process has seen a Node ask for, or go back from."""
     calm_since: dict[str, float] = field(default_factory=dict)
     """By open origin, since when no Node has asked for it."""
-    shrunk: set[Change] = field(default_factory=set)
-    """The changes that some Node has given up since their verdict, which may then be too harsh."""
+    doubted: set[Change] = field(default_factory=set)
+    """The changes to judge again, after any verdict that is under way. A Node has given one up,
+    or another change has been released."""
     fresh: set[str] = field(default_factory=set)
     """The Nodes that have asked for more since the last early verdict was begun."""
     held_patience: float = 0
@@ -220,7 +221,7 @@ class ClusterQueue:
             self.finished.add(each.origin)
         else:
             self.finished.discard(each.origin)
-            self.shrunk.add(each.part_of)
+            self.doubted.add(each.part_of)
 
     def disrupted(self, now: float) -> None:
         self._burst = self._burst[0] if self._burst else now, now
@@ -238,11 +239,11 @@ class ClusterQueue:
         self, now: float, needs: Callable[[Disruption], bool], busy: Set[Change]
     ) -> set[Change]:
         """Return the changes that need a verdict on any of their Nodes."""
-        found, shrunk, self.shrunk = set[Change](), self.shrunk, self.shrunk & busy
+        found, doubted, self.doubted = set[Change](), self.doubted, self.doubted & busy
         for known in self.waiting.values():
             for each in () if known.asking.paused else known.asking.changes:
                 _, at = known.verdicts.get(each, (None, -math.inf))
-                due = now - at >= self._patience(each) + VERDICT_RENEWED or each.part_of in shrunk
+                due = now - at >= self._patience(each) + VERDICT_RENEWED or each.part_of in doubted
                 if due and each.part_of not in found:
                     if needs(each):
                         found.add(each.part_of)
@@ -260,6 +261,7 @@ class ClusterQueue:
 
     def outdate(self, changes: Collection[Change]) -> bool:
         """Have some changes judged again before they go. Return whether any had a verdict."""
+        self.doubted.update(changes)
         found = [
             (known, each)
             for known in (self.waiting.values() if changes else ())
