@@ -84,6 +84,8 @@ def relabel_cluster(world, site=None):
     if seen := world.is_served(site):
         world.wait(1)  # A budget can keep only a Cluster that a manager has seen it select.
     leaving = [each for each in world.state.budgets if each.env == site.env and seen]
+    if world.shards[1:]:  # A deleted budget lets each shard go once that is calm.
+        leaving = [e for e in leaving if world.now - (e.deleted_at or world.now) < 10]
     site.strayed_at = dict.fromkeys(leaving, world.now)
     site.env, site.relabelled_at = "porod" if site.env == "prod" else "prod", world.now
     world.put_site(site)
