@@ -149,8 +149,9 @@ class Stages:
         """What comes over ten minutes after a change was done is another change."""
         self._made = [e for e in self._made if now - self._done_at.get(e.subject, now) <= WINDOW]
         for each in self._made:
-            # So is a policy's next edit, which starts from the health that the finished one left.
-            if each.subject in self._done_at and each.spec != _spec(each.subject):
+            # So is a policy's next edit, and whatever follows a finished one.
+            of_edit = each.spec and each.since == each.subject.edited_at
+            if each.subject in self._done_at and (of_edit or each.spec != _spec(each.subject)):
                 each.broke = []
         pending = {subject_of(each) for each in self._state.pending}
         done = {each.subject for each in self._made} - pending
