@@ -166,6 +166,10 @@ def read(
             approved = parse_approved(annotations[APPROVED_ANNOTATION], ended.count)
     except ValueError as error:
         approved, malformed = None, str(error)
+    # A move starts the generations anew, so the one that an approval names can come round again.
+    edited = seen and seen.spec != rule.spec and approved and approved.digests is None
+    if edited and approved and approved.generation == obj.metadata.generation == 1:
+        approved, malformed = None, "the approval is from before an edit and a move"
     return Stored(
         entries=entries,
         approved=approved,
