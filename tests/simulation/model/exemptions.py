@@ -25,6 +25,8 @@ class Exemptions:
         """By change, the spells that did not end with its being done."""
         self._just_done = []
         """The changes, with their spells, whose end no manager may have stored yet."""
+        self._hidden = []
+        """The spells of the changes that an edit overrides. They last while anything is held."""
         self._last = {}
         """By change, what it had to do when last looked at."""
 
@@ -68,7 +70,18 @@ class Exemptions:
         for change in made[2] if overridden else ():
             self._spells.setdefault(change, []).insert(0, _Spell(now, now + 1))
 
+    def held(self, guard, hidden, now):
+        """What waits only until a withheld edit overrides it is unfinished, and then withdrawn."""
+        for write in (each for each in hidden if guard in each.policies):
+            for change in self._changes_of(write, now):
+                self._spells.setdefault(change, []).insert(0, spell := _Spell(now, now))
+                self._hidden.append(spell)
+
     def changed(self, now):
+        for spell in self._hidden:
+            spell.end = now
+        guards = self._state.guards.values()
+        self._hidden = self._hidden if any(each.holds for each in guards) else []
         found = {}
         for write in self._state.pending:
             for change in self._changes_of(write, now):

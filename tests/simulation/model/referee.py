@@ -81,7 +81,8 @@ class Referee:
         ]
 
     def begins_to_hold(self, guard, site, now):
-        self.budgets.begins_to_hold(guard, site, self.may_be_pending(site), now)
+        self.budgets.begins_to_hold(guard, site, pending := self.may_be_pending(site), now)
+        self.exemptions.held(guard, [e for e in pending if e not in self.state.pending], now)
 
     def restarted(self, site, now):
         self.budgets.restarted(site)
