@@ -225,12 +225,18 @@ class _Rollout:
         recent = [e.since for e in self.others.values() if 0 <= self.now - e.since < _SAME_START]
         if self.policy and self.policy.is_edited_in(self.of.cluster):
             recent.append(int(self.policy.edited_at))  # An earlier step may have been lost.
-        entry = self.budget.entries.of(self.where)
-        if entry.held and not entry.changes:  # It was lost too, and only status told of the hold.
-            origins = {each.change.origin for each in self.asks}
+        if origins := self._begun_before():
             found = (each for own in self.of.queue.marks.baselines.values() for each in own)
             recent += [int(each.at) for each in found if each.origin in origins]
         return Step(self.change, "watching", int(self.now if passed else min([self.now, *recent])))
+
+    def _begun_before(self) -> set[str]:
+        """Return the origins that are known to have been under way here before this step."""
+        if self.policy and self.policy.entries.of(self.where).spec == self.change.version:
+            return {self.change.origin_of_edit}  # It was down while that was reverted and remade.
+        entry = self.budget.entries.of(self.where)
+        only_in_status = entry.held and not entry.changes
+        return {each.change.origin for each in self.asks} if only_in_status else set()
 
     def _has_passed(self, step: Step, *, watched: bool) -> bool:
         if not self.settled or step.trouble:
