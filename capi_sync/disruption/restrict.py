@@ -71,7 +71,10 @@ def restrict(
         followed = as_if(restraint.earlier)
         found, awaited = sort(followed), _awaiting_an_edit(plan, followed)
         found = found._replace(asking={k: e for k, e in found.asking.items() if k not in awaited})
-        asked.update(_hidden(restraint, found, as_if, sort))
+        hidden = _hidden(restraint, found, as_if, sort)
+        # A key that another edit takes over stays, whether or not its own edit is withheld.
+        staying = _staying(plan)
+        asked.update(e for e in hidden if e.value is not None or e.key not in staying)
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
     answered = asked <= (queue.waiting[name].answered if name in queue.waiting else set())
@@ -110,8 +113,11 @@ def restrict(
 
 def _awaiting_an_edit(wanted: NodePlan, followed: NodePlan) -> set[Key]:
     """Return the keys that would go only because the edit that takes them over is withheld."""
-    staying = {each.key for each in wanted.decision.outcomes if each.new is not None}
-    return {each.key for each in followed.decision.changes if each.new is None} & staying
+    return {each.key for each in followed.decision.changes if each.new is None} & _staying(wanted)
+
+
+def _staying(plan: NodePlan) -> set[Key]:
+    return {each.key for each in plan.decision.outcomes if each.new is not None}
 
 
 @lru_cache(maxsize=64)
