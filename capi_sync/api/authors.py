@@ -1,7 +1,7 @@
 """Who wrote which field of an object, for the fields that a plan depends on."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
@@ -39,6 +39,14 @@ def fields_in(tree: Mapping[str, Any], parent: str = "") -> Iterator[str]:
             yield from fields_in(value, path) if isinstance(value, dict) else ()
         elif name != "." and parent not in ("", "metadata"):
             yield _MOVED.get(path, path)
+
+
+def latest(entries: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return the newest of some entries of `managedFields`.
+
+    Their times are in whole seconds, and within a second the list has no order to go by.
+    """
+    return max(reversed(entries), key=lambda each: each.get("time", ""), default=None)
 
 
 class Authors(Model):

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import structlog
 
 from capi_sync import Client, Conflict, Index, KubeError, Manager, NotFound, Requeue
+from capi_sync.api.authors import latest
 from capi_sync.api.change import OPEN, NodeChange
 from capi_sync.api.cluster_api import Machine, MachineDeployment, MachinePool
 from capi_sync.api.meta import Object, ObjectKey
@@ -236,5 +237,4 @@ async def _last_editor(
         for each in entries
         if not each.get("subresource") and ("f:spec" in each.get("fieldsV1", ()) or not of_spec)
     ]
-    # Times are in whole seconds. Of those in the same second, the list has no order to go by.
-    return str(max(reversed(edits), key=lambda e: e.get("time", ""))["manager"]) if edits else ""
+    return str(entry["manager"]) if (entry := latest(edits)) else ""

@@ -6,10 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from capi_sync.api.meta import Object
-from capi_sync.decision.evidence import (
-    digest,
-    values_before,
-)
+from capi_sync.decision.evidence import digest, values_before
 from capi_sync.decision.intent import Keep, State
 from capi_sync.decision.keys import EVICTING, GATE, Key, value_on
 from capi_sync.decision.node_plan import NodePlan, plan_node
@@ -69,11 +66,12 @@ def restrict(
     asked = set(wanted.asking.values())
     if restraint.earlier:
         followed = as_if(restraint.earlier)
-        found, awaited = sort(followed), _awaiting_an_edit(plan, followed)
+        # A key that an edit takes over stays, whether or not that edit is withheld.
+        staying = {each.key for each in plan.decision.outcomes if each.new is not None}
+        awaited = staying & {each.key for each in followed.decision.changes if each.new is None}
+        found = sort(followed)
         found = found._replace(asking={k: e for k, e in found.asking.items() if k not in awaited})
         hidden = _hidden(restraint, found, as_if, sort)
-        # A key that another edit takes over stays, whether or not its own edit is withheld.
-        staying = _staying(plan)
         asked.update(e for e in hidden if e.value is not None or e.key not in staying)
     if wanted.free and (before := values_before(plan.context.node)):
         queue.witnessed.update(was.origin for e in wanted.free if (was := before.get(digest(*e))))
@@ -109,15 +107,6 @@ def restrict(
     if begun:
         return Restricted(with_evicting_taint(allowed, next(iter(begun)).source), begun, news, True)
     return Restricted(allowed, going, news)
-
-
-def _awaiting_an_edit(wanted: NodePlan, followed: NodePlan) -> set[Key]:
-    """Return the keys that would go only because the edit that takes them over is withheld."""
-    return {each.key for each in followed.decision.changes if each.new is None} & _staying(wanted)
-
-
-def _staying(plan: NodePlan) -> set[Key]:
-    return {each.key for each in plan.decision.outcomes if each.new is not None}
 
 
 @lru_cache(maxsize=64)

@@ -397,8 +397,10 @@ def _hold(
     waiting = [each for each in asks if holds(everywhere, each.change, counts=True)]
     nodes = len({each.node for each in waiting})
     known = bool(nodes or (entry.held and situation.complete and not situation.pending.unjudged))
-    times = situation.marks.usage(budget.name, now).disrupted.values() if waiting else ()
-    earlier = sum(now - at < WINDOW for at in times) if nodes <= (terms.limit or 0) else 0
+    earlier = 0
+    if 0 < nodes <= (terms.limit or 0):  # Only with the earlier ones do these pass the limit.
+        times = situation.marks.usage(budget.name, now).disrupted.values()
+        earlier = sum(now - at < WINDOW for at in times)
     if own := [each for each in waiting if holds(here, each.change, counts=True)]:
         change, why, _ = _describe(own, budget, situation.blind, earlier)
         # Messages name the first.

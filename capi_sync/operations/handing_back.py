@@ -8,13 +8,12 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from capi_sync.api.authors import LAST_APPLIED
+from capi_sync.api.authors import LAST_APPLIED, latest
+from capi_sync.decision.bodies import Json
 from capi_sync.decision.keys import MANAGER
 
 UNDO_MANAGER = f"{MANAGER}-undo"
 _OURS = MANAGER, UNDO_MANAGER
-
-Json = dict[str, Any]
 
 
 def handing_back(before: Json, after: Json) -> Json:
@@ -27,8 +26,7 @@ def handing_back(before: Json, after: Json) -> Json:
         fields.get("f:metadata", {}).pop("f:labels", None)
     patch = {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}
 
-    others = (each for each in _of_spec(before) if each["manager"] not in _OURS)
-    if (editor := max(others, key=lambda each: each.get("time", ""), default=None)) is None:
+    if (editor := latest([e for e in _of_spec(before) if e["manager"] not in _OURS])) is None:
         return patch
     if editor["operation"] == "Apply":
         # A policy that was made anew has the same spec, of which the editor may own only a part.

@@ -37,11 +37,12 @@ def manifest(key: ObjectKey, spec: PolicySpec, labels: Mapping[str, str]) -> dic
 
 
 async def go_back(client: Client, key: ObjectKey, way: WayBack, say: Callable[[str], None]) -> None:
+    if way.spec is None:
+        return await _write(client, key, way, say)
     before = await client.get_json(NodeLabelPolicy.resource, key) if way.policy else {}
     await _write(client, key, way, say)
     try:
-        if way.spec:
-            await _hand_back(client, key, before)
+        await _hand_back(client, key, before)
     except KubeError as error:
         say(f"the next apply may be unable to remove the fields that were put back: {error}")
 

@@ -32,6 +32,24 @@ def a_cluster(*specs, roles=("web",) * 4, limit=None, job=None):
     return world, list(world.state.hosts.values())
 
 
+def a_staged_fleet(**soaks):
+    """Return a world at rest, with its policy and a Node in each stage."""
+    world = World(0)
+    sites = [world.add_site(name) for name in ("eu", "us", "ap")[: len(soaks) + 1]]
+    policy = world.add_guard(Guard("NodeLabelPolicy/fleet/p", None, None, 0, Spec((("a", "1"),))))
+    stages = tuple(soaks.items())
+    world.add_guard(Guard("NodeChangeBudget/fleet/b", None, None, 0, stages=stages, timeout=60))
+    world.start()
+    world.wait(5)
+    hosts = [world.add_host(site, "web", "1", "prod") for site in sites]
+    sites[0].workloads.append(
+        Workload("DaemonSet", "agent", world.now, tolerates=((EVICTING, None),))
+    )
+    world.changed()
+    rest(world)
+    return world, policy, hosts
+
+
 def test_a_removal_that_a_held_edit_hides_is_held_once_that_edit_is_reverted():
     world, hosts = a_cluster(Spec((("a", "1"), (REPELLING, "1"))), Spec((("a", "1"),)), limit=0)
     holder, taker = world.state.policies
@@ -139,15 +157,7 @@ def test_a_change_whose_last_node_is_drained_is_done_and_not_withdrawn():
 
 
 def test_a_stage_that_soaks_after_a_deletion_does_not_keep_asking_the_earlier_ones():
-    world = World(0)
-    sites = [world.add_site(name) for name in ("eu", "us", "ap")]
-    policy = world.add_guard(Guard("NodeLabelPolicy/fleet/p", None, None, 0, Spec((("a", "1"),))))
-    stages = ("eu", 0), ("us", 150)
-    world.add_guard(Guard("NodeChangeBudget/fleet/b", None, None, 0, stages=stages))
-    world.start()
-    world.wait(5)
-    hosts = [world.add_host(site, "web", "1", "prod") for site in sites]
-    rest(world)
+    world, policy, hosts = a_staged_fleet(eu=0, us=150)
     world.edit(policy, policy.spec._replace(deleted=True))
     world.wait(20)
     told = len(world.story)
@@ -185,26 +195,8 @@ def test_a_node_that_joins_unseen_gets_the_earlier_spec_of_an_edit_that_is_then_
     assert before.keys == after.keys == {"a": "1", REPELLING: "1", POOL: "1"}
 
 
-def a_staged_fleet(soak):
-    """Return a world at rest, with its policy and a Node in each stage."""
-    world = World(0)
-    sites = [world.add_site(name) for name in ("eu", "us")]
-    policy = world.add_guard(Guard("NodeLabelPolicy/fleet/p", None, None, 0, Spec((("a", "1"),))))
-    stages = (("eu", soak),)
-    world.add_guard(Guard("NodeChangeBudget/fleet/b", None, None, 0, stages=stages, timeout=60))
-    world.start()
-    world.wait(5)
-    hosts = [world.add_host(site, "web", "1", "prod") for site in sites]
-    sites[0].workloads.append(
-        Workload("DaemonSet", "agent", world.now, tolerates=((EVICTING, None),))
-    )
-    world.changed()
-    rest(world)
-    return world, policy, hosts
-
-
 def test_a_policy_that_is_renamed_during_a_soak_does_not_skip_it():
-    world, policy, hosts = a_staged_fleet(soak=150)
+    world, policy, hosts = a_staged_fleet(eu=150)
     world.edit(policy, policy.spec.giving("a", "2"))
     world.wait(20)
     world.add_guard(Guard("NodeLabelPolicy/fleet/renamed", None, None, 0, policy.spec, 1))
@@ -217,7 +209,7 @@ def test_a_policy_that_is_renamed_during_a_soak_does_not_skip_it():
 
 
 def test_a_deletion_is_not_blamed_for_what_fell_ill_after_the_last_edit():
-    world, policy, hosts = a_staged_fleet(soak=40)
+    world, policy, hosts = a_staged_fleet(eu=40)
     world.edit(policy, policy.spec.giving("a", "2"))
     world.wait(100)
     hosts[0].site.workloads[0].sick = 1
@@ -230,7 +222,7 @@ def test_a_deletion_is_not_blamed_for_what_fell_ill_after_the_last_edit():
 
 
 def test_a_pause_does_not_use_up_the_time_for_an_eviction():
-    world, _, hosts = a_staged_fleet(soak=0)
+    world, _, hosts = a_staged_fleet(eu=0)
     protected = Workload("Deployment", "db", world.now, replicas=1, may_lack=0)
     hosts[1].site.workloads.append(protected)
     world.changed()

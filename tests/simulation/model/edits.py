@@ -12,6 +12,8 @@ class Edits:
         """By policy and cluster, the specs of which one is the last that was let through."""
         self._begun = {}
         """By policy and cluster, the spec that was let through, even if it is held again."""
+        self._left = {}
+        """By policy, spec and cluster, the Nodes that it had not reached when it was replaced."""
 
     def through(self, policy, site):
         return self._through.setdefault((policy, site), {NO_SPEC: None})
@@ -20,6 +22,9 @@ class Edits:
         """Return the specs that a cluster may follow."""
         current = [] if self._is_withheld(policy, site, now) else [policy.spec]
         return list(dict.fromkeys((*current, *self.through(policy, site))))
+
+    def was_done_for(self, host, policy, spec):
+        return spec != policy.spec and host not in self._left.get((policy, spec, host.site), ())
 
     def choices(self, site, now):
         """Return each set of specs that a cluster may follow."""
@@ -59,6 +64,8 @@ class Edits:
         """Call this before a policy's spec changes."""
         for site in self._state.sites.values():
             self.through(policy, site).update(dict.fromkeys(self.specs_in(policy, site, now)))
+            left = (e for e in self._state.pending_in(site) if e.policies == (policy,))
+            self._left[policy, policy.spec, site] = {each.host for each in left}
             if self._begun.pop((policy, site), None) == policy.spec:
                 self.through(policy, site)[policy.spec] = None
             self._state.paused_edits.update([(policy, site)] * self.is_paused(site, now, [policy]))

@@ -116,11 +116,11 @@ class Exemptions:
             found.update([edit] * (each.edited_at == now or unfinished))
         return found
 
-    def note_arrivals(self, specs_in):
+    def note_arrivals(self, edits, now):
         for host in (each for each in self._state.hosts.values() if each.arriving):
             host.first.add((POOL, host.pool))
             for policy in self._state.policies:
-                for spec in specs_in(policy, host.site):
-                    # An earlier spec that the Node has missed is owed to it whenever it joined.
-                    older = spec != policy.spec or policy.since.get(spec, math.inf) < host.born
-                    host.first.update(spec.on(host).items() if older else ())
+                for spec in edits.specs_in(policy, host.site, now):
+                    older = policy.since.get(spec, math.inf) < host.born
+                    if older or edits.was_done_for(host, policy, spec):
+                        host.first.update(spec.on(host).items())

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 WINDOW = 600
 VERDICT_AGE = 60
-READING_AGE = 10
 """For so long the manager may be unaware of a Pod, or of a Node that has left."""
+READING_AGE = 10
 SHORTEST_SOAK = 3
 POOL = "node.cluster.x-k8s.io/pool"
 NO_BALANCER = "node.kubernetes.io/exclude-from-external-load-balancers"

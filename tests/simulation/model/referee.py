@@ -61,7 +61,7 @@ class Referee:
         self.edits.changed(now)
         self.stages.changed(now)
         self.health.changed(now)
-        self.exemptions.note_arrivals(lambda *where: self.edits.specs_in(*where, now))
+        self.exemptions.note_arrivals(self.edits, now)
 
     def rested(self, now):
         # An edit that changes no Node of a later stage still waits for the earlier one's soak.
