@@ -21,11 +21,13 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.fleet.pods import read_pods
 from capi_sync.fleet.verdicts import Verdict, judge, nodes_to_read
 from capi_sync.impact.pods import ClusterPods
+from capi_sync.runtime.backoff import Backoff
 
 BLIND_AGE = 30.0
 """A verdict without the Pods counts as so many seconds old, so that it is soon tried again."""
 LONGEST_READ = 45.0
 """After so many seconds, a verdict would be too old by the time that a Node was written."""
+LONGEST_PAUSE = 5.0
 TEMPLATES_LAST = 1.0
 _WHOLE, _EARLY = [("judging", number) for number in range(3)], ("judging early",)
 
@@ -60,7 +62,7 @@ class Judging:
         verdicts, read_at = await self._verdicts(state, cluster, asked, others, _read)
         impacts = await _use_up((each.impact() for each in verdicts), asked)
         for each, impact in zip(verdicts, impacts, strict=True):
-            queue.judged(each.harms, read_at, time.time())
+            queue.judged(each.harms, each.basis, read_at, time.time())
             parts = {change.part_of for found in each.harms.values() for change in found}
             state.impact |= dict.fromkeys(parts & queue.progress.keys(), impact)
         self.on_verdict(state)
@@ -73,7 +75,8 @@ class Judging:
             verdicts, read_at = await self._verdicts(state, cluster, asked, others, _read_lately)
             cluster = self.fleet.cluster(state.key) or cluster
             for each in verdicts:
-                for node in place_harmless(self.limits, cluster, each.harms, read_at, time.time()):
+                found = each.harms, each.basis, read_at
+                for node in place_harmless(self.limits, cluster, *found, time.time()):
                     state.decide_again(node)
 
     async def _verdicts(
@@ -100,12 +103,17 @@ async def _use_up(work: Iterable[_T], asked: Asked) -> list[_T]:
 
 
 async def _read(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:
-    began = time.time()
+    """A server that restarts must neither let a change through nor have it held, so ask again."""
+    began, backoff = time.time(), Backoff(limit=LONGEST_PAUSE)
+    why = f"reading its Pods takes more than {LONGEST_READ:g} seconds"
     with suppress(TimeoutError):
         async with asyncio.timeout(LONGEST_READ):
-            return await read_pods(state.cache.client, nodes, hurry=True), began
-    why = f"reading its Pods takes more than {LONGEST_READ:g} seconds"
-    return ClusterPods(unread=[why], evictions_unread=True, fit_unread=True), began
+            while (pods := await read_pods(state.cache.client, nodes, hurry=True)).failure:
+                why = pods.failure
+                await asyncio.sleep(backoff.next())
+                began = time.time()
+            return pods, began
+    return ClusterPods(unread=[why], evictions_unread=True, fit_unread=True, failure=why), began
 
 
 async def _read_lately(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:

@@ -87,6 +87,8 @@ class NodeState:
     contention: Contention | None = None
     refusals: Refusals | None = None
     search: Search | None = None
+    retrying: bool = False
+    """Its last attempt failed, and all passes since have only waited."""
     write_error: int = 0
     """The HTTP status of the last write, if it was refused whole."""
     unanswered: Sequence[tuple[Apply | Patch, list[LogLine]]] = ()

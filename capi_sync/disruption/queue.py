@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from capi_sync.api.change import MOST_KEYS
 from capi_sync.api.core import Node
@@ -32,6 +33,15 @@ STAGE_PATIENCE = 600.0
 Going = Mapping[Disruption, Charge]
 Verdicts = Mapping[str, Mapping[Disruption, Harm]]
 """By Node."""
+
+
+class Basis(NamedTuple):
+    """What a verdict has taken for granted of the Nodes on which it depends."""
+
+    labels: Mapping[str, Mapping[str, str]]
+    """By Node."""
+    mentioned: Set[str]
+    """The labels that some workload asks about. No other label matters."""
 
 
 class WriteResult(Enum):
@@ -71,9 +81,12 @@ class WaitingNode:
     asking: Asking
     verdicts: dict[Disruption, tuple[Harm, float]] = field(default_factory=dict)
     """Each with the time at which its Pods were read."""
+    judged_with: tuple[Mapping[str, str], Set[str]] | None = None
+    """Its own part of their `Basis`."""
     answered: frozenset[Disruption] = frozenset()
     """The changes of which a review has said that they go or wait."""
     failures: int = 0
+    write_failed: bool = False
     not_before: float = -math.inf
     refusal: str = ""
     """Why its Pods cannot be evicted."""
@@ -103,6 +116,8 @@ class Progress:
 
     keys: set[tuple[Key, str | None, str | None]] = field(default_factory=set)
     """Each with an old and a new value."""
+    reverted: dict[tuple[Key, str | None], bool] = field(default_factory=dict)
+    """By key and new value, whether the last Node to stop asking for that had not got it."""
     done: set[str] = field(default_factory=set)
     withdrawn: bool = False
     """The last Node to stop asking for it had not been changed."""
@@ -191,8 +206,9 @@ class ClusterQueue:
         A Node that is `leaving` stops asking, but withdraws nothing.
         """
         known = self.waiting.get(name)
+        relabelled = bool(known and node and self._outdate_if_relabelled(known, node))
         if known.asking == asking if known else not asking.changes:
-            return False
+            return relabelled
         known = self.waiting.setdefault(name, WaitingNode(Asking(frozenset())))
         for each in known.asking.changes - asking.changes:
             done = leaving or node is None or value_on(node, each.key) == each.value
@@ -200,9 +216,11 @@ class ClusterQueue:
         for each in asking.changes - known.asking.changes:
             self.fresh.update([name] * (each.cause != "edit"))
             if each.cause != "repair":
-                keys = self.progress.setdefault(each.part_of, Progress(source=each.source)).keys
-                if node and len(keys) < MOST_KEYS:
-                    keys.add((each.key, value_on(node, each.key), each.value))
+                progress = self.progress.setdefault(each.part_of, Progress(source=each.source))
+                if node and len(progress.keys) < MOST_KEYS:
+                    progress.keys.add((each.key, value_on(node, each.key), each.value))
+                    if each.cause != "edit":  # An edit is withdrawn whole, as its phase says.
+                        progress.reverted[each.key, each.value] = False
         known.asking = asking
         known.refusal = known.refusal if any(each.evicts for each in asking.changes) else ""
         known.verdicts = {e: found for e, found in known.verdicts.items() if e in asking.changes}
@@ -216,6 +234,8 @@ class ClusterQueue:
         if self.waiting[name].asking.pool:
             return
         progress.withdrawn = not done
+        if (each.key, each.value) in progress.reverted:
+            progress.reverted[each.key, each.value] = not done
         if done:
             progress.done.add(name)
             self.finished.add(each.origin)
@@ -272,10 +292,26 @@ class ClusterQueue:
             known.verdicts[each] = known.verdicts[each][0], -math.inf
         return bool(found)
 
-    def judged(self, verdicts: Verdicts, read_at: float, now: float) -> None:
+    def _outdate_if_relabelled(self, known: WaitingNode, node: Node) -> bool:
+        """A Pod that needs one of two labels is harmed by losing ours once the other has gone."""
+        if known.judged_with is None:
+            return False
+        before, mentioned = known.judged_with
+        if mentioned.isdisjoint(key for key, _ in before.items() ^ node.metadata.labels.items()):
+            return False
+        known.judged_with = None
+        known.verdicts = {each: (harm, -math.inf) for each, (harm, _) in known.verdicts.items()}
+        if node.metadata.name in self.places:
+            self._revoke(node.metadata.name)
+        return True
+
+    def judged(self, verdicts: Verdicts, basis: Basis, read_at: float, now: float) -> None:
         for name, harms in verdicts.items():
             if (known := self.waiting.get(name)) is None:
                 continue
+            if name in basis.labels:  # Its other verdicts may rest on older labels.
+                labels = known.judged_with[0] if known.judged_with else basis.labels[name]
+                known.judged_with = labels, basis.mentioned
             for each in harms.keys() & known.asking.changes:
                 harm, (before, _) = harms[each], known.verdicts.get(each, (HARMLESS, 0))
                 known.verdicts[each] = harm, read_at
@@ -373,6 +409,8 @@ class ClusterQueue:
             # A stale write counts too, since an earlier attempt of it may have taken effect.
             self.marks.sent(node, budgets, now, answered=result is not WriteResult.UNKNOWN)
 
+        if node in self.waiting:
+            self.waiting[node].write_failed = result in (WriteResult.REFUSED, WriteResult.UNKNOWN)
         if result is WriteResult.WRITTEN:
             self.places.pop(node, None)
             self._written(node, sent)

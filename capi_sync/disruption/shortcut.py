@@ -7,7 +7,7 @@ harm at all on a Node depends on that Node alone. An edit takes no shortcut, sin
 from capi_sync.api.cluster_api import Cluster
 from capi_sync.disruption.changes import HARMLESS, Disruption
 from capi_sync.disruption.limits import Asked, Limits
-from capi_sync.disruption.queue import VERDICT_LASTS, Verdicts
+from capi_sync.disruption.queue import VERDICT_LASTS, Basis, Verdicts
 from capi_sync.disruption.review import NO_REVIEW
 
 MOST_NODES = 40
@@ -27,7 +27,7 @@ def to_judge_early(limits: Limits, cluster: Cluster) -> tuple[Asked, Asked]:
 
 
 def place_harmless(
-    limits: Limits, cluster: Cluster, verdicts: Verdicts, read_at: float, now: float
+    limits: Limits, cluster: Cluster, verdicts: Verdicts, basis: Basis, read_at: float, now: float
 ) -> list[str]:
     """Return the Nodes to decide again. Any other verdict is void, since it saw only a part."""
     queue, placed = limits.queues[cluster.key], []
@@ -38,7 +38,7 @@ def place_harmless(
         parts = {each.part_of for each in harms}
         whole = [each for each in known.asking.changes if each.part_of in parts]
         if whole and all(harms.get(e) == HARMLESS and _is_free(limits, cluster, e) for e in whole):
-            queue.judged({name: harms}, read_at, now)
+            queue.judged({name: harms}, basis, read_at, now)
             going = {each: limits.budgets.charge(cluster, each, HARMLESS) for each in whole}
             placed += [name] * queue.give_place(name, going, read_at + VERDICT_LASTS)
     return placed

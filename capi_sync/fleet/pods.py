@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
+from itertools import chain
 
-from capi_sync import Client, Forbidden, KubeError
+from capi_sync import Client, Forbidden, KubeError, NotServed
 from capi_sync.api.meta import ObjectT
 from capi_sync.api.pods import (
     DaemonSet,
@@ -19,7 +20,7 @@ from capi_sync.api.text import count
 from capi_sync.impact.grouping import WORKLOAD_KINDS, Grouping, TooManyPods
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.kube.client import EVERYTHING, Selection
-from capi_sync.kube.errors import Unreachable
+from capi_sync.kube.errors import Unreachable, Unreadable
 
 PAGE_SIZE = 250
 _ONE_BY_ONE = 40
@@ -36,7 +37,9 @@ async def read_pods(
     """
     grouping = Grouping()
     budgets, workloads, evictions = list[str](), list[str](), list[str]()
-    read, run = partial(read_all, client), _at_once if hurry else _in_turn
+    failures: list[str] = []
+    read = partial(read_all, client, on_failure=failures.append)
+    run = _at_once if hurry else _in_turn
 
     def add_pod(pod: Pod) -> None:
         if nodes is None or pod.spec.node_name in nodes:
@@ -47,8 +50,8 @@ async def read_pods(
             budgets += await read(PodDisruptionBudget, grouping.add_budget)
         few = nodes is not None and len(nodes) <= _ONE_BY_ONE
         selectors = list(map(on_node, nodes or ())) if few else [EVERYTHING]
-        for why in await run(partial(read, Pod, add_pod, each) for each in selectors):
-            evictions += [] if evictions else why
+        of_pods = await run(partial(read, Pod, add_pod, each) for each in selectors)
+        evictions += dict.fromkeys(chain(*of_pods))
         # Pods lead to their owners, and those to theirs. Without Pods, the order does not matter.
         steps = (WORKLOAD_KINDS[:3], WORKLOAD_KINDS[3:]) if selectors else (WORKLOAD_KINDS,)
         for models in steps:
@@ -68,8 +71,10 @@ async def read_pods(
         pods.runtime_classes = None if classes else pods.runtime_classes
     except (Unreachable, TooManyPods) as error:
         pods, evictions = ClusterPods(), [*evictions, str(error)]
+        failures += [str(error)] if isinstance(error, Unreachable) else []
     pods.unread, pods.of_every_node = evictions + workloads + budgets, nodes is None
     pods.evictions_unread, pods.fit_unread = bool(evictions), bool(evictions or workloads)
+    pods.failure = next((each for each in evictions + workloads if each in failures), "")
     return pods
 
 
@@ -97,8 +102,13 @@ async def read_all(
     model: type[ObjectT],
     add: Callable[[ObjectT], None],
     selection: Selection = EVERYTHING,
+    *,
+    on_failure: Callable[[str], None] = lambda _: None,
 ) -> list[str]:
-    """Return why not all could be read. It raises only if the cluster is unreachable."""
+    """Return why not all could be read. It raises only if the cluster is unreachable.
+
+    A reason that may pass by itself is also given to `on_failure`.
+    """
     kind, unparsable = model.resource.kind, 0
     kinds = kind + model.resource.plural[len(kind) :]
     try:
@@ -115,5 +125,7 @@ async def read_all(
     except Unreachable:
         raise  # Each further list would take as long.
     except KubeError as error:
+        if not isinstance(error, NotServed | Unreadable):
+            on_failure(str(error))
         return [str(error)]
     return [f"{count(unparsable, kind, kinds)} cannot be parsed"] if unparsable else []

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import count as attempts
+from itertools import islice
 from typing import NamedTuple, get_args
 
 from capi_sync.api.change import (
@@ -89,6 +90,8 @@ def standing_in(
         )
     elif waiting and change in review.waits:
         why = f"waits for {review.waits[change]}"
+    elif failing := next((node for node in waiting if queue.waiting[node].write_failed), None):
+        why = f"Node {failing} in {where} cannot be written. The manager's log says why"
     else:
         why = f"waits for a batch of {guards[0].name}" if guards else soak
     progress = queue.progress.get(change)
@@ -181,7 +184,6 @@ def updated(
         phase = ending  # A cluster that it never reached may not be in the record yet.
     # The earliest stage is what the later ones wait for.
     alike = sorted((e for e in found if e.phase == phase and e.why), key=lambda e: e.place)
-    keys = [ChangedKey(type=k.type, key=k.name, old=a, new=b) for e in seen for k, a, b in e.keys]
     held_by = {name for each in standings.values() for name in each.held_by}
     done, held = sum(each.done for each in found), phase == "Held"
     why = alike[0].why if alike and phase in OPEN else ""
@@ -199,9 +201,24 @@ def updated(
         held_since=timestamp(now) if held and old.phase != "Held" else old.held_since,
         approved_by=next((each.approved_by for each in seen if each.approved_by), old.approved_by),
         ended_at="" if phase in OPEN else _ended_at(old, done, now),
-        keys=tuple(dict.fromkeys((*old.keys, *sorted(keys, key=repr))))[:MOST_KEYS],
+        keys=_keys(old, seen),
         impact=_impact(old, impact),
         clusters=tuple(found),
+    )
+
+
+def _keys(old: ChangeStatus, seen: Sequence[Progress]) -> tuple[ChangedKey, ...]:
+    """Machines' edits of one key share a record, so one that is done may have a reverted value."""
+    keys = {(each.type, each.key, each.old, each.new): each.withdrawn for each in old.keys}
+    found: dict[tuple[str, str, str | None, str | None], bool] = {}
+    for progress in seen:
+        for key, before, value in progress.keys:
+            which = key.type, key.name, before, value
+            found[which] = found.get(which) or progress.reverted.get((key, value), False)
+    keys.update(sorted(found.items(), key=repr))
+    return tuple(
+        ChangedKey(type=kind, key=name, old=before, new=value, withdrawn=withdrawn)
+        for (kind, name, before, value), withdrawn in islice(keys.items(), MOST_KEYS)
     )
 
 

@@ -22,6 +22,7 @@ from capi_sync.decision.keys import GATE, Key, KeyValue, value_on
 from capi_sync.disruption.budget import Budget
 from capi_sync.disruption.changes import HARMLESS, Change, Disruption, Harm, kind_of
 from capi_sync.disruption.limits import Asked
+from capi_sync.disruption.queue import Basis
 from capi_sync.fleet.fleet import Fleet
 from capi_sync.impact.effects import (
     Impact,
@@ -55,6 +56,7 @@ class Verdict(NamedTuple):
 
     harms: dict[str, dict[Disruption, Harm]]
     """By Node."""
+    basis: Basis
     impact: Callable[[], list[Impact]]
     unread: set[str]
     """The Nodes whose Pods must be read too, since an added label keeps some workload off them."""
@@ -151,7 +153,7 @@ def judge(
     bearing = any(bears(each) for changes in asked.values() for each in changes)
     nodes = _lasting_keys(fleet, cluster, workload, mentioned) if bearing else []
     real = {name: node for name in asked if (node := workload.nodes.get(ObjectKey("", name)))}
-    on_node = partial(_own_harm, blind=pods.fit_unread)
+    on_node = partial(_own_harm, pods=pods)
 
     def verdict(own: Mapping[str, Sequence[Disruption]]) -> Verdict:
         harm, values = _Harm(read), _keyed({n: filter(bears, found) for n, found in own.items()})
@@ -177,9 +179,9 @@ def judge(
 
         # A Pod may still run on a Node that its template has ceased to fit, as under a new taint.
         shunned = {name for name, found in own.items() if any(e.key.name in avoided for e in found)}
-        return Verdict(
-            harms, impact, (harm.unread | shunned.difference(read, harm.hurt)) & real.keys()
-        )
+        unread = (harm.unread | shunned.difference(read, harm.hurt)) & real.keys()
+        labels = {name: real[name].metadata.labels for name in values if name in real}
+        return Verdict(harms, Basis(labels, mentioned), impact, unread)
 
     return map(verdict, _by_source(asked))
 
@@ -228,11 +230,14 @@ class _Harm:
         return Harm(node in self.hurt, node in self.narrowed, strands)
 
 
-def _own_harm(each: Disruption, node: Node | None, harm: Harm, *, blind: bool) -> Harm:
+def _own_harm(each: Disruption, node: Node | None, harm: Harm, *, pods: ClusterPods) -> Harm:
+    if pods.failure and bears_on_pods(each.key):
+        harm = harm._replace(strands=harm.strands | {f"unknown workloads ({pods.failure})"})
     if node is None:
         return harm._replace(hurts=False)  # A pool has no Pods.
     known = what_follows(each.key, value_on(node, each.key), each.value)
-    return harm._replace(hurts=True) if known or (blind and each.kind in MAY_HARM) else harm
+    blind = pods.fit_unread and each.kind in MAY_HARM
+    return harm._replace(hurts=True) if known or blind else harm
 
 
 def _keyed(changes: Mapping[str, Iterable[Disruption]]) -> dict[str, list[KeyValue]]:

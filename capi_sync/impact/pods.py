@@ -71,6 +71,8 @@ class ClusterPods:
     """What is missing could also hide an eviction."""
     fit_unread: bool = False
     """It could hide a workload that a Node no longer fits."""
+    failure: str = ""
+    """Why that is so, if asking again may help. A missing right is no such reason."""
     of_every_node: bool = True
     """Only then is it known how much room the Nodes have left."""
     volume_labels: dict[str, str] | None = None

@@ -25,6 +25,7 @@ from capi_sync.disruption.changes import Harm
 from capi_sync.fleet import health as census
 from capi_sync.fleet import verdicts
 from capi_sync.fleet.evictions import Evictor
+from capi_sync.impact.pods import ClusterPods
 from tests.simulation import process
 
 
@@ -144,7 +145,7 @@ def no_workload_is_ever_stranded(patch):
 
 
 def every_change_is_harm(patch):
-    patch(verdicts, "_own_harm", lambda *_, blind: Harm(hurts=True))
+    patch(verdicts, "_own_harm", lambda *_, pods: Harm(hurts=True))
 
 
 def a_new_label_is_never_judged(patch):
@@ -158,7 +159,7 @@ def no_key_has_a_known_effect(patch):
 
 def unread_pods_are_not_there(patch):
     sound = verdicts._own_harm
-    patch(verdicts, "_own_harm", lambda *args, blind: sound(*args, blind=False))
+    patch(verdicts, "_own_harm", lambda *args, pods: sound(*args, pods=ClusterPods()))
 
 
 def a_verdict_lasts_for_ever(patch):

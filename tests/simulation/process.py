@@ -297,15 +297,15 @@ class Process:
 
     def _judge(self, name):
         if (site := self._state.sites[name]) in self._reading:
-            for harms, at in self._verdicts(site, *self._reading.pop(site)):
-                self._queue_of(site).judged(harms, at, self._world.now)
+            for found in self._verdicts(site, *self._reading.pop(site)):
+                self._queue_of(site).judged(*found, self._world.now)
             self._queue(_GATE, name, 0.001)
 
     def _judge_early(self, name):
         if (site := self._state.sites[name]) in self._early:
             cluster, now = self._servers.clusters[site], self._world.now
-            for harms, at in self._verdicts(site, *self._early.pop(site)):
-                for node in place_harmless(self.limits, cluster, harms, at, now):
+            for found in self._verdicts(site, *self._early.pop(site)):
+                for node in place_harmless(self.limits, cluster, *found, now):
                     self._queue(_NODE, node)
             self._begin_early(site)
 
@@ -319,7 +319,7 @@ class Process:
             if not (more := {node for each in verdicts for node in each.unread}):
                 break
             nodes = more.union(nodes or ())
-        return [(each.harms, read_at - BLIND_AGE * pods.fit_unread) for each in verdicts]
+        return [(e.harms, e.basis, read_at - BLIND_AGE * pods.fit_unread) for e in verdicts]
 
     def _store(self, name):
         if (guard := self._state.guards.get(name)) is None:

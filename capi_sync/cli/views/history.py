@@ -32,11 +32,13 @@ def record_data(record: NodeChange) -> dict[str, Any]:
 
 
 def keys_data(record: NodeChange) -> list[dict[str, Any]]:
-    return [each.model_dump() for each in record.status.keys]
+    keys = record.status.keys
+    return [each.model_dump(exclude=None if each.withdrawn else {"withdrawn"}) for each in keys]
 
 
 def key_change(each: ChangedKey) -> str:
     values = " -> ".join(value(text) for text in (each.old, each.new) if text is not None)
+    values += " (withdrawn)" * each.withdrawn
     return f"{sign_of(each.old, each.new)} {each.type} {each.key}: {values}"
 
 

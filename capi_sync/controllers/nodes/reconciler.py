@@ -89,6 +89,7 @@ class NodeReconciler:
         state, decision = cluster.node(node.metadata.name), assessment.plan.decision
         self._look_for_lost_replies(state, node)
         problems, complete = list(assessment.problems), None
+        was_retrying, state.retrying = state.retrying, True
         try:
             complete = await self._act(cluster, state, assessment)
         except (KeysRefused, PremiseUndone):
@@ -108,6 +109,10 @@ class NodeReconciler:
             state.priority = min(state.priority, BULK) if complete else state.priority
             self.reporter.problems(cluster, node, problems, assessment.involved)
 
+        # To count a pass that only waits for reads as a success would reset the backoff.
+        state.retrying = was_retrying and complete is None
+        if state.retrying:
+            return Requeue()
         may_write = self.limits is not None and not assessment.blocked
         await admission.recheck(cluster, decision, may_write=may_write)
         waits = [answer.expires_in for answer in assessment.plan.answers if answer.expires_in]

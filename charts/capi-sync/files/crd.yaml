@@ -1239,6 +1239,11 @@ spec:
                     new:
                       type: string
                       description: Left out if the key is removed.
+                    withdrawn:
+                      default: false
+                      description: This value was reverted before it had reached every Node that was to
+                        get it.
+                      type: boolean
                   required:
                   - type
                   - key

@@ -13,6 +13,7 @@ from capi_sync.api.cluster_api import Cluster
 from capi_sync.disruption.budgets import Budgets
 from capi_sync.disruption.changes import Harm
 from capi_sync.disruption.limits import Limits
+from capi_sync.disruption.queue import Basis
 from capi_sync.disruption.review import Asking
 from capi_sync.disruption.upkeep import upkeep
 from tests.support.limits import Connections, a_change
@@ -55,7 +56,7 @@ def calls(size, others, env):
     for each in clusters:
         queue = limits.connected(each.key, [], lambda _: "n", 0)
         queue.ask("n", ASKING)
-        queue.judged({"n": {CHANGE: Harm()}}, 0, 0)
+        queue.judged({"n": {CHANGE: Harm()}}, Basis({}, set()), 0, 0)
     store()
     sys.setprofile(count)
     try:
@@ -68,7 +69,7 @@ def calls(size, others, env):
         store()
         assert review_all() == []  # What is released is judged again.
         for queue in limits.queues.values():
-            queue.judged({"n": {CHANGE: Harm()}}, 10, 10)
+            queue.judged({"n": {CHANGE: Harm()}}, Basis({}, set()), 10, 10)
         assert len(review_all()) == size
     finally:
         sys.setprofile(None)
