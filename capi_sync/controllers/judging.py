@@ -27,12 +27,14 @@ BLIND_AGE = 30.0
 """A verdict without the Pods counts as so many seconds old, so that it is soon tried again."""
 LONGEST_READ = 45.0
 """After so many seconds, a verdict would be too old by the time that a Node was written."""
+REFUSAL_DOUBTED = 5.0
+"""A server that has just started answers Forbidden until it has loaded its roles."""
 LONGEST_PAUSE = 5.0
 TEMPLATES_LAST = 1.0
 _WHOLE, _EARLY = [("judging", number) for number in range(3)], ("judging early",)
 
 _T = TypeVar("_T")
-_Read = Callable[[ClusterState, Collection[str]], Awaitable[tuple[ClusterPods, float]]]
+_Read = Callable[[ClusterState, Collection[str], str], Awaitable[tuple[ClusterPods, float]]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Judging:
         nodes, pods, read_at = nodes_to_read(asked), ClusterPods(), time.time()
         for _ in range(2):  # The templates may show that the Pods of more Nodes matter.
             if nodes is not None:
-                pods, read_at = await read(state, nodes)
+                pods, read_at = await read(state, nodes, self.limits.queues[state.key].blind)
             where = self.fleet, cluster, state.workload
             verdicts = await _use_up(judge(*where, asked, others, pods, nodes or ()), asked)
             if not (more := {node for each in verdicts for node in each.unread}):
@@ -102,25 +104,34 @@ async def _use_up(work: Iterable[_T], asked: Asked) -> list[_T]:
     return list(work) if len(asked) <= MOST_NODES else await asyncio.to_thread(list, work)
 
 
-async def _read(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:
-    """A server that restarts must neither let a change through nor have it held, so ask again."""
-    began, backoff = time.time(), Backoff(limit=LONGEST_PAUSE)
+async def _read(
+    state: ClusterState, nodes: Collection[str], known: str
+) -> tuple[ClusterPods, float]:
+    """A server that restarts must neither let a change through nor have it held, so ask again.
+
+    `known` says why the last verdict had to do without the Pods.
+    """
+    first, backoff = time.time(), Backoff(limit=LONGEST_PAUSE)
     why = f"reading its Pods takes more than {LONGEST_READ:g} seconds"
     with suppress(TimeoutError):
         async with asyncio.timeout(LONGEST_READ):
-            while (pods := await read_pods(state.cache.client, nodes, hurry=True)).failure:
-                why = pods.failure
+            while True:
+                began, pods = time.time(), await read_pods(state.cache.client, nodes, hurry=True)
+                is_new = pods.fit_unread and pods.unread[0] != known
+                if not (pods.failure or (is_new and time.time() < first + REFUSAL_DOUBTED)):
+                    return pods, began
+                why = pods.unread[0]
                 await asyncio.sleep(backoff.next())
-                began = time.time()
-            return pods, began
-    return ClusterPods(unread=[why], evictions_unread=True, fit_unread=True, failure=why), began
+    return ClusterPods(unread=[why], evictions_unread=True, fit_unread=True, failure=why), first
 
 
-async def _read_lately(state: ClusterState, nodes: Collection[str]) -> tuple[ClusterPods, float]:
+async def _read_lately(
+    state: ClusterState, nodes: Collection[str], known: str
+) -> tuple[ClusterPods, float]:
     """Machines are labelled one by one, and each must not cost a list of every workload."""
     if nodes:
-        return await _read(state, nodes)
+        return await _read(state, nodes, known)
     if state.templates is None:
-        state.templates = await _read(state, nodes)
+        state.templates = await _read(state, nodes, known)
         asyncio.get_running_loop().call_later(TEMPLATES_LAST, setattr, state, "templates", None)
     return state.templates

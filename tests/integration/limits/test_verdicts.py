@@ -19,6 +19,7 @@ from tests.support.waiting import wait_for
 NEW, DISK = "node.cluster.x-k8s.io/new", "example.com/disk"
 FAULTS = {
     "an error": lambda proxy: proxy.answer(500, "list", "daemonsets"),
+    "a refusal": lambda proxy: proxy.answer(403, "list", "daemonsets"),
     "a broken connection": lambda proxy: proxy.drop("list", "cronjobs"),
 }
 MISTAKES = {"a changed label": {POOL: "gup"}, "a new label": {NEW: "1"}}
@@ -38,7 +39,12 @@ def manager(fleet, proxy, run):
 
 
 @pytest.mark.parametrize(
-    ("fault", "mistake"), [("an error", "a new label"), ("a broken connection", "a changed label")]
+    ("fault", "mistake"),
+    [
+        ("an error", "a new label"),
+        ("a refusal", "a new label"),
+        ("a broken connection", "a changed label"),
+    ],
 )
 def test_a_list_that_fails_for_a_moment_lets_nothing_through(fleet, proxy, manager, fault, mistake):
     with fleet.no_writes():
