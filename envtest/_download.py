@@ -95,7 +95,7 @@ def _main() -> None:
         print(asyncio.run(_install(sys.argv[1], Path(sys.argv[2]))))
         status = 0
     except ImportError as error:
-        print(f"{error}. Run: pip install 'capi-sync[envtest]'")
+        print(f"{error}. Run `pip install 'capi-sync[envtest]'`.")
     except LookupError as error:
         print(error)
     except Exception as error:

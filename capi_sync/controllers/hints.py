@@ -25,13 +25,13 @@ from capi_sync.fleet.fleet import Fleet
 from capi_sync.sources.policy.hints import (
     ANNOTATIONS,
     LEDGER,
-    OPT_IN,
     Hints,
     advice,
     hint_changes,
     hint_patch,
     predicted,
     startup_taints,
+    wants_hints,
 )
 
 MOST_OVERWRITES, MOST_REMOVALS = 2, 5
@@ -108,7 +108,7 @@ class HintReconciler(Generic[_Group]):
 
     def _say_they_are_off(self, group: _Group) -> None:
         annotations, uid = group.metadata.annotations, group.metadata.uid
-        concerned = annotations.get(OPT_IN) == "true" or LEDGER in annotations
+        concerned = wants_hints(group) or LEDGER in annotations
         if not concerned or self._told.get(group.key) == uid:
             return
         self._told[group.key] = uid

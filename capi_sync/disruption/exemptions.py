@@ -17,7 +17,7 @@ from capi_sync.api.nfd import NodeFeatureRule
 from capi_sync.decision.context import NodeContext
 from capi_sync.decision.evidence import digest, last_wrote, value_digest, values_before
 from capi_sync.decision.intent import source_name
-from capi_sync.decision.keys import EVICTING, Key, owned_by_us
+from capi_sync.decision.keys import EVICTING, Key, other_writers, owned_by_us
 from capi_sync.decision.node_plan import NodePlan
 from capi_sync.decision.outcome import Outcome
 from capi_sync.disruption.budgets import Budgets, rule_object, rules_version
@@ -89,7 +89,8 @@ def sort_changes(
         if (key := outcome.key) == EVICTING:
             result.free.add(key)
             continue
-        if is_new and not outcome.old_claim and _is_first(budgets, plan, seen, outcome.source):
+        unclaimed = not outcome.old_claim and (seen.joining or not _set_since(plan, outcome))
+        if is_new and unclaimed and _is_first(budgets, plan, seen, outcome.source):
             result.first.add(key)
             continue
         each, was = _disruption(budgets, plan, outcome), before.get(digest(*key))
@@ -156,6 +157,12 @@ def _is_relabelled(plan: NodePlan, before: Mapping[str, str] | None) -> bool:
         for name in source.selects_on(plan.context, plan.question.history)
         if name not in ours and not name.startswith(_FOUND_LATE)
     )
+
+
+def _set_since(plan: NodePlan, outcome: Outcome) -> bool:
+    """Whether a label has a value that the Node did not register with, which Pods may rely on."""
+    replaces = outcome.key.type == "label" and outcome.old is not None
+    return replaces and bool({*other_writers(plan.context.node, outcome.key)} - {"kubelet"})
 
 
 def _is_first(budgets: Budgets, plan: NodePlan, seen: Sighting, source: str) -> bool:

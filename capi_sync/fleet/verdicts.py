@@ -36,7 +36,7 @@ from capi_sync.impact.fit import NodeKeys
 from capi_sync.impact.judge import Judge, changed
 from capi_sync.impact.known_keys import what_follows
 from capi_sync.impact.pods import ClusterPods, PodGroup
-from capi_sync.sources.policy.hints import OPT_IN, hinted_keys, predicted
+from capi_sync.sources.policy.hints import hinted_keys, predicted, wants_hints
 
 _STARTING = (
     "node.cloudprovider.kubernetes.io/uninitialized",
@@ -46,9 +46,7 @@ _STARTING = (
 )
 MAY_HARM = "LabelChanged", "LabelRemoved", "NoExecuteAdded", "NoScheduleAdded", "ResourceReduced"
 """The kinds of change that count as harm wherever the Pods are not known."""
-_HINTED = Index[MachineGroup](
-    lambda e: [e.cluster] * (e.metadata.annotations.get(OPT_IN) == "true")
-)
+_HINTED = Index[MachineGroup](lambda e: [e.cluster] * wants_hints(e))
 
 
 class Verdict(NamedTuple):

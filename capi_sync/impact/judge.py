@@ -120,7 +120,8 @@ class Judge:
                 yield from self._daemon_set(template, groups)
             elif not self._has(template, groups) and (why := self._left_without_node(template)):
                 state = "it is suspended" if template.suspended else "it has no such Pod now"
-                yield Finding(template, "Unschedulable", f"{why}, though {state}", 0)
+                why += f", though {state}" if template.suspended or not groups else ""
+                yield Finding(template, "Unschedulable", why, 0)
 
     def _left_without_node(self, template: Template) -> str:
         if (fit := self.fit(template)).lost_last_node:

@@ -5,7 +5,7 @@ into the command's copy of the budgets, which is never stored.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -49,7 +49,7 @@ from capi_sync.sources.policy.summary import Reports
 
 
 class Held(NamedTuple):
-    """A budget's changes in one cluster, which wait for `capi-sync approve`."""
+    """The changes in one cluster that a budget holds, and that one ID approves."""
 
     policy: str
     """Empty for a NodeChangeBudget."""
@@ -64,6 +64,8 @@ class Held(NamedTuple):
     """A few words on what the worst of them would do."""
     name: str = ""
     """That one's name as a NodeChange."""
+    also: tuple[str, ...] = ()
+    """The names of the other changes that the ID approves."""
 
 
 @dataclass(frozen=True)
@@ -182,24 +184,47 @@ class Forecast:
             blind=found.blind,
         )
 
-    def held(self) -> Iterator[Held]:
-        for budget in self._budgets:
-            if not budget.held or (change := self.change(budget)) is None:
-                continue
-            name = str(budget.rule.key)
-            policy, other = (name, "") if budget.rule.source else ("", name)
-            for key, pending in self._pending.items():
-                if asks := [
-                    e
-                    for e in pending.of(budget)
-                    if _holds_back(budget, e) and _waits(budget, key, e)
-                ]:
-                    found, nodes = self._reviews[key], len({each.node for each in asks})
-                    parts = sorted({each.change.part_of for each in asks})
-                    worst = max(parts, key=lambda part: _badness(found.why.get(part, "")))
-                    why, record = found.why.get(worst, ""), self._budgets.name_of(worst)
-                    limit = found.limits[budget.name] or 0
-                    yield Held(policy, str(key), nodes, limit, change.id, other, why, record)
+    def held(self, among: Set[KeyChange] | None = None) -> Iterator[Held]:
+        """With `among`, an ID approves only these, and the rest of the edits that they are in."""
+        for budget in (each for each in self._budgets if each.held):
+            waiting = {
+                key: [
+                    each
+                    for each in pending.of(budget)
+                    if _holds_back(budget, each) and self._is_waiting(budget, key, each, among)
+                ]
+                for key, pending in self._pending.items()
+            }
+            parts = {each.change.part_of for asks in waiting.values() for each in asks}
+            for group in _approved_together(budget, parts):
+                yield from self._held(budget, group, waiting, among)
+
+    def _held(
+        self,
+        budget: Budget,
+        group: Set[Change],
+        waiting: Mapping[ObjectKey, list[Ask]],
+        among: Set[KeyChange] | None,
+    ) -> Iterator[Held]:
+        change, name = self.change(budget, only=group, among=among), str(budget.rule.key)
+        policy, other = (name, "") if budget.rule.source else ("", name)
+        names = {part: self._budgets.name_of(part) for part in group}
+        for key, found in waiting.items():
+            if change and (asks := [each for each in found if each.change.part_of in group]):
+                result, nodes = self._reviews[key], len({each.node for each in asks})
+                parts = sorted({each.change.part_of for each in asks})
+                worst = max(parts, key=lambda part: _badness(result.why.get(part, "")))
+                limit, why = result.limits[budget.name] or 0, result.why.get(worst, "")
+                also = tuple(sorted(names[each] for each in group - {worst}))
+                yield Held(
+                    policy, str(key), nodes, limit, change.id, other, why, names[worst], also
+                )
+
+    def _is_waiting(
+        self, budget: Budget, cluster: ObjectKey, ask: Ask, among: Set[KeyChange] | None
+    ) -> bool:
+        shown = among is None or self._found[cluster].changes.get(ask[:2]) in among
+        return shown and _waits(budget, cluster, ask)
 
     def held_changes(self) -> set[KeyChange]:
         found = (self.change(each) for each in self._budgets if each.held)
@@ -237,12 +262,13 @@ class Forecast:
         *,
         paced: bool = False,
         only: Collection[Change] | None = None,
+        among: Set[KeyChange] | None = None,
         unseen: Iterable[Change] = (),
         unseen_nodes: int = 0,
     ) -> PendingChange | None:
         """Return what the budget holds, or with `paced` all that waits for it.
 
-        `only` narrows that to some changes. The `unseen` ones are in clusters that were not read.
+        `only` and `among` narrow that. The `unseen` changes are in clusters that were not read.
         """
         asks = [
             (key, each) for key, pending in self._pending.items() for each in pending.of(budget)
@@ -251,7 +277,7 @@ class Forecast:
             (key, each)
             for key, each in asks
             if only is None or each.change.part_of in only
-            if _waits(budget, key, each) or (paced and _is_paced(budget, each))
+            if self._is_waiting(budget, key, each, among) or (paced and _is_paced(budget, each))
         ]
         halts = [step for _, step in budget.halts if only is None or step.change in only]
         if not (wanted or unseen_nodes or halts):
@@ -300,6 +326,20 @@ class Forecast:
 
     def waits_for(self, source: str) -> list[str]:
         return self._budgets.waits_for(source, {k: e.waits_for for k, e in self._reviews.items()})
+
+
+def _approved_together(budget: Budget, parts: Set[Change]) -> Iterable[set[Change]]:
+    """An object has room for one ID, so all that a plan is the first to see held must share one.
+
+    What is held already may be another team's mistake. There each policy and each feature rule has
+    an ID of its own, and the Machines' keys have one between them.
+    """
+    known = budget.halted.union(*(each.changes for each in budget.stored.entries.values()))
+    groups = defaultdict[str | None, set[Change]](set)
+    for each in parts:
+        source = each.subject if each.version else ""
+        groups[source if each in known else None].add(each)
+    return groups.values()
 
 
 def _badness(why: str) -> tuple[bool, str]:

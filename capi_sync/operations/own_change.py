@@ -62,15 +62,14 @@ class Baseline:
             return everywhere or (cluster in reached if cluster else bool(reached))
 
         nodes, pending = {each[:2] for each in changes}, set(whole.changes)
-        conflicts, warnings, holds = set(without.conflicts), set(without.warnings), without.held
+        conflicts, warnings = set(without.conflicts), set(without.warnings)
         unreachable = [each for each in whole.unreachable if matters(each.cluster)]
-        held_own = {each.cluster for each in survey.forecast.held_changes().intersection(changes)}
         return replace(
             whole,
             changes=changes,
             conflicts=[each for each in whole.conflicts if each not in conflicts],
             warnings=[each for each in whole.warnings if each not in warnings],
-            held=[each for each in whole.held if each.cluster in held_own and each not in holds],
+            held=sorted(survey.forecast.held(set(changes))),
             holds_unknown=whole.holds_unknown and bool(changes),
             unreachable=unreachable,
             unread=[each for each in whole.unread if matters(each.cluster)],

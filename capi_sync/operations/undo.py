@@ -79,6 +79,13 @@ def by_hand(change: Change, record: NodeChange | None, policy: Budget | None) ->
     )
 
 
+def is_spec_lost(change: Change, record: NodeChange | None, policy: Budget | None) -> bool:
+    """Whether nothing has the spec from before an edit, as after an upgrade during its hold."""
+    if policy is None or change.version == DELETED or (record and record.spec.earlier_spec):
+        return False
+    return policy.let_through != NO_SPEC and policy.as_of(policy.let_through) is None
+
+
 async def way_back(reader: FleetReader, change: Change, record: NodeChange | None) -> WayBack:
     """This may leave the reader's fleet as it would be afterwards."""
     budget = reader.budgets.get(change.subject)

@@ -17,7 +17,7 @@ from capi_sync.disruption.changes import DELETED
 from capi_sync.operations.approve import HeldChange
 from capi_sync.operations.impact import FleetImpact
 from capi_sync.operations.reader import FleetReader
-from capi_sync.operations.undo import by_hand
+from capi_sync.operations.undo import by_hand, is_spec_lost
 
 _GOING_ON = (
     "If you approve, what is unhealthy now no longer stops this change in any cluster. "
@@ -66,10 +66,13 @@ def print_held(out: Console, held: HeldChange, impact: FleetImpact, *, every_nod
 
 
 def print_way_back(out: Console, reader: FleetReader, held: HeldChange) -> None:
+    what = held.change, held.record, reader.budgets.get(held.change.subject)
     if held.record and reader.history.is_revert(held.record):
         line = f"Change {held.name} takes back an earlier change."
-    elif remedy := by_hand(held.change, held.record, reader.budgets.get(held.change.subject)):
+    elif remedy := by_hand(*what):
         line = f"To take it back instead, {remedy}."
+    elif is_spec_lost(*what):
+        line = "To take it back instead, apply the policy's earlier spec from Git."
     else:
         aim = "keep the policy" if held.change.version == DELETED else "take it back"
         line = f"To {aim} instead, run: capi-sync undo {held.name}"

@@ -227,6 +227,7 @@ def _held(held: Held) -> str:
     by = f" by {held.budget}" if held.budget else ""
     approve = f"capi-sync approve {held.name}".rstrip()
     its_id = f"change {held.change}" if len(held.change) <= _LONGEST_ID else "-o json has its ID"
+    its_id += f", which also approves {some(held.also)}" if held.also else ""
     return (
         f"{who} would disrupt {count(held.nodes, 'Node')} in {held.cluster}, {limit} is held{by} "
         f"until: {approve} ({its_id})"

@@ -47,6 +47,10 @@ def has_hints(group: MachineGroup) -> bool:
     return OPT_IN in group.metadata.annotations or LEDGER in group.metadata.annotations
 
 
+def wants_hints(group: MachineGroup) -> bool:
+    return group.metadata.annotations.get(OPT_IN, "").lower() == "true"
+
+
 def predicted(
     sources: Sources,
     policies: PolicySource,
@@ -58,7 +62,7 @@ def predicted(
 
     `earlier` has the policies whose edit is held, as they were before it.
     """
-    if group.metadata.annotations.get(OPT_IN) != "true":
+    if not wants_hints(group):
         return {}
     template, is_pool = group.spec.template, isinstance(group, MachinePool)
     identity = {

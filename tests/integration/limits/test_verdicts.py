@@ -105,3 +105,12 @@ def test_a_record_that_machines_share_says_which_value_was_withdrawn(fleet, mana
         return {key.get("new"): key.get("withdrawn", False) for key in keys}
 
     wait_for(lambda: withdrawn().items() >= {"gup": True, "arm": False}.items())
+
+
+def test_a_first_start_judges_the_overwriting_of_a_young_nodes_hand_set_label(fleet, run):
+    add_pool(fleet, "ab")
+    fleet.each(lambda name: fleet.label_node(name, {POOL: "by-hand"}), "ab")
+    add_workload(fleet, "DaemonSet", "driver", "ab", nodeSelector={POOL: "by-hand"})
+    with fleet.no_writes():
+        run()
+        wait_for_why(fleet, "would strand DaemonSet default/driver")

@@ -231,6 +231,25 @@ def test_changed_only_blames_the_files_for_what_they_cause(fleet, manager, cli):
     assert "Name them with -f" in cli("plan", "--changed-only", code=2).stderr
 
 
+def test_the_id_of_my_change_does_not_approve_anothers(fleet, manager, cli):
+    fleet.management.api.apply(a_policy("gpu", clusterSelector=PROD, labels={GPU: "typo"}))
+    fleet.wait_for_policy("gpu", "ApprovalRequired")
+    mine = [DRAIN, NO_BALANCERS]
+
+    theirs, own = sorted(cli.json("plan", files=mine, code=1)["held"], key=lambda e: e["also"])
+    assert (theirs["name"][:4], theirs["also"]) == ("gpu-", [])
+    assert sorted(e.partition("-")[0] for e in (own["name"], *own["also"])) == [
+        "balancers",
+        "drain",
+    ]
+    assert cli.json("plan", "--changed-only", files=mine, code=1)["held"] == [own]
+
+    built_in = built_in_manifest(SYSTEM)
+    built_in["metadata"]["annotations"] = {"capi-sync.io/approved-change": own["change"]}
+    left = cli.json("plan", files=[*mine, built_in], code=1)["held"]
+    assert [(each["name"], each["also"]) for each in left] == [(theirs["name"], [])]
+
+
 def test_fail_on_and_what_a_user_may_not_list(fleet, manager, cli):
     api, plane = fleet.workload.api, fleet.workload
     for obj in a_volume("data", term(need(GPU, "Exists"))):

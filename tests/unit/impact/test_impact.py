@@ -348,6 +348,12 @@ def test_why(row, reason):
     assert judge(*ROWS[row][:2])[0].reason == reason
 
 
+def test_a_workload_whose_pods_differ_from_its_template_is_not_said_to_have_none():
+    newer = a_workload("StatefulSet", "w", nodeSelector=GPU, tolerations=[{"key": "new"}])
+    objects = [node("a", GPU), newer, a_pod("w-0", "a", "StatefulSet/w", nodeSelector=GPU)]
+    assert [(each.pods, each.reason) for each in judge(objects, DROP)] == [(1, "it needs gpu=1")]
+
+
 def test_pods_that_share_their_constraints_are_judged_once(monkeypatch):
     names = [f"n{number}" for number in range(100)]
     objects = [node(name, GPU) for name in names]

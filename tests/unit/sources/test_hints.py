@@ -35,6 +35,12 @@ def reads(path):
         },
     ),
     rule("nothing is hinted without the opt-in", hinted(opt_in=None), policy(A), hints={}),
+    rule(
+        "true may have any case",
+        hinted(opt_in="True"),
+        policy({"a": "1"}),
+        hints={LABELS: "a=1", LEDGER: '{"version":1,"labels":["a=1"]}'},
+    ),
     rule("only true opts in", hinted(opt_in="false"), policy(A), hints={}),
     rule(
         "set-once labels are included, and set-once taints are not",
