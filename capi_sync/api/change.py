@@ -44,8 +44,8 @@ class ChangedKey(_Part):
     """Left out if the key is added."""
     new: str | None = None
     """Left out if the key is removed."""
-    withdrawn: bool = False
-    """This value was reverted before it had reached every Node that was to get it."""
+    withdrawn: bool | None = None
+    """True if this value was reverted before it had reached every Node that was to get it."""
 
 
 class ClusterProgress(_Part):

@@ -217,7 +217,7 @@ def _keys(old: ChangeStatus, seen: Sequence[Progress]) -> tuple[ChangedKey, ...]
             found[which] = found.get(which) or progress.reverted.get((key, value), False)
     keys.update(sorted(found.items(), key=repr))
     return tuple(
-        ChangedKey(type=kind, key=name, old=before, new=value, withdrawn=withdrawn)
+        ChangedKey(type=kind, key=name, old=before, new=value, withdrawn=withdrawn or None)
         for (kind, name, before, value), withdrawn in islice(keys.items(), MOST_KEYS)
     )
 

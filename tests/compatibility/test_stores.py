@@ -162,7 +162,7 @@ def test_an_upgrade_writes_only_what_is_approved(release, management, other_work
 
     result = cli(fleet, "approve", "fleet/held", "--yes")
     assert result.returncode == 0, result.stderr
-    assert "apply the policy's earlier spec from Git" in result.stdout  # No release stored it.
+    assert "apply the policy's earlier spec from Git" in result.stderr  # No release stored it.
     wait_for_change("held")
     assert manager.stop() == 0
     assert written() == members("approved") | members("held")

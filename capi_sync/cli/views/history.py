@@ -38,7 +38,7 @@ def keys_data(record: NodeChange) -> list[dict[str, Any]]:
 
 def key_change(each: ChangedKey) -> str:
     values = " -> ".join(value(text) for text in (each.old, each.new) if text is not None)
-    values += " (withdrawn)" * each.withdrawn
+    values += " (withdrawn)" if each.withdrawn else ""
     return f"{sign_of(each.old, each.new)} {each.type} {each.key}: {values}"
 
 

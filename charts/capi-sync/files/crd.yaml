@@ -1240,10 +1240,9 @@ spec:
                       type: string
                       description: Left out if the key is removed.
                     withdrawn:
-                      default: false
-                      description: This value was reverted before it had reached every Node that was to
-                        get it.
                       type: boolean
+                      description: True if this value was reverted before it had reached every Node that
+                        was to get it.
                   required:
                   - type
                   - key
