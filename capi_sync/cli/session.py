@@ -75,6 +75,12 @@ async def open_session(
             note(f"using the default settings and those given here, because {where} {why}")
         else:
             settings = load_settings(flags, cluster, _known(published, PUBLISHED))
+            system = settings.system_namespace
+            if not settings.serves(system) and system in (published.get("namespace") or [system]):
+                note(
+                    "--namespace leaves out the fleet-wide policies, which the manager serves. "
+                    f"To include them, add --namespace={system}"
+                )
         yield Session(client, settings, published is not None)
 
 

@@ -351,10 +351,15 @@ class _Machines:
             self.ours.event(latest, ready.reason, ready.message or "it is ready", warning=trouble)
 
     async def _connected(self, obj: Any, cluster: Cluster) -> Any:
-        return await _call("connect", CALL_TIMEOUT, self._connect, obj, cluster)
+        cloud = await _call("connect", CALL_TIMEOUT, self._connect, obj, cluster)
+        # An instance must not be made if nothing could delete it.
+        if missing := [each for each in ("find", "create", "delete") if not hasattr(cloud, each)]:
+            problem = f"it returned a {type(cloud).__name__}, which has no method {missing[0]}"
+            raise _CloudError("connect", TypeError(problem))
+        return cloud
 
     async def _find(self, cloud: Any) -> Instance | None:
-        found = await _call("find", CALL_TIMEOUT, getattr(cloud, "find", None))
+        found = await _call("find", CALL_TIMEOUT, cloud.find)
         if found is not None and not isinstance(found, Instance):
             problem = f"it returned a {type(found).__name__}: return an Instance or None"
             raise _CloudError("find", TypeError(problem))

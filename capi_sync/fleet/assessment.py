@@ -13,6 +13,7 @@ from capi_sync.decision.evidence import DISRUPTED, damaged_evidence
 from capi_sync.decision.intent import Problem, State, source_name
 from capi_sync.decision.inventory import Inventory, Undecidable
 from capi_sync.decision.key_limit import refusals, too_large, without_keys
+from capi_sync.decision.keys import GATE
 from capi_sync.decision.ledger import read_ledger
 from capi_sync.decision.node_plan import NodePlan, missing_taints, plan_node
 from capi_sync.decision.source import History, Sources
@@ -137,7 +138,12 @@ def _problems_of(decision: Decision) -> list[Problem]:
 def _awaited(plan: NodePlan) -> list[Problem]:
     """Say what a Node with the gate taint waits for."""
     if not (context := plan.context).gated:
-        return []
+        gate = GATE.name.partition(":")[0]
+        return [
+            Problem("WrongGate", f"nothing lifts the taint {each.id}. The gate is {GATE.name}")
+            for each in context.node.spec.taints
+            if each.key == gate
+        ]
     if context.placed:
         return [
             Problem("AwaitingTaint", f"the gate taint stays until {each.key} is set: {each.reason}")

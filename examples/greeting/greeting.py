@@ -38,7 +38,7 @@ def add_greetings(manager: Manager) -> Manager:
     async def reconcile(key: ObjectKey) -> None:
         if greeting := greetings.get(key):
             data = {"text": f"Hello, {greeting.spec.name}!"}
-            await config_maps.apply(key, {"data": data}, owner=greeting)
+            await config_maps.apply_children(greeting, {key.name: {"data": data}})
             ready = condition(greeting, "Ready", True, "Greeted")
             await greetings.apply_status(greeting, GreetingStatus(conditions=(ready,)))
 

@@ -109,6 +109,17 @@ def test_prune_can_keep_the_keys(fleet, cli, run):
     assert "finalizers" not in fleet.policy("team")["metadata"]
 
 
+def test_a_fleet_wide_policy_is_not_gone_because_of_a_namespace_flag(fleet, run, cli):
+    fleet.add_pair("a")
+    fleet.apply_policy("wide", SYSTEM, allNamespaces=True, labels={TEAM: "all"})
+    run()
+    fleet.wait_for_policy("wide", namespace=SYSTEM)
+    with fleet.no_writes():
+        result = cli("prune", "--stale", "--namespace=fleet", "--yes")
+    assert f"their keys are not stale: {SYSTEM}/wide" in " ".join(result.stdout.split())
+    assert f"add --namespace={SYSTEM}" in " ".join(result.stderr.split())
+
+
 @pytest.mark.usefixtures("synced")
 def test_prune_stale_removes_only_what_was_shown_and_is_still_stale(fleet, cli, tmp_path):
     for name in "ab":

@@ -211,6 +211,15 @@ async def test_an_error_shows_without_the_data_and_only_a_terminal_one_frees_the
     assert b64encode(DATA).decode()[20:40] not in written
 
 
+async def test_nothing_is_made_by_a_cloud_that_could_not_delete_it(site, monkeypatch):
+    monkeypatch.delattr(Cloud, "delete")
+    site.cluster_api.add_cluster()
+    site.cluster_api.add_machine("a", OURS, bootstrap_data=DATA)
+    async with site.running():
+        assert "has no method delete" in (await site.says("ConnectFailed"))["message"]
+    assert not site.cloud.creates
+
+
 async def test_an_authors_own_status_never_takes_provisioned_back(site):
     site.api.create(OURS | {"metadata": {"name": "a"}})
     manager = Manager("nimbus", site.plane.kubeconfig)

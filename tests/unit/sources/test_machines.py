@@ -262,6 +262,12 @@ def test_managed_keys(objects, expected):
         after={GATE: "", "a": "1"},
         problems=[("AwaitingMachine", "")],
     ),
+    rule(
+        "a gate with another effect is reported",
+        machine(),
+        node(theirs={"capi-sync.io/uninitialized:NoExecute": ""}),
+        problems=[("WrongGate", "")],
+    ),
     rule("a Node without the gate awaits nothing", problems=[], steps=[]),
     rule(
         "it is lifted after the keys of the Machine and of policies",
