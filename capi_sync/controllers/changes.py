@@ -29,8 +29,9 @@ from capi_sync.disruption.changes import DELETED, Change
 from capi_sync.disruption.queue import Progress, WaitingNode
 from capi_sync.disruption.stored import cluster_key
 from capi_sync.fleet import records
+from capi_sync.kube.errors import ServerError, TooManyRequests, Unreachable
 
-FIRST_DELAY, INTERVAL, FAILURE_DELAY = 0.2, 1.0, 15.0
+FIRST_DELAY, INTERVAL, OUTAGE_DELAY, FAILURE_DELAY = 0.2, 1.0, 3.0, 15.0
 SWEEP_INTERVAL = 60.0
 _BY_CHANGE = Index[NodeChange](lambda record: [record.identity])
 _AUTHORED: dict[str, type[Object]] = {
@@ -101,6 +102,8 @@ class ChangeRecorder:
             if self._reported != type(error).__name__:
                 structlog.get_logger().warning("cannot record a change", error=str(error))
             self._reported = type(error).__name__
+            if isinstance(error, Unreachable | ServerError | TooManyRequests):
+                return Requeue(OUTAGE_DELAY)  # The record is still to learn what is done meanwhile.
             for progress in self._seen(change):
                 progress.done.clear()
             self._forget(change, {})

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+import structlog
+
 from capi_sync.api.meta import ObjectKey
 from capi_sync.cluster_api import Cluster
 from capi_sync.controllers.state import ClusterState
@@ -120,6 +122,9 @@ async def _read(
                 is_new = pods.fit_unread and pods.unread[0] != known
                 if not (pods.failure or (is_new and time.time() < first + REFUSAL_DOUBTED)):
                     return pods, began
+                if why != pods.unread[0]:
+                    message = f"changes wait for a verdict, because {pods.unread[0]}"
+                    structlog.get_logger().warning(message, cluster=str(state.key))
                 why = pods.unread[0]
                 await asyncio.sleep(backoff.next())
     return ClusterPods(unread=[why], evictions_unread=True, fit_unread=True, failure=why), first

@@ -14,7 +14,7 @@ and another in the entry of each cluster that is ahead.
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from capi_sync.api.change import NEW_POLICY
@@ -47,9 +47,16 @@ class Standing(NamedTuple):
 
 
 class Budget:
-    def __init__(self, obj: Guard, rule: Rule, served: Iterable[str], now: float) -> None:
+    def __init__(
+        self,
+        obj: Guard,
+        rule: Rule,
+        served: Iterable[str],
+        now: float,
+        others: Mapping[str, "Budget"],
+    ) -> None:
         """Call `update` next."""
-        self.object, self.rule = obj, rule
+        self.object, self.rule, self._others = obj, rule, others
         self.stored = stored.read(obj, rule, ())
         self.entries = Entries({})
         self.spec_seen = now
@@ -256,12 +263,29 @@ class Budget:
 
     def approves(self, change: Disruption, cluster: str) -> bool:
         approval, entry = self.approval, self.entries.own.get(cluster)
-        finished = entry is not None and entry.finished
-        return approval is not None and not finished and approval.covers(self.rule, cluster, change)
+        if approval is None or (entry is not None and entry.finished):
+            return False
+        return approval.covers(self.rule, cluster, change) and not self._made_again(
+            approval, change
+        )
+
+    def _made_again(self, approval: Approved, change: Disruption) -> bool:
+        """Whether an approved edit has since been reverted and repeated, which takes two edits."""
+        policy = self._others.get(subject := change.part_of.subject)
+        then = dict(approval.policies).get(subject, math.inf)
+        return policy is not None and policy.object.metadata.generation >= then + 2
+
+    def approver(self, change: Disruption, cluster: str) -> str:
+        """Return who approved it, unless the approval only carries that on from an earlier one."""
+        if (approval := self.approval) is None or not self.approves(change, cluster):
+            return ""
+        return (approval.by or "an annotation") * approval.was_shown(self.rule, cluster, change)
 
     def hurries(self, change: Disruption, cluster: str) -> bool:
         """Whether it was approved with `--now`, and so waits for nothing more."""
-        return self.approval is not None and self.approval.now and self.approves(change, cluster)
+        return (
+            self.approval is not None and self.approval.now and bool(self.approver(change, cluster))
+        )
 
     def claim_is_stored(self, cluster: str) -> bool:
         own, kept = self.entries.own.get(cluster), self.stored.entries.get(cluster)

@@ -80,7 +80,7 @@ class Budgets:
         if budget is None:
             served = (str(each.key) for each in self.clusters if self.owns(str(each.key)))
             local = f"{self._system_namespace}/local"
-            budget = self._all[rule.name] = Budget(obj, rule, [*served, local], now)
+            budget = self._all[rule.name] = Budget(obj, rule, [*served, local], now, self._all)
         budget.update(obj, rule, self.owns, names, now)
         self._staged.clear()
         return budget

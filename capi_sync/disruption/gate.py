@@ -38,8 +38,8 @@ class Terms:
     """The changes that an approval covers. They do not count against the limit."""
     approval_stored: bool = True
     """Until this cluster's share of the approval is stored, the approved changes wait."""
-    skips_batches: bool = False
-    """The approved changes do not wait for a batch, a stage or health either."""
+    hurried: Set[Disruption] = frozenset()
+    """The approved changes that do not wait for a batch, a stage or health either."""
     not_before: float = -math.inf
     """No batch starts earlier."""
     halted: Set[Change] = frozenset()
@@ -47,9 +47,6 @@ class Terms:
     not_due: Set[Change] = frozenset()
     slowed: Set[tuple[str, Disruption]] = frozenset()
     """What waits for health, each with its Node."""
-
-    def hurries(self, each: Disruption) -> bool:
-        return self.skips_batches and each in self.approved
 
 
 class Charge(NamedTuple):
@@ -122,7 +119,7 @@ def gate(
     def is_held(name: str, each: Disruption, charge: Charge) -> bool:
         terms = budgets[name]
         if terms.halted and each.part_of in terms.halted:
-            return not terms.hurries(each)
+            return each not in terms.hurried
         counts = charge.concerns(name, terms.max_stranded)
         return each not in terms.approved and holds(held[name], each, counts=counts)
 
@@ -132,7 +129,7 @@ def gate(
         early = each.part_of in terms.not_due and name in charge.watchers
         return (
             terms.paused
-            or (early and not terms.hurries(each))
+            or (early and each not in terms.hurried)
             or (unclaimed and charge.concerns(name, terms.max_stranded))
             or is_held(name, each, charge)
         )
@@ -223,7 +220,7 @@ class _Batches:
 
     def pacing(self, each: Disruption, charge: Charge) -> set[str]:
         terms = ((name, self._budgets[name]) for name in charge.counts if name in self._room)
-        return {name for name, own in terms if not own.hurries(each)}
+        return {name for name, own in terms if each not in own.hurried}
 
     def full(self, node: str, names: set[str]) -> list[str]:
         # A Node that is in the batch already does not need a second place.

@@ -397,9 +397,9 @@ class Limits:
             effects.notices += [(budget, held)] if held else []
         for budget in (each for each in situation.pending.budgets if each.approval):
             for each in {ask.change for ask in situation.pending.of(budget)}:
-                progress, approval = queue.progress.get(each.part_of), budget.approval
-                if progress and approval and budget.approves(each, situation.cluster):
-                    progress.approved_by = approval.by or "an annotation"
+                progress = queue.progress.get(each.part_of)
+                if progress and (approver := budget.approver(each, situation.cluster)):
+                    progress.approved_by = approver
         # A policy's status says what it waits for.
         names = set[str]().union(*last.sources.values(), *result.sources.values())
         effects.stores.update(filter(None, map(self.budgets.get, names)))

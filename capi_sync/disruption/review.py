@@ -369,7 +369,7 @@ def _terms(situation: Situation, budget: Budget, size: int, batch_base: int) -> 
         held=frozenset(budget.entries.held if rule.can_hold else ()),
         approved={each for each in asked if budget.approves(each, situation.cluster)},
         approval_stored=since is None or budget.claim_is_stored(situation.cluster),
-        skips_batches=budget.approval is not None and budget.approval.now,
+        hurried={each for each in asked if budget.hurries(each, situation.cluster)},
         not_before=since + rule.interval if since is not None and follows_another else -math.inf,
         halted=halted,
         not_due=brakes.not_due,

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 from itertools import chain
 
-from capi_sync import Client, Forbidden, KubeError, NotServed
+from capi_sync import Client, Forbidden, KubeError
 from capi_sync.api.meta import ObjectT
 from capi_sync.api.pods import (
     DaemonSet,
@@ -20,7 +20,7 @@ from capi_sync.api.text import count
 from capi_sync.impact.grouping import WORKLOAD_KINDS, Grouping, TooManyPods
 from capi_sync.impact.pods import ClusterPods
 from capi_sync.kube.client import EVERYTHING, Selection
-from capi_sync.kube.errors import Unreachable, Unreadable
+from capi_sync.kube.errors import TooLarge, Unreachable
 
 PAGE_SIZE = 250
 _ONE_BY_ONE = 40
@@ -125,7 +125,7 @@ async def read_all(
     except Unreachable:
         raise  # Each further list would take as long.
     except KubeError as error:
-        if not isinstance(error, NotServed | Unreadable):
+        if not isinstance(error, TooLarge):
             on_failure(str(error))
         return [str(error)]
     return [f"{count(unparsable, kind, kinds)} cannot be parsed"] if unparsable else []

@@ -5,7 +5,7 @@ person agrees to in one run is written together, at the end.
 """
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -34,6 +34,9 @@ class Approval(NamedTuple):
     """As it was shown."""
     id: str
     nodes: int
+    shown: str
+    """The ID of what was agreed to this time."""
+    policies: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -162,10 +165,13 @@ class Holds:
         last, missed = budget.approval, {str(each.cluster) for each in self.unreachable}
         left = sum(e.claimed for e in budget.claims if e.cluster in missed and not e.finished)
         if not (last and last.digests and left):
-            return Approval(budget.object, pending.id, pending.nodes)
+            return Approval(
+                budget.object, pending.id, pending.nodes, pending.shown, pending.policies
+            )
         digests = last.digests.union(parse_change(pending.id).digests or ())
-        nodes = pending.nodes + left
-        return Approval(budget.object, f"{''.join(sorted(digests))}-{nodes}", nodes)
+        nodes, policies = pending.nodes + left, {**dict(last.policies), **pending.policies}
+        both = f"{''.join(sorted(digests))}-{nodes}"
+        return Approval(budget.object, both, nodes, pending.shown, policies)
 
 
 async def record_approvals(
@@ -178,8 +184,18 @@ async def record_approvals(
             return each.object
         current.append(each._replace(object=live))
     at, by = timestamp(time.time()), await user_name(client)
-    for obj, change, nodes in current:
-        text = approval_text(obj.metadata.generation, nodes, change, now=now, at=at, by=by)
+    for obj, change, nodes, shown, policies in current:
+        carries = parse_change(shown).digests != parse_change(change).digests
+        text = approval_text(
+            obj.metadata.generation,
+            nodes,
+            change,
+            now=now,
+            at=at,
+            by=by,
+            shown=shown if carries else "",
+            policies=policies,
+        )
         patch = {"metadata": {"uid": obj.metadata.uid, "annotations": {APPROVED_ANNOTATION: text}}}
         await client.patch(type(obj), obj.key, patch, manager=f"{MANAGER}-approve")
     return None

@@ -76,6 +76,10 @@ class PendingChange:
     nodes: int
     changes: list[KeyChange]
     parts: frozenset[Change] = frozenset()
+    shown: str = ""
+    """The ID of these changes alone. The other also covers what is approved already."""
+    policies: Mapping[str, int] = field(default_factory=dict)
+    """The generation of each policy whose edit it covers."""
 
 
 @dataclass
@@ -196,7 +200,7 @@ class Forecast:
                 for key, pending in self._pending.items()
             }
             parts = {each.change.part_of for asks in waiting.values() for each in asks}
-            for group in _approved_together(budget, parts):
+            for group in _approved_together(budget, parts) if among is None else [parts]:
                 yield from self._held(budget, group, waiting, among)
 
     def _held(
@@ -311,7 +315,12 @@ class Forecast:
         ids = (change_id(budget.rule, listed, most, unseen, halts) for most in count(max(nodes, 1)))
         used = budget.stored.ended.changes
         unused = next(each for each in ids if parse_change(each).id not in used)
-        return PendingChange(unused, max(nodes, 1), changes, frozenset(parts))
+        own = [(str(key), each.change) for key, each in shown]
+        alone = change_id(budget.rule, own, max(nodes, 1), unseen, halts)
+        edited = {*unseen, *(each.part_of for _, each in listed if each.cause == "edit")}
+        policies = filter(None, (self._budgets.get(each.subject) for each in edited))
+        generations = {each.name: each.object.metadata.generation for each in policies}
+        return PendingChange(unused, max(nodes, 1), changes, frozenset(parts), alone, generations)
 
     def order(self, changes: Iterable[KeyChange]) -> Order:
         """Return the order in which some of the changes would be made."""

@@ -54,6 +54,13 @@ def test_a_list_that_fails_for_a_moment_lets_nothing_through(fleet, proxy, manag
         wait_for_why(fleet, "would strand DaemonSet default/driver")
 
 
+@pytest.mark.heavy
+def test_a_list_that_is_not_found_is_a_failure_too(fleet, proxy, manager):
+    with proxy.answer(404, "list", "daemonsets") as failing, fleet.no_writes():
+        relabel(fleet, "a", {POOL: "gup"})
+        wait_for(lambda: len(failing.requests) > 8)
+
+
 def test_a_list_that_fails_for_a_moment_holds_nothing(fleet, proxy, manager):
     with proxy.answer(500, "list", "daemonsets") as failing:
         relabel(fleet, "bcd", {POOL: "arm"})
@@ -114,3 +121,17 @@ def test_a_first_start_judges_the_overwriting_of_a_young_nodes_hand_set_label(fl
     with fleet.no_writes():
         run()
         wait_for_why(fleet, "would strand DaemonSet default/driver")
+
+
+@pytest.mark.heavy
+def test_a_record_learns_what_was_done_while_it_could_not_be_written(fleet, proxy, manager):
+    with proxy.hold("patch", "nodes") as slow:
+        relabel(fleet, "bcd", {POOL: "arm"})
+        name = wait_for_change(fleet, "Progressing", nodes="0/3")["metadata"]["name"]
+        with fleet.management.outage():
+            slow.lift()
+            manager.wait_for_log("cannot record a change")
+    [record] = wait_for(
+        lambda: [e for e in changes(fleet, "Done") if e["metadata"]["name"] == name]
+    )
+    assert record["status"]["nodes"] == "3/3"

@@ -121,6 +121,16 @@ def test_an_id_covers_the_values_that_were_shown_unless_they_are_many(approved, 
     assert approval.covers(rule, "fleet/eu", change(value)) is covered
 
 
+def test_an_id_covers_each_value_only_where_it_was_shown():
+    rule, alone = budget().rule, {"source": "Machine/fleet/a"}
+    shown = [change("1", group="gpu"), change("2", group="db"), change("3")._replace(**alone)]
+    approval = parse_change(change_id(rule, [("eu", each) for each in shown], 3))
+    others = [change("1", group="db"), change("3")._replace(source="Machine/fleet/b")]
+
+    assert all(approval.covers(rule, "eu", each) for each in shown)
+    assert not any(approval.covers(rule, "eu", each) for each in others)
+
+
 def test_an_id_fits_in_an_annotation_and_widens_only_for_the_key_with_most_values():
     rule, few = budget().rule, {"change": "LabelChanged example.com/rack"}
     changes = [(f"fleet/{n % 1000}", change(str(n))) for n in range(5000)]

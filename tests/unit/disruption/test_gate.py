@@ -168,7 +168,7 @@ BATCHES = {
     ),
     "--now skips its own batches only": (
         "a:x>PQ b:x>PQ c:x>PQ",
-        {"P": paced(1, approved={removal("x")}, skips_batches=True), "Q": paced(2)},
+        {"P": paced(1, approved={removal("x")}, hurried={removal("x")}), "Q": paced(2)},
         {},
         "a:x b:x",
         1060,
