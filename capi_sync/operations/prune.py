@@ -101,8 +101,8 @@ class Pruner:
     reader: LiveReader = field(init=False)
     _result: Pruning = field(default_factory=Pruning)
     _policies: set[str] = field(default_factory=set)
-    _listed: Collection[str] = ()
-    """The namespaces whose policies could be listed. It is empty if that is all."""
+    _unlisted: set[ObjectKey] = field(default_factory=set)
+    """The policies that ledgers name, in namespaces that were not read."""
     _clean: set[tuple[ObjectKey, str]] = field(default_factory=set)
     """The Nodes that were found to need nothing."""
     _in_hand: set[asyncio.Future[None]] = field(default_factory=set)
@@ -138,26 +138,19 @@ class Pruner:
         fleet, result = reader.fleet, self._result
         if not self.stale:
             await self._check_managers()
-        policies = await self._list_policies()
-        guarding = [
-            each
-            for each in policies
-            if FINALIZER in each.metadata.finalizers
-            if fleet.settings.serves(each.key.namespace)
-            or each.key.namespace == fleet.settings.system_namespace
-        ]
-        unserved = {e.key: why for e in guarding if (why := fleet.settings.unserved(e.metadata))}
-        if unserved:
-            stays = "their keys are not stale" if self.stale else "they keep their finalizers"
-            result.warnings.append(
-                f"some policies are not served, so {stays}: "
-                + some([f"{key} ({why})" for key, why in sorted(unserved.items())])
-            )
+        # Without the watch filter: a policy that another manager serves is not gone.
+        policies = await self.reader.client.list(
+            _POLICY, namespace=fleet.settings.namespace, optional=True, metadata_only=True
+        )
+        self._policies = {source_name(policy) for policy in policies}
         result.unreachable = await self.reader.visit(self._visit)
         result.warnings += self.reader.left_out_warnings
         result.changes.sort(key=lambda change: change[:4])
         result.impact.sort()
         result.warnings += result.impact.warnings
+        if self._unlisted:
+            names = some(sorted(map(str, self._unlisted)))
+            result.warnings.append(f"the keys of {names} stay, since --namespace leaves that out")
         if self.stale:
             return result
         served = {cluster.key: cluster for cluster in fleet.clusters()}
@@ -169,7 +162,12 @@ class Pruner:
             if LEDGER in group.metadata.annotations and group.cluster in served:
                 async with self._taking():
                     await self._prune_hints(group, served[group.cluster])
-        guarded = [(_POLICY, each.key, FINALIZER) for each in guarding if each.key not in unserved]
+        guarded = []
+        for policy in (each for each in policies if FINALIZER in each.metadata.finalizers):
+            if why := fleet.settings.unserved(policy.metadata):
+                result.warnings.append(f"policy {policy.key} keeps its finalizer, since {why}")
+            else:
+                guarded.append((_POLICY, policy.key, FINALIZER))
         guarded += [(_BUDGET, key, BUDGET_FINALIZER) for key in await self._guarded_budgets()]
         if result.complete or self.keep_keys:
             for model, key, finalizer in guarded:
@@ -180,17 +178,6 @@ class Pruner:
                 "the policies keep their finalizers until every Node is pruned, as do the budgets"
             )
         return result
-
-    async def _list_policies(self) -> list[ApiObject]:
-        """A policy that is not served is not gone, so look past the watch filter and namespaces."""
-        settings = self.reader.fleet.settings
-        read = partial(self.reader.client.list, _POLICY, optional=True, metadata_only=True)
-        try:
-            policies, self._listed = await read(), ()
-        except Forbidden:
-            policies, self._listed = await read(namespace=settings.namespace), settings.namespace
-        self._policies = set(map(source_name, policies))
-        return list(policies)
 
     async def _check_managers(self) -> None:
         namespace = self.reader.fleet.settings.system_namespace
@@ -316,8 +303,10 @@ class Pruner:
         # The local cluster may be a Cluster that could not be reached under its own name.
         stored = context.local and store.get(key) is not None
         is_policy = name.startswith(f"{NodeLabelPolicy.resource.kind}/")
-        unlisted = is_policy and bool(self._listed) and key.namespace not in self._listed
-        return stored or unlisted or name in self._policies or key in store.quarantined
+        if is_policy and not self.reader.fleet.settings.serves(key.namespace):
+            self._unlisted.add(key)
+            return True
+        return stored or name in self._policies or key in store.quarantined
 
     async def _prune_hints(self, group: MachineGroup, cluster: Cluster) -> None:
         name = f"{group.resource.kind} {group.key}"

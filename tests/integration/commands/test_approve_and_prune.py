@@ -116,7 +116,7 @@ def test_a_fleet_wide_policy_is_not_gone_because_of_a_namespace_flag(fleet, run,
     fleet.wait_for_policy("wide", namespace=SYSTEM)
     with fleet.no_writes():
         result = cli("prune", "--stale", "--namespace=fleet", "--yes")
-    assert f"their keys are not stale: {SYSTEM}/wide" in " ".join(result.stdout.split())
+    assert f"the keys of {SYSTEM}/wide stay" in " ".join(result.stdout.split())
     assert f"add --namespace={SYSTEM}" in " ".join(result.stderr.split())
 
 

@@ -14,6 +14,7 @@ from tests.integration.limits.steps import (
 from tests.integration.policies.steps import wait_for_values
 from tests.support.fleet import POOL
 from tests.support.pods import affinity, need, term
+from tests.support.sizes import heavy
 from tests.support.waiting import wait_for
 
 NEW, DISK = "node.cluster.x-k8s.io/new", "example.com/disk"
@@ -42,8 +43,8 @@ def manager(fleet, proxy, run):
     ("fault", "mistake"),
     [
         ("an error", "a new label"),
-        ("a refusal", "a new label"),
-        ("a broken connection", "a changed label"),
+        heavy("a refusal", "a new label"),
+        heavy("a broken connection", "a changed label"),
     ],
 )
 def test_a_list_that_fails_for_a_moment_lets_nothing_through(fleet, proxy, manager, fault, mistake):
